@@ -1,0 +1,1 @@
+//! Scripted and real MCP servers for mcpmoor's tests and benchmarks.

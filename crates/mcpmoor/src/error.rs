@@ -1,0 +1,293 @@
+//! The one error type. Whatever failed, it says which server, why, what to try, and whether the
+//! request can have run. Its text is redacted as it is set, so no error ever holds a secret.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::redact::{self, Secrets};
+
+/// Enough for the cause of a crash; [`Error::stderr`] has the rest.
+const STDERR_LINES_SHOWN: usize = 12;
+
+/// A `Result` whose error is this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What became of the request behind a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Delivery {
+    /// The request never ran. Repeating it is safe.
+    NotSent,
+    /// The server answered, with an error or with something unusable.
+    Answered,
+    /// The request may or may not have run. Repeating it may run it twice.
+    Unknown,
+}
+
+impl Delivery {
+    /// The stable name: `not_sent`, `answered` or `unknown`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NotSent => "not_sent",
+            Self::Answered => "answered",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// The broad cause of a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A configuration file or one of its entries is wrong.
+    Config,
+    /// The caller passed something that cannot be sent.
+    InvalidInput,
+    /// No server or tool has that name.
+    NotFound,
+    /// The server could not be started or reached, or is waiting for its next attempt.
+    Unavailable,
+    /// A deadline passed.
+    Timeout,
+    /// The connection ended before the answer came.
+    Disconnected,
+    /// The server sent something that is not usable MCP.
+    Protocol,
+    /// A message was larger than `max_message_bytes`.
+    TooLarge,
+    /// The server answered with an HTTP error status. See [`Error::http_status`].
+    Http,
+    /// The server answered with a JSON-RPC error. See [`Error::rpc_code`].
+    Rpc,
+    /// The server wants credentials that we do not have.
+    LoginNeeded,
+    /// The client was closed.
+    Closed,
+}
+
+impl ErrorKind {
+    /// The stable name, in snake case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Config => "config",
+            Self::InvalidInput => "invalid_input",
+            Self::NotFound => "not_found",
+            Self::Unavailable => "unavailable",
+            Self::Timeout => "timeout",
+            Self::Disconnected => "disconnected",
+            Self::Protocol => "protocol",
+            Self::TooLarge => "too_large",
+            Self::Http => "http",
+            Self::Rpc => "rpc",
+            Self::LoginNeeded => "login_needed",
+            Self::Closed => "closed",
+        }
+    }
+}
+
+/// Any failure of this crate.
+///
+/// `Display` gives the server, the cause and the last lines of a local server's stderr. Advice is
+/// kept apart, in [`hint`](Self::hint). Text that came from a server is included as it came, so
+/// remove control sequences before showing it on a terminal.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    delivery: Delivery,
+    server: Option<String>,
+    message: String,
+    hint: Option<String>,
+    stderr: Option<String>,
+    rpc: Option<Rpc>,
+    http_status: Option<u16>,
+    retry_after: Option<Duration>,
+    permanent: bool,
+}
+
+#[derive(Clone)]
+struct Rpc {
+    code: i64,
+    message: String,
+    data: Option<String>,
+}
+
+impl Error {
+    /// The broad cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the request can have run.
+    pub fn delivery(&self) -> Delivery {
+        self.0.delivery
+    }
+
+    /// The server's name, unless the failure concerns no single server.
+    pub fn server(&self) -> Option<&str> {
+        self.0.server.as_deref()
+    }
+
+    /// The cause alone, without the server's name or its stderr.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// What a person could do about it.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// The last 16 KiB that a local server wrote to stderr.
+    pub fn stderr(&self) -> Option<&str> {
+        self.0.stderr.as_deref()
+    }
+
+    /// The code of the server's JSON-RPC error.
+    pub fn rpc_code(&self) -> Option<i64> {
+        self.0.rpc.as_ref().map(|rpc| rpc.code)
+    }
+
+    /// The server's own words in its JSON-RPC error.
+    pub fn rpc_message(&self) -> Option<&str> {
+        self.0.rpc.as_ref().map(|rpc| rpc.message.as_str())
+    }
+
+    /// The `data` of the server's JSON-RPC error, as JSON text.
+    pub fn rpc_data(&self) -> Option<&str> {
+        self.0.rpc.as_ref()?.data.as_deref()
+    }
+
+    /// The status of the HTTP response that carried the failure.
+    pub fn http_status(&self) -> Option<u16> {
+        self.0.http_status
+    }
+}
+
+impl Error {
+    /// A failure of something that was never sent.
+    pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            delivery: Delivery::NotSent,
+            server: None,
+            message: redact::patterns(message.as_ref()),
+            hint: None,
+            stderr: None,
+            rpc: None,
+            http_status: None,
+            retry_after: None,
+            permanent: false,
+        }))
+    }
+
+    /// The server's JSON-RPC error.
+    pub(crate) fn rpc(code: i64, message: &str, data: Option<&str>) -> Self {
+        let mut error = Self::new(ErrorKind::Rpc, format!("{message} (error {code})"));
+        error.0.rpc = Some(Rpc {
+            code,
+            message: redact::patterns(message),
+            data: data.map(redact::patterns),
+        });
+        error.with_delivery(Delivery::Answered)
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub(crate) fn with_delivery(mut self, delivery: Delivery) -> Self {
+        self.0.delivery = delivery;
+        self
+    }
+
+    pub(crate) fn with_server(mut self, server: &str) -> Self {
+        self.0.server = Some(redact::patterns(server));
+        self
+    }
+
+    /// Rewrites the message, given the present one.
+    pub(crate) fn reword(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = redact::patterns(&reword(&self.0.message));
+        self
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl AsRef<str>) -> Self {
+        self.0.hint = Some(redact::patterns(hint.as_ref()));
+        self
+    }
+
+    pub(crate) fn with_stderr(mut self, tail: &str) -> Self {
+        let tail = tail.trim_end();
+        self.0.stderr = (!tail.is_empty()).then(|| redact::patterns(tail));
+        self
+    }
+
+    pub(crate) fn with_http_status(mut self, status: u16) -> Self {
+        self.0.http_status = Some(status);
+        self
+    }
+
+    /// Records how long the server asked us to stay away.
+    pub(crate) fn with_retry_after(mut self, delay: Duration) -> Self {
+        self.0.retry_after = Some(delay);
+        self
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// Marks a failure that trying again cannot mend, such as a missing program.
+    pub(crate) fn permanent(mut self) -> Self {
+        self.0.permanent = true;
+        self
+    }
+
+    pub(crate) fn is_permanent(&self) -> bool {
+        self.0.permanent
+    }
+
+    /// Masks the values that one connection knows to be secret.
+    pub(crate) fn redact(mut self, secrets: &Secrets) -> Self {
+        let Details { message, hint, stderr, rpc, .. } = &mut *self.0;
+        let rpc = rpc.iter_mut().flat_map(|rpc| rpc.data.iter_mut().chain([&mut rpc.message]));
+        for text in [message].into_iter().chain(hint).chain(stderr).chain(rpc) {
+            *text = secrets.redact(text);
+        }
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(server) = self.server() {
+            write!(f, "server `{server}`: ")?;
+        }
+        f.write_str(self.message())?;
+        if let Some(stderr) = self.stderr() {
+            let lines: Vec<_> = stderr.lines().filter(|line| !line.trim().is_empty()).collect();
+            f.write_str("\n  its stderr ends:")?;
+            for line in &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..] {
+                write!(f, "\n    {}", end_of(line))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The end of a line that may be kilobytes long.
+fn end_of(line: &str) -> &str {
+    &line[line.ceil_char_boundary(line.len().saturating_sub(400))..]
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} [{}, {}]", self.kind().as_str(), self.delivery().as_str())?;
+        self.hint().map_or(Ok(()), |hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,12 @@
+//! Keeps an application's MCP servers connected.
+
+#![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
+
+mod config;
+mod error;
+mod process;
+mod redact;
+mod store;
+
+pub use config::Protocol;
+pub use error::{Delivery, Error, ErrorKind, Result};

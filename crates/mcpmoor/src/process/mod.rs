@@ -1,0 +1,1 @@
+//! Local servers as processes: found, vetted, started, and never left behind.

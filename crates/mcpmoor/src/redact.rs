@@ -1,0 +1,259 @@
+//! Keeps secrets out of errors, logs and status. Results are never passed through here.
+//!
+//! Two nets: values that we know to be secret ([`Secrets`]), and text that is shaped like a
+//! credential ([`patterns`]). Redact first and shorten afterwards, or half a secret gets through.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use secrecy::{ExposeSecret, SecretString};
+
+pub(crate) const MASK: &str = "***";
+
+/// Shorter values (`1`, `on`) turn up in ordinary text, which masking them would ruin.
+const SHORTEST_SECRET: usize = 4;
+
+/// Rotating tokens must not grow the list for ever. The first entries, from the configuration,
+/// stay; the oldest of the later half makes room.
+const MOST_SECRETS: usize = 512;
+
+/// A name that ends in one of these holds a credential.
+const SECRET_ENDINGS: [&str; 12] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "apikey",
+    "credential",
+    "credentials",
+    "signature",
+    "authorization",
+    "cookie",
+    "assertion",
+];
+
+/// These count only as a whole word: `api_key` is a secret, `monkey` is not.
+const SECRET_WORDS: [&str; 6] = ["key", "auth", "pat", "pwd", "pass", "sig"];
+
+/// The secret values of one connection. Clones share the list.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets(Arc<RwLock<Vec<SecretString>>>);
+
+impl Secrets {
+    /// Adds a value, with the spellings that it takes inside a URL and a JSON string.
+    pub(crate) fn add(&self, secret: &str) {
+        let secret = secret.trim();
+        if secret.len() < SHORTEST_SECRET {
+            return;
+        }
+        let in_form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+        let in_url = in_form.replace('+', "%20");
+        let quoted = serde_json::Value::from(secret).to_string();
+        let mut known = self.0.write();
+        for spelling in [secret, &in_form, &in_url, &quoted[1..quoted.len() - 1]] {
+            if known.iter().any(|old| old.expose_secret() == spelling) {
+                continue;
+            }
+            if known.len() == MOST_SECRETS {
+                known.remove(MOST_SECRETS / 2);
+            }
+            known.push(spelling.into());
+        }
+    }
+
+    /// Masks the known values, and then whatever is shaped like a credential.
+    pub(crate) fn redact(&self, text: &str) -> String {
+        let known = self.0.read();
+        let found = known.iter().flat_map(|secret| text.match_indices(secret.expose_secret()));
+        patterns(&mask(text, found.map(|(at, value)| at..at + value.len()).collect()))
+    }
+
+    /// The redacted start of a text, on one line and at most `limit` characters long.
+    pub(crate) fn excerpt(&self, text: &str, limit: usize) -> String {
+        // The slack lets a secret that straddles the cut be seen whole.
+        let text = self.redact(&text[..text.floor_char_boundary(limit * 4 + 8192)]);
+        let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        match line.char_indices().nth(limit) {
+            Some((end, _)) => format!("{}…", &line[..end]),
+            None => line,
+        }
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secrets(..)")
+    }
+}
+
+/// Whether a variable, header, flag or parameter with this name holds a credential.
+pub(crate) fn is_secret_name(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    let last_word = lower.rsplit(['_', '-', '.']).next().unwrap_or_default();
+    SECRET_ENDINGS.iter().any(|ending| lower.ends_with(ending))
+        || (SECRET_WORDS.contains(&last_word) && name != "PWD")
+        || name.ends_with("Key")
+}
+
+/// Masks `Bearer …`, `token=…`, `"password": "…"` and the credentials in a URL.
+pub(crate) fn patterns(text: &str) -> String {
+    let mut spans = Vec::new();
+    let mut at = 0;
+    while let Some(start) = text[at..].find(is_name_char).map(|offset| at + offset) {
+        at = end_of(text, start, |c| !is_name_char(c));
+        if let Some(span) = credential_after(text, start..at) {
+            at = span.end;
+            spans.push(span);
+        }
+    }
+    mask(text, spans)
+}
+
+fn credential_after(text: &str, word: Range<usize>) -> Option<Range<usize>> {
+    let (name, rest) = (&text[word.clone()], &text[word.end..]);
+    let span = if rest.starts_with("://") {
+        let start = word.end + 3;
+        let authority = &text[start..end_of(text, start, |c| ends_value(c) || "/?#".contains(c))];
+        start..start + authority.rfind('@')?
+    } else if let Some(span) = after_scheme(text, word.clone()) {
+        span
+    } else if is_secret_name(name) {
+        assigned_value(text, word.end)?
+    } else {
+        return None;
+    };
+    // A reference to a variable is what an error about that variable has to show.
+    (!span.is_empty() && !text[span.clone()].starts_with("${")).then_some(span)
+}
+
+/// The credential after `Bearer` or `Basic`. Prose ("bearer token") and the parameters of a
+/// challenge (`Bearer realm="x"`) are left readable.
+fn after_scheme(text: &str, word: Range<usize>) -> Option<Range<usize>> {
+    let scheme = &text[word.clone()];
+    let bearer = scheme.eq_ignore_ascii_case("bearer");
+    if !(bearer || scheme == "Basic") || !text[word.end..].starts_with(' ') {
+        return None;
+    }
+    let start = end_of(text, word.end, |c| c != ' ');
+    let end = end_of(text, start, |c| ends_value(c) || c == ',');
+    let value = text[start..end].trim_end_matches(['.', ':']);
+    let challenge = value.trim_end_matches('=').contains('=')
+        || text[start..end].ends_with('=')
+            && text[end..].starts_with('"')
+            && text[end + 1..].starts_with(char::is_alphanumeric);
+    let prose = if bearer {
+        ["token", "tokens", "auth", "authentication", "scheme"].contains(&value)
+    } else {
+        value.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+    };
+    (!challenge && !prose && !value.starts_with("${")).then_some(start..end)
+}
+
+/// The value in `=value`, `="value"`, `": "value"` or `: 'value'`, just after a name.
+fn assigned_value(text: &str, name_end: usize) -> Option<Range<usize>> {
+    let sign = end_of(text, name_end, |c| !matches!(c, '"' | '\'' | '\\'));
+    let assigns = text[sign..].starts_with('=');
+    if !assigns && !text[sign..].starts_with(':') {
+        return None;
+    }
+    let opening = end_of(text, sign + 1, |c| c != ' ' && c != '\\');
+    match text[opening..].chars().next()? {
+        quote @ ('"' | '\'') => {
+            let end = end_of(text, opening + 1, |c| c == quote || c == '\n');
+            Some(opening + 1..opening + 1 + text[opening + 1..end].trim_end_matches('\\').len())
+        }
+        _ if assigns => Some(sign + 1..end_of(text, sign + 1, |c| ends_value(c) || c == '&')),
+        // After a bare colon comes prose ("invalid token: expired") as often as a value.
+        _ if sign == name_end => {
+            let end = end_of(text, opening, ends_value);
+            let value = &text[opening..end];
+            (value.len() >= 8 && value.contains(|c: char| c.is_ascii_digit()))
+                .then_some(opening..end)
+        }
+        _ => None,
+    }
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+fn ends_value(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '"' | '\'' | '`' | '\\' | '<' | '>')
+}
+
+fn end_of(text: &str, start: usize, ends: impl Fn(char) -> bool) -> usize {
+    text[start..].find(ends).map_or(text.len(), |offset| start + offset)
+}
+
+fn mask(text: &str, mut spans: Vec<Range<usize>>) -> String {
+    spans.sort_by_key(|span| span.start);
+    let mut masked = String::with_capacity(text.len());
+    let mut copied = 0;
+    for span in spans {
+        if span.start >= copied {
+            masked.push_str(&text[copied..span.start]);
+            masked.push_str(MASK);
+        }
+        copied = copied.max(span.end);
+    }
+    masked + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_masked_by_their_shape() {
+        for (text, expected) in [
+            ("Authorization: Bearer abc.def", "Authorization: Bearer ***"),
+            ("Authorization: Basic dXNlcjpwdw==", "Authorization: Basic ***"),
+            ("GET https://ann:p@ss@host/x?a=b@c", "GET https://***@host/x?a=b@c"),
+            ("http://h/?access_token=abc&page=2", "http://h/?access_token=***&page=2"),
+            ("run --api-key=abc now", "run --api-key=*** now"),
+            (r#"{"password": "a b", "user": "c"}"#, r#"{"password": "***", "user": "c"}"#),
+            (r#""{\"apiKey\":\"abc\"}""#, r#""{\"apiKey\":\"***\"}""#),
+            ("X-Api-Key: 0123456789abcdef", "X-Api-Key: ***"),
+        ] {
+            assert_eq!(patterns(text), expected);
+            assert_eq!(patterns(expected), expected, "masking twice changes nothing");
+        }
+    }
+
+    #[test]
+    fn ordinary_text_is_left_readable() {
+        for text in [
+            "invalid token: expired",
+            "a bearer token is required",
+            r#"Bearer realm="mcp""#,
+            "Basic authentication failed",
+            "monkey=banana max_tokens=5",
+            "`${API_TOKEN}` in Bearer ${API_TOKEN} and token=${API_TOKEN}",
+            "https://example.com/a@b",
+        ] {
+            assert_eq!(patterns(text), text);
+        }
+    }
+
+    #[test]
+    fn known_values_are_masked_in_every_spelling_and_when_they_overlap() {
+        let secrets = Secrets::default();
+        secrets.add("a\"b c/d");
+        secrets.add("c/d-more");
+        assert_eq!(
+            secrets.redact(r#"1 a"b c/d-more 2 a%22b%20c%2Fd 3 a\"b c/d"#),
+            "1 *** 2 *** 3 ***"
+        );
+    }
+
+    #[test]
+    fn an_excerpt_never_ends_in_half_a_secret() {
+        let secrets = Secrets::default();
+        secrets.add("hunter2hunter2");
+        assert_eq!(secrets.excerpt("say\nhunter2hunter2 twice", 9), "say *** t…");
+    }
+}

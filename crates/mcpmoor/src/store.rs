@@ -1,0 +1,68 @@
+//! Where our files live, and how one is replaced without ever being seen half-written.
+
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+/// The directories that hold our files. None of them need exist yet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Dirs {
+    /// Holds the user's `mcpmoor.json`.
+    pub(crate) config: PathBuf,
+    /// Logs and the ledger of child processes.
+    pub(crate) data: PathBuf,
+    /// Whatever can be made again.
+    pub(crate) cache: PathBuf,
+}
+
+impl Dirs {
+    /// `MCPMOOR_HOME` if it is set, or else the platform's usual places. `None` for an account
+    /// with no home: a shared temporary directory would let others plant files for us to trust.
+    pub(crate) fn locate() -> Option<Self> {
+        if let Some(home) = std::env::var_os("MCPMOOR_HOME").filter(|home| !home.is_empty()) {
+            return std::path::absolute(home).ok().map(|home| Self::under(&home));
+        }
+        let base = etcetera::choose_base_strategy().ok()?;
+        Some(Self {
+            config: base.config_dir().join("mcpmoor"),
+            data: base.state_dir().unwrap_or_else(|| base.data_dir()).join("mcpmoor"),
+            cache: base.cache_dir().join("mcpmoor"),
+        })
+    }
+
+    pub(crate) fn under(home: &Path) -> Self {
+        Self { config: home.to_owned(), data: home.to_owned(), cache: home.join("cache") }
+    }
+}
+
+/// Creates a directory and its parents, for the owner alone.
+pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Replaces a file in one step, leaving it readable by the owner alone. It is not synced to disk,
+/// so after a power cut the file may be empty.
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_private_dir(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(contents)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// A SHA-256 over a list of parts, in hexadecimal. No two lists run together into the same bytes.
+pub(crate) fn fingerprint(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.as_ref().len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
