@@ -7,6 +7,10 @@ mod error;
 mod process;
 mod redact;
 mod store;
+mod transport;
+mod wire;
 
 pub use config::Protocol;
 pub use error::{Delivery, Error, ErrorKind, Result};
+pub use transport::TransportKind;
+pub use wire::{Json, Revision};

@@ -1,0 +1,264 @@
+//! Turns a frame into JSON-RPC messages. Whatever can be understood is; nothing here fails.
+
+use std::fmt;
+
+use bytestring::ByteString;
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::{Frame, Json, RequestId, Skim, View, code, repair};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+
+/// How many opening braces of a line of log output are tried as the start of a reply.
+const EMBEDDED_TRIES: usize = 4;
+
+/// Something that a server sent.
+#[derive(Debug)]
+pub(crate) enum Incoming {
+    Reply(Reply),
+    /// A reply with other text before it on its line. It is either the real one, behind output
+    /// that lacked a line feed, or a log line that quotes one.
+    Embedded(Reply),
+    Request {
+        id: Json,
+        method: ByteString,
+        params: Option<Json>,
+    },
+    Notification {
+        method: ByteString,
+        params: Option<Json>,
+    },
+    Junk(ByteString),
+}
+
+/// A reply. One that is too large or beyond repair has our own error as its outcome.
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) to: ReplyTo,
+    pub(crate) outcome: Result<Json>,
+}
+
+/// The id on a reply.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum ReplyTo {
+    Id(RequestId),
+    /// An id of a kind that we never send.
+    Foreign(Json),
+    /// Null, or no id at all.
+    Nobody,
+}
+
+impl ReplyTo {
+    /// Servers that hold ids as strings or floats send 3 back as `"3"` or `3.0`.
+    pub(super) fn of(id: View<'_>) -> Self {
+        match id.as_i64().and_then(|id| id.try_into().ok()) {
+            Some(id) => Self::Id(id),
+            None if id.is_null() => Self::Nobody,
+            None => Self::Foreign(id.to_json()),
+        }
+    }
+}
+
+impl fmt::Display for ReplyTo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => id.fmt(f),
+            Self::Foreign(id) => id.fmt(f),
+            Self::Nobody => f.write_str("null"),
+        }
+    }
+}
+
+/// The failure of a call whose reply passed `limit`.
+pub(crate) fn too_large(limit: usize) -> Error {
+    let message =
+        format!("sent a message larger than the limit of {limit} bytes (`max_message_bytes`)");
+    Error::new(ErrorKind::TooLarge, message)
+        .with_hint("ask for less at a time, or raise `max_message_bytes` for this server")
+}
+
+impl Incoming {
+    /// What to make of a frame that passed `limit`.
+    pub(crate) fn oversized(skim: &Skim, limit: usize) -> Self {
+        let error = too_large(limit).with_delivery(Delivery::Answered);
+        match skim.reply_to() {
+            Some(to) => Self::Reply(Reply { to, outcome: Err(error) }),
+            None => Self::Junk(format!("(more than `max_message_bytes`, {limit} bytes)").into()),
+        }
+    }
+}
+
+/// Emits the messages of a frame that was collected under `limit`: none for a blank one, and
+/// several for a batch.
+pub(crate) fn decode(frame: Frame, limit: usize, emit: &mut impl FnMut(Incoming)) {
+    let text = match frame {
+        Frame::Whole(bytes) => repair::unicode(bytes),
+        Frame::Oversized(skim) => return emit(Incoming::oversized(&skim, limit)),
+    };
+    let Err((rest, _)) = decode_all(&text, emit) else { return };
+    let mended = repair::control_characters(&rest).unwrap_or_else(|| rest.clone());
+    if let Err((rest, fault)) = decode_all(&mended, emit) {
+        emit(salvage(rest, &fault));
+    }
+}
+
+/// Decodes values one after another, and returns the text from the first that is not JSON.
+fn decode_all(
+    text: &ByteString,
+    emit: &mut impl FnMut(Incoming),
+) -> Result<(), (ByteString, serde_json::Error)> {
+    let mut rest: &str = text;
+    loop {
+        rest = rest.trim_start_matches([' ', '\t', '\r', '\n', '\0', '\u{feff}']);
+        let used = match rest.as_bytes().first() {
+            None => return Ok(()),
+            Some(b'[') => first::<Vec<Envelope<'_>>>(rest).map(|(batch, used)| {
+                batch.into_iter().for_each(|envelope| emit(envelope.open(text, &rest[..used])));
+                used
+            }),
+            Some(_) => first::<Envelope<'_>>(rest).map(|(envelope, used)| {
+                emit(envelope.open(text, &rest[..used]));
+                used
+            }),
+        };
+        rest = &rest[used.map_err(|fault| (text.slice_ref(rest), fault))?..];
+    }
+}
+
+/// The value at the start of a text, and its length.
+fn first<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next().unwrap_or_else(|| Err(serde::de::Error::custom("no value")))?;
+    Ok((value, values.byte_offset()))
+}
+
+fn salvage(text: ByteString, fault: &serde_json::Error) -> Incoming {
+    let mut skim = Skim::default();
+    skim.feed(text.as_bytes());
+    if let Some(to) = skim.reply_to() {
+        let to = if to == ReplyTo::Nobody { trailing_id(&text).unwrap_or(to) } else { to };
+        let error =
+            Error::new(ErrorKind::Protocol, format!("its reply is not valid JSON: {fault}"));
+        let outcome = Err(error.with_delivery(Delivery::Answered));
+        return Incoming::Reply(Reply { to, outcome });
+    }
+    let embedded = text.match_indices('{').take(EMBEDDED_TRIES).find_map(|(at, _)| {
+        let envelope = serde_json::from_str::<Envelope<'_>>(&text[at..]).ok()?;
+        match envelope.has_version.then(|| envelope.open(&text, &text[at..]))? {
+            Incoming::Reply(reply) => Some(Incoming::Embedded(reply)),
+            _ => None,
+        }
+    });
+    embedded.unwrap_or(Incoming::Junk(text))
+}
+
+/// The TypeScript SDK writes the id last, where a stray quote before it hides it from a skim.
+fn trailing_id(text: &str) -> Option<ReplyTo> {
+    let (_, id) = text.trim_end().strip_suffix('}')?.rsplit_once("\"id\":")?;
+    id.trim().parse().ok().map(ReplyTo::Id)
+}
+
+/// The top level of an object that may be a message. Reading it is what checks the JSON.
+#[derive(Default)]
+struct Envelope<'a> {
+    has_version: bool,
+    has_foreign_key: bool,
+    id: Option<View<'a>>,
+    method: Option<View<'a>>,
+    params: Option<View<'a>>,
+    result: Option<View<'a>>,
+    error: Option<View<'a>>,
+}
+
+impl Envelope<'_> {
+    /// `source` is the part of `text` that this was read from.
+    fn open(self, text: &ByteString, source: &str) -> Incoming {
+        let share = |view: View<'_>| Json::trusted(text.slice_ref(view.raw()));
+        let [id, params, error] =
+            [self.id, self.params, self.error].map(|view| view.filter(|view| !view.is_null()));
+        // A JSON log line can have an `id`, a `method` or an `error` too. Without `jsonrpc`, only
+        // an object with no other key and a plausible content counts as a message.
+        let bare = !self.has_version && !self.has_foreign_key;
+        let junk = || Incoming::Junk(text.slice_ref(source));
+
+        if self.result.is_none()
+            && error.is_none()
+            && let Some(method) = self.method.and_then(View::as_str)
+        {
+            if !(self.has_version || bare && (method == "ping" || method.contains('/'))) {
+                return junk();
+            }
+            let (method, params) = (method.as_ref().into(), params.map(share));
+            return match id {
+                Some(id) => Incoming::Request { id: share(id), method, params },
+                None => Incoming::Notification { method, params },
+            };
+        }
+        let has_outcome = self.result.is_some() || error.is_some();
+        if !(self.has_version && (has_outcome || id.is_some())
+            || bare && has_outcome && id.is_some())
+        {
+            return junk();
+        }
+        let outcome = match (error, self.result) {
+            (Some(error), _) if error.raw() != "false" => Err(rpc_error(error)),
+            (_, Some(result)) => Ok(share(result)),
+            (_, None) => {
+                Err(Error::new(ErrorKind::Protocol, "its reply has no result and no error")
+                    .with_delivery(Delivery::Answered))
+            }
+        };
+        Incoming::Reply(Reply { to: id.map_or(ReplyTo::Nobody, ReplyTo::of), outcome })
+    }
+}
+
+/// An error may be a bare string, or lack its code or its message.
+fn rpc_error(error: View<'_>) -> Error {
+    let code = error.get("code").and_then(View::as_i64).unwrap_or(code::INTERNAL_ERROR);
+    let message = error.text("message").or_else(|| error.as_str()).unwrap_or(error.raw().into());
+    Error::rpc(code, &message, error.get("data").map(View::raw))
+}
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "lowercase")]
+enum Key {
+    Jsonrpc,
+    Id,
+    Method,
+    Params,
+    Result,
+    Error,
+    #[serde(other)]
+    Foreign,
+}
+
+impl<'de> Deserialize<'de> for Envelope<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Envelope<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON-RPC message")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<Key, &RawValue>()? {
+            let value = Some(View::from(value));
+            match key {
+                Key::Jsonrpc => self.has_version = true,
+                Key::Id => self.id = value,
+                Key::Method => self.method = value,
+                Key::Params => self.params = value,
+                Key::Result => self.result = value,
+                Key::Error => self.error = value,
+                Key::Foreign => self.has_foreign_key = true,
+            }
+        }
+        Ok(self)
+    }
+}

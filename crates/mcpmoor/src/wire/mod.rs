@@ -1,0 +1,51 @@
+//! MCP as bytes: framing, JSON-RPC envelopes, and the rules of each era. No I/O and no clock.
+
+mod decode;
+pub(crate) mod encode;
+mod frame;
+pub(crate) mod headers;
+mod json;
+mod lines;
+mod repair;
+mod revision;
+mod skim;
+#[cfg(any(feature = "http", test))]
+mod sse;
+
+pub(crate) use decode::{Incoming, Reply, ReplyTo, decode, too_large};
+pub(crate) use encode::Object;
+pub(crate) use frame::{Frame, FrameBuffer};
+pub use json::Json;
+pub(crate) use json::View;
+pub(crate) use lines::Lines;
+pub use revision::Revision;
+pub(crate) use skim::Skim;
+#[cfg(any(feature = "http", test))]
+pub(crate) use sse::{Event, Events};
+
+/// The id of one of our requests. It is never used twice on a connection.
+pub(crate) type RequestId = u64;
+
+/// JSON-RPC error codes.
+pub(crate) mod code {
+    pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
+    pub(crate) const INTERNAL_ERROR: i64 = -32603;
+    pub(crate) const HEADER_MISMATCH: i64 = -32020;
+    pub(crate) const MISSING_CAPABILITY: i64 = -32021;
+    pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
+
+    /// Whether only a server of the stateless era sends this code.
+    pub(crate) fn is_stateless(code: i64) -> bool {
+        [HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION].contains(&code)
+    }
+}
+
+/// Keys of `_meta` in the stateless era.
+pub(crate) mod meta {
+    pub(crate) const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub(crate) const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub(crate) const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub(crate) const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub(crate) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub(crate) const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+}
