@@ -1,1 +1,148 @@
 //! Local servers as processes: found, vetted, started, and never left behind.
+//!
+//! [`spawn`] is the only way in, and every way out of a [`Process`] ends the server together with
+//! whatever it started. How that is enforced differs by platform, behind `sys`.
+
+mod diagnosis;
+mod exit;
+mod log;
+mod lookup;
+mod stderr;
+#[cfg(unix)]
+mod unix;
+mod version;
+#[cfg(windows)]
+mod windows;
+
+use std::io;
+use std::time::Duration;
+
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+
+pub(crate) use self::exit::Exit;
+use self::log::Log;
+pub(crate) use self::log::log_path;
+use self::lookup::Program;
+use self::stderr::Stderr;
+pub(crate) use self::sys::unread_input;
+#[cfg(unix)]
+use self::unix as sys;
+#[cfg(windows)]
+use self::windows as sys;
+use crate::config::Launch;
+use crate::error::{Error, ErrorKind, Result};
+use crate::redact::Secrets;
+use crate::store::Dirs;
+
+/// How long a server gets to heed the end of its input, and then again to heed SIGTERM.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What [`spawn`] needs to know.
+#[derive(Clone, Copy)]
+pub(crate) struct Spawn<'a> {
+    pub(crate) server: &'a str,
+    pub(crate) launch: &'a Launch,
+    pub(crate) secrets: &'a Secrets,
+    /// Without them there is no log, ledger or cache, and everything else works.
+    pub(crate) dirs: Option<&'a Dirs>,
+}
+
+/// A running server. The pipes come first so that they close before the process is told to stop.
+pub(crate) struct Spawned {
+    pub(crate) stdin: ChildStdin,
+    pub(crate) stdout: ChildStdout,
+    pub(crate) process: Process,
+}
+
+/// What a platform hands back for a started program.
+struct Started {
+    stdin: ChildStdin,
+    stdout: ChildStdout,
+    stderr: ChildStderr,
+    child: sys::Child,
+}
+
+/// Starts a server. Nothing is awaited once the process exists, so dropping the future leaves
+/// nothing behind.
+pub(crate) async fn spawn(spawn: Spawn<'_>) -> Result<Spawned> {
+    start(spawn).await.map_err(|error| error.with_server(spawn.server).redact(spawn.secrets))
+}
+
+async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
+    let program = Program::find(spawn.launch)?;
+    sys::sweep(spawn).await;
+
+    let log = spawn.dirs.map(|dirs| Log::begin(dirs, spawn.server, &program, spawn.secrets));
+    let Started { stdin, stdout, stderr, child } = sys::start(program.command(spawn.launch), spawn)
+        .map_err(|cause| refusal(&program, &cause))?;
+    tracing::debug!(pid = child.pid(), program = %program.path.display(), "started a server");
+
+    let stderr = Stderr::drain(stderr, log, spawn.secrets.clone());
+    let process = Process { child, stderr, secrets: spawn.secrets.clone() };
+    Ok(Spawned { stdin, stdout, process })
+}
+
+/// Why the system would not run a program that we had found.
+fn refusal(program: &Program, cause: &io::Error) -> Error {
+    let message = format!("could not run `{}`: {cause}", program.path.display());
+    let error = Error::new(ErrorKind::Unavailable, message);
+    let hint = match cause.kind() {
+        io::ErrorKind::NotFound => {
+            "the file exists, so its interpreter is missing: check its `#!` line, and that its \
+             lines do not end in CRLF"
+        }
+        io::ErrorKind::PermissionDenied => {
+            "check the permissions of the program, its interpreter and `cwd`"
+        }
+        io::ErrorKind::InvalidInput => {
+            "remove NUL characters from `args` and `env`, and line breaks from a batch file's `args`"
+        }
+        io::ErrorKind::ArgumentListTooLong => "shorten `args` and `env`",
+        _ => {
+            return error.with_hint(
+                "check that the program suits this system, and the limits on processes and open \
+                 files",
+            );
+        }
+    };
+    error.with_hint(hint).permanent()
+}
+
+/// A server and all that it started. Dropping it does what [`stop`](Self::stop) does, in the
+/// background and with no need of a runtime.
+pub(crate) struct Process {
+    child: sys::Child,
+    stderr: Stderr,
+    secrets: Secrets,
+}
+
+impl Process {
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.pid()
+    }
+
+    /// Waits for the process that we started, whatever its descendants do. Cancel-safe.
+    pub(crate) async fn exited(&self) -> Exit {
+        self.child.exited().await
+    }
+
+    /// Attaches the end of stderr to a failure.
+    pub(crate) async fn explain(&self, error: Error) -> Error {
+        if self.child.has_exited() {
+            self.stderr.settle().await;
+        }
+        error.with_stderr(&self.stderr.tail()).redact(&self.secrets)
+    }
+
+    /// Like [`explain`](Self::explain), for a failed start: a known cause in stderr leads.
+    pub(crate) async fn explain_start(&self, error: Error) -> Error {
+        diagnosis::lead(self.explain(error).await)
+    }
+
+    /// Ends the server, whose stdin the caller has closed, and returns once all of it is gone.
+    /// If the future is dropped, the next call or the drop of `self` carries on from there.
+    pub(crate) async fn stop(&self) {
+        self.child.stop().await;
+        self.stderr.close().await;
+    }
+}

@@ -1,0 +1,148 @@
+//! Reads a failed start's stderr for causes that we know, so that the error opens with what is
+//! wrong and not with "exited with status 1".
+
+use crate::error::Error;
+
+/// Longer "names" are not names, and would swamp the message.
+const LONGEST_NAME: usize = 300;
+
+#[derive(Debug)]
+struct Diagnosis {
+    cause: String,
+    hint: String,
+    /// Trying again cannot help until someone acts.
+    permanent: bool,
+}
+
+/// Puts a known cause from the error's stderr, if there is one, ahead of its message.
+pub(super) fn lead(error: Error) -> Error {
+    let Some(Diagnosis { cause, hint, permanent }) = error.stderr().and_then(diagnose) else {
+        return error;
+    };
+    let error = error.reword(|message| format!("{cause}; {message}")).with_hint(hint);
+    if permanent { error.permanent() } else { error }
+}
+
+fn diagnose(stderr: &str) -> Option<Diagnosis> {
+    let readers = [native_addon, npm_package, pypi_package, python_module, docker, interpreter];
+    readers.iter().find_map(|read| read(stderr))
+}
+
+fn native_addon(stderr: &str) -> Option<Diagnosis> {
+    let mut abis = stderr.split("NODE_MODULE_VERSION ").skip(1).filter_map(|rest| {
+        rest.split(|c: char| !c.is_ascii_digit()).next().filter(|number| !number.is_empty())
+    });
+    let abis = abis.next().zip(abis.next());
+    if abis.is_none() && !stderr.contains("ERR_DLOPEN_FAILED") {
+        return None;
+    }
+    let path = addon_path(stderr);
+    let addon = path.map_or("a native add-on".into(), |path| format!("the native add-on `{path}`"));
+    let cause = match abis {
+        Some((built, needed)) => format!(
+            "{addon} was built for another Node (NODE_MODULE_VERSION {built}, and this Node needs \
+             {needed})"
+        ),
+        None => format!("Node could not load {addon}"),
+    };
+    let hint = match path.and_then(|path| path.split_once("node_modules")) {
+        Some((root, _)) => format!(
+            "with the Node that runs this server, run: npm rebuild --prefix {}",
+            shell_words::quote(root.trim_end_matches(['/', '\\']))
+        ),
+        None => "with the Node that runs this server, run `npm rebuild` in its directory".into(),
+    };
+    Some(Diagnosis { cause, hint, permanent: true })
+}
+
+/// The first absolute path that ends in `.node`. Node quotes it in one message and not in others.
+fn addon_path(stderr: &str) -> Option<&str> {
+    stderr.lines().find_map(|line| {
+        let ends_name = |end: &usize| line[*end..].chars().next().is_none_or(|c| "':,)".contains(c));
+        let end = line.match_indices(".node").map(|(at, _)| at + ".node".len()).find(ends_name)?;
+        let start = match line[..end].find(":\\") {
+            Some(colon) => colon.checked_sub(1)?,
+            None => line[..end].find('/')?,
+        };
+        line.get(start..end).filter(|path| path.len() <= LONGEST_NAME)
+    })
+}
+
+fn npm_package(stderr: &str) -> Option<Diagnosis> {
+    let cause = if let Some(spec) = between(stderr, "No matching version found for ", "\n") {
+        format!("the npm registry has no version `{}`", spec.trim_end_matches(['.', '\r']))
+    } else if stderr.contains("code E404") || stderr.contains("ERR_PNPM_FETCH_404") {
+        let line = stderr.lines().find(|line| line.contains("404") && line.contains(" '"));
+        match line.and_then(|line| between(line, " '", "'")) {
+            Some(spec) => format!("the npm registry has no package `{}`", spec.trim_end_matches("@*")),
+            None => "the npm registry has no such package".into(),
+        }
+    } else {
+        return None;
+    };
+    Some(unknown_package(cause))
+}
+
+fn pypi_package(stderr: &str) -> Option<Diagnosis> {
+    // uv wraps its sentences to the terminal's width.
+    let text = stderr.split_whitespace().collect::<Vec<_>>().join(" ") + " ";
+    // pip says the same of a package that it could not ask about.
+    let offline = text.contains("Retrying (Retry(") || text.contains("network was disabled");
+    let spec = between(&text, "Because ", " was not found in the package registry")
+        .or_else(|| between(&text, "Because there is no version of ", " "))
+        .or_else(|| between(&text, "No matching distribution found for ", " "))
+        .filter(|_| !offline)?;
+    Some(unknown_package(format!("the Python package index has no `{spec}`")))
+}
+
+fn unknown_package(cause: String) -> Diagnosis {
+    let hint = "check the package's name and version in `args`; for a private registry, pass its \
+                settings with `env` or `env_pass`";
+    Diagnosis { cause, hint: hint.into(), permanent: true }
+}
+
+fn python_module(stderr: &str) -> Option<Diagnosis> {
+    // Only as the last word: servers also report optional modules that they can do without.
+    let (_, name) = stderr.lines().next_back()?.split_once(": No module named ")?;
+    let name = name.split([';', ' ']).next()?.trim_matches(['\'', ')']);
+    (name.len() <= LONGEST_NAME).then(|| Diagnosis {
+        cause: format!("the Python module `{name}` is not installed"),
+        hint: "install it for the Python that `command` names, or set `command` to the `python` \
+               of the right virtual environment"
+            .into(),
+        permanent: true,
+    })
+}
+
+fn docker(stderr: &str) -> Option<Diagnosis> {
+    const SIGNS: [&str; 4] = [
+        "Cannot connect to the Docker daemon",
+        "failed to connect to the docker API",
+        "docker daemon is not running",
+        "pipe/dockerDesktopLinuxEngine",
+    ];
+    // Not permanent: just after logging in, Docker is often still on its way up.
+    SIGNS.iter().any(|sign| stderr.contains(sign)).then(|| Diagnosis {
+        cause: "the Docker daemon is not running".into(),
+        hint: "start Docker, or point DOCKER_HOST at a daemon that runs".into(),
+        permanent: false,
+    })
+}
+
+/// `#!/usr/bin/env node` with no `node` to be found.
+fn interpreter(stderr: &str) -> Option<Diagnosis> {
+    let line = stderr.lines().next_back()?;
+    let name = between(line.trim_start_matches("/usr/bin/"), "env: ", ": No such file")
+        .filter(|_| line.starts_with("env: ") || line.starts_with("/usr/bin/env: "))?
+        .trim_matches(['\'', '‘', '’']);
+    Some(Diagnosis {
+        cause: format!("its interpreter `{name}` is not on the search path"),
+        hint: format!("install `{name}`, or add its directory to PATH in `env`"),
+        permanent: true,
+    })
+}
+
+fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    let (found, _) = text.split_once(before)?.1.split_once(after)?;
+    (found.len() <= LONGEST_NAME).then_some(found)
+}

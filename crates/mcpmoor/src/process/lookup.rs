@@ -1,0 +1,253 @@
+//! Finds the program behind a `command`, as the child itself would, and then where people install
+//! things: a desktop application's PATH holds little more than `/usr/bin`.
+
+use std::cmp::Reverse;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::version::Version;
+use crate::config::Launch;
+use crate::error::{Error, ErrorKind, Result};
+
+/// What `execvp` searches when there is no PATH.
+const DEFAULT_PATH: &str = if cfg!(windows) { "" } else { "/usr/bin:/bin" };
+
+/// Where installers put programs, in order of preference. A row starts at a variable (or at the
+/// root), and `*` stands for each installed version, newest first.
+#[cfg(unix)]
+const USUAL_HOMES: &[(&str, &str)] = &[
+    ("NVM_BIN", ""),
+    ("NVM_DIR", "versions/node/*/bin"),
+    ("HOME", ".nvm/versions/node/*/bin"),
+    ("HOME", ".config/nvm/versions/node/*/bin"),
+    ("FNM_DIR", "aliases/default/bin"),
+    ("HOME", ".local/share/fnm/aliases/default/bin"),
+    ("HOME", ".local/share/fnm/node-versions/*/installation/bin"),
+    ("HOME", "Library/Application Support/fnm/aliases/default/bin"),
+    ("HOME", "Library/Application Support/fnm/node-versions/*/installation/bin"),
+    ("HOME", ".fnm/aliases/default/bin"),
+    ("HOME", ".fnm/node-versions/*/installation/bin"),
+    ("HOME", ".volta/bin"),
+    ("HOME", ".local/bin"),
+    ("HOME", ".cargo/bin"),
+    ("HOME", ".bun/bin"),
+    ("HOME", ".deno/bin"),
+    ("HOME", ".local/share/pnpm"),
+    ("HOME", "Library/pnpm"),
+    ("HOME", ".local/share/mise/shims"),
+    ("HOME", ".asdf/shims"),
+    ("HOME", ".docker/bin"),
+    ("", "/opt/homebrew/bin"),
+    ("", "/home/linuxbrew/.linuxbrew/bin"),
+    ("", "/usr/local/bin"),
+];
+
+#[cfg(windows)]
+const USUAL_HOMES: &[(&str, &str)] = &[
+    ("NVM_SYMLINK", ""),
+    ("ProgramFiles", "nodejs"),
+    ("APPDATA", "npm"),
+    ("APPDATA", "nvm/*"),
+    ("LOCALAPPDATA", "nvm/*"),
+    ("APPDATA", "fnm/aliases/default"),
+    ("APPDATA", "fnm/node-versions/*/installation"),
+    ("LOCALAPPDATA", "Volta/bin"),
+    ("ProgramFiles", "Volta"),
+    ("LOCALAPPDATA", "pnpm"),
+    ("LOCALAPPDATA", "Microsoft/WinGet/Links"),
+    ("USERPROFILE", ".local/bin"),
+    ("USERPROFILE", ".cargo/bin"),
+    ("USERPROFILE", ".bun/bin"),
+    ("USERPROFILE", ".deno/bin"),
+    ("USERPROFILE", "scoop/shims"),
+];
+
+/// A command made concrete.
+pub(super) struct Program {
+    /// Absolute, with links left as they are: a virtual environment's `python` depends on it.
+    pub(super) path: PathBuf,
+    pub(super) args: Vec<String>,
+    /// The child's PATH.
+    pub(super) search: Vec<PathBuf>,
+}
+
+impl Program {
+    pub(super) fn find(launch: &Launch) -> Result<Self> {
+        if !launch.cwd.is_dir() {
+            let cwd = launch.cwd.display();
+            let message = format!("the working directory `{cwd}` is missing or not a directory");
+            return Err(unusable(&message, "create it, or change `cwd`"));
+        }
+        let given = variable(launch, "PATH").unwrap_or(DEFAULT_PATH.as_ref());
+        let mut search: Vec<_> = env::split_paths(given).collect();
+        let path = if launch.command.contains(std::path::is_separator) {
+            at_path(launch)?
+        } else {
+            by_name(launch, &search)?
+        };
+        if let Some(home) = path.parent().filter(|home| !search.iter().any(|dir| dir == home)) {
+            // An `npx` must get the `node` that it came with. No other directory may shadow what
+            // the user put on the PATH.
+            let at = if runnable(&home.join("node"), launch).is_some() { 0 } else { search.len() };
+            search.insert(at, home.to_owned());
+        }
+        Ok(Self { path, args: launch.args.clone(), search })
+    }
+
+    /// On Windows, the standard library runs a `.cmd` through `cmd.exe` and quotes for it.
+    pub(super) fn command(&self, launch: &Launch) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(&self.args).current_dir(&launch.cwd).env_clear().envs(&launch.env);
+        // A directory with the separator in its name cannot be put on a PATH.
+        let fit = self.search.iter().filter(|dir| env::join_paths([dir]).is_ok());
+        command.env("PATH", env::join_paths(fit).unwrap_or_default());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+}
+
+fn at_path(launch: &Launch) -> Result<PathBuf> {
+    let written = match (launch.command.strip_prefix("~/"), home(launch)) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => launch.cwd.join(&launch.command),
+    };
+    let path: PathBuf = written.components().collect();
+    runnable(&path, launch).ok_or_else(|| {
+        let (problem, hint) = if path.is_dir() {
+            ("is a directory", "set `command` to the program inside it")
+        } else if path.exists() {
+            ("is not executable", "make it executable, or name its interpreter as `command`")
+        } else {
+            ("does not exist", remedy(&launch.command))
+        };
+        unusable(&format!("`{}` {problem}", path.display()), hint)
+    })
+}
+
+fn by_name(launch: &Launch, search: &[PathBuf]) -> Result<PathBuf> {
+    let inside = |dir: &PathBuf| runnable(&launch.cwd.join(dir).join(&launch.command), launch);
+    if let Some(path) = search.iter().find_map(inside) {
+        return Ok(path);
+    }
+    let mut usual = usual_homes(launch);
+    usual.retain(|dir| !search.contains(dir));
+    usual.iter().find_map(inside).ok_or_else(|| {
+        let looked: Vec<_> = search.iter().chain(&usual).map(|dir| dir.to_string_lossy()).collect();
+        let message = format!(
+            "`{}` was not found on the search path (looked in {})",
+            launch.command,
+            looked.join(", ")
+        );
+        unusable(&message, remedy(&launch.command))
+    })
+}
+
+/// Those of [`USUAL_HOMES`] that exist.
+fn usual_homes(launch: &Launch) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for &(start, pattern) in USUAL_HOMES {
+        let base = match start {
+            "" => Some(PathBuf::new()),
+            "HOME" | "USERPROFILE" => home(launch),
+            // The child does not inherit an installer's own variables.
+            _ => directory(launch, start).or_else(|| env::var_os(start).map(PathBuf::from)),
+        };
+        let Some(base) = base else { continue };
+        match pattern.split_once('*') {
+            Some((before, after)) => {
+                let versions = installed_versions(&base.join(before));
+                found.extend(versions.iter().map(|dir| dir.join(after.trim_start_matches('/'))));
+            }
+            None => found.push(base.join(pattern)),
+        }
+    }
+    found.retain(|dir| dir.is_absolute() && dir.is_dir());
+    found
+}
+
+/// The newest first, but for the one that the user made nvm's default.
+fn installed_versions(parent: &Path) -> Vec<PathBuf> {
+    let default = std::fs::read_to_string(parent.join("../../alias/default")).unwrap_or_default();
+    let default = format!("{}.", default.trim().trim_start_matches('v'));
+    let mut versions = entries(parent);
+    versions.sort_by_cached_key(|dir| {
+        let name = file_name(dir).trim_start_matches('v');
+        Reverse((format!("{name}.").starts_with(&default), Version::parse(name)))
+    });
+    versions
+}
+
+fn remedy(command: &str) -> &'static str {
+    match command {
+        "npx" | "npm" | "node" => "install Node.js, or set `command` to an absolute path",
+        "uvx" | "uv" => "install uv, or set `command` to an absolute path",
+        "bunx" | "bun" => "install Bun, or set `command` to an absolute path",
+        "docker" => "install Docker, or set `command` to an absolute path",
+        "python" if cfg!(unix) => "try `python3`, or set `command` to an absolute path",
+        _ if command.contains(' ') => "`command` is the program alone: put its arguments in `args`",
+        _ => "check the spelling, install the program, or set `command` to its absolute path",
+    }
+}
+
+fn unusable(message: &str, hint: &str) -> Error {
+    Error::new(ErrorKind::Unavailable, message).with_hint(hint).permanent()
+}
+
+/// The file that runs for `path`, if there is one.
+#[cfg(unix)]
+pub(super) fn runnable(path: &Path, _: &Launch) -> Option<PathBuf> {
+    let allowed = rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    (allowed && path.is_file()).then(|| path.to_owned())
+}
+
+/// The file that runs for `path`, if there is one.
+#[cfg(windows)]
+pub(super) fn runnable(path: &Path, launch: &Launch) -> Option<PathBuf> {
+    let extensions = variable(launch, "PATHEXT").and_then(OsStr::to_str);
+    // An app execution alias, such as the Store's `python.exe`, cannot be followed like a link.
+    let present = |path: &PathBuf| path.symlink_metadata().is_ok_and(|file| !file.is_dir());
+    spellings(path, extensions).into_iter().find(present)
+}
+
+/// The files that Windows would try. Node ships a shell script named `npx` beside `npx.cmd`, so a
+/// name without an extension is never one of them; nor is a `.js`, which only Explorer can start.
+#[cfg(any(windows, test))]
+fn spellings(path: &Path, extensions: Option<&str>) -> Vec<PathBuf> {
+    const STARTABLE: [&str; 4] = ["com", "exe", "bat", "cmd"];
+
+    let startable = |extension: &str| STARTABLE.contains(&&*extension.to_ascii_lowercase());
+    if path.extension().and_then(OsStr::to_str).is_some_and(startable) {
+        return vec![path.to_owned()];
+    }
+    let listed = extensions.map_or_else(|| STARTABLE.join(";"), str::to_ascii_lowercase);
+    let listed = listed.split(';').map(|extension| extension.trim().trim_start_matches('.'));
+    listed.filter(|it| startable(it)).map(|it| path.with_added_extension(it)).collect()
+}
+
+/// One of the child's variables. Windows ignores the case of their names.
+fn variable<'a>(launch: &'a Launch, name: &str) -> Option<&'a OsStr> {
+    let named = |key: &OsString| key == name || cfg!(windows) && key.eq_ignore_ascii_case(name);
+    launch.env.iter().find(|(key, _)| named(key)).map(|(_, value)| value.as_os_str())
+}
+
+/// The directory that one of the child's variables names.
+pub(super) fn directory(launch: &Launch, name: &str) -> Option<PathBuf> {
+    variable(launch, name).filter(|value| !value.is_empty()).map(|value| launch.cwd.join(value))
+}
+
+/// The home directory as the child will see it.
+pub(super) fn home(launch: &Launch) -> Option<PathBuf> {
+    directory(launch, if cfg!(windows) { "USERPROFILE" } else { "HOME" }).or_else(env::home_dir)
+}
+
+/// What a directory holds; nothing if it cannot be read.
+pub(super) fn entries(dir: &Path) -> Vec<PathBuf> {
+    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// A path's last part; empty if that is not text.
+pub(super) fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+}

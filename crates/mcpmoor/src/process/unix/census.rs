@@ -1,0 +1,169 @@
+//! What the system says about processes that need not be our children. Whatever it does not say is
+//! `None`, and nothing is ever killed on the strength of a `None`.
+
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::system::{holds_pipe, look, members, realm};
+
+/// One process at one moment.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Sighting {
+    /// In the system's own unit. With the id and the [`Realm`], it names one process for ever.
+    pub(super) started: u64,
+    pub(super) group: Option<Pid>,
+    /// Not a zombie.
+    pub(super) alive: bool,
+}
+
+/// Where process ids and start times mean the same thing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Realm {
+    pub(super) boot: String,
+    pub(super) namespaces: String,
+}
+
+/// A variable that all of one server's descendants inherit, wherever they go.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Mark(u64);
+
+impl Mark {
+    /// `None` where another process's environment cannot be read.
+    pub(super) fn new() -> Option<Self> {
+        use std::hash::{BuildHasher, RandomState};
+
+        // Keyed by the system: a host may have seeded its own generators.
+        cfg!(target_os = "linux").then(|| Self(RandomState::new().hash_one(())))
+    }
+
+    pub(super) fn variable(self) -> String {
+        format!("MCPMOOR_MARK_{:016X}", self.0)
+    }
+
+    pub(super) fn is_on(self, pid: Pid) -> bool {
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        memchr::memmem::find(&environment, self.variable().as_bytes()).is_some()
+    }
+
+    pub(super) fn bearers(self) -> Vec<Pid> {
+        let others = system::everyone().into_iter().flatten();
+        others.filter(|&pid| pid != rustix::process::getpid() && self.is_on(pid)).collect()
+    }
+
+    /// Signals the bearers that a signal to `group` does not reach.
+    pub(super) fn signal_outside(self, group: Option<Pid>, signal: Signal) {
+        for pid in self.bearers() {
+            if look(pid).is_some_and(|it| it.group != group) && self.is_on(pid) {
+                let _ = rustix::process::kill_process(pid, signal);
+            }
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::fs;
+    use std::path::Path;
+    use std::sync::LazyLock;
+
+    use rustix::process::Pid;
+
+    use super::{Realm, Sighting};
+
+    /// `None` if `/proc` is missing, or shows another namespace than ours.
+    pub(crate) fn realm() -> Option<&'static Realm> {
+        static REALM: LazyLock<Option<Realm>> = LazyLock::new(|| {
+            let link = |path| Some(fs::read_link(path).ok()?.to_str()?.to_owned());
+            link("/proc/self").filter(|id| *id == std::process::id().to_string())?;
+            let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+            // A time namespace shifts the start times that a reader sees.
+            let namespaces = ["/proc/self/ns/pid", "/proc/self/ns/time"].map(link);
+            let namespaces = namespaces.into_iter().flatten().collect();
+            Some(Realm { boot: boot.trim().to_owned(), namespaces })
+        });
+        REALM.as_ref()
+    }
+
+    pub(crate) fn look(pid: Pid) -> Option<Sighting> {
+        realm()?;
+        parse_stat(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    /// The fields are those of proc_pid_stat(5). The command's name may hold any byte.
+    pub(super) fn parse_stat(stat: &[u8]) -> Option<Sighting> {
+        let after_name = str::from_utf8(&stat[memchr::memrchr(b')', stat)? + 1..]).ok()?;
+        let field = |number: usize| after_name.split_ascii_whitespace().nth(number - 3);
+        Some(Sighting {
+            started: field(22)?.parse().ok()?,
+            group: Pid::from_raw(field(5)?.parse::<i32>().ok()?.max(0)),
+            // A process whose first thread has ended looks like a zombie while the others run.
+            alive: !matches!(field(3)?, "Z" | "X") || field(20)?.parse::<u32>().ok()? > 1,
+        })
+    }
+
+    pub(super) fn everyone() -> Option<impl Iterator<Item = Pid>> {
+        realm()?;
+        let entries = fs::read_dir("/proc").ok()?.flatten();
+        Some(entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)))
+    }
+
+    /// Zombies included. This walks the whole process table.
+    pub(crate) fn members(group: Pid) -> Option<Vec<Pid>> {
+        Some(everyone()?.filter(|&pid| look(pid).is_some_and(|it| it.group == Some(group))).collect())
+    }
+
+    /// Whether one of the process's standard streams is one of these pipes.
+    pub(crate) fn holds_pipe(pid: Pid, inodes: &[u64]) -> bool {
+        (0..3).filter_map(|fd| fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()).any(|target| {
+            inodes.iter().any(|inode| target == Path::new(&format!("pipe:[{inode}]")))
+        })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use rustix::process::Pid;
+
+    use super::{Realm, Sighting};
+
+    /// On macOS a start time is the date to the microsecond, which no later boot repeats.
+    pub(crate) fn realm() -> Option<&'static Realm> {
+        static REALM: Realm = Realm { boot: String::new(), namespaces: String::new() };
+        cfg!(target_os = "macos").then_some(&REALM)
+    }
+
+    #[cfg(target_os = "macos")]
+    #[expect(unsafe_code, reason = "proc_pidinfo has no safe wrapper")]
+    pub(crate) fn look(pid: Pid) -> Option<Sighting> {
+        let mut info = std::mem::MaybeUninit::<libc::proc_bsdinfo>::uninit();
+        let size = i32::try_from(size_of_val(&info)).ok()?;
+        let buffer = info.as_mut_ptr().cast();
+        // SAFETY: the buffer is `size` bytes long, and is read only if the call filled all of it.
+        let info = unsafe {
+            let filled = libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, buffer, size);
+            (filled == size).then(|| info.assume_init())?
+        };
+        Some(Sighting {
+            started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
+            group: Pid::from_raw(info.pbi_pgid.try_into().ok()?),
+            alive: info.pbi_status != libc::SZOMB,
+        })
+    }
+
+    #[cfg(not(target_os = "macos"))]
+    pub(crate) fn look(_: Pid) -> Option<Sighting> {
+        None
+    }
+
+    pub(super) fn everyone() -> Option<Vec<Pid>> {
+        None
+    }
+
+    pub(crate) fn members(_: Pid) -> Option<Vec<Pid>> {
+        None
+    }
+
+    pub(crate) fn holds_pipe(_: Pid, _: &[u64]) -> bool {
+        false
+    }
+}

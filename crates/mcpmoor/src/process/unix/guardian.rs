@@ -1,0 +1,201 @@
+//! The guardian: one `sh` for the whole host, which ends every server's group when the host dies.
+//!
+//! It reads a pipe that only the host can write, so it learns of any death, SIGKILL included, as
+//! end of file. A new child writes its own registration between `fork` and `exec`. Until `exec`
+//! closes the child's copy of the pipe there can be no end of file, so no moment is uncovered.
+//!
+//! The guardian has its own process group but stays in the host's session. If it is stopped when
+//! the host dies, the system therefore wakes it, as it does any newly orphaned group.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, setsid, waitid};
+
+use super::census::Mark;
+
+const SCRIPT: &str = include_str!("guardian.sh");
+
+/// A guardian that dies younger than this is restarted after a pause that grows to the limit.
+const HEALTHY_LIFE: Duration = Duration::from_secs(1);
+const PAUSE_STEP: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Held across a whole spawn, so that a child never registers with a guardian being replaced.
+static POST: Mutex<Post> = Mutex::new(Post { guardian: None, wards: BTreeMap::new(), serial: 0 });
+
+struct Post {
+    guardian: Option<Guardian>,
+    /// Each registration as the script reads it, by serial number. A child whose `exec` fails has
+    /// registered an id that we never learn, so registrations are taken back by number.
+    wards: BTreeMap<u64, String>,
+    serial: u64,
+}
+
+struct Guardian {
+    /// Unreaped for as long as this is [`Post::guardian`].
+    pid: Pid,
+    /// Never blocks.
+    pipe: Arc<PipeWriter>,
+    /// With a reader of our own, writing to a dead guardian raises no SIGPIPE.
+    _reader: PipeReader,
+    minder: JoinHandle<()>,
+}
+
+/// A group's registration. Dropping it takes it back, and the guardian goes with the last one.
+pub(super) struct Ward(u64);
+
+/// Starts a command in a session of its own, registered before it runs. A guardian that cannot be
+/// had costs a warning and never the spawn.
+pub(super) fn spawn(mut command: Command, mark: Option<Mark>) -> io::Result<(Child, Ward)> {
+    let mark = mark.map(Mark::variable).unwrap_or_default();
+    let mut post = POST.lock();
+    if !post.guardian.as_ref().is_some_and(Guardian::has_room) {
+        post.replace(Duration::ZERO);
+    }
+    post.serial += 1;
+    let serial = post.serial;
+    let pipe = post.guardian.as_ref().map(|guardian| Arc::clone(&guardian.pipe));
+    register_before_exec(&mut command, pipe, serial, mark.clone());
+
+    let child = command.spawn();
+    drop(command);
+    if let Ok(child) = &child {
+        post.wards.insert(serial, format!("{serial}:{}:{mark}", child.id()));
+    }
+    drop(post);
+    let ward = Ward(serial);
+    Ok((child?, ward))
+}
+
+#[expect(unsafe_code, reason = "nothing safe runs code between fork and exec")]
+fn register_before_exec(
+    command: &mut Command,
+    pipe: Option<Arc<PipeWriter>>,
+    serial: u64,
+    mark: String,
+) {
+    let register = move || {
+        // A session, and not just a group: a prompt on /dev/tty then fails at once, where a
+        // background group would be stopped for good.
+        setsid()?;
+        if let Some(pipe) = &pipe {
+            let mut line = io::Cursor::new([0; 128]);
+            writeln!(line, "+ {serial}:{}:{mark}", getpid().as_raw_pid())?;
+            // One short write to a pipe is all or nothing.
+            let _ = rustix::io::write(pipe, &line.get_ref()[..line.position() as usize]);
+        }
+        Ok(())
+    };
+    // SAFETY: the closure formats into the stack and calls `setsid`, `getpid` and `write`, which are
+    // async-signal-safe. It allocates nothing and takes no lock.
+    unsafe { command.pre_exec(register) };
+}
+
+impl Drop for Ward {
+    fn drop(&mut self) {
+        let mut post = POST.lock();
+        post.wards.remove(&self.0);
+        if post.wards.is_empty() {
+            let minder = post.guardian.take().map(Guardian::dismiss);
+            drop(post);
+            // It only has a killed process to reap, and then nothing of ours is left.
+            let _ = minder.map(JoinHandle::join);
+        } else if !post.guardian.as_ref().is_some_and(|it| it.tell(&format!("- {}\n", self.0))) {
+            post.replace(Duration::ZERO);
+        }
+    }
+}
+
+impl Post {
+    /// Starts a guardian that knows the whole set, and only then dismisses the old one.
+    fn replace(&mut self, pause: Duration) {
+        let new = Guardian::start(self.wards.values(), pause).inspect_err(|error| {
+            tracing::warn!("no guardian, so servers may outlive a crash of this process: {error}");
+        });
+        if let Some(old) = std::mem::replace(&mut self.guardian, new.ok()) {
+            old.dismiss();
+        }
+    }
+}
+
+impl Guardian {
+    fn start<'a>(wards: impl Iterator<Item = &'a String>, pause: Duration) -> io::Result<Self> {
+        let (reader, pipe) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        let mut path = OsString::from("/usr/bin:/bin");
+        if let Some(inherited) = std::env::var_os("PATH") {
+            path.extend([":".into(), inherited]);
+        }
+        let mut shell = Command::new("/bin/sh")
+            .args(["-c", "eval \"$SCRIPT\"", "mcpmoor-guardian"])
+            .args(wards)
+            .env_clear()
+            // In the environment, the script stays out of `ps`.
+            .env("SCRIPT", SCRIPT)
+            .env("PATH", path)
+            .current_dir("/")
+            .stdin(reader.try_clone()?)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let pid = Pid::from_child(&shell);
+        let minder = thread::Builder::new().name("mcpmoor-guard".into());
+        match minder.spawn(move || mind(pid, pause)) {
+            Ok(minder) => Ok(Self { pid, pipe: Arc::new(pipe), _reader: reader, minder }),
+            Err(error) => shell.kill().and_then(|()| shell.wait()).and(Err(error)),
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        let mut fds = [PollFd::new(&self.pipe, PollFlags::OUT)];
+        poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready == 1)
+    }
+
+    fn tell(&self, line: &str) -> bool {
+        (&*self.pipe).write_all(line.as_bytes()).is_ok()
+    }
+
+    /// Kills it before its pipe closes, which it would take for our death.
+    fn dismiss(self) -> JoinHandle<()> {
+        // In a host that reaps every child itself, the id of a dead guardian is no longer ours.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        if waitid(WaitId::Pid(self.pid), peek).is_ok() {
+            let _ = kill_process(self.pid, Signal::KILL);
+        }
+        self.minder.thread().unpark();
+        self.minder
+    }
+}
+
+/// Sleeps until a guardian dies or is stopped, replaces it if it is still wanted, and reaps it.
+/// A thread does this so that it happens whatever becomes of the host's runtimes.
+fn mind(pid: Pid, last_pause: Duration) {
+    let born = Instant::now();
+    let wait = |options| retry_on_intr(|| waitid(WaitId::Pid(pid), options));
+    let ours = wait(WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT).is_ok();
+
+    let mut pause = Duration::ZERO;
+    if born.elapsed() < HEALTHY_LIFE {
+        thread::park_timeout(last_pause);
+        pause = (last_pause * 2).clamp(PAUSE_STEP, LONGEST_PAUSE);
+    }
+    let mut post = POST.lock();
+    if post.guardian.as_ref().is_some_and(|guardian| guardian.pid == pid) {
+        post.replace(pause);
+    }
+    drop(post);
+    if ours {
+        let _ = wait(WaitIdOptions::EXITED);
+    }
+}

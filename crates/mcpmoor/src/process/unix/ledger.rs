@@ -1,0 +1,159 @@
+//! The ledger of running servers, for the day when host and guardian die together.
+//!
+//! Each child is one small file, so hosts need no lock and damage costs one row. A row is acted on
+//! only with proof that its owner is dead and that the group is the very one that was recorded.
+
+use std::collections::HashMap;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, getpgrp, getpid, test_kill_process, test_kill_process_group};
+use serde::{Deserialize, Serialize};
+
+use super::census::{self, Mark, Realm};
+use super::group::Group;
+use crate::process::lookup::{entries, file_name};
+use crate::store::{self, Dirs};
+
+const FORMAT: u32 = 1;
+
+/// A row that we cannot judge, from another container or a later format, is cleared after this.
+const FOREIGN_ROW_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    realm: Realm,
+    owner: Identity,
+    leader: Identity,
+    /// The inodes of the server's three pipes, by which its group is known once the leader is gone.
+    pipes: Vec<u64>,
+    mark: Option<Mark>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Identity {
+    pid: u32,
+    started: u64,
+}
+
+impl Identity {
+    fn of(pid: Pid) -> Option<Self> {
+        Some(Self { pid: pid.as_raw_pid().unsigned_abs(), started: census::look(pid)?.started })
+    }
+
+    fn pid(self) -> Option<Pid> {
+        Pid::from_raw(self.pid.try_into().ok()?)
+    }
+
+    fn is_provably_dead(self) -> bool {
+        self.pid().is_some_and(|pid| match census::look(pid) {
+            Some(seen) => seen.started != self.started || !seen.alive,
+            None => test_kill_process(pid) == Err(Errno::SRCH),
+        })
+    }
+}
+
+/// One child's file. It stays unless it is erased.
+pub(super) struct Row(PathBuf);
+
+impl Row {
+    pub(super) fn erase(self) {
+        let _ = fs::remove_file(self.0);
+    }
+}
+
+fn directory(dirs: &Dirs) -> PathBuf {
+    dirs.data.join("ledger")
+}
+
+/// Records a child of ours. A ledger that cannot be written costs a warning.
+pub(super) fn record(
+    dirs: &Dirs,
+    leader: Pid,
+    pipes: [BorrowedFd<'_>; 3],
+    mark: Option<Mark>,
+) -> Option<Row> {
+    let record = Record {
+        version: FORMAT,
+        realm: census::realm()?.clone(),
+        owner: Identity::of(getpid())?,
+        leader: Identity::of(leader)?,
+        pipes: pipes.iter().filter_map(|pipe| Some(rustix::fs::fstat(pipe).ok()?.st_ino)).collect(),
+        mark,
+    };
+    let directory = directory(dirs);
+    write(&directory, &record)
+        .inspect_err(|error| tracing::warn!("cannot write in {}: {error}", directory.display()))
+        .ok()
+}
+
+/// Not synced to disk: no process outlives a power cut.
+fn write(directory: &Path, record: &Record) -> io::Result<Row> {
+    let Record { owner, leader, .. } = record;
+    let path = directory.join(format!("{}-{}-{}.json", owner.pid, owner.started, leader.pid));
+    let open = || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+    let mut file = open().or_else(|_| store::create_private_dir(directory).and_then(|()| open()))?;
+    file.write_all(&serde_json::to_vec(record)?)?;
+    Ok(Row(path))
+}
+
+/// The groups that dead hosts left behind. Rows that can never be of use are erased on the way.
+pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
+    let mut dead = HashMap::new();
+    let mut rows = entries(&directory(dirs));
+    // The name gives the owner, so a living host's rows are never opened, half-written or not.
+    rows.retain(|path| {
+        owner_in_name(path)
+            .is_none_or(|owner| *dead.entry(owner).or_insert_with(|| owner.is_provably_dead()))
+    });
+    rows.into_iter().filter_map(|path| judge(Row(path))).collect()
+}
+
+fn owner_in_name(path: &Path) -> Option<Identity> {
+    let mut parts = file_name(path).split('-');
+    Some(Identity { pid: parts.next()?.parse().ok()?, started: parts.next()?.parse().ok()? })
+}
+
+fn judge(row: Row) -> Option<Group> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+
+    let realm = census::realm()?;
+    let file = fs::symlink_metadata(&row.0).ok().filter(fs::Metadata::is_file)?;
+    let bytes = fs::read(&row.0).ok()?;
+    let later = serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|it| it.version > FORMAT);
+    let record = serde_json::from_slice::<Record>(&bytes).ok();
+    let record = record.filter(|record| record.realm.boot == realm.boot);
+    if later || record.as_ref().is_some_and(|record| record.realm != *realm) {
+        if file.modified().ok()?.elapsed().ok()? > FOREIGN_ROW_LIFE {
+            row.erase();
+        }
+        return None;
+    }
+    // To signal group 1 is to signal every process.
+    let id = record.as_ref().and_then(|record| record.leader.pid());
+    let id = id.filter(|&id| !id.is_init() && id != getpgrp());
+    let (Some(record), Some(id)) = (record, id) else {
+        row.erase();
+        return None;
+    };
+    record.owner.is_provably_dead().then(|| {
+        Group::adopt(id, record.leader.started, is_same_group(id, &record), record.mark, row)
+    })
+}
+
+fn is_same_group(id: Pid, record: &Record) -> bool {
+    if let Some(leader) = census::look(id) {
+        return leader.started == record.leader.started;
+    }
+    let members = || census::members(id).into_iter().flatten();
+    test_kill_process_group(id).is_ok() && members().any(|pid| census::holds_pipe(pid, &record.pipes))
+}

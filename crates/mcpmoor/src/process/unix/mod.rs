@@ -1,0 +1,148 @@
+//! On Unix a server leads a session, and so a process group, of its own. Three nets end it:
+//!
+//! 1. While the host lives, [`Child`] stops the group, in the foreground or from `background`.
+//! 2. If the host dies, the `guardian` does.
+//! 3. If both die, the next start finds the group in the `ledger`.
+
+mod background;
+mod census;
+mod group;
+mod guardian;
+mod ledger;
+mod watch;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use rustix::process::Pid;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::time::{sleep, timeout};
+
+use self::census::Mark;
+use self::group::{Group, Progress};
+use self::watch::ExitWatch;
+use super::{Exit, Spawn, Started};
+
+/// What the leftovers of a dead server get between SIGTERM and SIGKILL when a start waits for them.
+const ORPHAN_GRACE: Duration = Duration::from_millis(500);
+
+/// Bounds the harm if the runtime that would report an exit is no longer being driven.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// Every group of this host that may still have members, with its server's name.
+static GROUPS: Mutex<Vec<(String, Weak<Group>)>> = Mutex::new(Vec::new());
+
+/// Ends what may still hold the port or the lock that a new server needs: the remains of this
+/// server's earlier runs, and the servers of hosts that are dead.
+pub(super) async fn sweep(spawn: Spawn<'_>) {
+    let mut orphans: Vec<_> = {
+        let mut groups = GROUPS.lock();
+        groups.retain(|(_, group)| group.strong_count() > 0);
+        let earlier = groups.iter().filter(|(server, _)| server == spawn.server);
+        earlier.filter_map(|(_, group)| group.upgrade()).collect()
+    };
+    orphans.retain(|group| group.exit().is_some());
+    orphans.extend(spawn.dirs.into_iter().flat_map(ledger::orphans).map(Arc::new));
+    join_all(orphans.iter().map(|group| async {
+        group.hurry(ORPHAN_GRACE);
+        while let Progress::Leader(pause) | Progress::Members(pause) = group.advance() {
+            sleep(pause.min(group::LONGEST_PAUSE)).await;
+        }
+    }))
+    .await;
+}
+
+pub(super) fn start(mut command: Command, spawn: Spawn<'_>) -> io::Result<Started> {
+    let mark = spawn.launch.kill_detached.then(Mark::new).flatten();
+    if let Some(mark) = &mark {
+        command.env(mark.variable(), "1");
+    }
+    let (mut process, ward) = guardian::spawn(command, mark)?;
+    let id = Pid::from_child(&process);
+    let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
+    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+        unreachable!("`Program::command` asks for all three pipes");
+    };
+    let fds = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+    let row = spawn.dirs.and_then(|dirs| ledger::record(dirs, id, fds, mark));
+
+    let group = Arc::new(Group::led_by_child(id, mark, ward, row));
+    GROUPS.lock().push((spawn.server.to_owned(), Arc::downgrade(&group)));
+    let child = Child { group, watch: Mutex::new(Some(Arc::new(ExitWatch::new(id)))) };
+    Ok(Started {
+        stdin: ChildStdin::from_std(stdin)?,
+        stdout: ChildStdout::from_std(stdout)?,
+        stderr: ChildStderr::from_std(stderr)?,
+        child,
+    })
+}
+
+/// The owner of one group.
+pub(super) struct Child {
+    group: Arc<Group>,
+    /// Given up once the leader has exited, so that a stopped server holds no handle.
+    watch: Mutex<Option<Arc<ExitWatch>>>,
+}
+
+impl Child {
+    pub(super) fn pid(&self) -> u32 {
+        self.group.id().as_raw_pid().unsigned_abs()
+    }
+
+    pub(super) fn has_exited(&self) -> bool {
+        self.group.exit().is_some()
+    }
+
+    pub(super) async fn exited(&self) -> Exit {
+        let watch = self.watch.lock().clone();
+        let mut told = false;
+        loop {
+            if let Some(exit) = self.group.exit() {
+                return exit;
+            }
+            match &watch {
+                Some(watch) if !told => told = watch.fired().await,
+                // The status can lag behind the event, as under a debugger.
+                _ => sleep(group::LONGEST_PAUSE).await,
+            }
+        }
+    }
+
+    pub(super) async fn stop(&self) {
+        loop {
+            match self.group.advance() {
+                Progress::Leader(pause) => drop(timeout(pause.min(LONGEST_WAIT), self.exited()).await),
+                Progress::Members(pause) => sleep(pause).await,
+                Progress::Stuck => return,
+                Progress::Gone => return *self.watch.lock() = None,
+            }
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.group.advance() != Progress::Gone {
+            background::finish(Arc::clone(&self.group));
+        }
+    }
+}
+
+/// How many bytes lie unread in a server's stdin, once nobody can ever read them. `None` while
+/// somebody can, and on systems that do not tell.
+pub(crate) fn unread_input(stdin: &ChildStdin) -> Option<u64> {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+    // Elsewhere the writing end of a pipe reports no bytes, whatever it holds.
+    if !cfg!(any(target_os = "linux", target_os = "android")) {
+        return None;
+    }
+    let mut fds = [PollFd::new(stdin, PollFlags::OUT)];
+    poll(&mut fds, Some(&Timespec::default())).ok()?;
+    fds[0].revents().contains(PollFlags::ERR).then(|| rustix::io::ioctl_fionread(stdin).ok())?
+}

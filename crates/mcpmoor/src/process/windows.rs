@@ -1,0 +1,1 @@
+//! On Windows a server lives in a job object.
