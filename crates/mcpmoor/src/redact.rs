@@ -71,6 +71,22 @@ impl Secrets {
         patterns(&mask(text, found.map(|(at, value)| at..at + value.len()).collect()))
     }
 
+    /// The last place, at or before `cut`, where a stream can be cut without splitting a known
+    /// value, or what may turn out to be one when more bytes come.
+    pub(crate) fn cut_before(&self, bytes: &[u8], mut cut: usize) -> usize {
+        let known = self.0.read();
+        let split_by = |cut: usize, secret: &[u8]| {
+            (cut.saturating_sub(secret.len() - 1)..cut)
+                .find(|&at| bytes[at..].iter().zip(secret).all(|(a, b)| a == b))
+        };
+        while let Some(start) =
+            known.iter().find_map(|secret| split_by(cut, secret.expose_secret().as_bytes()))
+        {
+            cut = start;
+        }
+        cut
+    }
+
     /// The redacted start of a text, on one line and at most `limit` characters long.
     pub(crate) fn excerpt(&self, text: &str, limit: usize) -> String {
         // The slack lets a secret that straddles the cut be seen whole.

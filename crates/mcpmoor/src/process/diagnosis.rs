@@ -58,7 +58,8 @@ fn native_addon(stderr: &str) -> Option<Diagnosis> {
 /// The first absolute path that ends in `.node`. Node quotes it in one message and not in others.
 fn addon_path(stderr: &str) -> Option<&str> {
     stderr.lines().find_map(|line| {
-        let ends_name = |end: &usize| line[*end..].chars().next().is_none_or(|c| "':,)".contains(c));
+        let ends_name =
+            |end: &usize| line[*end..].chars().next().is_none_or(|c| "':,)".contains(c));
         let end = line.match_indices(".node").map(|(at, _)| at + ".node".len()).find(ends_name)?;
         let start = match line[..end].find(":\\") {
             Some(colon) => colon.checked_sub(1)?,
@@ -74,7 +75,9 @@ fn npm_package(stderr: &str) -> Option<Diagnosis> {
     } else if stderr.contains("code E404") || stderr.contains("ERR_PNPM_FETCH_404") {
         let line = stderr.lines().find(|line| line.contains("404") && line.contains(" '"));
         match line.and_then(|line| between(line, " '", "'")) {
-            Some(spec) => format!("the npm registry has no package `{}`", spec.trim_end_matches("@*")),
+            Some(spec) => {
+                format!("the npm registry has no package `{}`", spec.trim_end_matches("@*"))
+            }
             None => "the npm registry has no such package".into(),
         }
     } else {

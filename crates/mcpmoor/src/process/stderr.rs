@@ -39,7 +39,8 @@ pub(super) struct Stderr {
 
 impl Stderr {
     pub(super) fn drain(mut pipe: ChildStderr, log: Option<Log>, secrets: Secrets) -> Self {
-        let sink = Arc::new(Mutex::new(Sink { text: Redactor::new(secrets), tail: String::new(), log }));
+        let sink =
+            Arc::new(Mutex::new(Sink { text: Redactor::new(secrets), tail: String::new(), log }));
         let (link, owner) = watch::channel(());
         let mut feed = Feed { sink: Arc::clone(&sink), owner };
         let task = tokio::spawn(async move {

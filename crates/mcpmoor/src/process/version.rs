@@ -39,7 +39,8 @@ impl Version {
 
 fn parts(suffix: &str) -> Vec<Part> {
     let words = suffix.split(['.', '-', '_']).map(str::as_bytes);
-    let runs = words.flat_map(|word| word.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()));
+    let runs =
+        words.flat_map(|word| word.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()));
     runs.map(|run| {
         let number = str::from_utf8(run).ok().and_then(|run| run.parse().ok());
         number.map_or_else(|| Part::Word(run.to_vec()), Part::Number)
@@ -53,8 +54,16 @@ mod tests {
 
     #[test]
     fn versions_are_ordered_by_number_and_not_as_text() {
-        let rising =
-            ["0", "0.9", "1.0.0-beta.2", "1.0.0-beta.10", "1.0rc1", "1.0.0", "1.0.post1", "v1.10.0"];
+        let rising = [
+            "0",
+            "0.9",
+            "1.0.0-beta.2",
+            "1.0.0-beta.10",
+            "1.0rc1",
+            "1.0.0",
+            "1.0.post1",
+            "v1.10.0",
+        ];
         let parsed = rising.map(|text| Version::parse(text).unwrap());
         assert!(parsed.is_sorted_by(|a, b| a < b), "{parsed:?}");
         assert_eq!(Version::parse("1.2"), Version::parse("1.2.0+build"));

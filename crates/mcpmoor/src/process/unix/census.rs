@@ -109,7 +109,11 @@ mod system {
 
     /// Zombies included. This walks the whole process table.
     pub(crate) fn members(group: Pid) -> Option<Vec<Pid>> {
-        Some(everyone()?.filter(|&pid| look(pid).is_some_and(|it| it.group == Some(group))).collect())
+        Some(
+            everyone()?
+                .filter(|&pid| look(pid).is_some_and(|it| it.group == Some(group)))
+                .collect(),
+        )
     }
 
     /// Whether one of the process's standard streams is one of these pipes.
@@ -140,7 +144,8 @@ mod system {
         let buffer = info.as_mut_ptr().cast();
         // SAFETY: the buffer is `size` bytes long, and is read only if the call filled all of it.
         let info = unsafe {
-            let filled = libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, buffer, size);
+            let filled =
+                libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, buffer, size);
             (filled == size).then(|| info.assume_init())?
         };
         Some(Sighting {

@@ -57,7 +57,9 @@ enum Leader {
     Unreaped,
     Reaped(Exit),
     /// A dead host's child, known by when it started.
-    Foreign { started: u64 },
+    Foreign {
+        started: u64,
+    },
 }
 
 pub(super) struct Group {

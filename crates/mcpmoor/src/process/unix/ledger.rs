@@ -97,8 +97,10 @@ pub(super) fn record(
 fn write(directory: &Path, record: &Record) -> io::Result<Row> {
     let Record { owner, leader, .. } = record;
     let path = directory.join(format!("{}-{}-{}.json", owner.pid, owner.started, leader.pid));
-    let open = || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
-    let mut file = open().or_else(|_| store::create_private_dir(directory).and_then(|()| open()))?;
+    let open =
+        || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
+    let mut file =
+        open().or_else(|_| store::create_private_dir(directory).and_then(|()| open()))?;
     file.write_all(&serde_json::to_vec(record)?)?;
     Ok(Row(path))
 }
@@ -155,5 +157,6 @@ fn is_same_group(id: Pid, record: &Record) -> bool {
         return leader.started == record.leader.started;
     }
     let members = || census::members(id).into_iter().flatten();
-    test_kill_process_group(id).is_ok() && members().any(|pid| census::holds_pipe(pid, &record.pipes))
+    test_kill_process_group(id).is_ok()
+        && members().any(|pid| census::holds_pipe(pid, &record.pipes))
 }

@@ -116,7 +116,9 @@ impl Child {
     pub(super) async fn stop(&self) {
         loop {
             match self.group.advance() {
-                Progress::Leader(pause) => drop(timeout(pause.min(LONGEST_WAIT), self.exited()).await),
+                Progress::Leader(pause) => {
+                    drop(timeout(pause.min(LONGEST_WAIT), self.exited()).await)
+                }
                 Progress::Members(pause) => sleep(pause).await,
                 Progress::Stuck => return,
                 Progress::Gone => return *self.watch.lock() = None,
