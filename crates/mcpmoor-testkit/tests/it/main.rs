@@ -1,0 +1,1 @@
+//! The library's public API against scripted and real servers, and the test kit itself.
