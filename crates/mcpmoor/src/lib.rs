@@ -10,7 +10,7 @@ mod store;
 mod transport;
 mod wire;
 
-pub use config::Protocol;
+pub use config::{Config, ConfigWarning, Protocol, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use transport::TransportKind;
 pub use wire::{Json, Revision};

@@ -1,0 +1,281 @@
+//! Makes an entry concrete for one attempt: expands its variables, anchors its paths, and notes
+//! every secret on the way so that no message can show one.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
+
+use super::server::{Fault, LocalKeys, RemoteKeys, ServerConfig};
+use super::surroundings::{Environment, variable_name};
+use super::tree::Problem;
+use super::variables::{self, Variable};
+use super::{Resolved, Surroundings, dotenv, inherit, local, remote, source};
+use crate::error::{Error, Result};
+use crate::redact::{Secrets, is_secret_name};
+
+/// Values that variables often hold and no secret does. Masking them would only garble messages.
+const COMMON_VALUES: &str = "true false none null trace debug info warn warning error \
+    development production test stdio http https localhost 127.0.0.1";
+
+impl ServerConfig {
+    /// The inputs of one attempt, from the variables and files as they are now.
+    ///
+    /// A fault in the entry is a permanent error of kind `Config`. A live endpoint that is not
+    /// there is of kind `Unavailable`, and worth trying again.
+    pub(crate) fn resolve(&self, server: &str, surroundings: &Surroundings) -> Result<Resolved> {
+        let mut resolver = Resolver {
+            entry: self,
+            server,
+            surroundings,
+            environment: surroundings.environment(),
+            from_file: BTreeMap::new(),
+            secrets: Secrets::default(),
+        };
+        resolver.run().map_err(|error| error.with_server(server).redact(&resolver.secrets))
+    }
+}
+
+pub(super) struct Resolver<'a> {
+    pub(super) entry: &'a ServerConfig,
+    server: &'a str,
+    pub(super) surroundings: &'a Surroundings,
+    pub(super) environment: Environment,
+    /// The variables of `env_file`.
+    pub(super) from_file: BTreeMap<String, String>,
+    pub(super) secrets: Secrets,
+}
+
+/// What to do about a variable that is not set.
+#[derive(Clone, Copy)]
+pub(super) enum Unset {
+    Fail,
+    /// Leave the reference as written, and warn: it may be meant for a shell in the server.
+    Keep,
+}
+
+/// Fits a variable's value to its place, given the written text and the reference's span in it.
+pub(super) type Escape = fn(&str, Range<usize>, String) -> String;
+
+impl Resolver<'_> {
+    fn run(&mut self) -> Result<Resolved> {
+        let entry = self.entry;
+        entry.check().map_err(|fault| self.fail(fault))?;
+        if let Some(path) = &entry.env_file {
+            self.from_file = self.read_env_file(path)?;
+        }
+        let (target, digest) = if entry.is_remote() {
+            if entry.local != LocalKeys::default() {
+                self.warn("settings for a local server are ignored, because this one has a URL");
+            }
+            remote::resolve(self)?
+        } else {
+            if entry.remote != RemoteKeys::default() {
+                self.warn("HTTP settings are ignored, because this server is a local one");
+            }
+            local::resolve(self)?
+        };
+        Ok(Resolved { target, secrets: self.secrets.clone(), digest })
+    }
+
+    pub(super) fn fail(&self, (key, mut problem): Fault) -> Error {
+        let origin = self.entry.origin.0.as_deref();
+        let line = origin.and_then(|origin| origin.lines.iter().find(|(name, _)| *name == key));
+        problem.line = line.map(|(_, line)| *line);
+        problem.under(key).into_error(origin.and_then(|origin| origin.file.as_deref()))
+    }
+
+    pub(super) fn warn(&self, text: &str) {
+        let server = crate::redact::patterns(self.server);
+        tracing::warn!(server, "{}", self.secrets.redact(text));
+    }
+
+    fn read_env_file(&self, written: &Path) -> Result<BTreeMap<String, String>> {
+        let (path, bytes) = self.read("env_file", written)?;
+        source::decode(&bytes).and_then(|text| dotenv::parse(&text)).map_err(|problem| {
+            let file = path.display().to_string();
+            let cause = super::tree::located(Some(&file), problem.line, &problem.cause);
+            self.fail(("env_file", Problem::new(cause, problem.fix)))
+        })
+    }
+
+    /// The file that a key names, and its contents.
+    pub(super) fn read(&self, key: &'static str, written: &Path) -> Result<(PathBuf, Vec<u8>)> {
+        let path = self.path(key, written)?;
+        let bytes = source::read(&path).map_err(|error| {
+            let cause = format!("cannot read `{}`: {}", path.display(), source::why(&error));
+            self.fail((key, Problem::new(cause, self.path_advice())))
+        })?;
+        Ok((path, bytes))
+    }
+
+    pub(super) fn path_advice(&self) -> &'static str {
+        match self.entry.base {
+            Some(_) => "check the path; a relative one starts at the configuration file",
+            None => "check the path",
+        }
+    }
+
+    /// An absolute path. A relative one starts at the entry's file, or else at the workspace.
+    pub(super) fn path(&self, key: &'static str, written: &Path) -> Result<PathBuf> {
+        let path = match written.to_str() {
+            Some(text) => self.expand(key, text, Unset::Fail)?.into(),
+            None => written.to_owned(),
+        };
+        let path = self.expand_tilde(path);
+        let path = match &self.entry.base {
+            _ if path.is_absolute() => path,
+            Some(base) => base.join(path),
+            None => self.workspace(key)?.join(path),
+        };
+        Ok(path.components().collect())
+    }
+
+    pub(super) fn expand_tilde(&self, path: PathBuf) -> PathBuf {
+        path.strip_prefix("~").ok().and_then(|rest| Some(self.home()?.join(rest))).unwrap_or(path)
+    }
+
+    pub(super) fn workspace(&self, key: &'static str) -> Result<PathBuf> {
+        self.surroundings.workspace().map_err(|error| {
+            let cause = format!("cannot use the current directory: {}", source::why(&error));
+            self.fail((key, Problem::new(cause, "run from a directory that exists")))
+        })
+    }
+
+    fn home(&self) -> Option<PathBuf> {
+        let name = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
+        let home = self.environment.get(&variable_name(name)).filter(|home| !home.is_empty());
+        home.map(PathBuf::from).or_else(std::env::home_dir)
+    }
+
+    pub(super) fn expand(&self, key: &'static str, text: &str, unset: Unset) -> Result<String> {
+        self.expand_escaped(key, text, unset, |_, _, value| value)
+    }
+
+    /// Expands in one pass: what a variable holds is never searched for more references.
+    pub(super) fn expand_escaped(
+        &self,
+        key: &'static str,
+        text: &str,
+        unset: Unset,
+        escape: Escape,
+    ) -> Result<String> {
+        let mut expanded = String::new();
+        let mut copied = 0;
+        for reference in variables::references(text) {
+            let written = &text[reference.span.clone()];
+            let value = self.value(key, reference.variable)?;
+            let value = match (value, reference.fallback, unset) {
+                (Some(value), fallback, _) if !value.is_empty() || fallback.is_none() => {
+                    escape(text, reference.span.clone(), value)
+                }
+                (_, Some(fallback), _) => self.expand(key, fallback, unset)?,
+                (_, None, Unset::Keep) => {
+                    self.warn(&format!(
+                        "`{key}`: `{written}` is not set, so it is passed as written"
+                    ));
+                    continue;
+                }
+                (_, None, Unset::Fail) => {
+                    let fix = "set the variable, put it in an `env_file`, or give it a fallback \
+                               as in `${NAME:-fallback}`";
+                    return Err(
+                        self.fail((key, Problem::new(format!("`{written}` is not set"), fix)))
+                    );
+                }
+            };
+            expanded.extend([&text[copied..reference.span.start], &value]);
+            copied = reference.span.end;
+        }
+        if text.contains("${input:") {
+            self.warn(&format!("`{key}`: `${{input:…}}` is passed as written; use `${{NAME}}`"));
+        }
+        Ok(expanded + &text[copied..])
+    }
+
+    fn value(&self, key: &'static str, variable: Variable<'_>) -> Result<Option<String>> {
+        let value = match variable {
+            Variable::Home => self.home().map(PathBuf::into_os_string),
+            Variable::Workspace => Some(self.workspace(key)?.into_os_string()),
+            Variable::WorkspaceName => {
+                Some(self.workspace(key)?.file_name().unwrap_or_default().to_owned())
+            }
+            Variable::Separator => Some(MAIN_SEPARATOR_STR.into()),
+            Variable::Named(name) => {
+                let value = (self.from_file.get(name).cloned())
+                    .or_else(|| self.host_secret(name))
+                    .map(Into::into)
+                    .or_else(|| self.environment.get(&variable_name(name)).cloned());
+                value.inspect(|value| self.note_variable(name, &value.to_string_lossy()))
+            }
+        };
+        value.map(|value| value.into_string()).transpose().map_err(|_| {
+            self.fail((
+                key,
+                Problem::new("a variable's value is not UTF-8", "pass it with `env_pass`"),
+            ))
+        })
+    }
+
+    pub(super) fn host_secret(&self, name: &str) -> Option<String> {
+        self.surroundings.secrets.as_ref()?(name).inspect(|secret| self.secrets.add(secret))
+    }
+
+    /// People put a value in a variable to keep it out of the file, so it counts as a secret
+    /// unless it plainly is none.
+    pub(super) fn note_variable(&self, name: &str, value: &str) {
+        let harmless = !is_secret_name(name)
+            && (inherit::describes_session(name)
+                || value.parse::<u16>().is_ok()
+                || COMMON_VALUES.split(' ').any(|common| common.eq_ignore_ascii_case(value))
+                || (Path::new(value).is_absolute() && Path::new(value).exists()));
+        if !harmless {
+            self.secrets.add(value);
+        }
+        self.note_urls(value);
+    }
+
+    /// Notes a value that is a secret if its name says so.
+    pub(super) fn note_named(&self, name: &str, value: &str) {
+        if is_secret_name(name) && !variables::has_any(value) {
+            self.secrets.add(value);
+            // A server that refuses `Bearer abc` is likely to quote `abc` alone.
+            if let [_scheme, credential] = value.split_whitespace().collect::<Vec<_>>()[..] {
+                self.secrets.add(credential);
+            }
+        }
+        self.note_urls(value);
+    }
+
+    /// Notes the credentials and secret parameters of each URL in a text.
+    pub(super) fn note_urls(&self, text: &str) {
+        for url in text.split_whitespace().flat_map(|word| word.split("://").skip(1)) {
+            let (address, query) = url.split_once('?').unwrap_or((url, ""));
+            let authority = address.split('/').next().unwrap_or_default();
+            if let Some((credentials, _host)) = authority.rsplit_once('@') {
+                // With no password, the user's name is a token.
+                let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+                self.note_encoded(if password.is_empty() { user } else { password });
+            }
+            let parameters = query.split(['&', '#']).filter_map(|pair| pair.split_once('='));
+            for (_, value) in parameters.filter(|(name, _)| is_secret_name(name)) {
+                self.note_encoded(value);
+            }
+        }
+    }
+
+    /// Like [`note_urls`](Self::note_urls), for a proxy or registry, whose scheme may be left out.
+    pub(super) fn note_address(&self, address: &str) {
+        let scheme = if address.contains("://") || !address.contains(':') { "" } else { "://" };
+        self.note_urls(&format!("{scheme}{address}"));
+    }
+
+    fn note_encoded(&self, secret: &str) {
+        self.secrets.add(secret);
+        self.secrets.add(&String::from_utf8_lossy(&percent_decode(secret)));
+    }
+}
+
+pub(super) fn percent_decode(text: &str) -> Cow<'_, [u8]> {
+    percent_encoding::percent_decode_str(text).into()
+}

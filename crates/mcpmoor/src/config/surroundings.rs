@@ -1,0 +1,67 @@
+//! What the host brings to an entry: its workspace, profile, secrets and environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{env, fmt, io};
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// Looks up a secret by the name of its variable.
+pub(crate) type SecretSource = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+
+/// Everything outside an entry that resolving it depends on, other than files.
+#[derive(Clone)]
+pub(crate) struct Surroundings {
+    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) profile: String,
+    pub(crate) secrets: Option<SecretSource>,
+    /// `None` for this process's, read afresh each time.
+    pub(crate) environment: Option<Arc<Environment>>,
+    /// The host's working directory; `None` for this process's.
+    pub(crate) directory: Option<PathBuf>,
+}
+
+impl Default for Surroundings {
+    fn default() -> Self {
+        Self {
+            workspace: None,
+            profile: "default".into(),
+            secrets: None,
+            environment: None,
+            directory: None,
+        }
+    }
+}
+
+impl Surroundings {
+    /// The declared workspace, or else the host's directory, as an absolute path.
+    pub(super) fn workspace(&self) -> io::Result<PathBuf> {
+        let path: PathBuf = self.directory.iter().chain(&self.workspace).collect();
+        if path.as_os_str().is_empty() { env::current_dir() } else { std::path::absolute(path) }
+    }
+
+    pub(super) fn environment(&self) -> Environment {
+        let entry = |(name, value): (OsString, OsString)| (variable_name(name), value);
+        match self.environment.as_deref() {
+            Some(given) => given.clone().into_iter().map(entry).collect(),
+            None => env::vars_os().map(entry).collect(),
+        }
+    }
+}
+
+/// A name as the key of an [`Environment`]: on Windows `Path` and `PATH` are one variable.
+pub(super) fn variable_name(name: impl AsRef<OsStr>) -> OsString {
+    if cfg!(windows) { name.as_ref().to_ascii_uppercase() } else { name.as_ref().to_owned() }
+}
+
+impl fmt::Debug for Surroundings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Surroundings")
+            .field("workspace", &self.workspace)
+            .field("profile", &self.profile)
+            .field("directory", &self.directory)
+            .finish_non_exhaustive()
+    }
+}
