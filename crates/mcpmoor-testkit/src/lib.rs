@@ -40,10 +40,12 @@
 //!
 //! # Everything else
 //!
+//! [`real`] starts other people's servers and proxies.
 //! [`Sandbox`] keeps a command away from the user's files, [`eventually`] waits for a condition,
 //! and [`binary`] finds `echo-server` and the workspace's other programs.
 
 mod launch;
+pub mod real;
 mod script;
 mod server;
 mod support;

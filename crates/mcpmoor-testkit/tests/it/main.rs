@@ -1,1 +1,4 @@
 //! The library's public API against scripted and real servers, and the test kit itself.
+
+mod kit;
+mod schema;
