@@ -35,6 +35,7 @@
 //! | `notify {method, params?}` | `sent`, after a [`Step::Broadcast`]. |
 //! | `ask {method, params?}` | The client's answer as JSON text, asked for in the way of the era. |
 //!
+//! `echo` and `add` are annotated as read-only and idempotent, and the others not at all.
 //! There is also the resource `test://greeting`, the template `test://items/{id}`, and the prompt
 //! `greet {name}`, whose argument can be completed.
 //!

@@ -76,6 +76,7 @@ pub enum Step {
     /// Adds a header to the HTTP response, which must not have begun.
     Header(String, String),
     /// Begins the HTTP response with this status, then writes `body`. Later steps may add to it.
+    /// On HTTP+SSE, a rule that has this step answers the POST itself and leaves the stream alone.
     Http { status: u16, headers: Vec<(String, String)>, body: Data },
 }
 

@@ -74,6 +74,8 @@ impl Exchange {
             Step::Repeat(times, steps) => {
                 for _ in 0..*times {
                     Box::pin(self.take_all(steps)).await?;
+                    // Steps that never wait must not starve the other requests.
+                    tokio::task::coop::consume_budget().await;
                 }
             }
             Step::Count(path) => drop(Counter::at(path).add(1)?),

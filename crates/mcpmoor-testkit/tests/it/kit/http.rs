@@ -6,7 +6,12 @@ use serde_json::{Value, json};
 
 use super::{call, initialize, initialized, modern};
 
-fn send(port: u16, verb_and_path: &str, headers: &str, body: &str) -> BufReader<TcpStream> {
+pub(super) fn send(
+    port: u16,
+    verb_and_path: &str,
+    headers: &str,
+    body: &str,
+) -> BufReader<TcpStream> {
     let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
     let request = format!(
         "{verb_and_path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\
@@ -33,7 +38,7 @@ fn status(response: &str) -> &str {
     response.split(' ').nth(1).unwrap_or("none")
 }
 
-fn line_with(stream: &mut BufReader<TcpStream>, text: &str) -> String {
+pub(super) fn line_with(stream: &mut BufReader<TcpStream>, text: &str) -> String {
     stream.lines().map(Result::unwrap).find(|line| line.contains(text)).unwrap()
 }
 

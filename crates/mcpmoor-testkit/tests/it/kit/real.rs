@@ -1,11 +1,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use mcpmoor_testkit::real::{self, PythonSdk, Transport};
+use mcpmoor_testkit::real::{self, PythonSdk, Service, Transport};
 use mcpmoor_testkit::{On, Sandbox, Script, Step};
 use serde_json::json;
 
-use super::http::fetch;
+use super::http::{fetch, line_with, send};
 use super::stdio::Peer;
 use super::{initialize, request};
 
@@ -25,15 +25,24 @@ fn the_stdio_servers_list_their_tools() {
     }
 }
 
+fn http_servers(transport: Transport) -> [Service; 3] {
+    [real::everything_http(transport), PythonSdk::V1.http(transport), PythonSdk::V2.http(transport)]
+}
+
 #[test]
-fn the_http_servers_complete_a_handshake() {
-    for server in [
-        real::everything_http(Transport::Streamable),
-        PythonSdk::V1.http(Transport::Streamable),
-        PythonSdk::V2.http(Transport::Streamable),
-    ] {
-        let response = fetch(server.port(), "POST /mcp", "", &initialize("2025-11-25").to_string());
-        assert!(response.contains("serverInfo"), "{response}");
+fn the_streamable_servers_answer_a_handshake() {
+    for server in http_servers(Transport::Streamable) {
+        let mut response =
+            send(server.port(), "POST /mcp", "", &initialize("2025-11-25").to_string());
+        assert!(line_with(&mut response, "jsonrpc").contains("serverInfo"));
+    }
+}
+
+#[test]
+fn the_sse_servers_announce_an_endpoint() {
+    for server in http_servers(Transport::Sse) {
+        let mut stream = send(server.port(), "GET /sse", "", "");
+        assert_eq!(line_with(&mut stream, "event:"), "event: endpoint");
     }
 }
 
