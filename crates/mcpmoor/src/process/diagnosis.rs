@@ -149,3 +149,88 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
     let (found, _) = text.split_once(before)?.1.split_once(after)?;
     (found.len() <= LONGEST_NAME).then_some(found)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[test]
+    fn an_addon_for_another_node_gives_both_numbers_the_path_and_the_cure() {
+        let stderr = "node:internal/modules/cjs/loader:1651\n  return process.dlopen(module, x);\n\
+            Error: The module '/home/a b/_npx/1f/node_modules/sql/build/Release/sql.node'\n\
+            was compiled against a different Node.js version using\n\
+            NODE_MODULE_VERSION 115. This version of Node.js requires\n\
+            NODE_MODULE_VERSION 127. Please try re-compiling or re-installing\n\
+            { code: 'ERR_DLOPEN_FAILED' }";
+        let error = lead(Error::new(ErrorKind::Unavailable, "it exited").with_stderr(stderr));
+        assert_eq!(
+            error.message(),
+            "the native add-on `/home/a b/_npx/1f/node_modules/sql/build/Release/sql.node` was built \
+             for another Node (NODE_MODULE_VERSION 115, and this Node needs 127); it exited"
+        );
+        assert!(error.hint().unwrap().ends_with("npm rebuild --prefix '/home/a b/_npx/1f'"));
+        assert!(error.is_permanent());
+    }
+
+    #[test]
+    fn known_causes_are_named() {
+        for (stderr, cause, permanent) in [
+            (
+                "Error: \\\\?\\C:\\p\\node_modules\\a.node: bad\n code: 'ERR_DLOPEN_FAILED'",
+                r"Node could not load the native add-on `C:\p\node_modules\a.node`",
+                true,
+            ),
+            (
+                "npm error code E404\nnpm error 404  The requested resource '@a/b@*' could not be found",
+                "the npm registry has no package `@a/b`",
+                true,
+            ),
+            (
+                "npm error notarget No matching version found for b@9.9.9.\nnpm error notarget In",
+                "the npm registry has no version `b@9.9.9`",
+                true,
+            ),
+            (
+                "× No solution found\n╰─▶ Because nope was not found in the\n    package registry and",
+                "the Python package index has no `nope`",
+                true,
+            ),
+            (
+                "Traceback\nModuleNotFoundError: No module named 'mcp.x'",
+                "the Python module `mcp.x` is not installed",
+                true,
+            ),
+            (
+                "/usr/bin/python3: No module named srv",
+                "the Python module `srv` is not installed",
+                true,
+            ),
+            (
+                "docker: Cannot connect to the Docker daemon at unix:///x. Is the docker daemon running?",
+                "the Docker daemon is not running",
+                false,
+            ),
+            (
+                "/usr/bin/env: ‘node’: No such file or directory",
+                "its interpreter `node` is not on the search path",
+                true,
+            ),
+        ] {
+            let found = diagnose(stderr).unwrap_or_else(|| panic!("no cause in {stderr}"));
+            assert_eq!((found.cause.as_str(), found.permanent), (cause, permanent));
+        }
+    }
+
+    #[test]
+    fn what_only_resembles_a_known_cause_is_left_alone() {
+        for stderr in [
+            "warning: No module named 'uvloop'\nValueError: no API key",
+            "WARNING: Retrying (Retry(total=0))\nERROR: No matching distribution found for x",
+            "GET /x 404 'not here'",
+            "é:\\.node",
+        ] {
+            assert!(diagnose(stderr).is_none(), "{stderr}");
+        }
+    }
+}

@@ -103,3 +103,48 @@ fn command_line(program: &Program, secrets: &Secrets) -> String {
     }
     secrets.excerpt(&words.join(" "), 1000)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_name_gets_a_file_of_its_own_in_the_log_directory() {
+        let dirs = Dirs::under("home".as_ref());
+        let long = "x".repeat(5000);
+        let names =
+            ["a", "A", "../x", "a/b", "a_b", "", ".", "nul", "com1", "é\0", "stdio:a -k s3", &long];
+        let paths = names.map(|name| log_path(&dirs, name));
+        for path in &paths {
+            assert_eq!(path.parent(), Some(dirs.data.join("logs").as_path()));
+            assert!(path.as_os_str().len() < 80 && !path.to_str().unwrap().contains("s3"));
+        }
+        let folded: BTreeSet<_> =
+            paths.iter().map(|it| it.to_str().unwrap().to_lowercase()).collect();
+        assert_eq!(folded.len(), names.len());
+        assert!(paths[0].ends_with("a.log") && !paths[7].ends_with("nul.log"));
+    }
+
+    #[test]
+    fn a_full_log_is_rotated_and_only_two_generations_are_kept() {
+        let home = tempfile::tempdir().unwrap();
+        let mut log = Log { path: log_path(&Dirs::under(home.path()), "a"), warned: false };
+        for letter in ["a", "b"] {
+            log.append(&letter.repeat(ROTATE_AT_BYTES as usize));
+        }
+        log.append("c");
+        assert_eq!(fs::read_to_string(&log.path).unwrap(), "c");
+        assert!(fs::read_to_string(home.path().join("logs/a.log.1")).unwrap().starts_with('b'));
+        assert_eq!(home.path().join("logs").read_dir().unwrap().count(), 2);
+    }
+
+    #[test]
+    fn the_header_is_one_line_without_secrets() {
+        let args = ["--token", "abc", "--api-key=def", "two\nlines"].map(String::from).into();
+        let program = Program { path: "srv".into(), args, search: Vec::new() };
+        let line = command_line(&program, &Secrets::default());
+        assert_eq!(line, "srv --token *** --api-key=*** two lines");
+    }
+}

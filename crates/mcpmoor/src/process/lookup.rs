@@ -251,3 +251,34 @@ pub(super) fn entries(dir: &Path) -> Vec<PathBuf> {
 pub(super) fn file_name(path: &Path) -> &str {
     path.file_name().and_then(OsStr::to_str).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_tries_the_extensions_that_it_can_start() {
+        let tried = |name: &str, extensions| spellings(name.as_ref(), extensions);
+        assert_eq!(tried("npx", Some(".EXE;.JS;.CMD")), ["npx.exe", "npx.cmd"].map(Path::new));
+        assert_eq!(tried("python3.12", Some(".EXE")), [Path::new("python3.12.exe")]);
+        assert_eq!(tried("npx.CMD", None), [Path::new("npx.CMD")]);
+        assert_eq!(tried("npx", None).len(), 4);
+    }
+
+    #[test]
+    fn the_newest_node_is_preferred_unless_nvm_has_a_default() {
+        let nvm = tempfile::tempdir().unwrap();
+        for dir in
+            ["alias", "versions/node/v9.1.0", "versions/node/v20.2.0", "versions/node/v22.0.0"]
+        {
+            std::fs::create_dir_all(nvm.path().join(dir)).unwrap();
+        }
+        let order = || {
+            let versions = installed_versions(&nvm.path().join("versions/node"));
+            versions.iter().map(|dir| file_name(dir)).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(order(), "v22.0.0 v20.2.0 v9.1.0");
+        std::fs::write(nvm.path().join("alias/default"), "20\n").unwrap();
+        assert_eq!(order(), "v20.2.0 v22.0.0 v9.1.0");
+    }
+}

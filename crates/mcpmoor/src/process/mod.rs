@@ -7,6 +7,7 @@ mod diagnosis;
 mod exit;
 mod log;
 mod lookup;
+mod package;
 mod stderr;
 #[cfg(unix)]
 mod unix;
@@ -69,7 +70,7 @@ pub(crate) async fn spawn(spawn: Spawn<'_>) -> Result<Spawned> {
 }
 
 async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
-    let program = Program::find(spawn.launch)?;
+    let program = package::prepare(Program::find(spawn.launch)?, spawn).await?;
     sys::sweep(spawn).await;
 
     let log = spawn.dirs.map(|dirs| Log::begin(dirs, spawn.server, &program, spawn.secrets));

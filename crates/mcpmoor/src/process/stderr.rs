@@ -210,3 +210,56 @@ impl Redactor {
         self.secrets.redact(&String::from_utf8_lossy(bytes))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn redactor() -> Redactor {
+        let secrets = Secrets::default();
+        secrets.add("hunter2hunter2");
+        secrets.add("BEGIN\nkey material\nEND");
+        Redactor::new(secrets)
+    }
+
+    fn stream<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
+        let mut redactor = redactor();
+        let mut text = String::new();
+        for chunk in chunks {
+            text += &redactor.push(chunk);
+            assert!(redactor.held.len() <= LONGEST_LINE);
+        }
+        text + &redactor.finish()
+    }
+
+    #[test]
+    fn any_split_of_the_bytes_masks_the_same() {
+        let text =
+            "é hunter2hunter2\nBEGIN\nkey material\nEND\nBEGIN\nno\nBearer abc1 end".as_bytes();
+        let expected = "é ***\n***\nBEGIN\nno\nBearer *** end\n";
+        for at in 0..text.len() {
+            assert_eq!(stream([&text[..at], &text[at..]]), expected, "split at {at}");
+        }
+        assert_eq!(stream(text.chunks(1)), expected);
+    }
+
+    #[test]
+    fn a_line_that_never_ends_is_masked_in_bounded_memory() {
+        let text = "é hunter2hunter2 and token=abcdef, \"password\": \"a b\" ".repeat(1500);
+        let expected = redactor().redact(text.as_bytes()) + "\n";
+        for size in [1000, 4099, READ_BYTES] {
+            assert!(stream(text.as_bytes().chunks(size)) == expected, "in chunks of {size}");
+        }
+    }
+
+    #[test]
+    fn a_credential_longer_than_the_buffer_is_masked_to_its_end() {
+        let text = format!("token={} next\n", "A".repeat(5 * LONGEST_LINE));
+        assert_eq!(stream(text.as_bytes().chunks(READ_BYTES)), "token=*** next\n");
+    }
+
+    #[test]
+    fn a_server_that_dies_inside_a_secret_does_not_leave_half_of_it() {
+        assert_eq!(stream([&b"key hunter2hun"[..]]), "key ***\n");
+    }
+}

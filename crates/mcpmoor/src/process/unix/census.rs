@@ -172,3 +172,20 @@ mod system {
         false
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commands_name_cannot_pass_for_its_state() {
+        let stat = |state, threads| {
+            let rest =
+                format!(") Z 1 2) {state} 1 77 77 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 4242 9");
+            system::parse_stat(&[b"78 (\xff", rest.as_bytes()].concat()).unwrap()
+        };
+        assert_eq!(stat("S", 1), Sighting { started: 4242, group: Pid::from_raw(77), alive: true });
+        assert!(!stat("Z", 1).alive);
+        assert!(stat("Z", 2).alive, "its other threads still run");
+    }
+}

@@ -14,8 +14,11 @@ const POLL: Duration = Duration::from_millis(50);
 pub(super) struct ExitWatch(Option<AsyncFd<OwnedFd>>);
 
 impl ExitWatch {
+    #[expect(unsafe_code, reason = "tokio has no safe way to watch a descriptor")]
     pub(super) fn new(child: Pid) -> Self {
-        Self(open(child).and_then(|fd| AsyncFd::with_interest(fd, Interest::READABLE)).ok())
+        // SAFETY: an `OwnedFd` is one open descriptor for as long as it lives.
+        let register = |fd| unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }.ok();
+        Self(open(child).ok().and_then(register))
     }
 
     /// Waits until it is worth looking again. True if the system has reported the exit.

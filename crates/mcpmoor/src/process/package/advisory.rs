@@ -1,0 +1,165 @@
+//! The part of an OSV record that says which versions of a package it is about.
+
+use serde::{Deserialize, Serialize};
+
+use super::spec::{Package, Registry, normal_pypi_name};
+use crate::process::version::Version;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Advisory {
+    pub(super) id: String,
+    withdrawn: Option<String>,
+    affected: Option<Vec<Affected>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Affected {
+    package: Option<Named>,
+    versions: Option<Vec<String>>,
+    ranges: Option<Vec<Range>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Named {
+    name: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Range {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    #[serde(default)]
+    events: Vec<Event>,
+}
+
+/// One of these is set.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Event {
+    introduced: Option<String>,
+    fixed: Option<String>,
+    last_affected: Option<String>,
+    limit: Option<String>,
+}
+
+impl Advisory {
+    pub(super) fn is_malware(&self) -> bool {
+        self.id.starts_with("MAL-") && self.withdrawn.is_none()
+    }
+
+    /// True as well of a record that names no version at all: it condemns the package as such.
+    pub(super) fn covers_every_version(&self, package: &Package) -> bool {
+        let unlimited = |it: &Affected| {
+            it.versions.iter().flatten().next().is_none() && it.ranges().next().is_none()
+        };
+        self.about(package).all(unlimited)
+            || self.about(package).flat_map(Affected::ranges).any(Range::is_endless)
+    }
+
+    pub(super) fn covers(&self, package: &Package, version: &str) -> bool {
+        let parsed = Version::parse(version);
+        let same = |it: &String| it == version || parsed.is_some() && Version::parse(it) == parsed;
+        self.about(package).any(|affected| {
+            affected.versions.iter().flatten().any(same)
+                || parsed.as_ref().is_some_and(|at| affected.ranges().any(|it| it.contains(at)))
+        })
+    }
+
+    /// One record can list several packages.
+    fn about(&self, package: &Package) -> impl Iterator<Item = &Affected> {
+        self.affected.iter().flatten().filter(|affected| {
+            let name = affected.package.as_ref().and_then(|named| named.name.as_ref());
+            name.is_none_or(|name| match package.registry {
+                Registry::Npm => name.eq_ignore_ascii_case(&package.name),
+                Registry::PyPi => normal_pypi_name(name) == package.name,
+            })
+        })
+    }
+}
+
+impl Affected {
+    /// Those of versions, and not of commits.
+    fn ranges(&self) -> impl Iterator<Item = &Range> {
+        self.ranges.iter().flatten().filter(|range| range.kind.as_deref() != Some("GIT"))
+    }
+}
+
+impl Range {
+    fn is_endless(&self) -> bool {
+        let ends = |it: &Event| {
+            it.fixed.is_some()
+                || it.last_affected.is_some()
+                || it.limit.as_ref().is_some_and(|limit| limit != "*")
+        };
+        let zero = Version::parse("0");
+        let from_zero = |it: &Event| it.introduced.as_deref().and_then(Version::parse) == zero;
+        self.events.iter().any(from_zero) && !self.events.iter().any(ends)
+    }
+
+    /// Events come in any order: the last introduction at or before the version decides, unless
+    /// something ends the range between the two.
+    fn contains(&self, version: &Version) -> bool {
+        let points = |of: fn(&Event) -> &Option<String>| {
+            self.events.iter().filter_map(move |event| Version::parse(of(event).as_ref()?))
+        };
+        let Some(start) = points(|it| &it.introduced).filter(|at| at <= version).max() else {
+            return false;
+        };
+        !points(|it| &it.fixed).any(|at| start < at && at <= *version)
+            && !points(|it| &it.last_affected).any(|at| start <= at && at < *version)
+            && points(|it| &it.limit).max().is_none_or(|limit| *version < limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn advisory(affected: &Value) -> Advisory {
+        serde_json::from_value(json!({ "id": "MAL-1", "affected": affected })).unwrap()
+    }
+
+    fn package() -> Package {
+        Package::parse(Registry::Npm, "pkg").unwrap()
+    }
+
+    #[test]
+    fn only_an_open_range_from_zero_covers_every_version() {
+        let range = |events| json!([{ "ranges": [{ "type": "SEMVER", "events": events }] }]);
+        let all = json!([{ "type": "SEMVER", "events": [{ "introduced": "0" }] }]);
+        for (affected, expected) in [
+            (range(json!([{ "introduced": "0" }])), true),
+            (Value::Null, true),
+            (range(json!([{ "introduced": "1.0.16" }])), false),
+            (range(json!([{ "introduced": "0" }, { "fixed": "2.0.0" }])), false),
+            (json!([{ "versions": ["1.0.0"] }]), false),
+            (
+                json!([{ "versions": ["1"] }, { "package": { "name": "other" }, "ranges": all }]),
+                false,
+            ),
+        ] {
+            assert_eq!(
+                advisory(&affected).covers_every_version(&package()),
+                expected,
+                "{affected}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_version_is_covered_by_the_list_or_by_a_range() {
+        let events = json!([
+            { "introduced": "3.0.0" }, { "last_affected": "3.1.0" },
+            { "introduced": "1.2.0" }, { "fixed": "1.10.0" },
+        ]);
+        let advisory =
+            advisory(&json!([{ "versions": ["0.5.0"], "ranges": [{ "events": events }] }]));
+        for version in ["0.5.0", "1.2.0", "1.9.0", "3.0.0", "3.1.0"] {
+            assert!(advisory.covers(&package(), version), "{version}");
+        }
+        for version in ["0.5.1", "1.1.9", "1.10.0", "2.0.0", "3.1.1", "nonsense"] {
+            assert!(!advisory.covers(&package(), version), "{version}");
+        }
+    }
+}

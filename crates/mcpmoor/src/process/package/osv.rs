@@ -1,0 +1,109 @@
+//! Asks OSV about one package: <https://google.github.io/osv.dev/post-v1-query/>.
+
+use std::error::Error;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::advisory::Advisory;
+use super::spec::{Package, Registry};
+
+/// For all pages together. A server's start waits for this.
+const DEADLINE: Duration = Duration::from_secs(12);
+
+/// A page holds up to 1,000 records of a few kilobytes each.
+const LARGEST_PAGE: usize = 32 * 1024 * 1024;
+
+/// Both are far beyond any real package.
+const MOST_PAGES: usize = 50;
+const MOST_ADVISORIES: usize = 100;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// A package without advisories gets `{}`, and a page may hold nothing but the next one's token.
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(borrow)]
+    vulns: Option<Vec<&'a RawValue>>,
+    next_page_token: Option<String>,
+}
+
+/// Adds the malware advisories to `found`, where those of the first pages stay if a later one fails.
+pub(super) async fn query(
+    url: &str,
+    package: &Package,
+    found: &mut Vec<Advisory>,
+) -> Result<(), String> {
+    match tokio::time::timeout(DEADLINE, read_pages(url, package, found)).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(failure)) => {
+            let first: &dyn Error = &*failure;
+            let causes = std::iter::successors(Some(first), |&cause| cause.source());
+            Err(causes.last().unwrap_or(first).to_string())
+        }
+        Err(_) => Err(format!("no answer in {} s", DEADLINE.as_secs())),
+    }
+}
+
+async fn read_pages(
+    url: &str,
+    package: &Package,
+    found: &mut Vec<Advisory>,
+) -> Result<(), Failure> {
+    let client = client(url).await?;
+    let ecosystem = match package.registry {
+        Registry::Npm => "npm",
+        Registry::PyPi => "PyPI",
+    };
+    let mut query = json!({ "package": { "name": package.name, "ecosystem": ecosystem } });
+    if let Some(version) = &package.version {
+        query["version"] = json!(version);
+    }
+    for _ in 0..MOST_PAGES {
+        let request = client.post(url).header("content-type", "application/json");
+        let body = read_body(request.body(query.to_string()).send().await?).await?;
+        let page: Page<'_> = serde_json::from_slice(&body)?;
+        // One odd record must not hide the others.
+        let records = page.vulns.into_iter().flatten();
+        let advisories = records.filter_map(|record| serde_json::from_str(record.get()).ok());
+        found.extend(advisories.filter(Advisory::is_malware));
+        found.truncate(MOST_ADVISORIES);
+        match page.next_page_token.filter(|token| !token.is_empty()) {
+            Some(token) => query["page_token"] = json!(token),
+            None => return Ok(()),
+        }
+    }
+    Err("its pages never end".into())
+}
+
+async fn client(url: &str) -> Result<reqwest::Client, Failure> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("mcpmoor/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none());
+    let is_local = match url::Url::parse(url)?.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(url::Host::Domain("localhost")),
+    };
+    if is_local {
+        builder = builder.no_proxy();
+    }
+    // Loading the system's certificates reads a few hundred files.
+    Ok(tokio::task::spawn_blocking(|| builder.build()).await??)
+}
+
+async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, Failure> {
+    if !response.status().is_success() {
+        return Err(format!("HTTP {}", response.status()).into());
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > LARGEST_PAGE {
+            return Err("its answer is too large".into());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
