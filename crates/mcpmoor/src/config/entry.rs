@@ -101,8 +101,10 @@ fn read_keys(entry: &Member, place: Place<'_>, notes: &mut Notes) -> Reading<Ser
                 continue;
             }
         };
-        let name = tree::quoted(&member.name);
-        draft.warn(member.line, format!("{name} is ignored, because this server {unused}"));
+        if !member.node.is_empty() {
+            let name = tree::quoted(&member.name);
+            draft.warn(member.line, format!("{name} is ignored, because this server {unused}"));
+        }
     }
     let mut server = draft.server;
     server.check().map_err(|(key, problem)| {
@@ -146,7 +148,7 @@ fn choose_transport(node: &Node, given: &[(&Key, &Member)]) -> Reading<Transport
         }
     }
     // Forms that write every key leave `"url": ""` in a local server's entry.
-    let has_url = find("url").is_some_and(|url| !url.node.text().is_ok_and(str::is_empty));
+    let has_url = find("url").is_some_and(|url| !url.node.is_empty());
     let has_address = has_url
         || find("live_endpoint").is_some()
         || find("liveness").is_some_and(|member| keys::is_server_json(&member.node));

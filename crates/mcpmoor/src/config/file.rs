@@ -164,7 +164,11 @@ impl Config {
 
     fn read(text: &str, place: Place<'_>) -> Reading<Self> {
         let mut config = Self::new();
-        let Some(root) = jsonc::parse(text)? else { return Ok(config) };
+        let Some(root) = jsonc::parse(text)? else {
+            // A failed export or `<(command)` leaves just this, so it does not pass in silence.
+            config.warnings.push(ConfigWarning::new(None, place, 1, "the file is empty"));
+            return Ok(config);
+        };
         let members = root.members(EXAMPLE)?;
         if let Some(version) = root.member("version") {
             check_version(&version.node)?;

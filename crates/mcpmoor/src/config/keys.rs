@@ -179,7 +179,7 @@ fn args(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
 }
 
 fn cwd(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
-    if node.text()?.is_empty() { Ok(()) } else { draft.set(S::cwd, node.path()) }
+    if node.is_empty() { Ok(()) } else { draft.set(S::cwd, node.path()) }
 }
 
 fn url(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {

@@ -15,7 +15,9 @@ pub(super) fn check(keys: &LocalKeys) -> Result<(), Fault> {
     if keys.command.trim().is_empty() {
         return Err(("command", no_command()));
     }
-    if keys.command.contains(char::is_control) && !keys.args.is_empty() {
+    // Past its first word, a command with no `args` may be a script with line breaks.
+    let first_word = keys.command.split(' ').next().filter(|_| keys.args.is_empty());
+    if first_word.unwrap_or(&keys.command).contains(char::is_control) {
         let fix = r"write each backslash twice (`C:\\tools`), or use forward slashes";
         return Err(("command", Problem::new("the path holds a control character", fix)));
     }

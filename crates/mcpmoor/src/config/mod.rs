@@ -20,6 +20,8 @@ mod server;
 mod settings;
 mod source;
 mod surroundings;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod variables;
 

@@ -18,6 +18,9 @@ use crate::redact::{Secrets, is_secret_name};
 const COMMON_VALUES: &str = "true false none null trace debug info warn warning error \
     development production test stdio http https localhost 127.0.0.1";
 
+/// A longer name in a URL is taken for a token. Masking `postgres` or `admin` would garble messages.
+const LONGEST_USER_NAME: usize = 15;
+
 impl ServerConfig {
     /// The inputs of one attempt, from the variables and files as they are now.
     ///
@@ -253,9 +256,12 @@ impl Resolver<'_> {
             let (address, query) = url.split_once('?').unwrap_or((url, ""));
             let authority = address.split('/').next().unwrap_or_default();
             if let Some((credentials, _host)) = authority.rsplit_once('@') {
-                // With no password, the user's name is a token.
                 let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-                self.note_encoded(if password.is_empty() { user } else { password });
+                self.note_encoded(password);
+                // Some services take a token as the user's name, with a dummy password or none.
+                if password.is_empty() || user.len() > LONGEST_USER_NAME {
+                    self.note_encoded(user);
+                }
             }
             let parameters = query.split(['&', '#']).filter_map(|pair| pair.split_once('='));
             for (_, value) in parameters.filter(|(name, _)| is_secret_name(name)) {

@@ -111,6 +111,16 @@ impl Node {
         matches!(self.value, Value::Null)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        match &self.value {
+            Value::Null => true,
+            Value::Bool(_) | Value::Number(_) => false,
+            Value::Text(text) => text.is_empty(),
+            Value::List(items) => items.is_empty(),
+            Value::Map(members) => members.is_empty(),
+        }
+    }
+
     /// Says what stands here instead of `wanted`, but not its value, which may be a secret.
     pub(super) fn mismatch(&self, wanted: &str, example: &str) -> Problem {
         let found = match self.value {

@@ -221,7 +221,11 @@ impl FromStr for ServerConfig {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         let server = if let Some(line) = text.strip_prefix("stdio:") {
-            local::split(line).map(|(command, args)| Self::stdio(command, args))
+            local::split(line).map(|(command, args)| {
+                // A lone word with a space in it keeps its quotes, or it would be split again.
+                let is_ambiguous = args.is_empty() && command.contains(char::is_whitespace);
+                Self::stdio(if is_ambiguous { line.trim().to_owned() } else { command }, args)
+            })
         } else if text.contains("://") {
             Ok(Self::http(text))
         } else {
