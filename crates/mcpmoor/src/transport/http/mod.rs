@@ -1,11 +1,39 @@
 //! Streamable HTTP and the older HTTP+SSE, over one HTTP client.
+//!
+//! ```text
+//! streamable, sse     MCP: sessions, streams, and what became of each request
+//!       │
+//!     client          configured headers, redirects, decompression, the size cap
+//!       │
+//!    Exchange         one request in; a status, headers and bytes out
+//!       │
+//!    network          sockets, TLS and proxies
+//! ```
+//!
+//! Above [`Exchange`] there is no I/O and no clock but tokio's, so all of it can run on a script.
+
+mod body;
+mod client;
+mod exchange;
+mod flights;
+mod network;
+mod refusal;
+mod sse;
+mod streamable;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use self::client::HttpClient;
+pub(crate) use self::exchange::Exchange;
+use self::network::Network;
 use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::redact::Secrets;
+
+/// How long a stream that no call is waiting on may be silent before it counts as dead.
+const SILENCE: Duration = Duration::from_secs(300);
 
 /// What opening a connection takes.
 pub(crate) struct Dial<'a> {
@@ -16,6 +44,24 @@ pub(crate) struct Dial<'a> {
     pub(crate) secrets: &'a Secrets,
 }
 
-pub(crate) async fn open(_dial: Dial<'_>, _inbox: Arc<dyn Inbox>) -> Result<Arc<dyn Transport>> {
-    Err(Error::new(ErrorKind::Unavailable, "remote servers are not supported yet").permanent())
+/// Opens a connection. Streamable HTTP dials with its first message; HTTP+SSE returns once the
+/// server has named its endpoint. The caller bounds the wait.
+pub(crate) async fn open(dial: Dial<'_>, inbox: Arc<dyn Inbox>) -> Result<Arc<dyn Transport>> {
+    let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets).await?;
+    open_over(Arc::new(network), dial, inbox).await
+}
+
+/// Like [`open`], with `exchange` in the place of the network.
+pub(crate) async fn open_over(
+    exchange: Arc<dyn Exchange>,
+    dial: Dial<'_>,
+    inbox: Arc<dyn Inbox>,
+) -> Result<Arc<dyn Transport>> {
+    let client = HttpClient::new(exchange, dial.remote, dial.settings, dial.secrets)?;
+    let url = dial.remote.url.clone();
+    Ok(if dial.sse {
+        Arc::new(sse::Sse::open(client, url, inbox).await?)
+    } else {
+        Arc::new(streamable::Streamable::new(client, url, inbox))
+    })
 }

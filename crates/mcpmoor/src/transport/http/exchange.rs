@@ -1,0 +1,175 @@
+//! The seam between MCP and the network, and the proof that a request was not sent.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use http::{HeaderMap, Method, StatusCode};
+use parking_lot::Mutex;
+use url::{Host, Position, Url};
+
+use crate::error::{Delivery, Result};
+use crate::redact::MASK;
+
+/// Carries one request to one URL. It follows no redirect and decodes nothing.
+pub(crate) trait Exchange: Send + Sync {
+    /// Fails with kind `Unavailable` if there was no connection to be had, and `Disconnected` if
+    /// one broke. The error's delivery is ignored: the request's [`Parcel`] knows better.
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>>;
+}
+
+pub(crate) struct Request {
+    pub(crate) method: Method,
+    pub(crate) url: Url,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Option<Parcel>,
+}
+
+pub(crate) struct Response {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    /// Dropping it closes the response.
+    pub(crate) body: BoxStream<'static, Result<Bytes>>,
+    /// The proxy that it came through, and that may have made it up.
+    pub(crate) proxy: Option<Arc<str>>,
+}
+
+/// A request's body, which knows whether a connection has taken it. No server can run a call
+/// whose body it lacks, so a body that was not taken, and no longer can be, was not sent.
+#[derive(Clone)]
+pub(crate) struct Parcel(Arc<Mutex<Custody>>);
+
+struct Custody {
+    /// `None` once it has been withdrawn.
+    bytes: Option<Bytes>,
+    /// The number of the one offer that is still good.
+    offer: u32,
+    taken: bool,
+}
+
+/// One connection's chance to take a [`Parcel`].
+pub(crate) struct Offer {
+    parcel: Parcel,
+    number: u32,
+    len: usize,
+}
+
+impl Parcel {
+    pub(crate) fn new(bytes: impl Into<Bytes>) -> Self {
+        Self(Arc::new(Mutex::new(Custody { bytes: Some(bytes.into()), offer: 0, taken: false })))
+    }
+
+    /// Makes an offer, in the place of any earlier one. `None` if the parcel was withdrawn.
+    pub(crate) fn offer(&self) -> Option<Offer> {
+        let mut custody = self.0.lock();
+        custody.offer += 1;
+        let len = custody.bytes.as_ref()?.len();
+        Some(Offer { parcel: self.clone(), number: custody.offer, len })
+    }
+
+    /// Ends the open offer, and says whether it came too late for that.
+    pub(crate) fn recall(&self) -> Delivery {
+        let mut custody = self.0.lock();
+        custody.offer += 1;
+        if custody.taken { Delivery::Unknown } else { Delivery::NotSent }
+    }
+
+    /// Records the server's word that it did not act on what it was given.
+    pub(crate) fn turned_away(&self) {
+        let mut custody = self.0.lock();
+        custody.offer += 1;
+        custody.taken = false;
+    }
+
+    /// Like [`recall`](Self::recall), for good.
+    pub(crate) fn withdraw(&self) -> Delivery {
+        self.0.lock().bytes = None;
+        self.recall()
+    }
+}
+
+impl Offer {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The bytes to write, unless the offer has ended. From here on the request may run.
+    pub(crate) fn take(self) -> Option<Bytes> {
+        let mut custody = self.parcel.0.lock();
+        let bytes = custody.bytes.clone().filter(|_| custody.offer == self.number)?;
+        custody.taken = true;
+        Some(bytes)
+    }
+}
+
+/// A URL for a message: no credentials, and no values in its query, where keys and session ids
+/// travel under any name.
+pub(super) fn shown(url: &Url) -> String {
+    let mut text =
+        format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
+    for (index, pair) in url.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
+        text.push(if index == 0 { '?' } else { '&' });
+        text.extend(pair.find('=').map(|sign| &pair[..=sign]));
+        text.push_str(MASK);
+    }
+    text
+}
+
+/// Whether a URL names this machine.
+pub(super) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => {
+            address.to_canonical().is_loopback() || address.is_unspecified()
+        }
+        Some(Host::Domain(name)) => {
+            name.trim_end_matches('.').rsplit('.').next() == Some("localhost")
+        }
+        None => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parcel_that_was_called_not_sent_can_never_be_taken() {
+        for end in [Parcel::recall, Parcel::withdraw] {
+            let parcel = Parcel::new("call");
+            let offer = parcel.offer().unwrap();
+            assert_eq!(end(&parcel), Delivery::NotSent);
+            assert_eq!(offer.take(), None);
+        }
+    }
+
+    #[test]
+    fn a_taken_parcel_is_unknown_until_the_server_turns_it_away() {
+        let parcel = Parcel::new("call");
+        let (stale, offer) = (parcel.offer().unwrap(), parcel.offer().unwrap());
+        assert_eq!(stale.take(), None);
+        assert_eq!(offer.take().unwrap(), "call");
+        assert_eq!(parcel.recall(), Delivery::Unknown);
+        parcel.turned_away();
+        assert_eq!(parcel.withdraw(), Delivery::NotSent);
+        assert!(parcel.offer().is_none());
+    }
+
+    #[test]
+    fn a_shown_url_has_no_credentials_and_no_query_values() {
+        let url = Url::parse("https://ann:pw@example.com:8443/mcp?k=abc&bare#part").unwrap();
+        assert_eq!(shown(&url), "https://example.com:8443/mcp?k=***&***");
+    }
+
+    #[test]
+    fn loopback_is_known_in_every_spelling() {
+        let is = |host: &str| is_loopback(&Url::parse(&format!("http://{host}/")).unwrap());
+        for host in ["LOCALHOST.", "a.localhost", "127.9.9.9", "0x7f.1", "[::ffff:127.0.0.1]"] {
+            assert!(is(host), "{host}");
+        }
+        for host in ["localhost.example.com", "notlocalhost", "128.0.0.1", "[::2]"] {
+            assert!(!is(host), "{host}");
+        }
+    }
+}

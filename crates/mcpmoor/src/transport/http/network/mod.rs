@@ -1,0 +1,152 @@
+//! The real network: connections, TLS and proxies. It repeats a request only with proof that the
+//! first try came to nothing.
+
+mod bypass;
+mod fault;
+mod identity;
+mod pools;
+mod proxy;
+mod system_proxy;
+mod tls;
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+use http_body::{Frame, SizeHint};
+
+use self::pools::{Pool, Pools};
+use self::proxy::Proxies;
+use super::exchange::{Exchange, Offer, Parcel, Request, Response, is_loopback};
+use crate::config::{Proxy, Remote, Verify};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::redact::Secrets;
+
+/// A pooled connection may be stale, and a server that is shutting down may turn away the next.
+const TRIES: usize = 3;
+
+pub(crate) struct Network {
+    pools: Pools,
+}
+
+impl Network {
+    /// Fails, before anything is dialled, on a certificate file or a proxy that cannot be used.
+    pub(crate) async fn new(
+        remote: &Remote,
+        connect_timeout: Duration,
+        secrets: &Secrets,
+    ) -> Result<Self> {
+        let local = is_loopback(&remote.url) && remote.url.scheme() == "http";
+        let reads_files =
+            remote.client_cert.is_some() || matches!(remote.verify, Verify::Bundle(_));
+        let (remote, shared) = (remote.clone(), secrets.clone());
+        let prepare = move || {
+            let proxies = match &remote.proxy {
+                Proxy::Ambient => Proxies::ambient(&shared),
+                Proxy::Direct => Proxies::default(),
+                Proxy::Named(url) => Proxies::named(url, &shared),
+            };
+            proxies.route(&remote.url)?;
+            Ok(Self { pools: Pools::new(tls::config(&remote)?, proxies, connect_timeout) })
+        };
+        let network = if local && !reads_files {
+            prepare()
+        } else {
+            tokio::task::spawn_blocking(prepare).await.unwrap_or_else(|_| {
+                Err(Error::new(ErrorKind::Unavailable, "setting up TLS was interrupted"))
+            })
+        };
+        network.map_err(|error| error.redact(secrets))
+    }
+
+    async fn exchange(&self, request: &Request) -> Result<Response> {
+        // A turn of the I/O driver shows the pool which connections the server has closed. A host
+        // that kept the runtime busy since its last call would otherwise write to one of them.
+        tokio::task::yield_now().await;
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let pool = self.pools.get(&request.url)?;
+            let error = match pool.client.execute(outgoing(request)?).await {
+                Ok(response) => return self.incoming(request, &pool, response),
+                Err(error) => error,
+            };
+            let fault = fault::Fault::new(error);
+            if fault.proves_unread() {
+                request.body.iter().for_each(Parcel::turned_away);
+            }
+            let unsent =
+                request.body.as_ref().is_none_or(|body| body.recall() == Delivery::NotSent);
+            if !unsent || tries == TRIES || !fault.is_worth_a_new_connection() {
+                return Err(fault.describe(request, pool.proxy.as_deref(), unsent));
+            }
+            self.pools.discard(&request.url);
+        }
+    }
+
+    fn incoming(
+        &self,
+        request: &Request,
+        pool: &Pool,
+        mut response: reqwest::Response,
+    ) -> Result<Response> {
+        if response.version() == http::Version::HTTP_2 {
+            self.pools.note_multiplexed(&request.url);
+        }
+        let (status, proxy) = (response.status(), pool.proxy.clone());
+        if let (StatusCode::PROXY_AUTHENTICATION_REQUIRED, Some(proxy)) = (status, &proxy) {
+            request.body.iter().for_each(Parcel::turned_away);
+            return Err(fault::proxy_login(proxy).with_http_status(status.as_u16()));
+        }
+        let headers = std::mem::take(response.headers_mut());
+        let body = response.bytes_stream().map(|chunk| chunk.map_err(fault::broken_body)).boxed();
+        Ok(Response { status, headers, body, proxy })
+    }
+}
+
+impl Exchange for Network {
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
+        Box::pin(self.exchange(request))
+    }
+}
+
+fn outgoing(request: &Request) -> Result<reqwest::Request> {
+    let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
+    *outgoing.headers_mut() = request.headers.clone();
+    if let Some(parcel) = &request.body {
+        let offer = parcel.offer().ok_or_else(|| Error::new(ErrorKind::Closed, WITHDRAWN))?;
+        *outgoing.body_mut() = Some(reqwest::Body::wrap(Offered(Some(offer))));
+    }
+    Ok(outgoing)
+}
+
+const WITHDRAWN: &str = "the request was withdrawn";
+
+/// A body that is taken only when a connection is ready to write it.
+struct Offered(Option<Offer>);
+
+impl http_body::Body for Offered {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let take = |offer: Offer| offer.take().ok_or_else(|| io::Error::other(WITHDRAWN));
+        Poll::Ready(self.0.take().map(|offer| take(offer).map(Frame::data)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.as_ref().map_or(0, Offer::len) as u64)
+    }
+}

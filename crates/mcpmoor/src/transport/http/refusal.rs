@@ -1,0 +1,310 @@
+//! Reads what a server means by anything but an answer: an error status, a web page, or one of the
+//! many ways of saying that it no longer knows our session.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::header::{DATE, RETRY_AFTER, WWW_AUTHENTICATE};
+
+use super::client::{Answer, HttpClient};
+use super::exchange::shown;
+use crate::config::LONGEST;
+use crate::error::{Delivery, Error, ErrorKind};
+use crate::wire::{Frame, Incoming, Reply, ReplyTo, RequestId, code, decode};
+
+const EXCERPT_CHARS: usize = 300;
+
+/// A refusal of a session is a sentence or two. A longer text only happens to hold the words.
+const LONGEST_SESSION_REFUSAL: usize = 1024;
+
+const PATH_HINT: &str = "check `url`: a path such as `/mcp` or `/sse` may be missing";
+
+/// A response with an error status.
+pub(super) struct Refusal {
+    /// What to tell a caller.
+    pub(super) error: Error,
+    status: u16,
+    /// The JSON-RPC reply in the body.
+    reply: Option<Reply>,
+    /// The body, if it is short.
+    words: String,
+}
+
+impl Refusal {
+    pub(super) async fn read(mut answer: Answer, client: &HttpClient) -> Self {
+        let bytes = answer.body.start().await;
+        let text = String::from_utf8_lossy(&bytes);
+        let mut error = describe(&answer, &text, client);
+        if let Some(delay) = retry_after(&answer) {
+            error = error.with_retry_after(delay);
+        }
+        let words = if text.len() <= LONGEST_SESSION_REFUSAL { &text } else { "" }.to_owned();
+        let (status, reply) = (answer.status.as_u16(), reply_in(bytes.clone()));
+        Self { error: error.redact(&client.secrets), status, reply, words }
+    }
+
+    pub(super) fn status(&self) -> u16 {
+        self.status
+    }
+
+    /// Whether the server is saying that it does not know the session, or holds it as not
+    /// initialised. `named` says whether the request named a session.
+    pub(super) fn ends_session(&self, id: Option<RequestId>, named: bool) -> bool {
+        let own_code = self.reply.as_ref().and_then(|reply| match (&reply.to, &reply.outcome) {
+            (ReplyTo::Id(to), Err(error)) if Some(*to) == id => error.rpc_code(),
+            _ => None,
+        });
+        // With these codes, a reply to this very request comes from its handler: it is about a
+        // method, a resource or a tool's own idea of a session.
+        let from_handler = matches!(
+            own_code,
+            Some(code::METHOD_NOT_FOUND | code::INTERNAL_ERROR | -32602 | -32002)
+        );
+        match self.status {
+            _ if from_handler => speaks_of_handshake(&self.words),
+            404 | 410 if named => true,
+            401 | 403 => named && speaks_of_session(&self.words),
+            407 | 429 => false,
+            _ => speaks_of_session(&self.words) || speaks_of_handshake(&self.words),
+        }
+    }
+
+    /// The failure of a request that met the end of its session.
+    pub(super) fn into_expiry(self) -> Error {
+        let cause = Error::new(ErrorKind::Disconnected, self.error.message());
+        expiry(cause.with_http_status(self.status)).with_delivery(self.error.delivery())
+    }
+
+    /// The reply that the request gets: the server's own, or else our error.
+    pub(super) fn into_reply(self) -> Result<Reply, Error> {
+        let Self { error, status, reply, .. } = self;
+        // These come from whatever guards the server, and mean the same in any dress.
+        let guarded = matches!(status, 401 | 403 | 407 | 429);
+        let Some(Reply { to, outcome }) = reply.filter(|_| !guarded) else { return Err(error) };
+        let outcome = outcome.map_err(|rpc| match error.retry_after() {
+            Some(delay) => rpc.with_http_status(status).with_retry_after(delay),
+            None => rpc.with_http_status(status),
+        });
+        Ok(Reply { to, outcome })
+    }
+}
+
+/// The end of the session, if that is what a reply under a success status tells of. A tool's own
+/// error can speak of some session too, so a reply to the request itself must be unmistakable.
+pub(super) fn expiry_in(reply: &Reply) -> Option<Error> {
+    let error = reply.outcome.as_ref().err()?;
+    let words = error.rpc_message().filter(|words| words.len() <= LONGEST_SESSION_REFUSAL)?;
+    let expired = match reply.to {
+        ReplyTo::Id(_) => {
+            error.rpc_code() != Some(code::INTERNAL_ERROR) && speaks_of_handshake(words)
+        }
+        ReplyTo::Foreign(_) | ReplyTo::Nobody => {
+            speaks_of_session(words) || speaks_of_handshake(words)
+        }
+    };
+    expired.then(|| expiry(Error::new(ErrorKind::Disconnected, error.message())))
+}
+
+/// The failure for a success that holds something other than MCP.
+pub(super) fn not_mcp(answer: &Answer, client: &HttpClient) -> Error {
+    let what = match client.secrets.excerpt(answer.media_type(), 80) {
+        media_type if media_type.is_empty() => "no content".to_owned(),
+        media_type => media_type,
+    };
+    let (url, method) = (shown(&answer.url), &answer.method);
+    let message = format!("{url} is not an MCP endpoint: it answers {method} with {what}");
+    Error::new(ErrorKind::Protocol, message).with_hint(PATH_HINT).redact(&client.secrets)
+}
+
+/// The failure for JSON that is not a JSON-RPC reply.
+pub(super) fn not_a_reply(answer: &Answer, body: &[u8], client: &HttpClient) -> Error {
+    let excerpt = client.secrets.excerpt(&String::from_utf8_lossy(body), EXCERPT_CHARS);
+    let message = format!("{} without a JSON-RPC reply: {excerpt}", answer.headline());
+    Error::new(ErrorKind::Protocol, message)
+        .with_delivery(Delivery::Answered)
+        .with_hint(PATH_HINT)
+        .redact(&client.secrets)
+}
+
+fn expiry(cause: Error) -> Error {
+    cause.reword(|cause| format!("no longer knows our session: {cause}"))
+}
+
+fn speaks_of_session(text: &str) -> bool {
+    const FATES: [&str; 13] = [
+        "not found",
+        "not find",
+        "not exist",
+        "no valid",
+        "no such",
+        "no active",
+        "no transport",
+        "invalid",
+        "unknown",
+        "expired",
+        "terminated",
+        "missing",
+        "required",
+    ];
+    let text = text.to_ascii_lowercase().replace('_', " ");
+    text.contains("session") && FATES.iter().any(|fate| text.contains(fate))
+}
+
+/// The words of the official SDKs, which no tool has a reason to use.
+fn speaks_of_handshake(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let bare = text.trim_start_matches("bad request: ").trim_end_matches('.');
+    matches!(bare, "server not initialized" | "session not initialized")
+        || text.contains("\"server not initialized\"")
+        || text.contains("bad request: server not initialized")
+        || text.contains("before initialization was complete")
+        || text.contains("invalid during session initialization")
+        || text.contains("mcp-session-id") && speaks_of_session(&text)
+}
+
+fn reply_in(body: Bytes) -> Option<Reply> {
+    let mut found = None;
+    decode(Frame::Whole(body), usize::MAX, &mut |message| {
+        if let Incoming::Reply(reply) = message
+            && reply.outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Rpc)
+        {
+            found.get_or_insert(reply);
+        }
+    });
+    found
+}
+
+fn describe(answer: &Answer, text: &str, client: &HttpClient) -> Error {
+    let status = answer.status.as_u16();
+    let is_page = answer.media_type().eq_ignore_ascii_case("text/html");
+    let mut message = answer.headline();
+    // Tags go only after secrets have, or one that holds a `<` would no longer be recognised.
+    let readable = if is_page { &page_text(&client.secrets.redact(text)) } else { text };
+    let excerpt = client.secrets.excerpt(readable, EXCERPT_CHARS);
+    if is_page {
+        message += " with a web page";
+    }
+    if !excerpt.is_empty() {
+        message = format!("{message}: {excerpt}");
+    }
+    let kind = if status == 401 { ErrorKind::LoginNeeded } else { ErrorKind::Http };
+    let error = Error::new(kind, message).with_http_status(status).with_delivery(answer.delivery);
+    // nginx finishes the TLS handshake whatever the client shows, and objects in HTTP.
+    if matches!(status, 400 | 495 | 496) && is_page && text.contains("SSL certificate") {
+        let hint = "the server wants a client certificate that it trusts; check `client_cert`";
+        return error.with_hint(hint).permanent();
+    }
+    let challenge = answer.header(WWW_AUTHENTICATE).unwrap_or_default();
+    let hint = match status {
+        401 | 403 if answer.lost_headers => {
+            "configured headers do not follow a redirect to another origin; if you trust this \
+             address, set `url` to it"
+        }
+        401 if answer.proxy.is_some() && challenge.starts_with("Basic") => {
+            "check the user and password in the proxy's URL, and the server's own in `headers`"
+        }
+        401 => "give the server a valid token, usually as an `Authorization` entry in `headers`",
+        403 if is_page => "a firewall or proxy in front of the server may be blocking the request",
+        403 => "the credentials may lack a permission, or this address may not be allowed",
+        400 if text.contains("HTTPS") => "the server may expect `https://` in `url`",
+        404 | 405 | 501 => PATH_HINT,
+        413 => "the request is larger than the server, or a proxy in front of it, accepts",
+        429 => "the server is limiting requests; try again later",
+        502..=504 => "the server behind this address may be down or restarting",
+        _ => return error,
+    };
+    error.with_hint(hint)
+}
+
+/// The words on a page. Its first 300 characters as they stand are seldom more than a doctype.
+fn page_text(html: &str) -> String {
+    let lower = html.to_ascii_lowercase();
+    let (mut text, mut at) = (String::new(), 0);
+    while let Some(open) = lower[at..].find('<').map(|offset| at + offset) {
+        text = text + &html[at..open] + " ";
+        let end = match &lower[open + 1..] {
+            tag if tag.starts_with("script") => "</script>",
+            tag if tag.starts_with("style") => "</style>",
+            tag if tag.starts_with("!--") => "-->",
+            _ => ">",
+        };
+        at = lower[open..].find(end).map_or(html.len(), |offset| open + offset + end.len());
+    }
+    text + &html[at..]
+}
+
+fn retry_after(answer: &Answer) -> Option<Duration> {
+    let value = answer.header(RETRY_AFTER)?.trim();
+    let delay = match value.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+        Err(_) => {
+            // Measured on the server's own clock if it shows one, since ours may differ.
+            let now = answer.header(DATE).and_then(|date| httpdate::parse_http_date(date).ok());
+            let then = httpdate::parse_http_date(value).ok()?;
+            then.duration_since(now.unwrap_or_else(SystemTime::now)).unwrap_or_default()
+        }
+    };
+    Some(delay.min(LONGEST))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rpc(id: &str, code: i64, message: &str) -> String {
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":"{message}"}}}}"#)
+    }
+
+    fn ends_session(status: u16, body: &str) -> bool {
+        let reply = reply_in(body.to_owned().into());
+        if status == 200 {
+            return expiry_in(&reply.unwrap()).is_some();
+        }
+        let error = Error::new(ErrorKind::Http, "");
+        Refusal { error, status, reply, words: body.to_owned() }.ends_session(Some(7), true)
+    }
+
+    #[test]
+    fn a_forgotten_session_is_known_in_each_of_its_shapes() {
+        for (status, body) in [
+            (404, String::new()),
+            (404, rpc("7", -32001, "Not here")),
+            (400, rpc("null", -32000, "Bad Request: No valid session ID provided")),
+            (400, rpc("null", -32000, "Bad Request: Server not initialized")),
+            (400, rpc("7", -32002, "Server not initialized")),
+            (400, rpc(r#""server-error""#, -32600, "Bad Request: Missing session ID")),
+            (400, r#"{"error":"invalid_session"}"#.to_owned()),
+            (401, "Unauthorized: Session not found".to_owned()),
+            (200, rpc("null", -32001, "Session expired")),
+            (200, rpc("7", -32600, "Received request before initialization was complete")),
+            (200, rpc("7", 0, "method tools/call is invalid during session initialization")),
+        ] {
+            assert!(ends_session(status, &body), "{status} {body}");
+        }
+    }
+
+    #[test]
+    fn a_tools_own_words_and_unrelated_errors_end_no_session() {
+        for (status, body) in [
+            (200, rpc("7", -32000, "Session not found")),
+            (200, rpc("7", -32000, "The database server not initialized yet")),
+            (200, rpc("7", -32603, "Server not initialized")),
+            (400, rpc("7", -32602, "Invalid arguments: session is required")),
+            (500, rpc("7", -32603, "Browser session expired")),
+            (404, rpc("7", -32601, "Method not found")),
+            (404, rpc("7", -32002, "Resource not found")),
+            (400, rpc("null", -32700, "Parse error")),
+            (401, r#"{"error":"invalid_token"}"#.to_owned()),
+            (429, "Too many invalid sessions".to_owned()),
+        ] {
+            assert!(!ends_session(status, &body), "{status} {body}");
+        }
+    }
+
+    #[test]
+    fn a_page_is_reduced_to_its_words() {
+        let page = "<!DOCTYPE html><STYLE>a>b{}</STYLE><!-- > --><h1>Accès refusé</h1>by <b>rule<";
+        let words = page_text(page);
+        assert_eq!(words.split_whitespace().collect::<Vec<_>>(), ["Accès", "refusé", "by", "rule"]);
+    }
+}

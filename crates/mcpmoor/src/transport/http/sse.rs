@@ -1,0 +1,337 @@
+//! The older HTTP+SSE transport: one stream for all that the server says, and a POST to the
+//! endpoint that it names for each thing that we say.
+//!
+//! The stream is the session. It cannot be resumed, so losing it loses the connection.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, timeout, timeout_at};
+use url::Url;
+
+use super::SILENCE;
+use super::body::Body;
+use super::client::{Answer, Ask, Content, HttpClient};
+use super::exchange::{Parcel, shown};
+use super::flights::Flights;
+use super::refusal::{Refusal, expiry_in, not_mcp};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
+use crate::wire::{Event, Events, Frame, Incoming, Reply, ReplyTo, RequestId, decode, too_large};
+
+/// How long an event past the size cap may go on before we give up the stream that it blocks.
+const SKIP_FOR: Duration = Duration::from_secs(3);
+
+pub(super) struct Sse(Arc<Link>);
+
+/// What the tasks of one connection share.
+struct Link {
+    client: HttpClient,
+    inbox: Arc<dyn Inbox>,
+    flights: Flights,
+    announced: Url,
+    /// Where the endpoint is if the server does not know the prefix that it is mounted under.
+    prefixed: Option<Url>,
+    /// Whichever of the two has taken a message.
+    endpoint: OnceLock<Url>,
+}
+
+impl Sse {
+    pub(super) async fn open(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Result<Self> {
+        let answer = client.fetch(Ask::listen(&url, None)).await?;
+        if !answer.status.is_success() {
+            return Err(Refusal::read(answer, &client).await.error);
+        }
+        if !matches!(answer.content(), Content::Events | Content::Unstated) {
+            return Err(not_mcp(&answer, &client).permanent());
+        }
+        let (url, mut body) = (answer.url.clone(), answer.into_body());
+        let mut events = Events::new(client.limit);
+        let (announced, early) = first_endpoint(&url, &mut body, &mut events, client.limit)
+            .await
+            .map_err(|error| error.redact(&client.secrets))?;
+
+        let (prefixed, endpoint) = (under_prefix(&url, &announced), OnceLock::new());
+        let flights = Flights::new();
+        let link = Arc::new(Link { client, inbox, flights, announced, prefixed, endpoint });
+        let reader = Arc::clone(&link);
+        link.flights.spawn(async move {
+            early.into_iter().for_each(|event| reader.take(event));
+            let cause = reader.read(body, events).await.redact(&reader.client.secrets);
+            let unsent = reader.flights.abort();
+            reader.inbox.lose(cause, &unsent);
+        })?;
+        Ok(Self(link))
+    }
+}
+
+impl Transport for Sse {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Sse
+    }
+
+    fn send(&self, mut message: Outgoing) -> Result<()> {
+        let link = Arc::clone(&self.0);
+        let parcel = Parcel::new(std::mem::take(&mut message.body));
+        let Some(id) = message.id else {
+            let patience = link.client.patience;
+            let task = async move { link.notify(&message, &parcel).await };
+            return self.0.flights.note(patience, task);
+        };
+        self.0.flights.request(id, parcel.clone(), async move {
+            if let Err(error) = link.request(id, &message, &parcel).await {
+                link.fail(id, error);
+            }
+        })
+    }
+
+    fn finish_handshake(&self, mut notification: Outgoing) -> BoxFuture<'_, Result<()>> {
+        let parcel = Parcel::new(std::mem::take(&mut notification.body));
+        Box::pin(async move { self.0.notify(&notification, &parcel).await })
+    }
+
+    fn withdraw(&self, id: RequestId) -> Delivery {
+        self.0.flights.withdraw(id)
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.0.flights.close())
+    }
+}
+
+impl Drop for Sse {
+    fn drop(&mut self) {
+        self.0.flights.abort();
+    }
+}
+
+impl Link {
+    async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Result<Answer, Refusal>> {
+        if let Some(endpoint) = self.endpoint.get() {
+            return self.post_to(endpoint, message, parcel).await;
+        }
+        match (self.post_to(&self.announced, message, parcel).await?, &self.prefixed) {
+            (Err(first), Some(prefixed))
+                if matches!(first.status(), 404 | 405)
+                    && first.error.delivery() == Delivery::NotSent =>
+            {
+                Ok(self.post_to(prefixed, message, parcel).await?.map_err(|mut second| {
+                    let first = first.error.message();
+                    second.error = second.error.reword(|second| format!("{first}; {second}"));
+                    second
+                }))
+            }
+            (outcome, _) => Ok(outcome),
+        }
+    }
+
+    async fn post_to(
+        &self,
+        url: &Url,
+        message: &Outgoing,
+        parcel: &Parcel,
+    ) -> Result<Result<Answer, Refusal>> {
+        let answer = self.client.fetch(Ask::post(url, message, parcel)).await?;
+        if !answer.status.is_success() {
+            return Ok(Err(Refusal::read(answer, &self.client).await));
+        }
+        self.endpoint.get_or_init(|| url.clone());
+        Ok(Ok(answer))
+    }
+
+    async fn notify(&self, message: &Outgoing, parcel: &Parcel) -> Result<()> {
+        let mut answer = self.post(message, parcel).await?.map_err(|refusal| refusal.error)?;
+        answer.body.start().await;
+        Ok(())
+    }
+
+    /// Posts a request. After `Ok`, its answer has come or is for the stream to bring.
+    async fn request(&self, id: RequestId, message: &Outgoing, parcel: &Parcel) -> Result<()> {
+        let posted = self.post(message, parcel).await.inspect_err(|error| {
+            if error.kind() == ErrorKind::Unavailable {
+                self.inbox.retire(error.clone());
+            }
+        });
+        match posted? {
+            // A few servers answer in the response, as they would over Streamable HTTP.
+            Ok(mut answer) if answer.content() == Content::Json => {
+                let Ok(body) = answer.body.whole(self.client.limit).await else { return Ok(()) };
+                decode(Frame::Whole(body), self.client.limit, &mut |message| {
+                    // Others acknowledge with something that only looks like a reply.
+                    if let Incoming::Reply(reply) = &message
+                        && reply.to == ReplyTo::Id(id)
+                        && answer.status == http::StatusCode::OK
+                    {
+                        self.deliver(message);
+                    }
+                });
+            }
+            Ok(mut answer) => drop(answer.body.start().await),
+            Err(refusal) if message.revision.is_some() && refusal.ends_session(Some(id), true) => {
+                let cause = refusal.into_expiry();
+                self.inbox.retire(cause.clone());
+                return Err(cause);
+            }
+            Err(refusal) => {
+                let otherwise = refusal.error.clone();
+                if !self.inbox.receive(Incoming::Reply(refusal.into_reply()?), Some(id)) {
+                    return Err(otherwise);
+                }
+                self.flights.settle(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&self, id: RequestId, error: Error) {
+        self.inbox.fail(id, error.redact(&self.client.secrets));
+        self.flights.settle(id);
+    }
+
+    /// Reads the stream for as long as it lasts, and returns why it ended.
+    async fn read(&self, mut body: Body, mut events: Events) -> Error {
+        loop {
+            match timeout(SILENCE, body.chunk()).await {
+                Ok(Ok(Some(chunk))) => events.push(&chunk, &mut |event| self.take(event)),
+                Ok(Ok(None)) => {
+                    return Error::new(ErrorKind::Disconnected, "its event stream ended");
+                }
+                Ok(Err(error)) => return error,
+                // A call has its own deadline, and is withdrawn when that passes.
+                Err(_) if self.flights.has_requests() => {}
+                Err(_) => {
+                    let message = format!("its event stream was silent for {SILENCE:?}");
+                    return Error::new(ErrorKind::Disconnected, message);
+                }
+            }
+            if let Err(error) = self.skip_overflow(&mut body, &mut events).await {
+                return error;
+            }
+        }
+    }
+
+    /// Reads to the end of an event that has passed the cap. Its id may come last, and every
+    /// other answer is waiting behind it.
+    async fn skip_overflow(&self, body: &mut Body, events: &mut Events) -> Result<()> {
+        if events.overflow().is_none() {
+            return Ok(());
+        }
+        let deadline = Instant::now() + SKIP_FOR;
+        while let Some(skim) = events.overflow() {
+            let next = timeout_at(deadline, body.chunk()).await;
+            if let (Ok(Ok(Some(chunk))), true) = (next, Instant::now() < deadline) {
+                events.push(&chunk, &mut |event| self.take(event));
+                continue;
+            }
+            let cause = too_large(self.client.limit);
+            if let Some(ReplyTo::Id(id)) = skim.reply_to() {
+                self.inbox.retire(cause.clone().with_kind(ErrorKind::Disconnected));
+                self.fail(id, cause.clone().with_delivery(Delivery::Answered));
+                return Err(cause.with_kind(ErrorKind::Disconnected));
+            }
+            return Err(cause);
+        }
+        Ok(())
+    }
+
+    fn take(&self, event: Event) {
+        if event.name != "endpoint" {
+            decode(event.data, self.client.limit, &mut |message| self.deliver(message));
+        }
+    }
+
+    fn deliver(&self, message: Incoming) {
+        let Incoming::Reply(reply @ Reply { to: ReplyTo::Id(id), .. }) = &message else {
+            self.inbox.receive(message, None);
+            return;
+        };
+        let id = *id;
+        if let Some(cause) = expiry_in(reply) {
+            self.inbox.retire(cause.clone().redact(&self.client.secrets));
+            return self.fail(id, cause);
+        }
+        self.inbox.receive(message, None);
+        self.flights.settle(id);
+    }
+}
+
+/// Reads up to the `endpoint` event. Returns its URL, and the events that arrived along with it.
+async fn first_endpoint(
+    stream: &Url,
+    body: &mut Body,
+    events: &mut Events,
+    limit: usize,
+) -> Result<(Url, Vec<Event>)> {
+    let mut seen = Vec::new();
+    while let Some(chunk) = body.chunk().await? {
+        events.push(&chunk, &mut |event| {
+            if event.name == "endpoint" || !seen.is_empty() {
+                seen.push(event);
+            }
+        });
+        match seen.first().map(|event| &event.data) {
+            Some(Frame::Whole(data)) => {
+                return Ok((endpoint_url(stream, &String::from_utf8_lossy(data))?, seen));
+            }
+            None if events.overflow().is_none() => {}
+            Some(Frame::Oversized(_)) | None => return Err(too_large(limit)),
+        }
+    }
+    let message = format!("the event stream at {} ended without naming an endpoint", shown(stream));
+    Err(Error::new(ErrorKind::Disconnected, message))
+}
+
+/// An endpoint on another origin would be handed our calls, so it is refused.
+fn endpoint_url(stream: &Url, announced: &str) -> Result<Url> {
+    let refusal = |what: &str| {
+        let message = format!("the event stream at {} names {what}", shown(stream));
+        Error::new(ErrorKind::Protocol, message).permanent()
+    };
+    let mut url =
+        stream.join(announced.trim()).map_err(|_| refusal("an endpoint that is not a URL"))?;
+    if url.origin() != stream.origin() {
+        return Err(refusal(&format!("an endpoint on another origin, {}", shown(&url))).with_hint(
+            "use the same scheme, host and port in `url`, or have the server name a path",
+        ));
+    }
+    // Neither can fail on a URL that has a host.
+    let _ = (url.set_username(""), url.set_password(None));
+    Ok(url)
+}
+
+/// The endpoint under the stream's own directory, unless it is there already.
+fn under_prefix(stream: &Url, endpoint: &Url) -> Option<Url> {
+    let (prefix, _) = stream.path().trim_end_matches('/').rsplit_once('/')?;
+    if endpoint.path().starts_with(&format!("{prefix}/")) {
+        return None;
+    }
+    let mut url = endpoint.clone();
+    url.set_path(&format!("{prefix}{}", endpoint.path()));
+    Some(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_must_be_on_the_streams_origin() {
+        let stream = Url::parse("https://a.test/x/sse").unwrap();
+        assert_eq!(endpoint_url(&stream, " m?s=1\n").unwrap().as_str(), "https://a.test/x/m?s=1");
+        for other in ["//b.test/m", "http://a.test/m", "https://a.test:444/m", "file:///m"] {
+            assert!(endpoint_url(&stream, other).unwrap_err().is_permanent(), "{other}");
+        }
+    }
+
+    #[test]
+    fn the_prefix_is_the_streams_directory() {
+        let prefixed = |stream: &str, endpoint: &str| {
+            let stream = Url::parse("http://a.test").unwrap().join(stream).unwrap();
+            under_prefix(&stream, &stream.join(endpoint).unwrap()).map(String::from)
+        };
+        assert_eq!(prefixed("/a/b/sse/", "/m/?s=1").unwrap(), "http://a.test/a/b/m/?s=1");
+        assert_eq!(prefixed("/sse", "/m"), None);
+        assert_eq!(prefixed("/a/sse", "/a/m"), None);
+    }
+}

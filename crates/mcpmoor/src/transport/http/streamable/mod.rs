@@ -1,0 +1,209 @@
+//! Streamable HTTP, in both eras: one POST for each message, and its answer in the response.
+//!
+//! Requests share nothing but the session, so whatever breaks one response fails that call alone.
+
+mod call;
+mod standing;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Method};
+use tokio::time::timeout;
+use url::Url;
+
+use self::call::Call;
+use super::client::{Answer, Ask, HttpClient, SESSION_ID, Session};
+use super::exchange::Parcel;
+use super::flights::Flights;
+use super::refusal::Refusal;
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
+use crate::wire::{Events, RequestId, Revision};
+
+/// Ending the session is a courtesy, and no reason to hold up an exit.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Time for a response that has told us all we need to end, so that its connection is used again.
+const LINGER: Duration = Duration::from_millis(250);
+
+/// A session id this long is hard to guess, which is what some servers rely on.
+const SECRET_SESSION_BYTES: usize = 16;
+
+pub(super) struct Streamable(Arc<Link>);
+
+/// What the tasks of one connection share.
+struct Link {
+    client: HttpClient,
+    url: Url,
+    inbox: Arc<dyn Inbox>,
+    flights: Flights,
+    session: OnceLock<Session>,
+    /// Set when the handshake is finished.
+    revision: OnceLock<Revision>,
+    /// The server has forgotten the session, or has been asked to.
+    session_over: AtomicBool,
+    /// The URL has answered in MCP, so anything else from it is a passing fault.
+    speaks_mcp: AtomicBool,
+    /// There is a standing stream, or the hope of one.
+    listening: AtomicBool,
+}
+
+/// How far a stream has been read, kept from one response to the next.
+#[derive(Default)]
+struct Cursor {
+    last_id: Option<HeaderValue>,
+    retry: Option<Duration>,
+}
+
+impl Cursor {
+    /// Takes over from a response that has ended, and says whether that got any further.
+    fn advance(&mut self, events: &Events) -> bool {
+        self.retry = events.retry().or(self.retry);
+        let Some(id) = events.last_id() else { return false };
+        let id = HeaderValue::from_str(id).ok();
+        std::mem::replace(&mut self.last_id, id) != self.last_id
+    }
+}
+
+impl Streamable {
+    pub(super) fn new(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Self {
+        Self(Arc::new(Link {
+            client,
+            url,
+            inbox,
+            flights: Flights::new(),
+            session: OnceLock::new(),
+            revision: OnceLock::new(),
+            session_over: AtomicBool::new(false),
+            speaks_mcp: AtomicBool::new(false),
+            listening: AtomicBool::new(false),
+        }))
+    }
+}
+
+impl Transport for Streamable {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Http
+    }
+
+    fn send(&self, mut message: Outgoing) -> Result<()> {
+        let link = Arc::clone(&self.0);
+        let Some(id) = message.id else {
+            let patience = link.client.patience;
+            return self.0.flights.note(patience, async move { link.notify(message).await });
+        };
+        let parcel = Parcel::new(std::mem::take(&mut message.body));
+        self.0.flights.request(id, parcel.clone(), async move {
+            Call::new(&link, id, message.revision).run(&message, &parcel).await;
+        })
+    }
+
+    fn finish_handshake(&self, notification: Outgoing) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            if let Some(revision) = notification.revision {
+                self.0.revision.get_or_init(|| revision);
+            }
+            self.0.notify(notification).await?;
+            self.0.listening.store(true, Ordering::Relaxed);
+            self.0.flights.spawn(standing::listen(Arc::clone(&self.0)))
+        })
+    }
+
+    fn withdraw(&self, id: RequestId) -> Delivery {
+        self.0.flights.withdraw(id)
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.0.flights.close().await;
+            self.0.end_session().await;
+        })
+    }
+}
+
+impl Drop for Streamable {
+    fn drop(&mut self) {
+        self.0.flights.abort();
+    }
+}
+
+impl Link {
+    /// The session that a message in this revision belongs to. `initialize` belongs to none.
+    fn session_for(&self, revision: Option<Revision>) -> Option<&Session> {
+        self.session.get().filter(|_| has_sessions(revision))
+    }
+
+    async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Answer> {
+        let ask = Ask::post(&self.url, message, parcel).session(self.session_for(message.revision));
+        let answer = self.client.fetch(ask).await?;
+        if message.revision.is_none() && answer.status.is_success() {
+            self.adopt_session(&answer);
+        }
+        Ok(answer)
+    }
+
+    async fn get(&self, cursor: &Cursor) -> Result<Answer> {
+        let ask = Ask::listen(&self.url, cursor.last_id.as_ref());
+        self.client
+            .fetch(ask.revision(self.revision.get().copied()).session(self.session.get()))
+            .await
+    }
+
+    fn adopt_session(&self, answer: &Answer) {
+        let Some(id) = answer.headers.get(SESSION_ID).filter(|id| !id.is_empty()) else { return };
+        if id.len() >= SECRET_SESSION_BYTES {
+            self.client.secrets.add(id.to_str().unwrap_or_default());
+        }
+        // A copy, because the original would keep its connection's whole read buffer alive.
+        let Ok(mut id) = HeaderValue::from_bytes(id.as_bytes()) else { return };
+        id.set_sensitive(true);
+        self.session.get_or_init(|| Session { id, issuer: answer.url.origin() });
+    }
+
+    /// Posts a notification or an answer. Any success acknowledges it.
+    async fn notify(&self, mut message: Outgoing) -> Result<()> {
+        let parcel = Parcel::new(std::mem::take(&mut message.body));
+        let mut answer = self.post(&message, &parcel).await?;
+        if answer.status.is_success() {
+            let _ = timeout(LINGER, answer.body.start()).await;
+            return Ok(());
+        }
+        // Servers also answer 404 to a notification that they do not know, so it takes the next
+        // request to tell whether the session is over.
+        Err(Refusal::read(answer, &self.client).await.error)
+    }
+
+    /// Asks for a new connection, because the server has forgotten this one's session.
+    fn expire(&self, cause: Error) -> Error {
+        let cause = cause.redact(&self.client.secrets);
+        self.session_over.store(true, Ordering::Relaxed);
+        self.inbox.retire(cause.clone());
+        cause
+    }
+
+    /// Asks for a new connection if an error says that the server is out of reach.
+    fn retire_if_unreachable(&self, error: &Error) {
+        if error.kind() == ErrorKind::Unavailable {
+            self.inbox.retire(error.clone());
+        }
+    }
+
+    async fn end_session(&self) {
+        if self.session.get().is_none() || self.session_over.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let ask = Ask::new(Method::DELETE, &self.url, None)
+            .revision(self.revision.get().copied())
+            .session(self.session.get());
+        if let Ok(Err(error)) = timeout(FAREWELL, self.client.fetch(ask)).await {
+            tracing::debug!(%error, "could not end the session");
+        }
+    }
+}
+
+fn has_sessions(revision: Option<Revision>) -> bool {
+    revision.is_some_and(|revision| !revision.is_stateless())
+}

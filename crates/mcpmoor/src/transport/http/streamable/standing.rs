@@ -1,0 +1,161 @@
+//! The standing GET stream, on which a server of the handshake era speaks unasked.
+//!
+//! It is optional. A server that does not offer it is left in peace, and one that does has it
+//! reopened in the background, with no call any the wiser.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Cursor, Link};
+use crate::transport::http::SILENCE;
+use crate::transport::http::body::Body;
+use crate::transport::http::client::Content;
+use crate::transport::http::refusal::Refusal;
+use crate::wire::{Event, Events, Incoming, Reply, ReplyTo, decode};
+
+/// The first wait before reopening. It doubles with each setback.
+const REOPEN_AFTER: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// A stream that lasts this long is a real one, even if it carries nothing.
+const LASTING: Duration = Duration::from_secs(5);
+
+/// Tries at a stream that has never worked.
+const FIRST_TRIES: u32 = 3;
+
+struct Standing {
+    link: Arc<Link>,
+    cursor: Cursor,
+    /// The server has granted the stream before, so a refusal now is news.
+    granted: bool,
+    /// A stream has lasted or carried something.
+    worked: bool,
+    /// Since the last stream ended, notices may have gone unheard.
+    gap: bool,
+    setbacks: u32,
+}
+
+enum Next {
+    /// Open it again, after at least this long.
+    Reopen(Duration),
+    Stop,
+}
+
+pub(super) async fn listen(link: Arc<Link>) {
+    let cursor = Cursor::default();
+    let mut standing =
+        Standing { link, cursor, granted: false, worked: false, gap: false, setbacks: 0 };
+    while let Next::Reopen(at_least) = standing.attempt().await
+        && (standing.worked || standing.setbacks < FIRST_TRIES)
+    {
+        sleep(standing.wait().max(at_least)).await;
+    }
+    standing.link.listening.store(false, Ordering::Relaxed);
+}
+
+impl Standing {
+    fn wait(&self) -> Duration {
+        let backoff = (REOPEN_AFTER * (1 << self.setbacks.min(8))).min(LONGEST_WAIT);
+        backoff.max(self.cursor.retry.unwrap_or_default())
+    }
+
+    async fn attempt(&mut self) -> Next {
+        // Some servers hold back the headers until they have an event to send.
+        let opening = Box::pin(timeout(SILENCE, self.link.get(&self.cursor)));
+        let answer = match opening.await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => {
+                tracing::debug!(%error, "could not open the standing stream");
+                return self.setback(Duration::ZERO);
+            }
+            Err(_) => {
+                self.gap = true;
+                return Next::Reopen(Duration::ZERO);
+            }
+        };
+        if !answer.status.is_success() {
+            let refusal = Box::pin(Refusal::read(answer, &self.link.client)).await;
+            return self.refused(refusal);
+        }
+        if answer.content() != Content::Events {
+            return if self.worked { self.setback(Duration::ZERO) } else { Next::Stop };
+        }
+        self.granted = true;
+        if std::mem::take(&mut self.gap) {
+            self.link.inbox.missed_notices();
+        }
+        let body = answer.into_body();
+        self.read(body).await;
+        Next::Reopen(Duration::ZERO)
+    }
+
+    fn setback(&mut self, at_least: Duration) -> Next {
+        self.gap = true;
+        self.setbacks = self.setbacks.saturating_add(1);
+        Next::Reopen(at_least)
+    }
+
+    fn refused(&mut self, refusal: Refusal) -> Next {
+        tracing::debug!(error = %refusal.error, "the standing stream was refused");
+        match refusal.status() {
+            // 409: the server has yet to notice that our last stream is gone.
+            408 | 409 | 429 | 500 | 502..=504 => {
+                self.setback(refusal.error.retry_after().unwrap_or_default())
+            }
+            // It may be only the place in the stream that the server has forgotten.
+            _ if self.cursor.last_id.take().is_some() => self.setback(Duration::ZERO),
+            _ if self.granted && refusal.ends_session(None, self.link.session.get().is_some()) => {
+                self.link.expire(refusal.into_expiry());
+                Next::Stop
+            }
+            401 | 403 if self.worked => self.setback(Duration::ZERO),
+            _ => Next::Stop,
+        }
+    }
+
+    async fn read(&mut self, mut body: Body) {
+        let (opened, mut heard) = (Instant::now(), false);
+        let mut events = Events::new(self.link.client.limit);
+        let in_good_order = loop {
+            match timeout(SILENCE, body.chunk()).await {
+                Ok(Ok(Some(chunk))) => events.push(&chunk, &mut |event| heard |= self.take(event)),
+                Ok(Ok(None)) => break true,
+                Ok(Err(_)) | Err(_) => break false,
+            }
+            if events.overflow().is_some() {
+                // Resuming would only bring the same event again.
+                tracing::warn!("dropped an event larger than `max_message_bytes`");
+                (self.cursor.last_id, self.worked) = (None, true);
+                self.setback(Duration::ZERO);
+                return;
+            }
+        };
+        self.cursor.advance(&events);
+        let polled = in_good_order && self.cursor.last_id.is_some() && self.cursor.retry.is_some();
+        let lasted = opened.elapsed() >= LASTING;
+        self.worked |= heard || lasted || polled;
+        self.setbacks = if lasted || polled { 0 } else { self.setbacks.saturating_add(1) };
+        self.gap = !polled;
+    }
+
+    /// Says whether the event held a message.
+    fn take(&self, event: Event) -> bool {
+        let mut heard = false;
+        decode(event.data, self.link.client.limit, &mut |message| {
+            heard |= !matches!(message, Incoming::Junk(_));
+            let answered = match &message {
+                Incoming::Reply(Reply { to: ReplyTo::Id(id), .. }) => Some(*id),
+                _ => None,
+            };
+            self.link.inbox.receive(message, None);
+            // That request's own response has nothing left to bring.
+            if let Some(id) = answered {
+                self.link.flights.withdraw(id);
+            }
+        });
+        heard
+    }
+}
