@@ -4,6 +4,8 @@
 use std::cmp::Reverse;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -82,16 +84,25 @@ impl Program {
         }
         let given = variable(launch, "PATH").unwrap_or(DEFAULT_PATH.as_ref());
         let mut search: Vec<_> = env::split_paths(given).collect();
+        // An empty entry means the working directory to a Unix shell, and nothing on Windows.
+        search.retain(|dir| cfg!(unix) || !dir.as_os_str().is_empty());
         let path = if launch.command.contains(std::path::is_separator) {
             at_path(launch)?
         } else {
-            by_name(launch, &search)?
+            by_name(&launch.command, launch, &search)?
         };
         if let Some(home) = path.parent().filter(|home| !search.iter().any(|dir| dir == home)) {
             // An `npx` must get the `node` that it came with. No other directory may shadow what
             // the user put on the PATH.
             let at = if runnable(&home.join("node"), launch).is_some() { 0 } else { search.len() };
             search.insert(at, home.to_owned());
+        }
+        // A script's `#!/usr/bin/env node` meets the same bare PATH as its own name did.
+        if let Some(Ok(interpreter)) = interpreter(&path).map(|it| by_name(&it, launch, &search))
+            && let Some(home) = interpreter.parent()
+            && !search.iter().any(|dir| dir == home)
+        {
+            search.push(home.to_owned());
         }
         Ok(Self { path, args: launch.args.clone(), search })
     }
@@ -126,8 +137,8 @@ fn at_path(launch: &Launch) -> Result<PathBuf> {
     })
 }
 
-fn by_name(launch: &Launch, search: &[PathBuf]) -> Result<PathBuf> {
-    let inside = |dir: &PathBuf| runnable(&launch.cwd.join(dir).join(&launch.command), launch);
+fn by_name(name: &str, launch: &Launch, search: &[PathBuf]) -> Result<PathBuf> {
+    let inside = |dir: &PathBuf| runnable(&launch.cwd.join(dir).join(name), launch);
     if let Some(path) = search.iter().find_map(inside) {
         return Ok(path);
     }
@@ -137,11 +148,21 @@ fn by_name(launch: &Launch, search: &[PathBuf]) -> Result<PathBuf> {
         let looked: Vec<_> = search.iter().chain(&usual).map(|dir| dir.to_string_lossy()).collect();
         let message = format!(
             "`{}` was not found on the search path (looked in {})",
-            launch.command,
+            name,
             looked.join(", ")
         );
-        unusable(&message, remedy(&launch.command))
+        unusable(&message, remedy(name))
     })
+}
+
+/// The name in a script's `#!/usr/bin/env NAME`.
+fn interpreter(script: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(128).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let mut words = str::from_utf8(line).ok()?.split_whitespace();
+    words.next().filter(|program| program.ends_with("/env"))?;
+    words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned)
 }
 
 /// Those of [`USUAL_HOMES`] that exist.
@@ -169,7 +190,7 @@ fn usual_homes(launch: &Launch) -> Vec<PathBuf> {
 
 /// The newest first, but for the one that the user made nvm's default.
 fn installed_versions(parent: &Path) -> Vec<PathBuf> {
-    let default = std::fs::read_to_string(parent.join("../../alias/default")).unwrap_or_default();
+    let default = fs::read_to_string(parent.join("../../alias/default")).unwrap_or_default();
     let default = format!("{}.", default.trim().trim_start_matches('v'));
     let mut versions = entries(parent);
     versions.sort_by_cached_key(|dir| {
@@ -271,14 +292,14 @@ mod tests {
         for dir in
             ["alias", "versions/node/v9.1.0", "versions/node/v20.2.0", "versions/node/v22.0.0"]
         {
-            std::fs::create_dir_all(nvm.path().join(dir)).unwrap();
+            fs::create_dir_all(nvm.path().join(dir)).unwrap();
         }
         let order = || {
             let versions = installed_versions(&nvm.path().join("versions/node"));
             versions.iter().map(|dir| file_name(dir)).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(order(), "v22.0.0 v20.2.0 v9.1.0");
-        std::fs::write(nvm.path().join("alias/default"), "20\n").unwrap();
+        fs::write(nvm.path().join("alias/default"), "20\n").unwrap();
         assert_eq!(order(), "v20.2.0 v22.0.0 v9.1.0");
     }
 }

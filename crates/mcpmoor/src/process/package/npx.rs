@@ -151,14 +151,21 @@ fn is_configured_otherwise(launch: &Launch) -> bool {
     let cache_is_set = variables.clone().any(|key| key == "cache");
     let unsettles = |key: &str| UNSETTLING.contains(&key) && !(key == "cache" && cache_is_set);
 
-    let user = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].into_iter();
-    let user = user.filter_map(|name| lookup::directory(launch, name));
-    let homes = launch.cwd.ancestors().map(Path::to_owned).chain(lookup::home(launch));
-    let files = homes.map(|dir| dir.join(".npmrc")).chain(user);
+    let home = lookup::home(launch);
+    let named = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].into_iter();
+    let named = named.filter_map(|name| lookup::directory(launch, name));
+    let mut users = named.chain(home.as_ref().map(|home| home.join(".npmrc")));
+    let mut projects = launch.cwd.ancestors().filter(|&dir| Some(dir) != home.as_deref());
     variables.any(|key| unsettles(&key))
-        || files.filter_map(|file| fs::read_to_string(file).ok()).any(|settings| {
-            settings.lines().any(|line| unsettles(line.split('=').next().unwrap_or(line).trim()))
-        })
+        || users.any(|file| sets(&file, unsettles))
+        // The cache may hold a package of the same name from the user's usual registry.
+        || projects.any(|dir| sets(&dir.join(".npmrc"), |it| unsettles(it) || it.ends_with("registry")))
+}
+
+fn sets(npmrc: &Path, key: impl Fn(&str) -> bool) -> bool {
+    let settings = fs::read_to_string(npmrc).unwrap_or_default();
+    let settings = settings.lines().filter(|line| !line.starts_with(['#', ';']));
+    settings.filter_map(|line| line.split('=').next()).any(|name| key(name.trim()))
 }
 
 /// Whether this start should go through npx to look for an update. The turn is used up even if npx

@@ -200,6 +200,7 @@ impl State {
         if self.witness.is_none() {
             // Harmless to zombies, and the end of a member that forked while we were counting.
             let _ = kill_process_group(id, Signal::KILL);
+            reap_adopted(id);
         }
         self.witness.is_some()
     }
@@ -244,6 +245,13 @@ impl State {
             row.erase();
         }
     }
+}
+
+/// A host that is its container's first process inherits the group's orphans, and nobody else will
+/// ever reap them.
+fn reap_adopted(group: Pid) {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
+    while let Ok(Some(_)) = waitid(WaitId::Pgid(Some(group)), options) {}
 }
 
 /// A child's exit, if it has exited.

@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, getpgrp, getpid, test_kill_process, test_kill_process_group};
+use rustix::process::{Pid, geteuid, getpgrp, getpid, test_kill_process, test_kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use super::census::{self, Mark, Realm};
@@ -129,7 +129,9 @@ fn judge(row: Row) -> Option<Group> {
     }
 
     let realm = census::realm()?;
-    let file = fs::symlink_metadata(&row.0).ok().filter(fs::Metadata::is_file)?;
+    // Under `sudo`, a user's file must not tell root what to kill.
+    let ours = |file: &fs::Metadata| file.is_file() && file.uid() == geteuid().as_raw();
+    let file = fs::symlink_metadata(&row.0).ok().filter(ours)?;
     let bytes = fs::read(&row.0).ok()?;
     let later = serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|it| it.version > FORMAT);
     let record = serde_json::from_slice::<Record>(&bytes).ok();
@@ -152,11 +154,12 @@ fn judge(row: Row) -> Option<Group> {
     })
 }
 
+/// False as well for a group that we may not signal, which every start would wait for in vain.
 fn is_same_group(id: Pid, record: &Record) -> bool {
-    if let Some(leader) = census::look(id) {
-        return leader.started == record.leader.started;
-    }
-    let members = || census::members(id).into_iter().flatten();
+    let holds_pipe = |pid| census::holds_pipe(pid, &record.pipes);
     test_kill_process_group(id).is_ok()
-        && members().any(|pid| census::holds_pipe(pid, &record.pipes))
+        && match census::look(id) {
+            Some(leader) => leader.started == record.leader.started,
+            None => census::members(id).into_iter().flatten().any(holds_pipe),
+        }
 }
