@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::exchange::Parcel;
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -24,6 +24,9 @@ const NOTES_AT_ONCE: usize = 16;
 /// Lets a last cancellation out without holding up an exit.
 const NOTES_GRACE: Duration = Duration::from_secs(1);
 
+/// Time for a response that has told us all we need to end, so that its connection is used again.
+pub(super) const LINGER: Duration = Duration::from_millis(250);
+
 pub(super) struct Flights {
     state: Mutex<State>,
     /// A caller's future may be dropped, and so cancel its request, outside any runtime.
@@ -35,8 +38,15 @@ pub(super) struct Flights {
 #[derive(Default)]
 struct State {
     closed: bool,
-    requests: BTreeMap<RequestId, (Parcel, AbortHandle)>,
+    requests: BTreeMap<RequestId, Flight>,
     tasks: JoinSet<()>,
+}
+
+struct Flight {
+    parcel: Parcel,
+    task: AbortHandle,
+    /// Dropping it leaves the task [`LINGER`] to finish.
+    _open: oneshot::Sender<()>,
 }
 
 impl Flights {
@@ -61,9 +71,18 @@ impl Flights {
         parcel: Parcel,
         task: impl Future<Output = ()> + Send + 'static,
     ) -> Result<()> {
+        let (_open, settled) = oneshot::channel();
+        let task = Box::pin(task);
+        let bounded = async move {
+            tokio::select! {
+                biased;
+                () = task => {}
+                () = async { _ = settled.await; sleep(LINGER).await } => {}
+            }
+        };
         let mut state = self.state.lock();
-        let task = state.spawn(task, &self.runtime)?;
-        state.requests.insert(id, (parcel, task));
+        let task = state.spawn(bounded, &self.runtime)?;
+        state.requests.insert(id, Flight { parcel, task, _open });
         Ok(())
     }
 
@@ -87,13 +106,21 @@ impl Flights {
         })
     }
 
-    /// Forgets a request whose fate has been told, and lets its task finish.
+    /// Forgets a request whose fate has been told, and gives its task a moment to finish.
     pub(super) fn settle(&self, id: RequestId) {
         self.state.lock().requests.remove(&id);
     }
 
+    /// Forgets the one open request, if there is just one and it has been posted.
+    pub(super) fn settle_sole(&self) {
+        let mut state = self.state.lock();
+        if state.requests.len() == 1 && state.requests.values().all(|it| it.task.is_finished()) {
+            state.requests.clear();
+        }
+    }
+
     pub(super) fn withdraw(&self, id: RequestId) -> Delivery {
-        let Some((parcel, task)) = self.state.lock().requests.remove(&id) else {
+        let Some(Flight { parcel, task, .. }) = self.state.lock().requests.remove(&id) else {
             return Delivery::Unknown;
         };
         task.abort();
@@ -110,7 +137,7 @@ impl Flights {
         state.closed = true;
         state.tasks.abort_all();
         let requests = std::mem::take(&mut state.requests).into_iter();
-        let unsent = requests.filter(|(_, (parcel, _))| parcel.withdraw() == Delivery::NotSent);
+        let unsent = requests.filter(|(_, flight)| flight.parcel.withdraw() == Delivery::NotSent);
         unsent.map(|(id, _)| id).collect()
     }
 
@@ -134,7 +161,6 @@ impl State {
             return Err(Error::new(ErrorKind::Disconnected, "the connection has ended"));
         }
         while self.tasks.try_join_next().is_some() {}
-        // Boxed, so that a finished task holds no more than a pointer until it is collected.
-        Ok(self.tasks.spawn_on(Box::pin(task), runtime))
+        Ok(self.tasks.spawn_on(task, runtime))
     }
 }

@@ -14,11 +14,11 @@ use super::SILENCE;
 use super::body::Body;
 use super::client::{Answer, Ask, Content, HttpClient};
 use super::exchange::{Parcel, shown};
-use super::flights::Flights;
+use super::flights::{Flights, LINGER};
 use super::refusal::{Refusal, expiry_in, not_mcp};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
-use crate::wire::{Event, Events, Frame, Incoming, Reply, ReplyTo, RequestId, decode, too_large};
+use crate::wire::{Event, Events, Frame, Incoming, ReplyTo, RequestId, decode, too_large};
 
 /// How long an event past the size cap may go on before we give up the stream that it blocks.
 const SKIP_FOR: Duration = Duration::from_secs(3);
@@ -142,7 +142,7 @@ impl Link {
 
     async fn notify(&self, message: &Outgoing, parcel: &Parcel) -> Result<()> {
         let mut answer = self.post(message, parcel).await?.map_err(|refusal| refusal.error)?;
-        answer.body.start().await;
+        let _ = timeout(LINGER, answer.body.start()).await;
         Ok(())
     }
 
@@ -242,17 +242,25 @@ impl Link {
     }
 
     fn deliver(&self, message: Incoming) {
-        let Incoming::Reply(reply @ Reply { to: ReplyTo::Id(id), .. }) = &message else {
+        let (Incoming::Reply(reply) | Incoming::Embedded(reply)) = &message else {
             self.inbox.receive(message, None);
             return;
         };
-        let id = *id;
-        if let Some(cause) = expiry_in(reply) {
-            self.inbox.retire(cause.clone().redact(&self.client.secrets));
-            return self.fail(id, cause);
+        match (&reply.to, expiry_in(reply)) {
+            (&ReplyTo::Id(id), Some(cause)) => {
+                self.inbox.retire(cause.clone().redact(&self.client.secrets));
+                self.fail(id, cause);
+            }
+            (&ReplyTo::Id(id), None) => {
+                self.inbox.receive(message, None);
+                self.flights.settle(id);
+            }
+            // The inbox may pin an error without an id on the only request that there is.
+            (ReplyTo::Nobody | ReplyTo::Foreign(_), _) => {
+                self.flights.settle_sole();
+                self.inbox.receive(message, None);
+            }
         }
-        self.inbox.receive(message, None);
-        self.flights.settle(id);
     }
 }
 

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::StatusCode;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{Cursor, LINGER, Link, has_sessions};
+use super::{Cursor, Link, has_sessions};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::Outgoing;
 use crate::transport::http::body::Body;
@@ -120,7 +120,7 @@ impl<'a> Call<'a> {
             let end = self.read_events(&mut body, &mut events).await;
             if let Some(outcome) = self.outcome.clone() {
                 if outcome.is_ok() {
-                    let _ = timeout(LINGER, self.drain(&mut body, &mut events)).await;
+                    self.drain(&mut body, &mut events).await;
                 }
                 return outcome;
             }
@@ -186,6 +186,7 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
+    /// Reads on after the answer, for as long as a settled request's task is left to run.
     async fn drain(&mut self, body: &mut Body, events: &mut Events) {
         while let Ok(Some(chunk)) = body.chunk().await {
             events.push(&chunk, &mut |event| self.take_event(event));

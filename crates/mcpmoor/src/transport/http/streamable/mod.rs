@@ -17,7 +17,7 @@ use url::Url;
 use self::call::Call;
 use super::client::{Answer, Ask, HttpClient, SESSION_ID, Session};
 use super::exchange::Parcel;
-use super::flights::Flights;
+use super::flights::{Flights, LINGER};
 use super::refusal::Refusal;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
@@ -26,8 +26,7 @@ use crate::wire::{Events, RequestId, Revision};
 /// Ending the session is a courtesy, and no reason to hold up an exit.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// Time for a response that has told us all we need to end, so that its connection is used again.
-const LINGER: Duration = Duration::from_millis(250);
+
 
 /// A session id this long is hard to guess, which is what some servers rely on.
 const SECRET_SESSION_BYTES: usize = 16;

@@ -153,7 +153,7 @@ impl Standing {
             self.link.inbox.receive(message, None);
             // That request's own response has nothing left to bring.
             if let Some(id) = answered {
-                self.link.flights.withdraw(id);
+                self.link.flights.settle(id);
             }
         });
         heard
