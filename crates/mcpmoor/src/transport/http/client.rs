@@ -10,6 +10,7 @@ use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
 use super::body::Body;
+use super::cookies::Cookies;
 use super::exchange::{Exchange, Parcel, Request, Response, is_loopback, shown};
 use crate::config::{Remote, Settings};
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -36,6 +37,7 @@ pub(crate) struct HttpClient {
     home: Origin,
     configured: HeaderMap,
     strict: bool,
+    cookies: Cookies,
     pub(super) secrets: Secrets,
     /// The most bytes in one body or event.
     pub(super) limit: usize,
@@ -147,6 +149,7 @@ impl HttpClient {
             home: remote.url.origin(),
             configured,
             strict: remote.strict_redirect_headers,
+            cookies: Cookies::default(),
             secrets: secrets.clone(),
             limit: settings.max_message_bytes,
             patience: settings.connect_timeout,
@@ -171,6 +174,10 @@ impl HttpClient {
             let response = self.exchange.send(&request).await.map_err(failed)?;
             let (status, method) = (response.status.as_u16(), request.method.as_str());
             tracing::trace!(method, url = %self.secrets.redact(&shown(&request.url)), status, "http");
+
+            if !abroad {
+                self.cookies.take_from(&response.headers);
+            }
 
             let location = location(&response);
             let not_run = response.status.is_client_error() || location.is_some() && status != 303;
@@ -215,6 +222,9 @@ impl HttpClient {
             if allowed && (name == PROTOCOL_VERSION || !headers.contains_key(name)) {
                 headers.insert(name, value.clone());
             }
+        }
+        if !abroad && let Some(cookies) = self.cookies.header(headers.get(header::COOKIE)) {
+            headers.insert(header::COOKIE, cookies);
         }
         headers.extend(session.map(|session| (SESSION_ID, session.id.clone())));
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));

@@ -14,12 +14,15 @@
 
 mod body;
 mod client;
+mod cookies;
 mod exchange;
 mod flights;
 mod network;
 mod refusal;
 mod sse;
 mod streamable;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

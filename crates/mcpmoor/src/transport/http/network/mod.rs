@@ -99,9 +99,9 @@ impl Network {
             self.pools.note_multiplexed(&request.url);
         }
         let (status, proxy) = (response.status(), pool.proxy.clone());
-        if let (StatusCode::PROXY_AUTHENTICATION_REQUIRED, Some(proxy)) = (status, &proxy) {
+        if let Some(proxy) = proxy.as_ref().filter(|_| is_proxy_challenge(&response)) {
             request.body.iter().for_each(Parcel::turned_away);
-            return Err(fault::proxy_login(proxy).with_http_status(status.as_u16()));
+            return Err(fault::proxy_login(proxy));
         }
         let headers = std::mem::take(response.headers_mut());
         let body = response.bytes_stream().map(|chunk| chunk.map_err(fault::broken_body)).boxed();
@@ -113,6 +113,14 @@ impl Exchange for Network {
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
         Box::pin(self.exchange(request))
     }
+}
+
+/// tinyproxy answers a wrong password with 401, as if it were the server.
+fn is_proxy_challenge(response: &reqwest::Response) -> bool {
+    let challenge = response.headers().get(http::header::WWW_AUTHENTICATE);
+    let from_tinyproxy = challenge.is_some_and(|it| it == r#"Basic realm="Tinyproxy""#);
+    response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+        || response.status() == StatusCode::UNAUTHORIZED && from_tinyproxy
 }
 
 fn outgoing(request: &Request) -> Result<reqwest::Request> {

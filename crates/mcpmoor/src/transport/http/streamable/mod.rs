@@ -26,8 +26,6 @@ use crate::wire::{Events, RequestId, Revision};
 /// Ending the session is a courtesy, and no reason to hold up an exit.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-
-
 /// A session id this long is hard to guess, which is what some servers rely on.
 const SECRET_SESSION_BYTES: usize = 16;
 

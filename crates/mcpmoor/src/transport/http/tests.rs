@@ -1,0 +1,240 @@
+//! Both transports on a paused clock, with the test in the place of the network.
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, Method, StatusCode, header};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::exchange::{Offer, Request, Response};
+use super::*;
+use crate::config::{Proxy, Verify};
+use crate::error::{Delivery, Error};
+use crate::transport::Outgoing;
+use crate::wire::{Incoming, RequestId, Revision};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// A request that has reached the network, and whose body has not been taken yet.
+struct Seen {
+    method: Method,
+    offer: Option<Offer>,
+    response: oneshot::Sender<Response>,
+}
+
+impl Seen {
+    /// Takes the body and begins the response, which lasts as long as the result is held.
+    fn respond(self, status: StatusCode) -> mpsc::Sender<&'static str> {
+        self.offer.map(Offer::take);
+        let (sender, mut chunks) = mpsc::channel(8);
+        let body = stream::poll_fn(move |context| chunks.poll_recv(context));
+        let body = body.map(|chunk| Ok(Bytes::from(chunk))).boxed();
+        let content_type = (header::CONTENT_TYPE, "text/event-stream".parse().unwrap());
+        let headers = HeaderMap::from_iter([content_type]);
+        assert!(self.response.send(Response { status, headers, body, proxy: None }).is_ok());
+        sender
+    }
+}
+
+impl Exchange for mpsc::Sender<Seen> {
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
+        let (response, responded) = oneshot::channel();
+        let offer = request.body.as_ref().and_then(|body| body.offer());
+        self.try_send(Seen { method: request.method.clone(), offer, response }).unwrap();
+        Box::pin(async { Ok(responded.await.unwrap()) })
+    }
+}
+
+/// What the transport has reported, but for messages.
+#[derive(Default)]
+struct Reports(Mutex<Vec<String>>);
+
+impl Inbox for Reports {
+    fn receive(&self, message: Incoming, origin: Option<RequestId>) -> bool {
+        origin.is_some() && matches!(message, Incoming::Reply(_))
+    }
+
+    fn fail(&self, id: RequestId, error: Error) {
+        self.0.lock().push(format!("fail {id}: {error}"));
+    }
+
+    fn retire(&self, cause: Error) {
+        self.0.lock().push(format!("retire: {cause}"));
+    }
+
+    fn lose(&self, cause: Error, unsent: &[RequestId]) {
+        self.0.lock().push(format!("lose, with {unsent:?} unsent: {cause}"));
+    }
+
+    fn missed_notices(&self) {
+        self.0.lock().push("missed".into());
+    }
+}
+
+struct Rig {
+    transport: Arc<dyn Transport>,
+    requests: mpsc::Receiver<Seen>,
+    reports: Arc<Reports>,
+    /// The one stream of HTTP+SSE.
+    stream: Option<mpsc::Sender<&'static str>>,
+}
+
+impl Rig {
+    async fn new(sse: bool) -> Self {
+        let remote = Remote {
+            url: "http://server.test/mcp".parse().unwrap(),
+            sse,
+            headers: Vec::new(),
+            strict_redirect_headers: true,
+            verify: Verify::System,
+            client_cert: None,
+            proxy: Proxy::Direct,
+        };
+        let secrets = Secrets::default();
+        let dial = Dial { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
+        let ((network, mut requests), reports) = (mpsc::channel(64), Arc::<Reports>::default());
+        let (transport, stream) =
+            tokio::join!(open_over(Arc::new(network), dial, reports.clone()), async {
+                let stream =
+                    if sse { requests.recv().await?.respond(StatusCode::OK) } else { return None };
+                stream.send("event: endpoint\ndata: /messages\n\n").await.unwrap();
+                Some(stream)
+            });
+        Self { transport: transport.unwrap(), requests, reports, stream }
+    }
+
+    async fn next(&mut self) -> Seen {
+        timeout(HOUR, self.requests.recv()).await.unwrap().unwrap()
+    }
+
+    async fn request(&mut self, id: RequestId) -> Seen {
+        self.transport.send(message(Some(id))).unwrap();
+        self.next().await
+    }
+
+    async fn shake_hands(&mut self) {
+        let (finished, _) = tokio::join!(self.transport.finish_handshake(message(None)), async {
+            self.requests.recv().await.unwrap().respond(StatusCode::ACCEPTED);
+        });
+        finished.unwrap();
+    }
+
+    async fn reports_after(&self, wait: Duration) -> Vec<String> {
+        sleep(wait).await;
+        std::mem::take(&mut self.reports.0.lock())
+    }
+}
+
+fn message(id: Option<RequestId>) -> Outgoing {
+    Outgoing { id, body: b"{}".into(), revision: Some(Revision::V2025_11_25), headers: Vec::new() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_withdrawn_unsent_until_a_connection_takes_its_body() {
+    for sse in [false, true] {
+        let mut rig = Rig::new(sse).await;
+        let connecting = rig.request(1).await;
+        assert_eq!(rig.transport.withdraw(1), Delivery::NotSent);
+        assert_eq!(connecting.offer.unwrap().take(), None);
+
+        let response = rig.request(2).await.respond(StatusCode::OK);
+        assert_eq!(rig.transport.withdraw(2), Delivery::Unknown);
+        timeout(HOUR, response.closed()).await.unwrap();
+        assert_eq!(rig.reports_after(Duration::ZERO).await, [""; 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_sse_stream_names_the_requests_that_never_left() {
+    let mut rig = Rig::new(true).await;
+    rig.request(1).await.respond(StatusCode::ACCEPTED);
+    let connecting = rig.request(2).await;
+    rig.stream = None;
+    assert_eq!(rig.reports_after(HOUR).await, ["lose, with [2] unsent: its event stream ended"]);
+    assert_eq!(connecting.offer.unwrap().take(), None);
+    assert_eq!(rig.transport.send(message(Some(3))).unwrap_err().delivery(), Delivery::NotSent);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_sse_stream_is_lost_only_when_no_call_waits_on_it() {
+    let mut rig = Rig::new(true).await;
+    rig.request(1).await.respond(StatusCode::ACCEPTED);
+    assert_eq!(rig.reports_after(HOUR).await, [""; 0]);
+
+    let answer = "data: {\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n\n";
+    rig.stream.as_ref().unwrap().send(answer).await.unwrap();
+    assert_eq!(rig.reports_after(SILENCE - Duration::from_secs(1)).await, [""; 0]);
+    let lost = ["lose, with [] unsent: its event stream was silent for 300s"];
+    assert_eq!(rig.reports_after(Duration::from_secs(2)).await, lost);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_standing_stream_is_reopened_and_a_silent_call_is_left_alone() {
+    let mut rig = Rig::new(false).await;
+    rig.shake_hands().await;
+    let (standing, opened) = (rig.next().await.respond(StatusCode::OK), Instant::now());
+    let call = rig.request(1).await.respond(StatusCode::OK);
+
+    let _reopened = rig.next().await.respond(StatusCode::OK);
+    assert_eq!(opened.elapsed().as_secs(), SILENCE.as_secs());
+    assert!(standing.is_closed() && !call.is_closed());
+    assert_eq!(rig.reports_after(Duration::from_secs(1)).await, ["missed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standing_stream_that_has_worked_is_retried_ever_more_slowly() {
+    let mut rig = Rig::new(false).await;
+    rig.shake_hands().await;
+    let standing = rig.next().await.respond(StatusCode::OK);
+    sleep(Duration::from_secs(60)).await;
+    drop(standing);
+    let mut waits = Vec::new();
+    for _ in 0..9 {
+        let since = Instant::now();
+        rig.next().await.respond(StatusCode::BAD_GATEWAY);
+        waits.push(since.elapsed().as_secs());
+    }
+    assert_eq!(waits, [0, 1, 2, 4, 8, 16, 32, 60, 60]);
+    assert_eq!(rig.reports_after(Duration::ZERO).await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standing_stream_that_never_works_is_given_up() {
+    for (status, tries) in
+        [(StatusCode::OK, 3), (StatusCode::BAD_GATEWAY, 3), (StatusCode::NOT_FOUND, 1)]
+    {
+        let mut rig = Rig::new(false).await;
+        rig.shake_hands().await;
+        for _ in 0..tries {
+            let get = rig.next().await;
+            assert_eq!(get.method, Method::GET);
+            get.respond(status);
+        }
+        assert!(timeout(HOUR, rig.requests.recv()).await.is_err(), "{status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn notifications_that_nobody_takes_are_limited_and_do_not_hold_up_closing() {
+    let rig = Rig::new(false).await;
+    let taken = (0..5000).filter(|_| rig.transport.send(message(None)).is_ok()).count();
+    let start = Instant::now();
+    rig.transport.close().await;
+    assert_eq!((taken, rig.requests.len(), start.elapsed().as_secs()), (1024, 16, 1));
+    assert_eq!(Arc::strong_count(&rig.reports), 2, "only the transport still has the inbox");
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_a_transport_closes_every_response() {
+    for sse in [false, true] {
+        let mut rig = Rig::new(sse).await;
+        let call = rig.request(1).await.respond(StatusCode::OK);
+        drop(rig.transport);
+        for response in rig.stream.into_iter().chain([call]) {
+            timeout(Duration::from_secs(1), response.closed()).await.unwrap();
+        }
+        assert_eq!(Arc::strong_count(&rig.reports), 1);
+    }
+}
