@@ -9,6 +9,8 @@ mod log;
 mod lookup;
 mod package;
 mod stderr;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 #[cfg(unix)]
 mod unix;
 mod version;
