@@ -1,16 +1,43 @@
 //! Keeps an application's MCP servers connected.
+//!
+//! A [`Client`] is one server and a [`Fleet`] is many. Both speak every revision of the Model
+//! Context Protocol from 2024-11-05 to 2026-07-28, to local and remote servers, and hold to five
+//! promises:
+//!
+//! 1. **Every wait ends.** A timeout names the server, the operation and the bound.
+//! 2. **No call runs twice by accident.** Every [`Error`] has a [`Delivery`]: not sent, answered,
+//!    or unknown.
+//! 3. **No process is left behind**, even when the host is killed with SIGKILL.
+//! 4. **The smallest thing fails**: one tool before one call, one call before one connection, one
+//!    server before the rest.
+//! 5. **Nothing is lost or leaked.** Results are kept as the bytes that were sent, and secrets
+//!    appear in no error or log.
+//!
+//! The crate runs on the tokio runtime that calls it, with I/O and time enabled. It reports through
+//! `tracing`, and installs no logger or signal handler.
 
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 
+mod catalog;
+mod client;
 mod config;
 mod error;
+mod fleet;
 mod process;
 mod redact;
+mod session;
 mod store;
 mod transport;
 mod wire;
 
+pub use client::{Call, Client, Event, Events, Host, Pool, State, Status, Subscription};
 pub use config::{Config, ConfigWarning, Protocol, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};
+pub use fleet::{Fleet, FleetTool};
 pub use transport::TransportKind;
+pub use wire::model::{
+    Completion, Content, Listing, LogLevel, Progress, Prompt, PromptArgument, PromptMessage,
+    PromptResult, ReadResult, Resource, ResourceContents, ResourceTemplate, ServerInfo, SetAside,
+    Tool, ToolResult,
+};
 pub use wire::{Json, Revision};

@@ -64,6 +64,11 @@ impl Secrets {
         }
     }
 
+    /// Whether a text holds one of the known values.
+    pub(crate) fn occur_in(&self, text: &str) -> bool {
+        self.0.read().iter().any(|secret| text.contains(secret.expose_secret()))
+    }
+
     /// Masks the known values, and then whatever is shaped like a credential.
     pub(crate) fn redact(&self, text: &str) -> String {
         let known = self.0.read();

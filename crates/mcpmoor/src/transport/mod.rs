@@ -6,9 +6,12 @@
 
 #[cfg(feature = "http")]
 pub(crate) mod http;
+pub(crate) mod stdio;
+mod world;
 
 use futures_util::future::BoxFuture;
 
+pub(crate) use self::world::{Destination, System, World};
 use crate::error::{Delivery, Error, Result};
 use crate::wire::{Incoming, RequestId, Revision};
 
@@ -73,6 +76,11 @@ pub(crate) trait Transport: Send + Sync {
     /// Adds what the transport knows to a failure, such as a child's stderr.
     fn explain(&self, error: Error) -> BoxFuture<'_, Error> {
         Box::pin(std::future::ready(error))
+    }
+
+    /// Like [`explain`](Self::explain), for a connection that failed to open.
+    fn diagnose(&self, error: Error) -> BoxFuture<'_, Error> {
+        self.explain(error)
     }
 
     /// Ends the connection in good order, and returns when nothing of it is left.

@@ -11,6 +11,8 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) struct Object(Vec<u8>);
 
 impl Object {
+    pub(crate) const EMPTY: &Self = &Self(Vec::new());
+
     pub(crate) fn with_capacity(bytes: usize) -> Self {
         Self(Vec::with_capacity(bytes))
     }
@@ -41,10 +43,21 @@ impl Object {
         self
     }
 
-    /// Adds a member of another object, as it was written.
-    pub(crate) fn member(mut self, key: View<'_>, value: View<'_>) -> Self {
-        self.separate();
-        self.0.extend([key.raw(), ":", value.raw()].iter().flat_map(|part| part.as_bytes()));
+    /// Adds an object under a key that came from the server.
+    pub(crate) fn object_at(mut self, key: View<'_>, value: &Self) -> Self {
+        self.raw_key(key);
+        value.write_to(&mut self.0);
+        self
+    }
+
+    /// Adds the members of a JSON object as they were written, but for the keys in `except`.
+    pub(crate) fn and_members(mut self, object: View<'_>, except: &[&str]) -> Self {
+        for (key, value) in object.members() {
+            if !except.iter().any(|name| key.is(name)) {
+                self.raw_key(key);
+                self.0.extend_from_slice(value.raw().as_bytes());
+            }
+        }
         self
     }
 
@@ -65,8 +78,18 @@ impl Object {
         Json::trusted(format!("{{{}}}", String::from_utf8_lossy(&self.0)))
     }
 
+    /// Starts a nested object in place. [`close`](Self::close) ends it.
+    fn open(self, key: &str) -> Self {
+        self.raw(key, "{")
+    }
+
+    fn close(mut self) -> Self {
+        self.0.push(b'}');
+        self
+    }
+
     fn separate(&mut self) {
-        if !self.is_empty() {
+        if !matches!(self.0.last(), None | Some(b'{')) {
             self.0.push(b',');
         }
     }
@@ -76,6 +99,12 @@ impl Object {
         self.0.push(b'"');
         self.0.extend_from_slice(key.as_bytes());
         self.0.extend_from_slice(b"\":");
+    }
+
+    fn raw_key(&mut self, key: View<'_>) {
+        self.separate();
+        self.0.extend_from_slice(key.raw().as_bytes());
+        self.0.push(b':');
     }
 
     fn write_to(&self, out: &mut Vec<u8>) {
@@ -101,60 +130,47 @@ pub(crate) fn object_of(value: &impl Serialize, what: &str) -> Result<Json> {
     }
 }
 
-/// A request. `meta` holds the members of its `_meta`, in as many parts as is handy.
-pub(crate) fn request(id: RequestId, method: &str, params: &Object, meta: &[&Object]) -> Vec<u8> {
-    let meta = meta.iter().filter(|part| !part.is_empty());
-    let size = params.0.len() + meta.clone().map(|part| part.0.len() + 1).sum::<usize>();
-    let mut out = start(method.len() + size);
-    out.extend_from_slice(b"\"id\":");
-    write(&mut out, &id);
-    out.extend_from_slice(b",\"method\":");
-    write(&mut out, method);
-    out.extend_from_slice(b",\"params\":{");
-    out.extend_from_slice(&params.0);
-    let mut closing: &[u8] = b"}}";
-    let mut before: &[u8] = if params.is_empty() { b"\"_meta\":{" } else { b",\"_meta\":{" };
-    for part in meta {
-        out.extend_from_slice(before);
-        out.extend_from_slice(&part.0);
-        (before, closing) = (b",", b"}}}");
+/// A request. `meta` holds the members of its `_meta`; its progress token, if wanted, is its id.
+pub(crate) fn request(
+    id: RequestId,
+    method: &str,
+    params: &Object,
+    with_token: bool,
+    meta: [&Object; 2],
+) -> Vec<u8> {
+    let size = method.len() + params.0.len() + meta[0].0.len() + meta[1].0.len();
+    let mut out = envelope(size).number("id", id).text("method", method).open("params").and(params);
+    if with_token || meta.iter().any(|part| !part.is_empty()) {
+        out = out.open("_meta").and(meta[0]).and(meta[1]);
+        out = if with_token { out.number("progressToken", id) } else { out }.close();
     }
-    out.extend_from_slice(closing);
-    out
+    out.close().close().0
 }
 
 pub(crate) fn notification(method: &str, params: &Object) -> Vec<u8> {
-    let members = Object::default().text("method", method);
-    message(&if params.is_empty() { members } else { members.object("params", params) })
+    let out = envelope(params.0.len()).text("method", method);
+    if params.is_empty() { out } else { out.object("params", params) }.close().0
 }
 
 /// The answer to a server's request.
 pub(crate) fn result(id: &Json, result: &Object) -> Vec<u8> {
-    message(&answer_to(id).object("result", result))
+    answer_to(id).object("result", result).close().0
 }
 
 /// The refusal of a server's request.
-pub(crate) fn error(id: &Json, code: i64, text: &str) -> Vec<u8> {
-    let error = Object::default().number("code", code).text("message", text);
-    message(&answer_to(id).object("error", &error))
+pub(crate) fn error(id: &Json, code: i64, message: &str) -> Vec<u8> {
+    answer_to(id).open("error").number("code", code).text("message", message).close().close().0
 }
 
 /// An id is a string or a number, unless the server is wrong; then it may span lines.
 fn answer_to(id: &Json) -> Object {
-    Object::default().raw("id", &id.as_str().replace(['\n', '\r'], " "))
+    envelope(0).raw("id", &id.as_str().replace(['\n', '\r'], " "))
 }
 
-fn message(members: &Object) -> Vec<u8> {
-    let mut out = start(members.0.len());
-    out.extend_from_slice(&members.0);
-    out.push(b'}');
-    out
-}
-
-/// Leaves room for the rest of the envelope and a line feed, so that the buffer never moves.
-fn start(content: usize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(content + 96);
-    out.extend_from_slice(b"{\"jsonrpc\":\"2.0\",");
+/// An open message, with room for the rest of it and a line feed, so that the buffer never moves.
+fn envelope(content: usize) -> Object {
+    let mut out = Object::with_capacity(content + 128);
+    out.0.extend_from_slice(br#"{"jsonrpc":"2.0""#);
     out
 }
 

@@ -3,12 +3,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::View;
+use super::{View, schema};
 
 const ANNOTATION: &str = "x-mcp-header";
-
-/// Deeper than any real schema. It bounds the recursion, and the rescanning at each level.
-const DEEPEST_SCHEMA: usize = 64;
 
 /// A tool's argument that is repeated as a header.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,50 +51,21 @@ fn encode(value: &str) -> String {
 /// The arguments that an input schema wants repeated as headers, or why its wish is invalid.
 pub(crate) fn param_headers(schema: View<'_>) -> Result<Vec<ParamHeader>, String> {
     let mut found = Vec::new();
-    collect(schema, Some(&[]), 0, &mut found)?;
+    if schema.raw().contains(ANNOTATION) {
+        schema::walk(schema, &mut |part, path| {
+            if let Some(value) = part.get(ANNOTATION) {
+                found.push(annotation(part, value, path, &found)?);
+            }
+            Ok(())
+        })?;
+    }
     Ok(found)
-}
-
-/// `path` is `None` once the way from the root has gone through anything but `properties`.
-fn collect(
-    schema: View<'_>,
-    path: Option<&[String]>,
-    depth: usize,
-    found: &mut Vec<ParamHeader>,
-) -> Result<(), String> {
-    if !schema.raw().contains(ANNOTATION) {
-        return Ok(());
-    }
-    if depth > DEEPEST_SCHEMA {
-        return Err(format!("its `{ANNOTATION}` is nested more than {DEEPEST_SCHEMA} deep"));
-    }
-    schema.items().try_for_each(|item| collect(item, None, depth + 1, found))?;
-    for (keyword, value) in schema.members() {
-        match &*keyword.as_str().unwrap_or_default() {
-            ANNOTATION => found.push(annotation(schema, value, path, found)?),
-            "properties" => {
-                for (name, property) in value.members() {
-                    let name = [name.as_str().unwrap_or_default().into_owned()];
-                    let path = path.map(|path| [path, &name].concat());
-                    collect(property, path.as_deref(), depth + 1, found)?;
-                }
-            }
-            // The keys of these are names, not keywords.
-            "$defs" | "definitions" | "patternProperties" | "dependentSchemas" => {
-                value.members().try_for_each(|(_, part)| collect(part, None, depth + 1, found))?;
-            }
-            // These hold data, not schemas.
-            "default" | "const" | "enum" | "examples" => {}
-            _ => collect(value, None, depth + 1, found)?,
-        }
-    }
-    Ok(())
 }
 
 fn annotation(
     property: View<'_>,
     value: View<'_>,
-    path: Option<&[String]>,
+    path: Option<&[View<'_>]>,
     earlier: &[ParamHeader],
 ) -> Result<ParamHeader, String> {
     let invalid = |why: &str| format!("its `{ANNOTATION}` {} {why}", value.raw());
@@ -117,5 +85,6 @@ fn annotation(
     if !fits {
         return Err(invalid("is not on a string, an integer or a boolean"));
     }
-    Ok(ParamHeader { name: name.into_owned(), path: path.to_vec() })
+    let path = path.iter().filter_map(|key| key.as_str()).map(String::from).collect();
+    Ok(ParamHeader { name: name.into_owned(), path })
 }

@@ -6,8 +6,10 @@ mod frame;
 pub(crate) mod headers;
 mod json;
 mod lines;
+pub(crate) mod model;
 mod repair;
 mod revision;
+mod schema;
 mod skim;
 #[cfg(any(feature = "http", test))]
 mod sse;

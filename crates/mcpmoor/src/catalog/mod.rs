@@ -1,0 +1,3 @@
+//! Tools as a model sees them.
+
+pub(crate) mod names;

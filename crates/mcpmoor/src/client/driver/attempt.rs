@@ -1,0 +1,160 @@
+//! One attempt: resolve the entry, open a session, restore what the host had asked for, and list.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::watch::Watcher;
+use super::{Ending, serve};
+use crate::client::board::Tools;
+use crate::client::supervisor::Supervisor;
+use crate::client::{Host, State};
+use crate::config::{Resolved, ServerConfig, Target};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::redact::Secrets;
+use crate::session::{Bound, Connection, Deadline, Memory, Opener, Session};
+use crate::transport::Destination;
+
+/// How long a starting server holds its place. By then it is through the worst of its start, or
+/// is waiting for something, and either way must not delay the others.
+const START_PLACE: Duration = Duration::from_millis(200);
+
+/// Makes an attempt and, if it succeeds, serves the connection to its end. Whatever is opened is
+/// left in `connection`, even if the future is dropped.
+pub(super) async fn run(
+    supervisor: &Supervisor,
+    memory: &mut Memory,
+    connection: &mut Option<Arc<Connection>>,
+) -> Ending {
+    // Boxed, so that a ready connection does not keep the memory that opening it took.
+    let session = match Box::pin(open(supervisor, memory, connection)).await {
+        Ok(session) => Arc::new(session),
+        Err(error) => return failed(supervisor, error),
+    };
+    let mut watcher = Watcher::new(supervisor, &session);
+    if let Err(error) = Box::pin(make_ready(supervisor, &session, &mut watcher)).await {
+        let error = session.connection().diagnose(error).await;
+        return failed(supervisor, error.redact(session.secrets()));
+    }
+    serve::run(supervisor, &session, watcher).await
+}
+
+/// Makes an entry concrete.
+pub(in crate::client) async fn resolve(
+    name: &Arc<str>,
+    entry: &ServerConfig,
+    host: &Host,
+) -> Result<Resolved> {
+    if host.surroundings.secrets.is_none() {
+        return entry.resolve(name, &host.surroundings);
+    }
+    // The host's source of secrets may block, or panic.
+    let bound = Bound::setting("connect_timeout", entry.settings().connect_timeout);
+    let (server, entry, surroundings) =
+        (Arc::clone(name), entry.clone(), host.surroundings.clone());
+    let task = tokio::task::spawn_blocking(move || entry.resolve(&server, &surroundings));
+    let resolved =
+        Deadline::new(name, "connect", bound).wait("waiting for the host's secrets", task).await?;
+    resolved.map_err(|_| Error::new(ErrorKind::Config, "the host's source of secrets panicked"))?
+}
+
+async fn open(
+    supervisor: &Supervisor,
+    memory: &mut Memory,
+    connection: &mut Option<Arc<Connection>>,
+) -> Result<Session> {
+    let Supervisor { name, entry, settings, host, .. } = supervisor;
+    let resolved = resolve(name, entry.as_ref().map_err(Error::clone)?, host).await?;
+    supervisor.with(|board| board.digest = Some(resolved.digest.clone()));
+
+    let place = match resolved.target {
+        Target::Local(_) => host.starts.acquire().await.ok(),
+        Target::Remote(_) => None,
+    };
+    let to = Destination {
+        server: name,
+        resolved: &resolved,
+        settings,
+        dirs: host.dirs.as_ref(),
+        sse: false,
+    };
+    let mut opener = Opener { world: &*host.world, to, identity: &host.identity, connection };
+    let opened = {
+        let mut opening = pin!(opener.open(memory));
+        let quick = timeout(START_PLACE, &mut opening).await;
+        drop(place);
+        match quick {
+            Ok(opened) => opened,
+            Err(_) => opening.await,
+        }
+    };
+    match opened {
+        Ok(session) => Ok(session),
+        Err(error) => Err(diagnose(connection.as_deref(), error, &resolved.secrets).await),
+    }
+}
+
+async fn diagnose(connection: Option<&Connection>, error: Error, secrets: &Secrets) -> Error {
+    match connection {
+        Some(connection) => connection.diagnose(error).await,
+        None => error,
+    }
+    .redact(secrets)
+}
+
+async fn make_ready(
+    supervisor: &Supervisor,
+    session: &Arc<Session>,
+    watcher: &mut Watcher<'_>,
+) -> Result<()> {
+    // Watching comes first, or a change just after the listing would go unnoticed.
+    watcher.tell_server().await;
+    let bound = Bound::setting("list_timeout", supervisor.settings.list_timeout);
+    let mut deadline = Deadline::new(&supervisor.name, "tools/list", bound);
+    let listing = session.list(&mut deadline).await.map_err(|error| match error.kind() {
+        ErrorKind::Timeout => error,
+        _ => error.reword(|cause| format!("listing its tools failed: {cause}")),
+    })?;
+    supervisor.keep_tools(session, &listing);
+
+    let tools = Tools::new(listing.clone(), deadline.started(), listing.ttl());
+    let clocks = supervisor.clocks();
+    supervisor.with(|board| {
+        board.machine.connected(clocks);
+        if board.machine.state() != State::Ready {
+            return;
+        }
+        board.session = Some(Arc::clone(session));
+        board.transport = Some(session.transport());
+        board.last_error = None;
+        board.counts.restarts += u64::from(std::mem::take(&mut board.counts.lost));
+        board.follow_machine();
+        board.set_tools(Some(tools));
+        if std::mem::replace(&mut board.counts.was_ready, true) {
+            board.doubt_everything();
+        }
+    });
+    Ok(())
+}
+
+/// Whatever became of the attempt's own requests, no caller's request was sent.
+fn failed(supervisor: &Supervisor, error: Error) -> Ending {
+    let error = match error.kind() {
+        ErrorKind::Disconnected | ErrorKind::Rpc => error.with_kind(ErrorKind::Unavailable),
+        _ => error,
+    };
+    let error = error.with_server(&supervisor.name).with_delivery(Delivery::NotSent);
+    tracing::info!(
+        server = &*supervisor.name,
+        operation = "connect",
+        cause = error.message(),
+        "attempt failed"
+    );
+    supervisor.with(|board| {
+        board.machine.attempt_failed(&error, Instant::now());
+        board.last_error = Some(error.clone());
+    });
+    Ending::Over(error)
+}

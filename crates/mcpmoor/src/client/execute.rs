@@ -1,0 +1,283 @@
+//! The path of one operation: a place in the queue, a connection, the request, and perhaps a
+//! resend. All of it runs in the caller's own task, under one deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::SemaphorePermit;
+use tokio::time::{Instant, sleep};
+
+use super::board::{Board, closed};
+use super::call::Limit;
+use super::handle::Handle;
+use super::policy::{History, Hold, PATIENCE, Pass, Resend, Verdict};
+use super::pool::Lease;
+use super::supervisor::Supervisor;
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::session::{Bound, Deadline, Failed, Session};
+use crate::transport::TransportKind;
+
+/// Something that a caller wants done on whichever connection is ready.
+pub(super) trait Operation: Send {
+    type Output: Send;
+
+    fn run(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> impl Future<Output = Result<Self::Output, Failed>> + Send;
+
+    /// Whether running it twice does no harm.
+    fn is_harmless(&self, lease: &Lease) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) handle: &'a Handle,
+    pub(super) supervisor: &'a Supervisor,
+    pub(super) session: &'a Session,
+}
+
+/// What an operation is called in errors, and which setting bounds it.
+#[derive(Clone, Copy)]
+pub(super) struct Label<'a> {
+    pub(super) method: &'a str,
+    pub(super) subject: Option<&'a str>,
+    pub(super) is_listing: bool,
+}
+
+impl Handle {
+    pub(super) async fn execute<O: Operation>(
+        &self,
+        mut operation: O,
+        label: Label<'_>,
+        limit: Limit,
+    ) -> Result<O::Output> {
+        let mut lease = self.lease()?;
+        let (mut deadline, due) = self.deadline(&lease.supervisor, label, limit);
+        let mut history = History::default();
+        let outcome = loop {
+            let (failed, session) =
+                match self.try_once(&lease, &mut operation, &mut deadline, due).await {
+                    Ok(Some(output)) => break Ok(output),
+                    Ok(None) => match self.lease() {
+                        Ok(present) => {
+                            lease = present;
+                            continue;
+                        }
+                        Err(error) => break Err(error),
+                    },
+                    Err(failure) => failure,
+                };
+            let Some(session) = session else { break Err(failed.error) };
+            let resend = if failed.begun {
+                Resend::No
+            } else {
+                history.decide(&failed.error, || operation.is_harmless(&lease))
+            };
+            if !Box::pin(prepare_resend(resend, &lease.supervisor, &session, &mut deadline)).await {
+                break Err(failed.error.redact(session.secrets()));
+            }
+            tracing::debug!(server = &*self.name, operation = label.method, "sending again");
+            lease = self.lease().unwrap_or(lease);
+        };
+        let elapsed = deadline.started().elapsed();
+        lease.supervisor.with(|board| {
+            board.counts.calls += 1;
+            match outcome {
+                Ok(_) => board.counts.time += elapsed,
+                Err(_) => board.counts.failures += 1,
+            }
+        });
+        outcome.map_err(|error| {
+            let delivery = history.delivery(error.delivery());
+            explain(error.with_delivery(delivery), label).with_server(&self.name)
+        })
+    }
+
+    /// The deadline, and the time that a server is due before a timeout counts against it.
+    pub(super) fn deadline<'a>(
+        &'a self,
+        supervisor: &Supervisor,
+        label: Label<'a>,
+        limit: Limit,
+    ) -> (Deadline<'a>, Duration) {
+        let settings = &supervisor.settings;
+        let (whole, quiet) = if label.is_listing {
+            (Bound::setting("list_timeout", settings.list_timeout), None)
+        } else {
+            (
+                Bound::setting("max_timeout", settings.max_timeout),
+                Some(Bound::setting("timeout", settings.timeout)),
+            )
+        };
+        let due = quiet.map_or(whole.length, |quiet| quiet.length.min(whole.length));
+        let (whole, quiet) = limit.timeout.map_or((whole, quiet), |own| (Bound::fixed(own), None));
+        let deadline = Deadline::since(limit.started, &self.name, label.method, whole);
+        (deadline.about(label.subject).without_progress(quiet), due)
+    }
+
+    /// Waits for whatever `ask` needs of the machine, as long as an attempt is running or near.
+    pub(super) async fn wait_for<R>(
+        supervisor: &Supervisor,
+        deadline: &Deadline<'_>,
+        patience: Duration,
+        mut ask: impl FnMut(&mut Board, Instant) -> Result<R, Hold>,
+    ) -> Result<R> {
+        let wait_until = (Instant::now() + patience).min(deadline.at());
+        let granted = supervisor.granted(|board| ask(board, wait_until));
+        deadline.wait("waiting for the server to connect", granted).await.unwrap_or_else(
+            |timeout| {
+                Err(match supervisor.with(|board| board.last_error.clone()) {
+                    Some(cause) => timeout
+                        .reword(|timeout| format!("{timeout}; before that: {}", cause.message())),
+                    None => timeout,
+                })
+            },
+        )
+    }
+
+    /// `Ok(None)` means that the client has moved to another supervisor, and nothing was sent. A
+    /// failure comes with the session that it happened on.
+    async fn try_once<O: Operation>(
+        &self,
+        lease: &Arc<Lease>,
+        operation: &mut O,
+        deadline: &mut Deadline<'_>,
+        due: Duration,
+    ) -> Result<Option<O::Output>, (Failed, Option<Arc<Session>>)> {
+        let supervisor = &*lease.supervisor;
+        let mut ticket = match Ticket::take(supervisor, deadline).await {
+            Ok(ticket) => ticket,
+            Err(error) if error.kind() != ErrorKind::Timeout && self.has_left(lease) => {
+                return Ok(None);
+            }
+            Err(error) => return Err((error.into(), None)),
+        };
+        if lease.verified.is_some() {
+            let verified = deadline
+                .wait("waiting for the host's secrets", self.verify(lease, &ticket.session))
+                .await;
+            if !verified.flatten().map_err(|error| (error.into(), None))? {
+                return Ok(None);
+            }
+        }
+        // A tenth is lost without much harm; more than that, and a timeout is not the server's fault.
+        let had_full_time = deadline.at() - ticket.taken >= due - due / 10;
+        let session = &*ticket.session;
+        match operation.run(Context { handle: self, supervisor, session }, deadline).await {
+            Ok(output) => {
+                self.note_use(session);
+                ticket.verdict = Verdict::Answered;
+                Ok(Some(output))
+            }
+            Err(failed) => {
+                if failed.error.delivery() != Delivery::NotSent {
+                    self.note_use(session);
+                }
+                // Opening it again resolves the entry afresh, and so picks up a rotated credential.
+                if failed.error.kind() == ErrorKind::LoginNeeded
+                    && session.transport() != TransportKind::Stdio
+                {
+                    session.retire(failed.error.clone());
+                }
+                ticket.verdict = Verdict::of(&failed.error, had_full_time);
+                Err((failed, Some(Arc::clone(&ticket.session))))
+            }
+        }
+    }
+}
+
+/// Leave to use a connection for one request. Dropping it reports the verdict.
+struct Ticket<'a> {
+    supervisor: &'a Supervisor,
+    session: Arc<Session>,
+    pass: Pass,
+    taken: Instant,
+    verdict: Verdict,
+    _slot: SemaphorePermit<'a>,
+}
+
+impl<'a> Ticket<'a> {
+    async fn take(supervisor: &'a Supervisor, deadline: &Deadline<'_>) -> Result<Self> {
+        let slot = match supervisor.slots.try_acquire() {
+            Ok(slot) => slot,
+            Err(_) => {
+                let queue = deadline.wait("queued behind other calls", supervisor.slots.acquire());
+                Box::pin(queue).await?.map_err(|_| closed())?
+            }
+        };
+        let admit = |board: &mut Board, wait_until: Instant| {
+            let clocks = supervisor.clocks();
+            // The driver may not have seen the end yet.
+            if let Some(session) = board.session.clone()
+                && let Some(cause) = session.ended()
+            {
+                board.dropped(&session, cause, clocks.now);
+            }
+            let pass = board.machine.admit(clocks, wait_until)?;
+            Ok((pass, board.session.clone().expect("a ready machine has a session"), clocks.now))
+        };
+        let (pass, session, taken) = match supervisor.with(|board| admit(board, deadline.started()))
+        {
+            Ok(admitted) => admitted,
+            Err(_) => Box::pin(Handle::wait_for(supervisor, deadline, PATIENCE, admit)).await?,
+        };
+        let ticket =
+            Self { supervisor, session, pass, taken, verdict: Verdict::Neutral, _slot: slot };
+        // Sending now would turn a call that certainly did not run into one that may have.
+        if taken >= deadline.at() {
+            Err(deadline.expired("before it could be sent"))
+        } else {
+            Ok(ticket)
+        }
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        let needs_care = self.supervisor.with(|board| {
+            board.is_current(&self.session) && board.machine.finish(self.pass, self.verdict, now)
+        });
+        if needs_care {
+            self.supervisor.nudge.notify_one();
+        }
+    }
+}
+
+/// Does what has to come before a resend, and says whether the resend is on.
+async fn prepare_resend(
+    resend: Resend,
+    supervisor: &Supervisor,
+    session: &Session,
+    deadline: &mut Deadline<'_>,
+) -> bool {
+    match resend {
+        Resend::After(delay) if Instant::now() + delay < deadline.at() => {
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            true
+        }
+        Resend::AfterListing if session.carries_headers() => {
+            let asked = Instant::now();
+            let listing = session.list(deadline).await;
+            listing.is_ok_and(|listing| supervisor.listed_tools(session, &listing, asked))
+        }
+        Resend::No | Resend::After(_) | Resend::AfterListing => false,
+    }
+}
+
+/// Says which call a lost connection cut off, and what that means for the caller.
+fn explain(error: Error, Label { method, subject, .. }: Label<'_>) -> Error {
+    if error.delivery() != Delivery::Unknown || error.kind() == ErrorKind::Timeout {
+        return error;
+    }
+    let call = subject.unwrap_or(method);
+    let error = error.reword(|cause| format!("{cause}; `{call}` may or may not have run"));
+    match error.hint() {
+        Some(_) => error,
+        None => error.with_hint("check whether it took effect before you repeat it"),
+    }
+}

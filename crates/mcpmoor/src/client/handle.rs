@@ -1,0 +1,187 @@
+//! What all clones of one [`Client`](super::Client) have in common: a name, and a lease on
+//! whichever supervisor serves that name at present.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::future::join_all;
+use parking_lot::RwLock;
+use tokio::time::Instant;
+
+use super::board::closed;
+use super::events::Broadcast;
+use super::pool::Lease;
+use super::supervisor::Supervisor;
+use super::tenant::Tenant;
+use super::{Host, State, Status, driver};
+use crate::config::ServerConfig;
+use crate::error::{Error, Result};
+use crate::session::Session;
+
+pub(super) struct Handle {
+    pub(super) name: Arc<str>,
+    pub(super) tenant: Arc<Tenant>,
+    host: Host,
+    hold: RwLock<Hold>,
+    /// The serial number of the newest session that a result has been reported from; 0 for none.
+    last_used: AtomicU64,
+}
+
+struct Hold {
+    /// `None` once closed.
+    lease: Option<Arc<Lease>>,
+    /// Earlier supervisors, which may still be finishing calls. The last is the latest.
+    former: Vec<Arc<Supervisor>>,
+}
+
+impl Handle {
+    pub(super) fn new(
+        name: Arc<str>,
+        entry: Result<ServerConfig>,
+        host: Host,
+        fleet: Option<Arc<Broadcast>>,
+    ) -> Self {
+        let tenant = Arc::new(Tenant::new(fleet));
+        let digest = shareable_digest(&name, &entry, &host);
+        let lease = Lease::take(&name, entry, &host, &tenant, digest);
+        let hold = RwLock::new(Hold { lease: Some(lease), former: Vec::new() });
+        Self { name, tenant, host, hold, last_used: AtomicU64::new(0) }
+    }
+
+    pub(super) fn lease(&self) -> Result<Arc<Lease>> {
+        self.hold.read().lease.clone().ok_or_else(|| closed().with_server(&self.name))
+    }
+
+    /// Whether the client has since moved to another supervisor.
+    pub(super) fn has_left(&self, lease: &Arc<Lease>) -> bool {
+        self.hold.read().lease.as_ref().is_some_and(|present| !Arc::ptr_eq(present, lease))
+    }
+
+    /// Moves to another entry, unless it is the present one.
+    pub(super) fn reconfigure(&self, entry: Result<ServerConfig>) {
+        let Ok(lease) = self.lease() else { return };
+        if entry.as_ref().map_err(Error::message) != lease.entry.as_ref().map_err(Error::message) {
+            let digest = shareable_digest(&self.name, &entry, &self.host);
+            self.relocate(&lease, entry, digest);
+        }
+    }
+
+    /// Checks that a session which another client's entry opened has our own inputs too. If not,
+    /// because a secret was rotated for one of us, the client moves.
+    pub(super) async fn verify(&self, lease: &Arc<Lease>, session: &Session) -> Result<bool> {
+        let (Some(verified), Ok(entry)) = (&lease.verified, &lease.entry) else { return Ok(true) };
+        if verified.load(Ordering::Relaxed) == session.serial() {
+            return Ok(true);
+        }
+        let digest = Box::pin(driver::resolve(&self.name, entry, &self.host)).await?.digest;
+        if digest == session.digest() {
+            verified.store(session.serial(), Ordering::Relaxed);
+            return Ok(true);
+        }
+        self.relocate(lease, lease.entry.clone(), Some(digest));
+        Ok(false)
+    }
+
+    /// Notes that a request went to a session, and so may have left something there.
+    pub(super) fn note_use(&self, session: &Session) {
+        if self.last_used.load(Ordering::Relaxed) == 0 {
+            let _ = self.last_used.compare_exchange(
+                0,
+                session.serial(),
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            );
+        }
+    }
+
+    /// Says, once, that `session` is not the one that this client used before.
+    pub(super) fn take_restart(&self, session: &Session) -> bool {
+        let serial = session.serial();
+        self.last_used.load(Ordering::Relaxed) < serial
+            && (1..serial).contains(&self.last_used.fetch_max(serial, Ordering::Relaxed))
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let hold = self.hold.read();
+        let status =
+            |supervisor: &Supervisor| supervisor.with(|board| board.status(Instant::now()));
+        match &hold.lease {
+            Some(lease) => status(&lease.supervisor),
+            None => {
+                let last = status(
+                    hold.former.last().expect("letting go of a lease records its supervisor"),
+                );
+                Status {
+                    state: State::Closed,
+                    info: None,
+                    tools: 0,
+                    pid: None,
+                    next_attempt: None,
+                    ..last
+                }
+            }
+        }
+    }
+
+    /// Takes no more calls, and lets those in flight finish.
+    pub(super) fn release(&self) {
+        let mut hold = self.hold.write();
+        if let Some(lease) = hold.lease.take() {
+            self.leave(&mut hold, &lease);
+            self.tenant.announce(&self.name, State::Closed, None);
+            self.tenant.events.end();
+        }
+    }
+
+    /// Cuts off the calls in flight too, and returns the supervisors that are now closing.
+    pub(super) fn begin_closing(&self) -> Vec<Arc<Supervisor>> {
+        self.release();
+        let mut ours = self.hold.read().former.clone();
+        ours.retain(|supervisor| is_winding_down(supervisor));
+        ours.iter().for_each(|supervisor| supervisor.close());
+        ours
+    }
+
+    pub(super) async fn close(&self) {
+        join_all(self.begin_closing().iter().map(|supervisor| supervisor.finished())).await;
+    }
+
+    /// Whether it has been released, and [`close`](Self::close) would have nothing to wait for.
+    pub(super) fn is_gone(&self) -> bool {
+        let hold = self.hold.read();
+        hold.lease.is_none() && !hold.former.iter().any(|supervisor| is_winding_down(supervisor))
+    }
+
+    fn relocate(&self, from: &Arc<Lease>, entry: Result<ServerConfig>, digest: Option<String>) {
+        let mut hold = self.hold.write();
+        if !hold.lease.as_ref().is_some_and(|present| Arc::ptr_eq(present, from)) {
+            return;
+        }
+        self.leave(&mut hold, from);
+        hold.lease = Some(Lease::take(&self.name, entry, &self.host, &self.tenant, digest));
+    }
+
+    fn leave(&self, hold: &mut Hold, lease: &Lease) {
+        lease.supervisor.with(|board| board.dismiss(&self.tenant));
+        lease.supervisor.wishes_changed();
+        hold.former.retain(|supervisor| is_winding_down(supervisor));
+        hold.former.push(Arc::clone(&lease.supervisor));
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn is_winding_down(supervisor: &Supervisor) -> bool {
+    !supervisor.is_finished() && supervisor.with(|board| board.tenants.is_empty())
+}
+
+/// The digest to look for in the host's pool, if the entry may be shared.
+fn shareable_digest(name: &str, entry: &Result<ServerConfig>, host: &Host) -> Option<String> {
+    let shareable =
+        |entry: &&ServerConfig| host.pool.is_some() && entry.settings().share && entry.is_enabled();
+    Some(entry.as_ref().ok().filter(shareable)?.resolve(name, &host.surroundings).ok()?.digest)
+}

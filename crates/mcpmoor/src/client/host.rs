@@ -1,0 +1,139 @@
+//! What an application tells us about itself, once, for all its servers.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use super::Pool;
+use crate::config::Surroundings;
+use crate::process;
+use crate::session::Identity;
+use crate::store::Dirs;
+use crate::transport::{System, World};
+
+/// Local servers that start at a time. More would only fight over the processor.
+const STARTS_AT_A_TIME: usize = 8;
+
+/// The application on whose behalf servers are run. The default suits most.
+///
+/// ```
+/// let host = mcpmoor::Host::new()
+///     .identity("my-agent", "1.4.0")
+///     .workspace("/srv/project")
+///     .secrets(|name| (name == "TICKETS_KEY").then(|| "from the keychain".to_owned()));
+/// ```
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) identity: Identity,
+    pub(crate) surroundings: Surroundings,
+    pub(crate) dirs: Option<Dirs>,
+    pub(crate) on_demand: bool,
+    pub(crate) pool: Option<Pool>,
+    pub(crate) starts: Arc<Semaphore>,
+    pub(crate) world: Arc<dyn World>,
+}
+
+impl Host {
+    /// A host with this process's environment and directory, and the usual places for files.
+    pub fn new() -> Self {
+        Self {
+            identity: Identity {
+                name: "mcpmoor".to_owned(),
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+            },
+            surroundings: Surroundings::default(),
+            dirs: Dirs::locate(),
+            on_demand: false,
+            pool: None,
+            starts: Arc::new(Semaphore::new(STARTS_AT_A_TIME)),
+            world: Arc::new(System),
+        }
+    }
+
+    /// The name and version that servers are told. The default is mcpmoor's own.
+    pub fn identity(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+        self.identity = Identity { name: name.into(), version: version.into() };
+        self
+    }
+
+    /// The value of `${workspaceFolder}`, and the working directory of servers with no `cwd`. The
+    /// default is this process's directory.
+    pub fn workspace(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.surroundings.workspace = Some(directory.into());
+        self
+    }
+
+    /// The user on whose behalf servers are reached; `default` by default. A connection to a
+    /// remote server is never shared between profiles.
+    pub fn profile(mut self, name: impl Into<String>) -> Self {
+        self.surroundings.profile = name.into();
+        self
+    }
+
+    /// Where `${NAME}` is looked up after an entry's `env_file` and before the environment. It is
+    /// asked afresh for each connection, on a thread where it may block.
+    pub fn secrets(
+        mut self,
+        source: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.surroundings.secrets = Some(Arc::new(source));
+        self
+    }
+
+    /// The environment that variables are read from and that servers inherit their part of, in
+    /// place of this process's.
+    pub fn environment(
+        mut self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        self.surroundings.environment = Some(Arc::new(variables.collect()));
+        self
+    }
+
+    /// Keeps logs, caches and the record of running servers under one directory, as
+    /// `MCPMOOR_HOME` does.
+    pub fn home(mut self, directory: impl AsRef<Path>) -> Self {
+        self.dirs = std::path::absolute(directory).ok().map(|home| Dirs::under(&home));
+        self
+    }
+
+    /// For a program that does one thing and exits: nothing is retried in the background, and no
+    /// call waits out a backoff. A server gets one attempt, and another when a call finds that its
+    /// connection has dropped. Off by default.
+    pub fn on_demand(mut self, on_demand: bool) -> Self {
+        self.on_demand = on_demand;
+        self
+    }
+
+    /// Shares servers with the other hosts of a pool. By default nothing is shared.
+    pub fn pool(mut self, pool: &Pool) -> Self {
+        self.pool = Some(pool.clone());
+        self
+    }
+
+    /// The file that a local server's stderr goes to, which need not exist yet. `None` if this
+    /// account has no directory for our files.
+    pub fn log_file(&self, server: &str) -> Option<PathBuf> {
+        self.dirs.as_ref().map(|dirs| process::log_path(dirs, server))
+    }
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host")
+            .field("identity", &self.identity)
+            .field("surroundings", &self.surroundings)
+            .field("on_demand", &self.on_demand)
+            .finish_non_exhaustive()
+    }
+}

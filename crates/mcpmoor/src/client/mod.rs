@@ -1,0 +1,203 @@
+//! One server over time.
+//!
+//! ```text
+//! Client --> Handle --lease--> Supervisor { Board { Machine, Session } } <-- Driver (one task)
+//!    |                                                         ^
+//!    +------ a call takes a ticket, and then goes straight ----+
+//! ```
+//!
+//! [`policy`] decides, [`driver`] acts, and [`execute`] is the path of a call.
+
+mod board;
+mod cache;
+mod call;
+mod driver;
+mod events;
+mod execute;
+mod handle;
+mod host;
+mod operations;
+mod policy;
+mod pool;
+mod requests;
+mod status;
+mod supervisor;
+mod tenant;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+pub use self::call::Call;
+pub(crate) use self::call::Limit;
+pub(crate) use self::events::Broadcast;
+pub use self::events::{Event, Events};
+use self::handle::Handle;
+pub use self::host::Host;
+pub use self::pool::Pool;
+pub use self::requests::Subscription;
+pub use self::status::{State, Status};
+use crate::config::ServerConfig;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::model::{Listing, ServerInfo, Tool};
+
+/// One MCP server, kept connected.
+///
+/// A server that crashes or hangs is started again, and calls made meanwhile wait for it. Clones
+/// share the server. When the last one is dropped the server is stopped in the background;
+/// [`close`](Self::close) waits for that.
+///
+/// ```no_run
+/// # async fn example() -> mcpmoor::Result<()> {
+/// use mcpmoor::{Client, ServerConfig};
+///
+/// let time = Client::connect("time", ServerConfig::stdio("uvx", ["mcp-server-time"])).await?;
+/// let now = time.call("get_current_time", serde_json::json!({ "timezone": "UTC" })).await?;
+/// println!("{}", now.text());
+/// time.close().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client(Arc<Handle>);
+
+impl Client {
+    /// Connects to a server. `name` stands for it in errors, events and logs.
+    ///
+    /// If the first attempt fails, or the future is dropped, nothing is left running.
+    pub async fn connect(name: &str, server: ServerConfig) -> Result<Self> {
+        Self::connect_with(name, server, &Host::new()).await
+    }
+
+    /// Like [`connect`](Self::connect), on behalf of a host.
+    pub async fn connect_with(name: &str, server: ServerConfig, host: &Host) -> Result<Self> {
+        let client = Self::start_with(name, server, host);
+        // A lazy server whose tools are cached needs no attempt.
+        if client.status().state != State::Idle
+            && let Err(error) = client.ready().await
+        {
+            let error = client.status().last_error.unwrap_or(error);
+            client.close().await;
+            return Err(error);
+        }
+        Ok(client)
+    }
+
+    /// Starts connecting in the background and returns at once. Failed attempts are repeated.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn start(name: &str, server: ServerConfig) -> Self {
+        Self::start_with(name, server, &Host::new())
+    }
+
+    /// Like [`start`](Self::start), on behalf of a host.
+    pub fn start_with(name: &str, server: ServerConfig, host: &Host) -> Self {
+        Self(Arc::new(Handle::new(name.into(), Ok(server), host.clone(), None)))
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Waits for the attempt that is running, starting one if the server is idle, and returns what
+    /// the server said about itself. Concurrent callers share one attempt, whose every step has
+    /// its `connect_timeout`; dropping the future does not stop it.
+    pub async fn ready(&self) -> Result<ServerInfo> {
+        let lease = self.0.lease()?;
+        let since = Instant::now();
+        let ready = lease.supervisor.granted(|board| {
+            board.machine.demand(Instant::now(), since)?;
+            Ok(board.session.as_ref().expect("a ready machine has a session").info().clone())
+        });
+        ready.await.map_err(|error| error.with_server(self.name()))
+    }
+
+    /// The server as it is now. This never waits or connects.
+    pub fn status(&self) -> Status {
+        self.0.status()
+    }
+
+    /// The changes from now on. To miss nothing, subscribe first and read the status second.
+    pub fn events(&self) -> Events {
+        self.0.tenant.events.subscribe()
+    }
+
+    /// Starts an attempt now, if the server is idle, backing off, parked or waiting for a login.
+    pub fn reconnect(&self) {
+        if let Ok(lease) = self.0.lease() {
+            lease.supervisor.with(|board| board.machine.wake());
+        }
+    }
+
+    /// Replaces the connection, for a host that knows it to be dead. Calls in flight are cut off.
+    pub fn mark_dead(&self) {
+        let Ok(lease) = self.0.lease() else { return };
+        lease.supervisor.with(|board| {
+            if board.session.is_some() {
+                board.machine.replace(Instant::now());
+                board.lost(Error::new(
+                    ErrorKind::Disconnected,
+                    "the host marked its connection as dead",
+                ));
+            }
+        });
+    }
+
+    /// Stops the server, for all clones, and returns when nothing of it is left: after 15 s at
+    /// most. Calls that are queued or in flight fail. Dropping the future does not stop the
+    /// closing.
+    pub async fn close(&self) {
+        self.0.close().await;
+    }
+}
+
+/// What a fleet needs of its members.
+impl Client {
+    pub(crate) fn member(
+        name: &str,
+        entry: Result<ServerConfig>,
+        host: &Host,
+        fleet: &Arc<Broadcast>,
+    ) -> Self {
+        Self(Arc::new(Handle::new(name.into(), entry, host.clone(), Some(Arc::clone(fleet)))))
+    }
+
+    pub(crate) fn reconfigure(&self, entry: Result<ServerConfig>) {
+        self.0.reconfigure(entry);
+    }
+
+    pub(crate) fn release(&self) {
+        self.0.release();
+    }
+
+    pub(crate) fn begin_closing(&self) {
+        self.0.begin_closing();
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.0.is_gone()
+    }
+
+    /// The tools as they are, after waiting for a first attempt that is younger than `patience`.
+    pub(crate) async fn first_tools(&self, patience: Duration) -> Option<Listing<Tool>> {
+        let supervisor = Arc::clone(&self.0.lease().ok()?.supervisor);
+        let settled = supervisor.until(|board| {
+            (board.tools.is_some() || board.machine.state() != State::Connecting).then_some(())
+        });
+        let _ = timeout_at(supervisor.created + patience, settled).await;
+        supervisor.fresh_tools()
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("name", &self.name())
+            .field("state", &self.status().state)
+            .finish()
+    }
+}

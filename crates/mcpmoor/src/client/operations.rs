@@ -1,0 +1,203 @@
+//! The things that a caller can ask of a connection.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+
+use tokio::time::Instant;
+
+use super::call::Extras;
+use super::execute::{Context, Operation};
+use super::pool::Lease;
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::session::{Deadline, Failed, Mode, Request, Update};
+use crate::wire::model::{List, Listed, Listing, Progress, Tool};
+use crate::wire::{Json, Object, meta};
+
+const OUR_META: [&str; 4] =
+    ["progressToken", meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
+
+/// Methods, besides the lists, that only read.
+const READS: [&str; 5] =
+    ["resources/read", "prompts/get", "completion/complete", "ping", "server/discover"];
+
+/// One request and its result.
+pub(super) struct Ask<'a> {
+    method: &'a str,
+    /// The tool, if this calls one.
+    tool: Option<&'a str>,
+    params: Object,
+    meta: Object,
+    on_progress: Option<Box<dyn FnMut(Progress) + Send>>,
+    /// Any JSON will do for a result, not only an object.
+    raw: bool,
+}
+
+pub(super) struct Answer {
+    pub(super) json: Json,
+    pub(super) restarted: bool,
+}
+
+impl<'a> Ask<'a> {
+    pub(super) fn new(
+        method: &'a str,
+        subject: Option<&'a str>,
+        params: Object,
+        extras: Extras,
+    ) -> Result<Self> {
+        let meta = match extras.meta {
+            Some(meta) => Object::default().and_members(meta?.view(), &OUR_META),
+            None => Object::default(),
+        };
+        let tool = subject.filter(|_| method == "tools/call");
+        Ok(Self { method, tool, params, meta, on_progress: extras.on_progress, raw: false })
+    }
+
+    /// A request whose parameters, `_meta` and all, are the caller's.
+    pub(super) fn raw(
+        method: &'a str,
+        subject: Option<&'a str>,
+        params: &Json,
+        extras: Extras,
+    ) -> Result<Self> {
+        let mut ask = Self::new(
+            method,
+            subject,
+            Object::default().and_members(params.view(), &["_meta"]),
+            extras,
+        )?;
+        if let Some(own) = params.view().get("_meta").filter(|_| ask.meta.is_empty()) {
+            ask.meta = Object::default().and_members(own, &OUR_META);
+        }
+        Ok(Self { raw: true, ..ask })
+    }
+}
+
+impl Operation for Ask<'_> {
+    type Output = Answer;
+
+    async fn run(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Answer, Failed> {
+        let Context { handle, supervisor, session } = on;
+        let tools =
+            self.tool.filter(|_| session.carries_headers()).and_then(|_| supervisor.tools());
+        let tool = tools.as_ref().zip(self.tool).and_then(|(tools, name)| tools.find(name));
+        let level = session.is_stateless().then(|| *handle.tenant.log_level.lock()).flatten();
+        let meta = match level {
+            Some(level) => Cow::Owned(self.meta.clone().text(meta::LOG_LEVEL, level.as_str())),
+            None => Cow::Borrowed(&self.meta),
+        };
+        let request = Request {
+            method: self.method,
+            params: &self.params,
+            meta: &meta,
+            param_headers: tool.map_or(&[], Tool::param_headers),
+            mode: if self.on_progress.is_some() { Mode::Watched } else { Mode::Long },
+        };
+        let mut on_update = |update| {
+            if let (Update::Progress(progress), Some(report)) = (update, &mut self.on_progress) {
+                report(progress);
+            }
+        };
+        let mut json = session.call(request, deadline, &mut on_update).await?;
+        if json.view().is_null() && !self.raw {
+            json = Json::trusted("{}");
+        }
+        if !json.view().is_object() && !self.raw {
+            let sent = session.secrets().excerpt(json.as_str(), 200);
+            let error = Error::new(
+                ErrorKind::Protocol,
+                format!("its result for `{}` is not an object: {sent}", self.method),
+            );
+            return Err(error.with_delivery(Delivery::Answered).into());
+        }
+        // Only a tool's result can carry the notice, and a stateless remote server has nothing to lose.
+        let restarted = self.tool.is_some()
+            && !self.raw
+            && handle.take_restart(session)
+            && supervisor.settings.restart_notice
+            && !session.carries_headers();
+        Ok(Answer { json, restarted })
+    }
+
+    fn is_harmless(&self, lease: &Lease) -> bool {
+        let Some(name) = self.tool else {
+            return READS.contains(&self.method)
+                || List::ALL.iter().any(|list| list.method() == self.method);
+        };
+        let is_marked = |tool: &Tool| tool.is_read_only() || tool.is_idempotent();
+        lease.entry.as_ref().is_ok_and(|entry| entry.is_repeatable(name))
+            || lease.supervisor.tools().is_some_and(|tools| tools.find(name).is_some_and(is_marked))
+    }
+}
+
+/// All pages of the tools, which then replace those on the board.
+pub(super) struct ListTools;
+
+impl Operation for ListTools {
+    type Output = Listing<Tool>;
+
+    async fn run(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Listing<Tool>, Failed> {
+        let asked = Instant::now();
+        let listing = on.session.list(deadline).await?;
+        on.supervisor.listed_tools(on.session, &listing, asked);
+        Ok(listing)
+    }
+
+    fn is_harmless(&self, _: &Lease) -> bool {
+        true
+    }
+}
+
+/// All pages of any other list.
+pub(super) struct ListOf<T>(pub(super) PhantomData<T>);
+
+impl<T: Listed> Operation for ListOf<T> {
+    type Output = Listing<T>;
+
+    async fn run(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Listing<T>, Failed> {
+        let listing = on.session.list(deadline).await?;
+        on.supervisor.listed(on.session, &listing, false);
+        Ok(listing)
+    }
+
+    fn is_harmless(&self, _: &Lease) -> bool {
+        true
+    }
+}
+
+/// Has the driver tell the server of a changed subscription or log level, and waits for that.
+pub(super) struct Wish<'a> {
+    /// The resource whose subscription must have been accepted.
+    pub(super) uri: Option<&'a str>,
+}
+
+impl Operation for Wish<'_> {
+    type Output = ();
+
+    async fn run(&mut self, on: Context<'_>, deadline: &mut Deadline<'_>) -> Result<(), Failed> {
+        let version = on.supervisor.wishes_changed();
+        let told = on.supervisor.until(|board| {
+            if !board.is_current(on.session) {
+                return Some(Err(Error::new(ErrorKind::Disconnected, "its connection dropped")));
+            }
+            let refusal = self.uri.and_then(|uri| board.wishes.refused.get(uri));
+            (board.wishes.told >= version).then(|| refusal.cloned().map_or(Ok(()), Err))
+        });
+        Ok(deadline.wait("waiting for the answer", told).await??)
+    }
+
+    fn is_harmless(&self, _: &Lease) -> bool {
+        true
+    }
+}

@@ -1,0 +1,63 @@
+//! Stops calls from piling up on a connection that is there but does not work.
+//!
+//! ```text
+//! Closed --3 failures in a row--> Open --60 s, then one call--> Trial
+//!    ^                             ^-----------it fails-----------|
+//!    +----------------------any call is answered------------------+
+//! ```
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Verdict;
+
+const FAILURES_TO_OPEN: u8 = 3;
+const OPEN_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Breaker {
+    Closed { failures: u8 },
+    Open { until: Instant },
+    Trial,
+}
+
+/// Leave for one call to go through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pass {
+    trial: bool,
+}
+
+impl Breaker {
+    pub(super) const CLOSED: Self = Self::Closed { failures: 0 };
+
+    /// Lets a call through, or says how long it will be until one is.
+    pub(super) fn admit(&mut self, now: Instant) -> Result<Pass, Duration> {
+        match *self {
+            Self::Closed { .. } => Ok(Pass { trial: false }),
+            Self::Open { until } if now >= until => {
+                *self = Self::Trial;
+                Ok(Pass { trial: true })
+            }
+            Self::Open { until } => Err(until - now),
+            Self::Trial => Err(Duration::ZERO),
+        }
+    }
+
+    pub(super) fn record(&mut self, pass: Pass, verdict: Verdict, now: Instant) {
+        let opened = Self::Open { until: now + OPEN_FOR };
+        *self = match (*self, verdict) {
+            (_, Verdict::Answered) => Self::CLOSED,
+            (Self::Closed { failures }, Verdict::Failed) if failures + 1 < FAILURES_TO_OPEN => {
+                Self::Closed { failures: failures + 1 }
+            }
+            (Self::Closed { .. }, Verdict::Failed) => opened,
+            (Self::Trial, Verdict::Failed) if pass.trial => opened,
+            // The trial showed nothing, so the next call takes its place.
+            (Self::Trial, Verdict::Doubtful | Verdict::Neutral) if pass.trial => {
+                Self::Open { until: now }
+            }
+            (unchanged @ (Self::Closed { .. } | Self::Open { .. } | Self::Trial), _) => unchanged,
+        };
+    }
+}

@@ -1,0 +1,269 @@
+//! The life of one server.
+//!
+//! ```text
+//!            a call               success
+//!   Idle ------------> Connecting -------> Ready --idle or too old--> Idle
+//!                       ^   |  ^-------------|  dropped: at once the first time,
+//!              time up  |   | failure        |  and after that as a failure
+//!                       |   v                v
+//!                      Waiting: backing off, parked, or for a login
+//! ```
+//!
+//! Every state can go to `Closed`. `Disabled` goes nowhere else.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Verdict;
+use super::backoff::{Backoff, LONGEST_PARKING, Pause};
+use super::breaker::Pass;
+use super::health::{Care, Clocks, Live};
+use crate::client::State;
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind};
+
+/// A connection that has lasted this long has proved itself, even with no call to answer.
+const PROOF_BY_AGE: Duration = Duration::from_secs(180);
+
+/// How far off an attempt may be for a call to wait for it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+enum Phase {
+    Disabled,
+    Idle,
+    Connecting {
+        again: bool,
+    },
+    Ready(Live),
+    /// `until` is `None` where only the host starts another attempt.
+    Waiting {
+        state: State,
+        until: Option<Instant>,
+    },
+    Closed,
+}
+
+/// What the driver is to do while there is no connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Duty {
+    Connect,
+    Rest { until: Option<Instant> },
+    Close,
+}
+
+/// Why a caller cannot go ahead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// An attempt is running or due soon: wait for a change and ask again.
+    Wait,
+    Down {
+        next_attempt: Option<Duration>,
+    },
+    Breaker {
+        next_trial: Duration,
+    },
+    Disabled,
+    Closed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
+    settings: Settings,
+    /// Connect only for a caller, never in the background.
+    on_demand: bool,
+    phase: Phase,
+    backoff: Backoff,
+    moves: u64,
+}
+
+impl Machine {
+    /// `dormant` leaves the first attempt to the first call.
+    pub(crate) fn new(settings: Settings, on_demand: bool, dormant: bool, seed: u64) -> Self {
+        let phase = match (settings.enabled, dormant) {
+            (false, _) => Phase::Disabled,
+            (true, true) => Phase::Idle,
+            (true, false) => Phase::Connecting { again: false },
+        };
+        Self { settings, on_demand, phase, backoff: Backoff::new(seed), moves: 0 }
+    }
+
+    pub(crate) fn state(&self) -> State {
+        match self.phase {
+            Phase::Disabled => State::Disabled,
+            Phase::Idle => State::Idle,
+            Phase::Connecting { again: false } => State::Connecting,
+            Phase::Connecting { again: true } => State::Reconnecting,
+            Phase::Ready(_) => State::Ready,
+            Phase::Waiting { state, .. } => state,
+            Phase::Closed => State::Closed,
+        }
+    }
+
+    /// Counts changes of phase, including those that [`state`](Self::state) does not show.
+    pub(crate) fn moves(&self) -> u64 {
+        self.moves
+    }
+
+    pub(crate) fn next_attempt(&self) -> Option<Instant> {
+        if let Phase::Waiting { until, .. } = self.phase { until } else { None }
+    }
+
+    pub(crate) fn duty(&mut self, now: Instant) -> Duty {
+        if self.next_attempt().is_some_and(|until| until <= now) {
+            self.wake();
+        }
+        match self.phase {
+            Phase::Connecting { .. } => Duty::Connect,
+            Phase::Waiting { until, .. } => Duty::Rest { until },
+            Phase::Disabled | Phase::Idle | Phase::Ready(_) => Duty::Rest { until: None },
+            Phase::Closed => Duty::Close,
+        }
+    }
+
+    /// Asks for a connection on behalf of a caller who will wait for an attempt that is due by
+    /// `wait_until`.
+    pub(crate) fn demand(&mut self, now: Instant, wait_until: Instant) -> Result<(), Hold> {
+        self.recycle_if_spent(now);
+        match self.phase {
+            Phase::Ready(_) => Ok(()),
+            Phase::Idle => {
+                self.wake();
+                Err(Hold::Wait)
+            }
+            Phase::Connecting { .. } => Err(Hold::Wait),
+            Phase::Waiting { until: Some(until), .. } if until <= wait_until => Err(Hold::Wait),
+            Phase::Waiting { until, .. } => {
+                Err(Hold::Down { next_attempt: until.map(|until| until - now) })
+            }
+            Phase::Disabled => Err(Hold::Disabled),
+            Phase::Closed => Err(Hold::Closed),
+        }
+    }
+
+    /// Like [`demand`](Self::demand), and starts a call. Each pass is handed to
+    /// [`finish`](Self::finish), unless the connection has been replaced by then.
+    pub(crate) fn admit(&mut self, clocks: Clocks, wait_until: Instant) -> Result<Pass, Hold> {
+        self.demand(clocks.now, wait_until)?;
+        let Phase::Ready(live) = &mut self.phase else { return Err(Hold::Wait) };
+        live.admit(clocks).map_err(|next_trial| Hold::Breaker { next_trial })
+    }
+
+    /// Ends a call, and says whether the connection now needs [`care`](Self::care).
+    pub(crate) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> bool {
+        let Phase::Ready(live) = &mut self.phase else { return false };
+        let needs_care = live.finish(pass, verdict, now);
+        if verdict == Verdict::Answered {
+            self.backoff.proven();
+        }
+        self.recycle_if_spent(now);
+        needs_care
+    }
+
+    /// `None` once there is no ready connection to care for.
+    pub(crate) fn care(&mut self, clocks: Clocks, heard: Instant) -> Option<Care> {
+        self.recycle_if_spent(clocks.now);
+        let Phase::Ready(live) = &mut self.phase else { return None };
+        Some(live.care(&self.settings, clocks, heard))
+    }
+
+    pub(crate) fn probed(&mut self, alive: bool, now: Instant) {
+        if let Phase::Ready(live) = &mut self.phase {
+            live.probed(alive, now);
+            if alive {
+                self.backoff.proven();
+            }
+        }
+    }
+
+    /// Something other than a call timed out.
+    pub(crate) fn suspect(&mut self, now: Instant) {
+        if let Phase::Ready(live) = &mut self.phase {
+            live.suspect(now);
+        }
+    }
+
+    pub(crate) fn connected(&mut self, clocks: Clocks) {
+        if let Phase::Connecting { .. } = self.phase {
+            self.enter(Phase::Ready(Live::new(clocks)));
+        }
+    }
+
+    pub(crate) fn attempt_failed(&mut self, cause: &Error, now: Instant) {
+        if let Phase::Connecting { .. } = self.phase {
+            let login = cause.kind() == ErrorKind::LoginNeeded;
+            let pause = self.backoff.failed(login || cause.is_permanent());
+            self.pause(pause, cause, now);
+        }
+    }
+
+    pub(crate) fn dropped(&mut self, cause: &Error, now: Instant) {
+        if !self.leave_ready(now) {
+            return;
+        }
+        if self.on_demand {
+            return self.enter(Phase::Idle);
+        }
+        let pause = self.backoff.dropped();
+        self.pause(pause, cause, now);
+    }
+
+    /// The host wants a new connection in place of the ready one. That spends no budget.
+    pub(crate) fn replace(&mut self, now: Instant) {
+        if self.leave_ready(now) {
+            self.enter(Phase::Connecting { again: true });
+        }
+    }
+
+    /// Starts an attempt now, if none is running and one is possible.
+    pub(crate) fn wake(&mut self) {
+        match self.phase {
+            Phase::Idle => self.enter(Phase::Connecting { again: false }),
+            Phase::Waiting { .. } => self.enter(Phase::Connecting { again: true }),
+            Phase::Disabled | Phase::Connecting { .. } | Phase::Ready(_) | Phase::Closed => {}
+        }
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.enter(Phase::Closed);
+    }
+
+    fn pause(&mut self, pause: Pause, cause: &Error, now: Instant) {
+        let asked = cause.retry_after().unwrap_or_default().min(LONGEST_PARKING);
+        let (state, delay) = match pause {
+            Pause::None if asked.is_zero() => return self.enter(Phase::Connecting { again: true }),
+            Pause::None => (State::Reconnecting, asked),
+            Pause::Short(delay) if !self.on_demand => (State::Reconnecting, delay),
+            Pause::Parked(delay) if cause.kind() == ErrorKind::LoginNeeded => {
+                (State::LoginNeeded, delay)
+            }
+            Pause::Short(delay) | Pause::Parked(delay) => (State::Parked, delay),
+        };
+        self.enter(Phase::Waiting {
+            state,
+            until: (!self.on_demand).then(|| now + delay.max(asked)),
+        });
+    }
+
+    fn recycle_if_spent(&mut self, now: Instant) {
+        if matches!(&self.phase, Phase::Ready(live) if live.is_spent(&self.settings, now)) {
+            self.leave_ready(now);
+            self.enter(Phase::Idle);
+        }
+    }
+
+    /// Says whether there is a ready connection to leave, and credits its age.
+    fn leave_ready(&mut self, now: Instant) -> bool {
+        let Phase::Ready(live) = &self.phase else { return false };
+        if now - live.since >= PROOF_BY_AGE {
+            self.backoff.proven();
+        }
+        true
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.moves += 1;
+    }
+}

@@ -1,0 +1,44 @@
+//! The decisions of supervision. Everything here takes events, the time and a seed, and returns
+//! what to do; nothing here waits, reads a clock or touches a connection.
+
+mod backoff;
+mod breaker;
+mod health;
+mod machine;
+mod pacer;
+mod resend;
+
+pub(super) use breaker::Pass;
+pub(super) use health::{Care, Clocks};
+pub(super) use machine::{Duty, Hold, Machine, PATIENCE};
+pub(super) use pacer::Pacer;
+pub(super) use resend::{History, Resend};
+
+use crate::error::{Delivery, Error, ErrorKind};
+
+/// What the end of a call says about its connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// The server answered, if only with an error.
+    Answered,
+    /// The transport failed, or the server let all of its `timeout` pass.
+    Failed,
+    /// It timed out on less than the server's due: worth a probe, but no strike against it.
+    Doubtful,
+    Neutral,
+}
+
+impl Verdict {
+    /// `had_full_time` is false if the caller shortened the deadline or our queue used it up.
+    pub(super) fn of(error: &Error, had_full_time: bool) -> Self {
+        match (error.delivery(), error.kind()) {
+            (Delivery::Answered, _) => Self::Answered,
+            (_, ErrorKind::Timeout) if !had_full_time => Self::Doubtful,
+            (Delivery::Unknown, _)
+            | (_, ErrorKind::Timeout | ErrorKind::Disconnected | ErrorKind::Unavailable) => {
+                Self::Failed
+            }
+            (Delivery::NotSent, _) => Self::Neutral,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Sharing one running server among several clients.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::supervisor::{Supervisor, settings_of};
+use super::tenant::Tenant;
+use super::{Host, State};
+use crate::config::ServerConfig;
+use crate::error::Result;
+
+/// Servers that several hosts in one process have in common. See [`Host::pool`].
+///
+/// Two clients share a connection only if they give the server the same name and settings, and
+/// their entries resolve to the very same inputs: command, arguments, environment and directory,
+/// or URL, headers, TLS settings and profile. That is checked again for each new connection. The
+/// server stops when its last client is closed. An entry with `share: false` is never shared.
+#[derive(Clone, Default)]
+pub struct Pool(Arc<Mutex<ByName>>);
+
+type ByName = HashMap<Arc<str>, Vec<Weak<Supervisor>>>;
+
+impl Pool {
+    /// An empty pool.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").finish_non_exhaustive()
+    }
+}
+
+/// A client's hold on a supervisor. Each call in flight shares the hold, so a server that has been
+/// replaced or removed finishes its calls before it is closed.
+pub(super) struct Lease {
+    pub(super) supervisor: Arc<Supervisor>,
+    /// The client's own entry, which may differ from the supervisor's in how it is written.
+    pub(super) entry: Result<ServerConfig>,
+    /// If the supervisor is another client's: the latest session found to have our own inputs.
+    pub(super) verified: Option<AtomicU64>,
+}
+
+impl Lease {
+    /// Joins a supervisor of the pool whose inputs have `digest`, or else starts one.
+    pub(super) fn take(
+        name: &Arc<str>,
+        entry: Result<ServerConfig>,
+        host: &Host,
+        tenant: &Arc<Tenant>,
+        digest: Option<String>,
+    ) -> Arc<Self> {
+        let mut pool = host.pool.as_ref().filter(|_| digest.is_some()).map(|pool| pool.0.lock());
+        let settings = settings_of(entry.as_ref().ok());
+        let joins = |supervisor: &Arc<Supervisor>| {
+            let Host { identity, on_demand, .. } = &supervisor.host;
+            (&supervisor.settings, identity, *on_demand)
+                == (&settings, &host.identity, host.on_demand)
+                && join(supervisor, tenant, &digest)
+        };
+        let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();
+        if let Some(supervisor) = running.filter_map(Weak::upgrade).find(joins) {
+            return Arc::new(Self { supervisor, entry, verified: Some(AtomicU64::new(0)) });
+        }
+
+        let supervisor = Supervisor::new(Arc::clone(name), entry.clone(), host.clone());
+        supervisor.leases.fetch_add(1, Ordering::AcqRel);
+        supervisor.with(|board| {
+            board.digest = digest;
+            board.welcome(tenant);
+        });
+        if let Some(pool) = &mut pool {
+            pool.retain(|_, supervisors| {
+                supervisors.retain(|supervisor| supervisor.strong_count() > 0);
+                !supervisors.is_empty()
+            });
+            pool.entry(Arc::clone(name)).or_default().push(Arc::downgrade(&supervisor));
+        }
+        supervisor.start();
+        Arc::new(Self { supervisor, entry, verified: None })
+    }
+}
+
+/// One with no tenant left is on its way out, and takes no new one.
+fn join(supervisor: &Supervisor, tenant: &Arc<Tenant>, digest: &Option<String>) -> bool {
+    let joined = supervisor.with(|board| {
+        let fits = board.digest == *digest
+            && !board.tenants.is_empty()
+            && board.machine.state() != State::Closed;
+        if fits {
+            supervisor.leases.fetch_add(1, Ordering::AcqRel);
+            board.welcome(tenant);
+        }
+        fits
+    });
+    if joined {
+        supervisor.wishes_changed();
+    }
+    joined
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.supervisor.leases.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.supervisor.close();
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! What a [`Client`] can ask of its server.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, Weak};
+
+use serde::Serialize;
+
+use super::Client;
+use super::call::{Call, Limit};
+use super::execute::Label;
+use super::handle::Handle;
+use super::operations::{Answer, Ask, ListOf, ListTools, Wish};
+use super::policy::{Hold, PATIENCE};
+use crate::error::Result;
+use crate::wire::model::{
+    Completion, List, Listed, Listing, LogLevel, Prompt, PromptResult, ReadResult, Resource,
+    ResourceTemplate, Tool, ToolResult,
+};
+use crate::wire::{Json, Object, encode};
+
+impl Client {
+    /// The server's tools. They are kept up to date in the background, so this waits only if they
+    /// are not known yet, and does not start a lazy server.
+    pub fn tools(&self) -> Call<Listing<Tool>> {
+        let client = self.clone();
+        Call::new(move |options| async move { client.tools_within(options.limit).await })
+    }
+
+    /// Asks the server for its tools now. For servers that change them without saying so.
+    pub fn refresh_tools(&self) -> Call<Listing<Tool>> {
+        let handle = Arc::clone(&self.0);
+        Call::new(move |options| async move {
+            handle.execute(ListTools, listing(List::Tools), options.limit).await
+        })
+    }
+
+    /// Calls a tool. `arguments` is anything that serialises as a JSON object, or `()` for none.
+    ///
+    /// If the connection is lost, the call is sent again only where that cannot run it twice, or
+    /// where the tool is marked as safe to repeat. Otherwise the error's
+    /// [`delivery`](crate::Error::delivery) says what is known.
+    pub fn call(&self, tool: &str, arguments: impl Serialize) -> Call<ToolResult> {
+        self.call_json(tool, encode::object_of(&arguments, "arguments"))
+    }
+
+    /// Lists the server's resources.
+    pub fn resources(&self) -> Call<Listing<Resource>> {
+        self.list()
+    }
+
+    /// Lists the server's resource templates.
+    pub fn resource_templates(&self) -> Call<Listing<ResourceTemplate>> {
+        self.list()
+    }
+
+    /// Reads a resource.
+    pub fn read(&self, uri: &str) -> Call<ReadResult> {
+        let params = Object::default().text("uri", uri);
+        self.ask("resources/read", uri, Ok(params), |answer| ReadResult::new(answer.json))
+    }
+
+    /// Asks to be told when a resource changes, by [`Event::ResourceUpdated`]. The subscription
+    /// outlasts reconnects, and ends when it is dropped.
+    ///
+    /// [`Event::ResourceUpdated`]: super::Event::ResourceUpdated
+    pub fn subscribe(&self, uri: &str) -> Call<Subscription> {
+        let (handle, uri) = (Arc::clone(&self.0), uri.to_owned());
+        Call::new(move |options| async move {
+            handle.tenant.subscribe(&uri);
+            let subscription = Subscription { handle: Arc::downgrade(&handle), uri };
+            let uri = Some(subscription.uri());
+            handle
+                .execute(Wish { uri }, request("resources/subscribe", uri), options.limit)
+                .await?;
+            Ok(subscription)
+        })
+    }
+
+    /// Lists the server's prompts.
+    pub fn prompts(&self) -> Call<Listing<Prompt>> {
+        self.list()
+    }
+
+    /// Gets a prompt. `arguments` serialises as an object of strings, or is `()` for none.
+    pub fn prompt(&self, name: &str, arguments: impl Serialize) -> Call<PromptResult> {
+        let params =
+            encode::object_of(&arguments, "arguments").map(|arguments| named(name, &arguments));
+        self.ask("prompts/get", name, params, |answer| PromptResult::new(answer.json))
+    }
+
+    /// Asks for values of a prompt's argument that begin with `value`. `others` holds the
+    /// arguments chosen so far, or is `()`.
+    pub fn complete_prompt(
+        &self,
+        prompt: &str,
+        argument: &str,
+        value: &str,
+        others: impl Serialize,
+    ) -> Call<Completion> {
+        let reference = Object::default().text("type", "ref/prompt").text("name", prompt);
+        self.complete(&reference, argument, value, &others)
+    }
+
+    /// The same for a variable of a resource template.
+    pub fn complete_resource(
+        &self,
+        template: &str,
+        argument: &str,
+        value: &str,
+        others: impl Serialize,
+    ) -> Call<Completion> {
+        let reference = Object::default().text("type", "ref/resource").text("uri", template);
+        self.complete(&reference, argument, value, &others)
+    }
+
+    /// Asks the server to log from this level up, now and after every reconnect. Its messages
+    /// become `tracing` events at debug level.
+    pub fn set_log_level(&self, level: LogLevel) -> Call<()> {
+        let handle = Arc::clone(&self.0);
+        Call::new(move |options| async move {
+            *handle.tenant.log_level.lock() = Some(level);
+            handle
+                .execute(Wish { uri: None }, request("logging/setLevel", None), options.limit)
+                .await
+        })
+    }
+
+    /// Sends any request, and returns its result as it came. The `_meta` and headers that the
+    /// revision requires are added. A method that we do not know is never sent twice.
+    pub fn request(&self, method: &str, params: impl Serialize) -> Call<Json> {
+        let (handle, method) = (Arc::clone(&self.0), method.to_owned());
+        let params = encode::object_of(&params, "parameters");
+        Call::new(move |options| async move {
+            let named = |error: crate::Error| error.with_server(&handle.name);
+            let params = params.map_err(named)?;
+            let subject = params.view().text("name");
+            let ask =
+                Ask::raw(&method, subject.as_deref(), &params, options.extras).map_err(named)?;
+            Ok(handle.execute(ask, request(&method, subject.as_deref()), options.limit).await?.json)
+        })
+    }
+
+    pub(crate) fn call_json(&self, tool: &str, arguments: Result<Json>) -> Call<ToolResult> {
+        let params = arguments.map(|arguments| named(tool, &arguments));
+        self.ask("tools/call", tool, params, |answer| {
+            ToolResult::new(answer.json, answer.restarted)
+        })
+    }
+
+    pub(crate) async fn tools_within(&self, limit: Limit) -> Result<Listing<Tool>> {
+        let lease = self.0.lease()?;
+        let supervisor = &*lease.supervisor;
+        if let Some(tools) = supervisor.fresh_tools() {
+            return Ok(tools);
+        }
+        let (deadline, _) = self.0.deadline(supervisor, request(List::Tools.method(), None), limit);
+        let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
+            board.machine.demand(supervisor.clocks().now, wait_until)?;
+            board.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(Hold::Wait)
+        });
+        Box::pin(listed).await.map_err(|error| error.with_server(self.name()))
+    }
+
+    fn list<T: Listed>(&self) -> Call<Listing<T>> {
+        let handle = Arc::clone(&self.0);
+        Call::new(move |options| async move {
+            handle.execute(ListOf(PhantomData), listing(T::LIST), options.limit).await
+        })
+    }
+
+    fn complete(
+        &self,
+        reference: &Object,
+        argument: &str,
+        value: &str,
+        others: &impl Serialize,
+    ) -> Call<Completion> {
+        let params = encode::object_of(others, "other arguments").map(|others| {
+            let partial = Object::default().text("name", argument).text("value", value);
+            let params = Object::default().object("ref", reference).object("argument", &partial);
+            match others.view().members().next() {
+                Some(_) => {
+                    params.object("context", &Object::default().raw("arguments", others.as_str()))
+                }
+                None => params,
+            }
+        });
+        self.ask("completion/complete", argument, params, |answer| Completion::new(answer.json))
+    }
+
+    fn ask<T: 'static>(
+        &self,
+        method: &'static str,
+        subject: &str,
+        params: Result<Object>,
+        read: fn(Answer) -> T,
+    ) -> Call<T> {
+        let (handle, subject) = (Arc::clone(&self.0), subject.to_owned());
+        Call::new(move |options| async move {
+            let ask =
+                params.and_then(|params| Ask::new(method, Some(&subject), params, options.extras));
+            let ask = ask.map_err(|error| error.with_server(&handle.name))?;
+            handle.execute(ask, request(method, Some(&subject)), options.limit).await.map(read)
+        })
+    }
+}
+
+fn named(name: &str, arguments: &Json) -> Object {
+    let params = Object::with_capacity(name.len() + arguments.as_str().len() + 32);
+    params.text("name", name).raw("arguments", arguments.as_str())
+}
+
+fn request<'a>(method: &'a str, subject: Option<&'a str>) -> Label<'a> {
+    Label { method, subject, is_listing: false }
+}
+
+fn listing(list: List) -> Label<'static> {
+    Label { method: list.method(), subject: None, is_listing: true }
+}
+
+/// Keeps a resource subscribed to, until it is dropped. See [`Client::subscribe`].
+#[derive(Debug)]
+#[must_use = "dropping a subscription ends it"]
+pub struct Subscription {
+    handle: Weak<Handle>,
+    uri: String,
+}
+
+impl Subscription {
+    /// The resource.
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let Some(handle) = self.handle.upgrade() else { return };
+        handle.tenant.unsubscribe(&self.uri);
+        if let Ok(lease) = handle.lease() {
+            lease.supervisor.wishes_changed();
+        }
+    }
+}

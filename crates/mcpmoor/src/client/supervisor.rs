@@ -1,0 +1,249 @@
+//! One supervised server: its board, and the signals between its callers and its driver.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+use super::board::{Board, Tools};
+use super::cache::ToolCache;
+use super::policy::{Clocks, Hold, Machine};
+use super::{Host, State, driver};
+use crate::config::{ServerConfig, Settings};
+use crate::error::Result;
+use crate::session::Session;
+use crate::store;
+use crate::transport::TransportKind;
+use crate::wire::model::{List, Listed, Listing, Tool};
+
+pub(super) struct Supervisor {
+    pub(super) name: Arc<str>,
+    /// A bad entry is supervised like any other: every attempt fails with its error.
+    pub(super) entry: Result<ServerConfig>,
+    pub(super) settings: Settings,
+    pub(super) host: Host,
+    pub(super) created: Instant,
+    /// One permit for each call in flight. Waiters are served in order.
+    pub(super) slots: Semaphore,
+    /// Clients and calls that keep it running.
+    pub(super) leases: AtomicUsize,
+    /// The board needs a look. For the driver alone.
+    pub(super) nudge: Notify,
+    /// The board has changed. For everyone else.
+    changed: Notify,
+    board: Mutex<Board>,
+    cache: Option<ToolCache>,
+    finished: AtomicBool,
+}
+
+impl Supervisor {
+    pub(super) fn new(name: Arc<str>, entry: Result<ServerConfig>, host: Host) -> Arc<Self> {
+        let good = entry.as_ref().ok();
+        let settings = settings_of(good);
+        let created = Instant::now();
+        let cache = good.filter(|_| settings.enabled).and_then(|entry| ToolCache::of(entry, &host));
+        let cached = cache.as_ref().and_then(|cache| cache.load(host.world.wall_clock()));
+        let tools = cached.map(|(listing, fresh_for)| Tools::new(listing, created, fresh_for));
+        let machine = Machine::new(
+            settings.clone(),
+            host.on_demand,
+            tools.is_some(),
+            host.world.random_seed(),
+        );
+        let mut board = Board::new(Arc::clone(&name), machine, tools);
+        board.transport =
+            good.map(
+                |entry| if entry.is_remote() { TransportKind::Http } else { TransportKind::Stdio },
+            );
+        Arc::new(Self {
+            name,
+            entry,
+            slots: Semaphore::new(settings.max_concurrent.min(Semaphore::MAX_PERMITS)),
+            settings,
+            host,
+            created,
+            leases: AtomicUsize::new(0),
+            nudge: Notify::new(),
+            changed: Notify::new(),
+            board: Mutex::new(board),
+            cache,
+            finished: AtomicBool::new(false),
+        })
+    }
+
+    /// Starts the one task that owns its connections. [`finished`](Self::finished) joins it.
+    pub(super) fn start(self: &Arc<Self>) {
+        tokio::spawn(driver::Driver::new(Arc::clone(self)).run());
+    }
+
+    pub(super) fn clocks(&self) -> Clocks {
+        Clocks { now: Instant::now(), wall: self.host.world.wall_clock() }
+    }
+
+    /// Reads or changes the board. If the machine moves, everyone is told.
+    pub(super) fn with<R>(&self, visit: impl FnOnce(&mut Board) -> R) -> R {
+        let mut board = self.board.lock();
+        let moves = board.machine.moves();
+        let result = visit(&mut board);
+        if board.machine.moves() != moves {
+            board.follow_machine();
+            drop(board);
+            self.announce();
+        }
+        result
+    }
+
+    /// Tells everyone of a change in which the machine had no part.
+    pub(super) fn announce(&self) {
+        self.nudge.notify_one();
+        self.changed.notify_waiters();
+    }
+
+    /// Waits until `look` finds what it is after. The caller sets the deadline.
+    pub(super) async fn until<R>(&self, mut look: impl FnMut(&mut Board) -> Option<R>) -> R {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = self.with(&mut look) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    /// Asks the machine for something, until it is granted or refused.
+    pub(super) async fn granted<R>(
+        &self,
+        mut ask: impl FnMut(&mut Board) -> Result<R, Hold>,
+    ) -> Result<R> {
+        self.until(|board| match ask(board) {
+            Ok(granted) => Some(Ok(granted)),
+            Err(hold) => board.refusal(hold).map(Err),
+        })
+        .await
+    }
+
+    pub(super) fn tools(&self) -> Option<Listing<Tool>> {
+        self.with(|board| board.tools.as_ref().map(|tools| tools.listing.clone()))
+    }
+
+    /// The tools, for a host that is about to use them. If the server said that they would have
+    /// expired by now, they are fetched again in the background.
+    pub(super) fn fresh_tools(&self) -> Option<Listing<Tool>> {
+        self.with(|board| {
+            let tools = board.tools.as_mut()?;
+            let listing = tools.listing.clone();
+            if tools.expires.take_if(|at| *at <= Instant::now()).is_some() {
+                match board.machine.state() {
+                    State::Ready => _ = board.stale.insert(List::Tools),
+                    State::Idle if self.settings.lazy => board.machine.wake(),
+                    _ => {}
+                }
+                self.nudge.notify_one();
+            }
+            Some(listing)
+        })
+    }
+
+    /// Has the driver look at the tenants' wishes again, and returns their new version.
+    pub(super) fn wishes_changed(&self) -> u64 {
+        let version = self.with(|board| {
+            board.wishes.version += 1;
+            board.wishes.version
+        });
+        self.announce();
+        version
+    }
+
+    /// Takes a fresh listing of tools, and says whether it differs from the last.
+    pub(super) fn listed_tools(
+        &self,
+        session: &Session,
+        listing: &Listing<Tool>,
+        asked: Instant,
+    ) -> bool {
+        let tools = Tools::new(listing.clone(), asked, listing.ttl());
+        let differs = self.with(|board| {
+            let is_newest = board.tools.as_ref().is_none_or(|old| old.asked <= asked);
+            (board.is_current(session) && is_newest).then(|| board.set_tools(Some(tools)))
+        });
+        if differs.is_some() {
+            self.keep_tools(session, listing);
+        }
+        differs == Some(true)
+    }
+
+    pub(super) fn keep_tools(&self, session: &Session, listing: &Listing<Tool>) {
+        let server = &*self.name;
+        for tool in listing.set_aside() {
+            let (name, reason) =
+                (tool.name.as_deref(), session.secrets().excerpt(&tool.reason, 300));
+            tracing::info!(server, tool = name, reason, "set a tool aside");
+        }
+        let save = |cache: &ToolCache| {
+            cache.save(listing, session.secrets(), self.host.world.wall_clock())
+        };
+        if let Some(Err(error)) = self.cache.as_ref().map(save) {
+            tracing::warn!(server, "its tools are not cached, so it cannot start lazily: {error}");
+        }
+    }
+
+    /// Takes a fresh listing of anything else, and says whether it differs from the last. With no
+    /// last one, a listing that a notice asked for counts as different.
+    pub(super) fn listed<T: Listed>(
+        &self,
+        session: &Session,
+        listing: &Listing<T>,
+        on_notice: bool,
+    ) -> bool {
+        let digest = store::fingerprint(listing.iter().map(|item| item.source().as_str()));
+        self.with(|board| {
+            if !board.is_current(session) {
+                return false;
+            }
+            let before = board.seen.insert(T::LIST, digest.clone());
+            let is_news = on_notice && (T::LIST != List::Templates || !listing.is_empty());
+            let differs = before.map_or(is_news, |before| before != digest);
+            if differs {
+                board.announce(T::LIST);
+            }
+            differs
+        })
+    }
+
+    pub(super) fn close(&self) {
+        self.with(|board| board.machine.close());
+        self.slots.close();
+    }
+
+    pub(super) async fn closed(&self) {
+        self.until(|board| (board.machine.state() == State::Closed).then_some(())).await;
+    }
+
+    pub(super) fn finish(&self) {
+        self.close();
+        self.finished.store(true, Ordering::Release);
+        self.announce();
+    }
+
+    /// Whether the driver has ended, and with it every process and connection.
+    pub(super) fn is_finished(&self) -> bool {
+        self.finished.load(Ordering::Acquire)
+    }
+
+    pub(super) async fn finished(&self) {
+        self.until(|_| self.is_finished().then_some(())).await;
+    }
+}
+
+/// Only a process is worth recycling.
+pub(super) fn settings_of(entry: Option<&ServerConfig>) -> Settings {
+    match entry {
+        Some(entry) if entry.is_remote() => {
+            Settings { idle_timeout: None, max_lifetime: None, ..entry.settings().clone() }
+        }
+        Some(entry) => entry.settings().clone(),
+        None => Settings::LOCAL,
+    }
+}

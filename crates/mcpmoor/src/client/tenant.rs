@@ -1,0 +1,56 @@
+//! One client's own stake in a server that it may share with others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::events::Broadcast;
+use super::{Event, State};
+use crate::error::Error;
+use crate::wire::model::LogLevel;
+
+pub(super) struct Tenant {
+    pub(super) events: Broadcast,
+    /// The resources subscribed to, and how many times each.
+    pub(super) subscriptions: Mutex<BTreeMap<String, usize>>,
+    pub(super) log_level: Mutex<Option<LogLevel>>,
+}
+
+impl Tenant {
+    pub(super) fn new(fleet: Option<Arc<Broadcast>>) -> Self {
+        Self {
+            events: Broadcast::new(fleet),
+            subscriptions: Mutex::default(),
+            log_level: Mutex::default(),
+        }
+    }
+
+    pub(super) fn announce(&self, server: &str, state: State, error: Option<&Error>) {
+        let cause = error.map(Error::message);
+        tracing::info!(
+            server,
+            operation = "supervise",
+            state = state.as_str(),
+            cause,
+            "changed state"
+        );
+        self.events.send(&Event::State { server: server.to_owned(), state, error: error.cloned() });
+    }
+
+    pub(super) fn subscribe(&self, uri: &str) {
+        *self.subscriptions.lock().entry(uri.to_owned()).or_default() += 1;
+    }
+
+    pub(super) fn unsubscribe(&self, uri: &str) {
+        self.subscriptions.lock().retain(|own, count| {
+            *count -= usize::from(own == uri);
+            *count > 0
+        });
+    }
+
+    /// An update may name something inside the resource that was subscribed to.
+    pub(super) fn watches(&self, uri: &str) -> bool {
+        self.subscriptions.lock().keys().any(|own| uri.starts_with(own))
+    }
+}

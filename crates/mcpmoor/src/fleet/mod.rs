@@ -1,0 +1,235 @@
+//! Many servers, side by side. No server's bad entry, failure or silence delays another.
+
+mod member;
+mod route;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::RwLock;
+use serde::Serialize;
+
+pub use self::member::FleetTool;
+use self::member::Member;
+use crate::catalog::names;
+use crate::client::{Broadcast, Call, Client, Event, Events, Host, Status};
+use crate::config::{Config, ServerConfig};
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::encode;
+use crate::wire::model::ToolResult;
+
+/// How long a listing waits for a server's first attempt. Most servers start in a second or two.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
+
+/// All of a host's servers, kept connected, with their tools under one set of names.
+///
+/// Clones share the servers. When the last one is dropped they are stopped in the background;
+/// [`shutdown`](Self::shutdown) waits for that.
+///
+/// ```no_run
+/// # async fn example() -> mcpmoor::Result<()> {
+/// use mcpmoor::{Config, Delivery, Fleet};
+///
+/// let fleet = Fleet::start(Config::load("mcp.json")?);
+/// for tool in fleet.tools().await {
+///     println!("{}", tool.name());
+/// }
+/// match fleet.call("files__read_text_file", serde_json::json!({ "path": "a.txt" })).await {
+///     Ok(result) => println!("{}", result.text()),
+///     Err(error) if error.delivery() == Delivery::Unknown => println!("it may have run"),
+///     Err(error) => return Err(error),
+/// }
+/// fleet.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Fleet(Arc<Inner>);
+
+struct Inner {
+    host: Host,
+    events: Arc<Broadcast>,
+    roster: RwLock<Roster>,
+}
+
+#[derive(Default)]
+struct Roster {
+    /// In the configuration's order.
+    members: Vec<Arc<Member>>,
+    /// Removed servers that may still be finishing their calls.
+    leaving: Vec<Client>,
+    shut_down: bool,
+}
+
+impl Fleet {
+    /// Starts every server of a configuration in the background, and returns at once.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as do the other methods that start a server.
+    pub fn start(config: Config) -> Self {
+        Self::start_with(config, &Host::new())
+    }
+
+    /// Like [`start`](Self::start), on behalf of a host.
+    pub fn start_with(config: Config, host: &Host) -> Self {
+        let events = Arc::new(Broadcast::new(None));
+        let fleet = Self(Arc::new(Inner { host: host.clone(), events, roster: RwLock::default() }));
+        fleet.reload(config);
+        fleet
+    }
+
+    /// The tools of every server that has some, in the configuration's order.
+    ///
+    /// It waits for servers that are on their first attempt, until each is 5 s old. One that comes
+    /// later is announced by [`Event::ToolsChanged`]. Dropping the future stops nothing.
+    pub async fn tools(&self) -> Vec<FleetTool> {
+        let members = self.0.roster.read().members.clone();
+        let listings =
+            join_all(members.iter().map(|member| member.client.first_tools(FIRST_ATTEMPT))).await;
+        let named =
+            members.iter().zip(listings).filter_map(|(member, tools)| Some(member.named(tools?)));
+        named.flat_map(|named| named.tools.clone()).collect()
+    }
+
+    /// Calls a tool by its [name for a model](FleetTool::name), waiting for its server alone. In
+    /// all else it is [`Client::call`].
+    pub fn call(&self, name: &str, arguments: impl Serialize) -> Call<ToolResult> {
+        let (fleet, name) = (self.clone(), name.to_owned());
+        let arguments = encode::object_of(&arguments, "arguments");
+        Call::new(move |options| async move {
+            let candidates = fleet.candidates(&name)?;
+            let (member, named) = route::find(&name, &candidates, options.limit).await?;
+            let tool = named.find(&name).expect("routing returns the names that have it");
+            member.client.call_json(tool.name(), arguments).run(options).await
+        })
+    }
+
+    /// One server, for its resources, prompts and the rest. The client follows reloads, and is
+    /// closed when its server is removed.
+    pub fn client(&self, server: &str) -> Option<Client> {
+        self.0.roster.read().find(server).map(|member| member.client.clone())
+    }
+
+    /// Every server, in the configuration's order.
+    pub fn clients(&self) -> Vec<Client> {
+        self.0.roster.read().members.iter().map(|member| member.client.clone()).collect()
+    }
+
+    /// Every server as it is now. This never waits or connects.
+    pub fn status(&self) -> Vec<Status> {
+        self.clients().iter().map(Client::status).collect()
+    }
+
+    /// The changes to all servers from now on. To miss nothing, subscribe first and read the
+    /// status second.
+    pub fn events(&self) -> Events {
+        self.0.events.subscribe()
+    }
+
+    /// Adds a server, or changes the entry of the one with this name.
+    pub fn add(&self, name: &str, server: ServerConfig) {
+        let mut roster = self.0.roster.write();
+        match roster.find(name) {
+            Some(member) => member.client.reconfigure(Ok(server)),
+            None if roster.shut_down => {}
+            None => roster.members.push(self.0.enlist(name, Ok(server))),
+        }
+    }
+
+    /// Removes a server, and says whether there was one. It stops once its calls have ended.
+    pub fn remove(&self, name: &str) -> bool {
+        let mut roster = self.0.roster.write();
+        let removed: Vec<_> =
+            roster.members.extract_if(.., |member| member.client.name() == name).collect();
+        roster.dismiss(&removed);
+        !removed.is_empty()
+    }
+
+    /// Changes what differs from the present configuration. Untouched servers keep their process
+    /// and their calls; one that is replaced or removed finishes its calls first.
+    pub fn reload(&self, config: Config) {
+        for warning in config.warnings() {
+            tracing::warn!(server = warning.server(), "{warning}");
+        }
+        let mut roster = self.0.roster.write();
+        if roster.shut_down {
+            return;
+        }
+        let before = std::mem::take(&mut roster.members);
+        let by_name: HashMap<_, _> =
+            before.iter().map(|member| (member.client.name(), member)).collect();
+        for (name, entry) in
+            config.names().filter_map(|name| Some((name, config.get(name)?.cloned())))
+        {
+            roster.members.push(match by_name.get(name) {
+                Some(member) => {
+                    member.client.reconfigure(entry);
+                    Arc::clone(member)
+                }
+                None => self.0.enlist(name, entry),
+            });
+        }
+        roster.dismiss(before.iter().filter(|member| config.get(member.client.name()).is_none()));
+    }
+
+    /// [Reloads](Self::reload) from a file. If the file cannot be read, everything keeps running,
+    /// and the error is returned and sent as [`Event::ReloadFailed`].
+    pub fn reload_file(&self, path: impl AsRef<Path>) -> Result<()> {
+        let report =
+            |error: &Error| self.0.events.send(&Event::ReloadFailed { error: error.clone() });
+        Config::load(path).inspect_err(report).map(|config| self.reload(config))
+    }
+
+    /// Stops all servers side by side, and returns when nothing of them is left: after 15 s at
+    /// most. Calls that are queued or in flight fail. Dropping the future does not stop that.
+    pub async fn shutdown(&self) {
+        let clients = {
+            let mut roster = self.0.roster.write();
+            roster.shut_down = true;
+            let members = roster.members.iter().map(|member| &member.client);
+            members.chain(&roster.leaving).cloned().collect::<Vec<_>>()
+        };
+        clients.iter().for_each(Client::begin_closing);
+        self.0.events.end();
+        join_all(clients.iter().map(Client::close)).await;
+    }
+
+    fn candidates(&self, name: &str) -> Result<Vec<Arc<Member>>> {
+        let roster = self.0.roster.read();
+        if roster.shut_down {
+            return Err(Error::new(ErrorKind::Closed, "the fleet was shut down"));
+        }
+        let could_own = |member: &&Arc<Member>| names::could_be_from(name, member.client.name());
+        Ok(roster.members.iter().filter(could_own).cloned().collect())
+    }
+}
+
+impl Inner {
+    fn enlist(&self, name: &str, entry: Result<ServerConfig>) -> Arc<Member> {
+        Arc::new(Member::new(Client::member(name, entry, &self.host, &self.events)))
+    }
+}
+
+impl Roster {
+    fn find(&self, name: &str) -> Option<&Arc<Member>> {
+        self.members.iter().find(|member| member.client.name() == name)
+    }
+
+    fn dismiss<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
+        self.leaving.retain(|client| !client.is_gone());
+        for member in members {
+            member.client.release();
+            self.leaving.push(member.client.clone());
+        }
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Fleet").field(&self.clients()).finish()
+    }
+}

@@ -1,0 +1,236 @@
+//! Requests in flight on one transport.
+//!
+//! A caller writes its own request and waits for its own reply; no task stands in between. A
+//! caller that goes away cancels its own request and nothing else.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use super::deadline::Deadline;
+use super::router::{Pending, Router, Update};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::transport::{Destination, Inbox, Outgoing, Transport, TransportKind, World};
+use crate::wire::headers::{self, ParamHeader};
+use crate::wire::{Json, Object, RequestId, Revision, encode};
+
+/// Updates that a caller has yet to look at.
+const UPDATE_BACKLOG: usize = 256;
+
+/// What every request on a connection is sent under.
+#[derive(Debug, Default)]
+pub(super) struct Terms {
+    /// `None` for `initialize`.
+    pub(super) revision: Option<Revision>,
+    /// The `_meta` that the revision requires.
+    pub(super) meta: Object,
+}
+
+/// A request, before it has an id.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) method: &'a str,
+    pub(crate) params: &'a Object,
+    /// The caller's own `_meta`.
+    pub(crate) meta: &'a Object,
+    pub(crate) param_headers: &'a [ParamHeader],
+    pub(crate) mode: Mode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Plain,
+    /// Carries a progress token, so that progress keeps it alive.
+    Long,
+    /// The same, and the caller wants to see the progress.
+    Watched,
+    /// A `subscriptions/listen`.
+    Standing,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn plain(method: &'a str, params: &'a Object) -> Self {
+        Self { method, params, meta: Object::EMPTY, param_headers: &[], mode: Mode::Plain }
+    }
+}
+
+pub(crate) struct Connection {
+    pub(super) transport: Arc<dyn Transport>,
+    pub(super) router: Arc<Router>,
+    /// A request was given up on after the server may have begun it.
+    pub(super) has_abandoned: AtomicBool,
+}
+
+impl Connection {
+    pub(super) async fn open(world: &dyn World, to: Destination<'_>) -> Result<Self> {
+        let router = Arc::new(Router::new(to.server.into(), to.resolved.secrets.clone()));
+        let transport = world.open(to, Arc::clone(&router) as Arc<dyn Inbox>).await?;
+        router.attach(&transport);
+        Ok(Self { transport, router, has_abandoned: AtomicBool::new(false) })
+    }
+
+    pub(super) fn send(&self, terms: &Terms, request: Request<'_>) -> Result<InFlight<'_>> {
+        let Request { method, params, meta, param_headers, mode } = request;
+        let (outcome, receiver) = oneshot::channel();
+        let watched = matches!(mode, Mode::Watched | Mode::Standing);
+        let (updates, watcher) = watched.then(|| mpsc::channel(UPDATE_BACKLOG)).unzip();
+        let standing = mode == Mode::Standing;
+        let id = self.router.enter(Pending { outcome, updates, standing, progressed: None })?;
+
+        let with_token = matches!(mode, Mode::Long | Mode::Watched);
+        let body = encode::request(id, method, params, with_token, [&terms.meta, meta]);
+        let headers = if self.carries_headers(terms.revision) {
+            headers::routing(method, params.to_json().view(), param_headers)
+        } else {
+            Vec::new()
+        };
+        let message = Outgoing { id: Some(id), body, revision: terms.revision, headers };
+        if let Err(error) = self.transport.send(message) {
+            self.router.forget(id);
+            if error.kind() == ErrorKind::Disconnected {
+                self.router.retire(error.clone());
+            }
+            return Err(error);
+        }
+        // `initialize` cannot be cancelled, and stateless HTTP cancels by closing the response.
+        let announce_cancel = terms.revision.is_some() && !self.carries_headers(terms.revision);
+        Ok(InFlight { connection: self, id, receiver, watcher, announce_cancel, settled: false })
+    }
+
+    /// Sends a request and waits for its result.
+    pub(super) async fn request(
+        &self,
+        terms: &Terms,
+        request: Request<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Json> {
+        self.send(terms, request)?.answer(deadline, &mut |_| {}).await
+    }
+
+    pub(super) fn carries_headers(&self, revision: Option<Revision>) -> bool {
+        revision.is_some_and(Revision::is_stateless) && self.transport.kind() == TransportKind::Http
+    }
+
+    /// Ends the connection's useful life, and fails every request in flight.
+    pub(crate) fn abandon(&self, cause: &Error) {
+        self.router.retire(cause.clone());
+        for id in self.router.in_flight() {
+            let delivery = self.transport.withdraw(id);
+            self.router.fail(id, cause.clone().with_delivery(delivery));
+        }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.transport.kind() == TransportKind::Stdio
+    }
+
+    pub(crate) async fn close(&self) {
+        self.transport.close().await;
+    }
+
+    /// Explains why the connection never became ready.
+    pub(crate) async fn diagnose(&self, error: Error) -> Error {
+        let exited = error.kind() == ErrorKind::Disconnected;
+        self.transport.diagnose(if exited { self.with_remarks(error) } else { error }).await
+    }
+
+    /// Adds what the connection has seen that may explain a failure.
+    fn with_remarks(&self, error: Error) -> Error {
+        let remarks = self.router.oddities().remarks();
+        error.reword(|message| format!("{message}{remarks}"))
+    }
+}
+
+/// A request that has been handed to the transport. Dropping it cancels it.
+pub(crate) struct InFlight<'a> {
+    connection: &'a Connection,
+    id: RequestId,
+    receiver: oneshot::Receiver<Result<Json>>,
+    watcher: Option<mpsc::Receiver<Update>>,
+    announce_cancel: bool,
+    settled: bool,
+}
+
+/// The next thing to happen to a request.
+pub(crate) enum Step {
+    Update(Update),
+    Outcome(Result<Json>),
+}
+
+impl InFlight<'_> {
+    /// Waits for the next update or the outcome. Cancel-safe; not to be called after the outcome.
+    pub(crate) async fn next(&mut self) -> Step {
+        let outcome = match &mut self.watcher {
+            None => (&mut self.receiver).await,
+            Some(watcher) => tokio::select! {
+                biased;
+                Some(update) = watcher.recv() => return Step::Update(update),
+                outcome = &mut self.receiver => outcome,
+            },
+        };
+        self.settled = true;
+        Step::Outcome(outcome.expect("a request leaves the table with an outcome or by its caller"))
+    }
+
+    pub(super) async fn answer(
+        mut self,
+        deadline: &mut Deadline<'_>,
+        on_update: &mut (impl FnMut(Update) + Send + ?Sized),
+    ) -> Result<Json> {
+        let mut timer = pin!(sleep_until(deadline.at()));
+        loop {
+            tokio::select! {
+                biased;
+                step = self.next() => match step {
+                    Step::Outcome(outcome) => return outcome,
+                    Step::Update(update) => on_update(update),
+                },
+                () = &mut timer => {}
+            }
+            if let Some(at) = self.connection.router.progressed(self.id) {
+                deadline.restart(at);
+            }
+            if deadline.at() > Instant::now() {
+                timer.as_mut().reset(deadline.at());
+            } else if let Some(delivery) = self.cancel("timed out") {
+                return Err(self.timed_out(deadline, delivery).await);
+            }
+        }
+    }
+
+    async fn timed_out(&self, deadline: &Deadline<'_>, delivery: Delivery) -> Error {
+        let error = deadline.expired(match delivery {
+            Delivery::NotSent => "waiting for the server to take the request",
+            Delivery::Answered | Delivery::Unknown => "waiting for the answer",
+        });
+        let error = self.connection.with_remarks(error.with_delivery(delivery));
+        self.connection.transport.explain(error).await
+    }
+
+    /// Gives up, and says what became of the request. `None` if its outcome came first.
+    fn cancel(&mut self, reason: &str) -> Option<Delivery> {
+        let Connection { transport, router, has_abandoned } = self.connection;
+        if self.settled || !router.forget(self.id) {
+            return None;
+        }
+        self.settled = true;
+        let delivery = transport.withdraw(self.id);
+        if delivery != Delivery::NotSent {
+            has_abandoned.store(true, Ordering::Relaxed);
+            if self.announce_cancel {
+                let params = Object::default().number("requestId", self.id).text("reason", reason);
+                router.send_aside(encode::notification("notifications/cancelled", &params));
+            }
+        }
+        Some(delivery)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.cancel("no longer wanted");
+    }
+}

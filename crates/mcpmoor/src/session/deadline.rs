@@ -1,0 +1,104 @@
+//! When an operation gives up, and how it says so.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::config::LONGEST;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A length of time, and the setting that it comes from.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Bound {
+    pub(crate) length: Duration,
+    /// The configuration key, if there is one to change.
+    pub(crate) key: Option<&'static str>,
+}
+
+impl Bound {
+    pub(crate) fn setting(key: &'static str, length: Duration) -> Self {
+        Self { length, key: Some(key) }
+    }
+
+    pub(crate) fn fixed(length: Duration) -> Self {
+        Self { length: length.min(LONGEST), key: None }
+    }
+}
+
+/// The deadline of one operation, over all its waiting, sending and resending.
+#[derive(Debug)]
+pub(crate) struct Deadline<'a> {
+    server: &'a str,
+    operation: &'a str,
+    /// The tool, prompt or resource.
+    subject: Option<&'a str>,
+    started: Instant,
+    whole: Bound,
+    /// A shorter bound, which progress restarts.
+    quiet: Option<Bound>,
+    quiet_since: Instant,
+}
+
+impl<'a> Deadline<'a> {
+    pub(crate) fn new(server: &'a str, operation: &'a str, whole: Bound) -> Self {
+        Self::since(Instant::now(), server, operation, whole)
+    }
+
+    pub(crate) fn since(
+        started: Instant,
+        server: &'a str,
+        operation: &'a str,
+        whole: Bound,
+    ) -> Self {
+        Self { server, operation, subject: None, started, whole, quiet: None, quiet_since: started }
+    }
+
+    pub(crate) fn about(self, subject: Option<&'a str>) -> Self {
+        Self { subject, ..self }
+    }
+
+    pub(crate) fn without_progress(self, quiet: Option<Bound>) -> Self {
+        Self { quiet, ..self }
+    }
+
+    pub(crate) fn started(&self) -> Instant {
+        self.started
+    }
+
+    pub(crate) fn at(&self) -> Instant {
+        self.nearest().0
+    }
+
+    /// Notes a sign of progress.
+    pub(crate) fn restart(&mut self, at: Instant) {
+        self.quiet_since = self.quiet_since.max(at);
+    }
+
+    /// Waits for something that comes before sending. `doing` ends the sentence of the error.
+    pub(crate) async fn wait<T>(&self, doing: &str, wait: impl Future<Output = T>) -> Result<T> {
+        timeout_at(self.at(), wait).await.map_err(|_| self.expired(doing))
+    }
+
+    /// Logs the timeout, and returns it as the failure of something not sent.
+    pub(crate) fn expired(&self, doing: &str) -> Error {
+        let (Self { server, operation, .. }, Bound { length, key }) = (self, self.nearest().1);
+        let bound = format!("{length:?}");
+        tracing::info!(server, operation, bound, "timed out {doing}");
+
+        let subject = self.subject.map(|name| format!(" for `{name}`")).unwrap_or_default();
+        let message = format!("`{operation}`{subject} timed out after {bound} {doing}");
+        let error = Error::new(ErrorKind::Timeout, message);
+        match key {
+            Some(key) => {
+                error.with_hint(format!("if it needs longer, raise `{key}` for this server"))
+            }
+            None => error,
+        }
+    }
+
+    fn nearest(&self) -> (Instant, Bound) {
+        let whole = (self.started + self.whole.length, self.whole);
+        let quiet = self.quiet.map(|quiet| (self.quiet_since + quiet.length, quiet));
+        quiet.filter(|(at, _)| *at < whole.0).unwrap_or(whole)
+    }
+}

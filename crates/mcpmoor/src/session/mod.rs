@@ -1,0 +1,254 @@
+//! One live connection: negotiation, requests in flight, and requests from the server.
+//!
+//! A session knows nothing of the one before it or after it. When it ends it stays ended.
+
+mod asks;
+mod connection;
+mod deadline;
+mod negotiate;
+mod oddities;
+mod open;
+mod probe;
+mod router;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use tokio::time::Instant;
+
+use self::connection::Terms;
+pub(crate) use self::connection::{Connection, InFlight, Mode, Request, Step};
+pub(crate) use self::deadline::{Bound, Deadline};
+pub(crate) use self::negotiate::Identity;
+pub(crate) use self::oddities::Oddities;
+pub(crate) use self::open::{Memory, Opener};
+pub(crate) use self::router::{Notices, Update};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::redact::Secrets;
+use crate::transport::{Destination, Inbox, TransportKind};
+use crate::wire::model::{Listed, Listing, Pages, ServerInfo};
+use crate::wire::{Json, Object, code};
+
+/// A server may ask for input any number of times, so something has to end a loop.
+const MOST_ROUNDS: usize = 16;
+
+/// All the pages of one listing may be this large together, or as large as one message may be.
+const LISTING_BYTES: usize = 64 * 1024 * 1024;
+
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+
+pub(crate) struct Session {
+    serial: u64,
+    connection: Arc<Connection>,
+    terms: Terms,
+    info: ServerInfo,
+    server: String,
+    secrets: Secrets,
+    digest: String,
+    listing_bytes: usize,
+    /// The server met the usual keepalive with silence, and yet was alive.
+    ignores_keepalive: AtomicBool,
+}
+
+/// The failure of a call, and whether the call got beyond its first request.
+pub(crate) struct Failed {
+    pub(crate) error: Error,
+    /// The server has acted on it already, so it must not start over.
+    pub(crate) begun: bool,
+}
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        Self { error, begun: false }
+    }
+}
+
+impl Session {
+    fn new(
+        connection: Arc<Connection>,
+        info: ServerInfo,
+        identity: &Identity,
+        to: Destination<'_>,
+    ) -> Self {
+        Self {
+            serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
+            connection,
+            terms: identity.terms(info.revision()),
+            info,
+            server: to.server.to_owned(),
+            secrets: to.resolved.secrets.clone(),
+            digest: to.resolved.digest.clone(),
+            listing_bytes: to.settings.max_message_bytes.max(LISTING_BYTES),
+            ignores_keepalive: AtomicBool::new(false),
+        }
+    }
+
+    /// Makes a call, through as many rounds of `input_required` as it takes.
+    pub(crate) async fn call(
+        &self,
+        request: Request<'_>,
+        deadline: &mut Deadline<'_>,
+        on_update: &mut (impl FnMut(Update) + Send + ?Sized),
+    ) -> Result<Json, Failed> {
+        let mut result = self.send(request)?.answer(deadline, on_update).await?;
+        if !self.is_stateless() {
+            return Ok(result);
+        }
+        let begun = |error: Error| {
+            let unsent = error.delivery() == Delivery::NotSent;
+            Failed {
+                error: if unsent { error.with_delivery(Delivery::Unknown) } else { error },
+                begun: true,
+            }
+        };
+        let unusable = |why: String| {
+            begun(Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered))
+        };
+        for round in 0.. {
+            match result.view().text("resultType").as_deref() {
+                None | Some("complete") => break,
+                Some("input_required") if round < MOST_ROUNDS => {}
+                Some("input_required") => {
+                    return Err(unusable(format!(
+                        "still asks for input after {MOST_ROUNDS} rounds"
+                    )));
+                }
+                Some(other) => {
+                    return Err(unusable(format!("sent a result of the unknown type `{other}`")));
+                }
+            }
+            let params =
+                request.params.clone().and(&asks::next_round(result.view()).map_err(begun)?);
+            deadline.restart(Instant::now());
+            let again = self.send(Request { params: &params, ..request }).map_err(begun)?;
+            result = again.answer(deadline, on_update).await.map_err(begun)?;
+        }
+        Ok(result)
+    }
+
+    /// Sends one request and waits for its result.
+    pub(crate) async fn request(
+        &self,
+        method: &str,
+        params: &Object,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Json> {
+        self.connection.request(&self.terms, Request::plain(method, params), deadline).await
+    }
+
+    pub(crate) fn send(&self, request: Request<'_>) -> Result<InFlight<'_>> {
+        self.connection.send(&self.terms, request)
+    }
+
+    /// Fetches every page of a list. A list that the server does not have is empty.
+    pub(crate) async fn list<T: Listed>(&self, deadline: &mut Deadline<'_>) -> Result<Listing<T>> {
+        let answered = |kind, why: String| Error::new(kind, why).with_delivery(Delivery::Answered);
+        let mut pages = Pages::new(self.carries_headers());
+        let (mut cursor, mut bytes) = (None::<String>, 0);
+        while self.info.offers(T::LIST) {
+            let params =
+                cursor.iter().fold(Object::default(), |params, at| params.text("cursor", at));
+            let page = match self.request(T::LIST.method(), &params, deadline).await {
+                Ok(page) if page.view().is_null() => break,
+                Ok(page) => page,
+                Err(error) if error.rpc_code() == Some(code::METHOD_NOT_FOUND) => break,
+                // Servers whose language has no null for strings end with "", and then refuse it.
+                Err(error) if error.kind() == ErrorKind::Rpc && cursor.as_deref() == Some("") => {
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            bytes += page.as_str().len();
+            if bytes > self.listing_bytes {
+                let (method, limit) = (T::LIST.method(), self.listing_bytes);
+                let why = format!("the pages of `{method}` come to more than {limit} bytes");
+                return Err(
+                    answered(ErrorKind::TooLarge, why).with_hint("raise `max_message_bytes`")
+                );
+            }
+            cursor = pages.add(&page).map_err(|why| answered(ErrorKind::Protocol, why))?;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        Ok(pages.finish())
+    }
+
+    /// Higher for each session that this process opens, and never 0.
+    pub(crate) fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    pub(crate) fn info(&self) -> &ServerInfo {
+        &self.info
+    }
+
+    pub(crate) fn is_stateless(&self) -> bool {
+        self.info.revision().is_stateless()
+    }
+
+    pub(crate) fn carries_headers(&self) -> bool {
+        self.connection.carries_headers(self.terms.revision)
+    }
+
+    pub(crate) fn transport(&self) -> TransportKind {
+        self.connection.transport.kind()
+    }
+
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.connection.transport.pid()
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// The digest of the inputs that it was opened with.
+    pub(crate) fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub(crate) fn connection(&self) -> &Arc<Connection> {
+        &self.connection
+    }
+
+    pub(crate) fn oddities(&self) -> Oddities {
+        self.connection.router.oddities()
+    }
+
+    /// When the server last sent a message of any kind.
+    pub(crate) fn last_heard(&self) -> Instant {
+        self.connection.router.last_heard()
+    }
+
+    /// Why it takes no more requests, once that is so.
+    pub(crate) fn ended(&self) -> Option<Error> {
+        self.connection.router.ended()
+    }
+
+    /// Takes no more requests; those in flight go on.
+    pub(crate) fn retire(&self, cause: Error) {
+        self.connection.router.retire(cause);
+    }
+
+    /// Waits until there may be notices, or the session may have ended. For one waiter.
+    pub(crate) async fn changed(&self) {
+        self.connection.router.changed().await;
+    }
+
+    pub(crate) fn take_notices(&self) -> Notices {
+        self.connection.router.take_notices()
+    }
+
+    /// Notes that the stream which carries notices was down for a while.
+    pub(crate) fn missed_notices(&self) {
+        self.connection.router.missed_notices();
+    }
+
+    /// Waits until a retired session has no request in flight.
+    pub(crate) async fn drained(&self) {
+        while !self.connection.router.in_flight().is_empty() {
+            self.changed().await;
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The two ways of agreeing on a revision: the handshake, and `server/discover`.
+
+use super::connection::{Connection, Request, Terms};
+use super::deadline::{Bound, Deadline};
+use crate::error::{Error, ErrorKind, Result};
+use crate::transport::Outgoing;
+use crate::wire::model::ServerInfo;
+use crate::wire::{Json, Object, Revision, View, code, encode, meta};
+
+/// How we present ourselves to servers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    pub(crate) version: String,
+}
+
+impl Identity {
+    fn info(&self) -> Object {
+        Object::default().text("name", &self.name).text("version", &self.version)
+    }
+
+    fn capabilities(&self) -> Object {
+        Object::default()
+    }
+
+    pub(super) fn terms(&self, revision: Revision) -> Terms {
+        let mut meta = Object::default();
+        if revision.is_stateless() {
+            meta = meta
+                .text(meta::PROTOCOL_VERSION, revision.as_str())
+                .object(meta::CLIENT_INFO, &self.info())
+                .object(meta::CLIENT_CAPABILITIES, &self.capabilities());
+        }
+        Terms { revision: Some(revision), meta }
+    }
+}
+
+/// A server's answer to `initialize`.
+pub(super) struct Greeting {
+    result: Json,
+    /// `None` if it named a revision that has no handshake.
+    revision: Option<Revision>,
+}
+
+impl Greeting {
+    pub(super) fn names_stateless_revision(&self) -> bool {
+        self.revision.is_none()
+    }
+}
+
+/// The steps of negotiation on one connection, each under its own deadline.
+pub(super) struct Negotiation<'a> {
+    pub(super) server: &'a str,
+    pub(super) identity: &'a Identity,
+    pub(super) bound: Bound,
+    pub(super) connection: &'a Connection,
+}
+
+impl Negotiation<'_> {
+    pub(super) async fn initialize(&self) -> Result<Greeting> {
+        let params = Object::default()
+            .text("protocolVersion", Revision::NEWEST_HANDSHAKE.as_str())
+            .object("capabilities", &self.identity.capabilities())
+            .object("clientInfo", &self.identity.info());
+        let result = self.ask(&Terms::default(), "initialize", &params).await?;
+        if !result.view().is_object() {
+            return Err(Error::new(
+                ErrorKind::Protocol,
+                "its answer to `initialize` is not an object",
+            ));
+        }
+        let revision = match result.view().text("protocolVersion") {
+            Some(named) => handshake_revision(&named)?,
+            None => Some(Revision::NEWEST_HANDSHAKE),
+        };
+        Ok(Greeting { result, revision })
+    }
+
+    /// Completes the handshake: at the revision that we offered, if the server's has none.
+    pub(super) async fn confirm(&self, greeting: Greeting) -> Result<ServerInfo> {
+        const METHOD: &str = "notifications/initialized";
+        let revision = greeting.revision.unwrap_or(Revision::NEWEST_HANDSHAKE);
+        let Connection { transport, router, .. } = self.connection;
+        router.set_revision(revision);
+        router.note_aside();
+        let body = encode::notification(METHOD, Object::EMPTY);
+        let message = Outgoing { id: None, body, revision: Some(revision), headers: Vec::new() };
+        let deadline = Deadline::new(self.server, METHOD, self.bound);
+        deadline
+            .wait("waiting for the server to take it", transport.finish_handshake(message))
+            .await??;
+        Ok(ServerInfo::new(revision, greeting.result))
+    }
+
+    pub(super) async fn discover(&self) -> Result<ServerInfo> {
+        let refusal = match self.discover_at(Revision::NEWEST_STATELESS).await {
+            Err(refusal) if refusal.rpc_code() == Some(code::UNSUPPORTED_VERSION) => refusal,
+            outcome => return outcome,
+        };
+        let data = refusal.rpc_data().and_then(|data| Json::checked(data).ok());
+        match data.and_then(|data| newest_stateless(data.view().list("supported"))) {
+            Some(revision) => self.discover_at(revision).await,
+            None => Err(refusal),
+        }
+    }
+
+    async fn discover_at(&self, offered: Revision) -> Result<ServerInfo> {
+        let result =
+            self.ask(&self.identity.terms(offered), "server/discover", Object::EMPTY).await?;
+        let refused = |why: String| Err(Error::new(ErrorKind::Protocol, why));
+        let revision = match result.view().get("supportedVersions") {
+            Some(versions) => match newest_stateless(versions.items()) {
+                Some(revision) => revision,
+                None => return refused(format!("it supports only {}", versions.raw())),
+            },
+            None if result.view().get("capabilities").is_some() => offered,
+            None => return refused("its answer is not a discovery result".to_owned()),
+        };
+        self.connection.router.set_revision(revision);
+        Ok(ServerInfo::new(revision, result))
+    }
+
+    async fn ask(&self, terms: &Terms, method: &str, params: &Object) -> Result<Json> {
+        let mut deadline = Deadline::new(self.server, method, self.bound);
+        self.connection.request(terms, Request::plain(method, params), &mut deadline).await
+    }
+}
+
+/// The revision to use with a server that answered `initialize` with `named`. A date that we do
+/// not know, such as that of a draft, is read as the revision that was current then.
+fn handshake_revision(named: &str) -> Result<Option<Revision>> {
+    let is_date =
+        named.len() == 10 && named.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+    if !is_date {
+        let message = format!("speaks protocol version `{named}`, which is not a revision of MCP");
+        return Err(Error::new(ErrorKind::Protocol, message).with_hint("update the server"));
+    }
+    let current = Revision::ALL.into_iter().rfind(|revision| revision.as_str() <= named);
+    Ok(Some(current.unwrap_or(Revision::ALL[0])).filter(|revision| !revision.is_stateless()))
+}
+
+fn newest_stateless<'a>(versions: impl Iterator<Item = View<'a>>) -> Option<Revision> {
+    let known = versions.filter_map(|version| Revision::parse(&version.as_str()?));
+    known.filter(|revision| revision.is_stateless()).max()
+}

@@ -1,0 +1,54 @@
+//! What a connection put up with. It is kept because it often explains a later timeout.
+
+use crate::redact::Secrets;
+use crate::wire::ReplyTo;
+
+const SAMPLES: usize = 5;
+const SAMPLE_CHARS: usize = 160;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Oddities {
+    /// Lines and events that were not messages.
+    pub(crate) skipped: u64,
+    /// The first few of them, redacted.
+    pub(crate) samples: Vec<String>,
+    /// The latest reply that matched no request of ours.
+    stray: Option<String>,
+}
+
+impl Oddities {
+    /// Counts a piece of junk, and returns it if it was kept as a sample.
+    pub(super) fn skip(&mut self, junk: &str, secrets: &Secrets) -> Option<String> {
+        self.skipped += 1;
+        let sample = (self.samples.len() < SAMPLES).then(|| secrets.excerpt(junk, SAMPLE_CHARS))?;
+        self.samples.push(sample.clone());
+        Some(sample)
+    }
+
+    pub(super) fn stray(&mut self, id: &ReplyTo, error: Option<&str>, secrets: &Secrets) {
+        let id = secrets.excerpt(&id.to_string(), SAMPLE_CHARS);
+        self.stray = Some(match error {
+            Some(error) => {
+                format!("an error with id {id} ({})", secrets.excerpt(error, SAMPLE_CHARS))
+            }
+            None => format!("a reply with id {id}"),
+        });
+    }
+
+    /// Clauses to append to the message of a failure.
+    pub(super) fn remarks(&self) -> String {
+        let mut remarks = String::new();
+        if let Some(stray) = &self.stray {
+            remarks += &format!("; it sent {stray}, which matches no request");
+        }
+        if let Some(first) = self.samples.first() {
+            remarks += &match self.skipped {
+                1 => format!("; it sent a line that is not a message: `{first}`"),
+                many => {
+                    format!("; it sent {many} lines that are not messages, starting with `{first}`")
+                }
+            };
+        }
+        remarks
+    }
+}

@@ -1,0 +1,200 @@
+//! Opens a session: which transport and which era to try, and in what order.
+//!
+//! Only a refusal leads to the next thing. A timeout, an authorisation failure or a server's own
+//! trouble says nothing about what it speaks, and ends the attempt.
+
+use std::sync::Arc;
+
+use super::Session;
+use super::connection::Connection;
+use super::deadline::{Bound, Deadline};
+use super::negotiate::{Identity, Negotiation};
+use crate::config::{Protocol, Target};
+use crate::error::{Error, ErrorKind, Result};
+use crate::transport::{Destination, TransportKind, World};
+use crate::wire::code;
+use crate::wire::model::ServerInfo;
+
+/// How a server of the older HTTP+SSE transport meets a POST to its stream's URL.
+const NOT_STREAMABLE: [u16; 5] = [400, 404, 405, 406, 411];
+
+/// What worked last time, so that a reconnect starts there.
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    stateless: Option<bool>,
+    transport: Option<TransportKind>,
+}
+
+/// One attempt to open a session.
+pub(crate) struct Opener<'a> {
+    pub(crate) world: &'a dyn World,
+    pub(crate) to: Destination<'a>,
+    pub(crate) identity: &'a Identity,
+    /// What the attempt has open. It is the caller's, to close however the attempt ends.
+    pub(crate) connection: &'a mut Option<Arc<Connection>>,
+}
+
+/// Why negotiation failed.
+struct Failure {
+    error: Error,
+    /// Everything seen fits a server of the older transport.
+    may_be_sse: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { may_be_sse: may_be_sse(&error), error }
+    }
+}
+
+impl Opener<'_> {
+    pub(crate) async fn open(&mut self, memory: &mut Memory) -> Result<Session> {
+        let asks_for_sse = matches!(&self.to.resolved.target, Target::Remote(remote) if remote.sse);
+        self.to.sse = asks_for_sse || memory.transport == Some(TransportKind::Sse);
+        let outcome = match self.negotiate(memory.stateless).await {
+            // The server has moved on from the transport that we remembered.
+            Err(failure) if failure.may_be_sse && self.to.sse && !asks_for_sse => {
+                self.to.sse = false;
+                self.negotiate(None).await.map_err(|failure| failure.error)
+            }
+            Err(first) if first.may_be_sse && !self.to.sse && memory.transport.is_none() => {
+                self.to.sse = true;
+                let second = self.reopen_and_shake_hands().await;
+                second.map_err(|second| either_transport(first.error, second))
+            }
+            outcome => outcome.map_err(|failure| failure.error),
+        };
+        match outcome {
+            Ok(info) => {
+                let connection = Arc::clone(self.connection());
+                let stateless = Some(info.revision().is_stateless());
+                *memory = Memory { stateless, transport: Some(connection.transport.kind()) };
+                Ok(Session::new(connection, info, self.identity, self.to))
+            }
+            Err(error) => {
+                if error.kind() != ErrorKind::Unavailable {
+                    memory.stateless = None;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn negotiate(&mut self, was_stateless: Option<bool>) -> Result<ServerInfo, Failure> {
+        self.dial().await?;
+        match (self.to.settings.protocol, was_stateless) {
+            (Protocol::Legacy, _) => Ok(self.shake_hands().await?),
+            (Protocol::Stateless, None) | (_, Some(true)) => self.discover_first().await,
+            (Protocol::Auto, None) | (_, Some(false)) => self.handshake_first().await,
+        }
+    }
+
+    async fn handshake_first(&mut self) -> Result<ServerInfo, Failure> {
+        let greeting = match self.steps().initialize().await {
+            Ok(greeting) if greeting.names_stateless_revision() => greeting,
+            Ok(greeting) => return Ok(self.steps().confirm(greeting).await?),
+            Err(first) if first.kind() == ErrorKind::Rpc && self.is_refusal(&first) => {
+                let second = self.steps().discover().await;
+                return second.map_err(|second| either_era(first, second));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        // Some servers echo whatever revision is newest, and speak only the handshake.
+        match self.steps().discover().await {
+            Err(refusal) if self.is_refusal(&refusal) => match self.connection().router.ended() {
+                Some(_) => Ok(self.reopen_and_shake_hands().await?),
+                None => Ok(self.steps().confirm(greeting).await?),
+            },
+            outcome => Ok(outcome?),
+        }
+    }
+
+    async fn discover_first(&mut self) -> Result<ServerInfo, Failure> {
+        let refusal = match self.steps().discover().await {
+            Err(refusal) if self.is_refusal(&refusal) => refusal,
+            outcome => return Ok(outcome?),
+        };
+        let mut outcome = self.shake_hands().await;
+        // Some servers exit on a first message that they do not know, or just after refusing it.
+        if outcome.as_ref().is_err_and(|error| self.is_exit(error)) {
+            outcome = self.reopen_and_shake_hands().await;
+        }
+        outcome.map_err(|error| either_era(error, refusal))
+    }
+
+    async fn shake_hands(&self) -> Result<ServerInfo> {
+        let greeting = self.steps().initialize().await?;
+        self.steps().confirm(greeting).await
+    }
+
+    async fn reopen_and_shake_hands(&mut self) -> Result<ServerInfo> {
+        self.dial().await?;
+        self.shake_hands().await
+    }
+
+    async fn dial(&mut self) -> Result<()> {
+        let deadline = || Deadline::new(self.to.server, "connect", self.bound());
+        if let Some(old) = self.connection.as_ref() {
+            deadline().wait("closing the first try", old.close()).await?;
+        }
+        let opened =
+            deadline().wait("opening the transport", Connection::open(self.world, self.to)).await;
+        *self.connection = None;
+        *self.connection = Some(Arc::new(opened??));
+        Ok(())
+    }
+
+    fn is_refusal(&self, error: &Error) -> bool {
+        let neutral = matches!(error.http_status(), Some(401 | 403 | 407 | 408 | 429 | 500..));
+        let refused =
+            matches!(error.kind(), ErrorKind::Rpc | ErrorKind::Http | ErrorKind::Protocol);
+        (refused && !neutral && !error.is_permanent()) || self.is_exit(error)
+    }
+
+    fn is_exit(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Disconnected
+            && matches!(self.to.resolved.target, Target::Local(_))
+    }
+
+    fn steps(&self) -> Negotiation<'_> {
+        let (server, identity) = (self.to.server, self.identity);
+        Negotiation { server, identity, bound: self.bound(), connection: self.connection() }
+    }
+
+    fn bound(&self) -> Bound {
+        Bound::setting("connect_timeout", self.to.settings.connect_timeout)
+    }
+
+    fn connection(&self) -> &Arc<Connection> {
+        self.connection.as_ref().expect("negotiation begins by dialling")
+    }
+}
+
+fn may_be_sse(error: &Error) -> bool {
+    error.http_status().is_some_and(|status| NOT_STREAMABLE.contains(&status))
+        && !error.rpc_code().is_some_and(code::is_stateless)
+}
+
+fn either_era(handshake: Error, discovery: Error) -> Failure {
+    let may_be_sse = may_be_sse(&handshake) && may_be_sse(&discovery);
+    if handshake.message() == discovery.message() {
+        return Failure { error: handshake, may_be_sse };
+    }
+    let (first, second) = (handshake.message(), discovery.message());
+    let message = format!("`initialize` failed: {first}; `server/discover` failed: {second}");
+    // A mere refusal has no advice to give; a timeout or a demand for a login has.
+    let telling = if handshake.hint().is_none() && discovery.hint().is_some() {
+        discovery
+    } else {
+        handshake
+    };
+    Failure { error: telling.reword(|_| message), may_be_sse }
+}
+
+fn either_transport(streamable: Error, sse: Error) -> Error {
+    let (first, second) = (streamable.message(), sse.message());
+    let message = format!("Streamable HTTP failed: {first}; HTTP+SSE failed: {second}");
+    let telling =
+        if sse.is_permanent() || sse.kind() == ErrorKind::LoginNeeded { sse } else { streamable };
+    telling.reword(|_| message)
+}

@@ -1,0 +1,350 @@
+//! Where everything that a server sends ends up: replies with their callers, questions with an
+//! answer, and notices in a set that the supervisor collects.
+//!
+//! A request leaves the table exactly once, so each call has exactly one outcome.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::asks;
+use super::oddities::Oddities;
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::redact::Secrets;
+use crate::transport::{Inbox, Outgoing, Transport};
+use crate::wire::model::{List, Progress};
+use crate::wire::{Incoming, Json, Reply, ReplyTo, RequestId, Revision, View, meta};
+
+/// Distinct resources reported as updated between two looks by the supervisor.
+const MOST_UPDATES: usize = 4096;
+
+/// Answers that wait in the instant between a transport's first message and its being handed over.
+const MOST_EARLY_ANSWERS: usize = 1024;
+
+/// Something said about a request before its reply.
+#[derive(Debug)]
+pub(crate) enum Update {
+    Progress(Progress),
+    /// The part of a `subscriptions/listen` filter that the server accepted.
+    Acknowledged(Option<Json>),
+}
+
+/// Notices since the supervisor last looked. Repeats collapse, so a flood costs nothing.
+#[derive(Debug, Default)]
+pub(crate) struct Notices {
+    pub(crate) changed: BTreeSet<List>,
+    pub(crate) updated: BTreeSet<String>,
+    /// Some may have been lost.
+    pub(crate) missed: bool,
+}
+
+pub(super) struct Pending {
+    pub(super) outcome: oneshot::Sender<Result<Json>>,
+    pub(super) updates: Option<mpsc::Sender<Update>>,
+    /// A `subscriptions/listen`, which has no reply until it ends.
+    pub(super) standing: bool,
+    pub(super) progressed: Option<Instant>,
+}
+
+pub(super) struct Router {
+    server: Arc<str>,
+    secrets: Secrets,
+    table: Mutex<Table>,
+    /// Tells the supervisor of notices, of the end, and of the last reply after the end.
+    changed: Notify,
+}
+
+struct Table {
+    last_id: RequestId,
+    pending: BTreeMap<RequestId, Pending>,
+    /// Why no new request is taken.
+    ended: Option<Error>,
+    last_heard: Instant,
+    /// The highest id that has been answered.
+    last_answered: RequestId,
+    /// `last_id` when we last sent something other than a request.
+    last_aside: Option<RequestId>,
+    notices: Notices,
+    oddities: Oddities,
+    outlet: Outlet,
+    revision: Option<Revision>,
+}
+
+enum Outlet {
+    Opening(Vec<Vec<u8>>),
+    Open(Weak<dyn Transport>),
+}
+
+impl Router {
+    pub(super) fn new(server: Arc<str>, secrets: Secrets) -> Self {
+        let table = Table {
+            last_id: 0,
+            pending: BTreeMap::new(),
+            ended: None,
+            last_heard: Instant::now(),
+            last_answered: 0,
+            last_aside: None,
+            notices: Notices::default(),
+            oddities: Oddities::default(),
+            outlet: Outlet::Opening(Vec::new()),
+            revision: None,
+        };
+        Self { server, secrets, table: Mutex::new(table), changed: Notify::new() }
+    }
+
+    pub(super) fn attach(&self, transport: &Arc<dyn Transport>) {
+        let outlet = Outlet::Open(Arc::downgrade(transport));
+        let before = std::mem::replace(&mut self.table.lock().outlet, outlet);
+        if let Outlet::Opening(early) = before {
+            early.into_iter().for_each(|answer| self.send_aside(answer));
+        }
+    }
+
+    pub(super) fn set_revision(&self, revision: Revision) {
+        self.table.lock().revision = Some(revision);
+    }
+
+    /// Enters a request, unless the connection has ended.
+    pub(super) fn enter(&self, pending: Pending) -> Result<RequestId> {
+        let mut table = self.table.lock();
+        if let Some(cause) = &table.ended {
+            return Err(cause
+                .clone()
+                .with_kind(ErrorKind::Disconnected)
+                .with_delivery(Delivery::NotSent));
+        }
+        table.last_id += 1;
+        let id = table.last_id;
+        table.pending.insert(id, pending);
+        Ok(id)
+    }
+
+    /// Takes a request out. `false` means that its outcome has been sent.
+    pub(super) fn forget(&self, id: RequestId) -> bool {
+        self.remove(&mut self.table.lock(), id).is_some()
+    }
+
+    pub(super) fn in_flight(&self) -> Vec<RequestId> {
+        self.table.lock().pending.keys().copied().collect()
+    }
+
+    pub(super) fn progressed(&self, id: RequestId) -> Option<Instant> {
+        self.table.lock().pending.get(&id)?.progressed
+    }
+
+    /// Sends a notification or an answer. If that fails, so will everything after it.
+    pub(super) fn send_aside(&self, body: Vec<u8>) {
+        let mut table = self.table.lock();
+        table.last_aside = Some(table.last_id);
+        let revision = table.revision;
+        let transport = match &mut table.outlet {
+            Outlet::Open(transport) => transport.upgrade(),
+            Outlet::Opening(early) if early.len() < MOST_EARLY_ANSWERS => return early.push(body),
+            Outlet::Opening(_) => None,
+        };
+        drop(table);
+        if let Some(transport) = transport {
+            let _ = transport.send(Outgoing { id: None, body, revision, headers: Vec::new() });
+        }
+    }
+
+    /// Notes a notification that went to the transport directly.
+    pub(super) fn note_aside(&self) {
+        let mut table = self.table.lock();
+        table.last_aside = Some(table.last_id);
+    }
+
+    pub(super) fn ended(&self) -> Option<Error> {
+        self.table.lock().ended.clone()
+    }
+
+    pub(super) fn last_heard(&self) -> Instant {
+        self.table.lock().last_heard
+    }
+
+    pub(super) fn oddities(&self) -> Oddities {
+        self.table.lock().oddities.clone()
+    }
+
+    pub(super) fn take_notices(&self) -> Notices {
+        std::mem::take(&mut self.table.lock().notices)
+    }
+
+    /// For one waiter, who then looks at what changed.
+    pub(super) async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    fn remove(&self, table: &mut Table, id: RequestId) -> Option<Pending> {
+        let pending = table.pending.remove(&id)?;
+        if table.ended.is_some() && table.pending.is_empty() {
+            self.changed.notify_one();
+        }
+        Some(pending)
+    }
+
+    /// Sent under the lock, so that a caller who finds its request gone also finds the outcome.
+    fn settle(&self, table: &mut Table, id: RequestId, outcome: Result<Json>) {
+        if let Some(pending) = self.remove(table, id) {
+            let _ = pending.outcome.send(outcome);
+        }
+    }
+
+    fn on_reply(&self, reply: Reply, origin: Option<RequestId>) -> bool {
+        let mut table = self.table.lock();
+        table.last_heard = Instant::now();
+        let issued = match reply.to {
+            ReplyTo::Id(id) => Some(id).filter(|id| (1..=table.last_id).contains(id)),
+            ReplyTo::Foreign(_) | ReplyTo::Nobody => None,
+        };
+        let owner = match (origin, issued) {
+            // A result under another request's id may really be that request's result.
+            (Some(origin), Some(id)) if id != origin && reply.outcome.is_ok() => None,
+            (Some(origin), _) => Some(origin),
+            (None, Some(id)) => Some(id),
+            (None, None) => table.sole_suspect(&reply),
+        };
+        let Some(id) = owner else {
+            let error = reply.outcome.as_ref().err().map(Error::message);
+            table.oddities.stray(&reply.to, error, &self.secrets);
+            return false;
+        };
+        table.last_answered = table.last_answered.max(id);
+        self.settle(&mut table, id, reply.outcome);
+        origin.is_some()
+    }
+
+    fn on_notification(&self, method: &str, params: Option<&Json>) {
+        let field = |key| params.and_then(|params| params.view().get(key));
+        let id_in = |id: Option<View<'_>>| RequestId::try_from(id?.as_i64()?).ok();
+        let now = Instant::now();
+        let mut table = self.table.lock();
+        table.last_heard = now;
+        let changed: &[List] = match method {
+            "notifications/progress" => {
+                let pending =
+                    id_in(field("progressToken")).and_then(|id| table.pending.get_mut(&id));
+                if let (Some(pending), Some(params)) = (pending, params) {
+                    pending.progressed = Some(now);
+                    pending.update(|| Update::Progress(Progress::read(params.view())));
+                }
+                return;
+            }
+            "notifications/subscriptions/acknowledged" => {
+                let id = id_in(field("_meta").and_then(|it| it.get(meta::SUBSCRIPTION_ID)));
+                let mut listens =
+                    table.pending.iter().rev().filter(|(_, pending)| pending.standing);
+                if let Some((_, listen)) = listens.find(|(own, _)| id.is_none_or(|id| id == **own))
+                {
+                    listen
+                        .update(|| Update::Acknowledged(field("notifications").map(View::to_json)));
+                }
+                return;
+            }
+            // Only for a listen: in the handshake era the id is the server's, and may equal one of ours.
+            "notifications/cancelled" => {
+                let is_listen =
+                    |id: &RequestId| table.pending.get(id).is_some_and(|it| it.standing);
+                if let Some(id) = id_in(field("requestId")).filter(is_listen) {
+                    self.settle(&mut table, id, Ok(Json::trusted("{}")));
+                }
+                return;
+            }
+            "notifications/message" => {
+                drop(table);
+                let text = || self.secrets.excerpt(params.map_or("", Json::as_str), 2000);
+                return tracing::debug!(server = &*self.server, "logged {}", text());
+            }
+            "notifications/resources/updated" => {
+                let Notices { updated, missed, .. } = &mut table.notices;
+                match field("uri").and_then(View::as_str) {
+                    Some(uri) if updated.len() < MOST_UPDATES => {
+                        _ = updated.insert(uri.into_owned())
+                    }
+                    _ => *missed = true,
+                }
+                &[]
+            }
+            "notifications/tools/list_changed" => &[List::Tools],
+            "notifications/prompts/list_changed" => &[List::Prompts],
+            "notifications/resources/list_changed" => &[List::Resources, List::Templates],
+            _ => return,
+        };
+        table.notices.changed.extend(changed);
+        self.changed.notify_one();
+    }
+}
+
+impl Pending {
+    /// A caller that is slower than its updates misses some, and holds nobody up.
+    fn update(&self, update: impl FnOnce() -> Update) {
+        if let Some(Ok(place)) = self.updates.as_ref().map(mpsc::Sender::try_reserve) {
+            place.send(update());
+        }
+    }
+}
+
+impl Table {
+    /// The request that an error without an id must be about, if nothing else could be: it is the
+    /// only one in flight, and the server has answered a request that came after our last
+    /// notification. Some servers refuse notifications with just such an error.
+    fn sole_suspect(&self, reply: &Reply) -> Option<RequestId> {
+        let is_ours = |error: &Error| error.kind() != ErrorKind::Rpc;
+        let error = reply.outcome.as_ref().err().filter(|_| reply.to == ReplyTo::Nobody)?;
+        let mut calls = self.pending.iter().filter(|(_, pending)| !pending.standing);
+        let (id, _) = calls.next().filter(|_| calls.next().is_none())?;
+        let unambiguous = self.last_aside.is_none_or(|aside| self.last_answered > aside);
+        (unambiguous || is_ours(error)).then_some(*id)
+    }
+}
+
+impl Inbox for Router {
+    fn receive(&self, message: Incoming, origin: Option<RequestId>) -> bool {
+        match message {
+            Incoming::Reply(reply) | Incoming::Embedded(reply) => {
+                return self.on_reply(reply, origin);
+            }
+            Incoming::Notification { method, params } => {
+                self.on_notification(&method, params.as_ref())
+            }
+            Incoming::Request { id, method, .. } => {
+                self.table.lock().last_heard = Instant::now();
+                self.send_aside(asks::reply(&id, &method));
+            }
+            Incoming::Junk(junk) => {
+                let sample = self.table.lock().oddities.skip(&junk, &self.secrets);
+                if let Some(line) = sample {
+                    tracing::debug!(server = &*self.server, line, "skipped what is not a message");
+                }
+            }
+        }
+        false
+    }
+
+    fn fail(&self, id: RequestId, error: Error) {
+        self.settle(&mut self.table.lock(), id, Err(error));
+    }
+
+    fn retire(&self, cause: Error) {
+        self.table.lock().ended.get_or_insert(cause);
+        self.changed.notify_one();
+    }
+
+    fn lose(&self, cause: Error, unsent: &[RequestId]) {
+        let mut table = self.table.lock();
+        for (id, pending) in std::mem::take(&mut table.pending) {
+            let delivery = if unsent.contains(&id) { Delivery::NotSent } else { Delivery::Unknown };
+            let _ = pending.outcome.send(Err(cause.clone().with_delivery(delivery)));
+        }
+        table.ended.get_or_insert(cause);
+        self.changed.notify_one();
+    }
+
+    fn missed_notices(&self) {
+        self.table.lock().notices.missed = true;
+        self.changed.notify_one();
+    }
+}

@@ -1,0 +1,115 @@
+//! One message per line, over a child process's standard input and output.
+
+mod child;
+mod outbox;
+mod pump;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::JoinHandle;
+
+use self::outbox::Outbox;
+use self::pump::Pump;
+use super::{Inbox, Outgoing, Transport, TransportKind};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::wire::RequestId;
+
+/// The server's input.
+pub(crate) trait Input: AsyncWrite + Send + Unpin {
+    /// How many of the bytes written were not read and now never will be. `None` in any doubt.
+    fn unread(&self) -> Option<u64>;
+}
+
+/// What is at the other end of the pipes.
+pub(crate) trait Peer: Send + Sync {
+    fn pid(&self) -> Option<u32>;
+
+    /// Waits for its end, and describes that: "exited with status 1".
+    fn exited(&self) -> BoxFuture<'_, String>;
+
+    /// See [`Transport::explain`].
+    fn explain(&self, error: Error) -> BoxFuture<'_, Error>;
+
+    /// See [`Transport::diagnose`].
+    fn diagnose(&self, error: Error) -> BoxFuture<'_, Error>;
+
+    /// Ends it, after its input has been closed.
+    fn stop(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(crate) struct Stdio {
+    outbox: Arc<Mutex<Outbox>>,
+    peer: Arc<dyn Peer>,
+    pump: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Stdio {
+    /// `limit` bounds one line of output.
+    pub(crate) fn new(
+        input: impl Input + 'static,
+        output: impl AsyncRead + Send + 'static,
+        peer: Arc<dyn Peer>,
+        limit: usize,
+        inbox: Arc<dyn Inbox>,
+    ) -> Self {
+        let outbox = Arc::new(Mutex::new(Outbox::new(Box::new(input))));
+        let pump = Pump::new(Box::pin(output), limit, inbox);
+        let pump = tokio::spawn(pump.run(Arc::clone(&outbox), Arc::clone(&peer)));
+        Self { outbox, peer, pump: Mutex::new(Some(pump)) }
+    }
+
+    fn close_input(&self) {
+        self.outbox.lock().finish(Error::new(ErrorKind::Disconnected, "was stopped"));
+    }
+
+    fn abort_pump(&self) -> Option<JoinHandle<()>> {
+        self.pump.lock().take().inspect(JoinHandle::abort)
+    }
+}
+
+impl Transport for Stdio {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Stdio
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.peer.pid()
+    }
+
+    fn send(&self, message: Outgoing) -> Result<()> {
+        self.outbox.lock().push(message.id, message.body)
+    }
+
+    fn withdraw(&self, id: RequestId) -> Delivery {
+        self.outbox.lock().withdraw(id)
+    }
+
+    fn explain(&self, error: Error) -> BoxFuture<'_, Error> {
+        self.peer.explain(error)
+    }
+
+    fn diagnose(&self, error: Error) -> BoxFuture<'_, Error> {
+        self.peer.diagnose(error)
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            self.close_input();
+            // The pump reads on meanwhile: a server stuck on a full pipe could not end by itself.
+            self.peer.stop().await;
+            if let Some(pump) = self.abort_pump() {
+                let _ = pump.await;
+            }
+        })
+    }
+}
+
+impl Drop for Stdio {
+    fn drop(&mut self) {
+        self.close_input();
+        self.abort_pump();
+    }
+}

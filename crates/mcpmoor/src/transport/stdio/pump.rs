@@ -1,0 +1,203 @@
+//! The one task behind a stdio connection. It writes what is queued, reads what comes, and when
+//! the server ends, says why and which requests it never saw.
+
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, ReadBuf};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Peer;
+use super::outbox::Outbox;
+use crate::error::{Error, ErrorKind};
+use crate::transport::Inbox;
+use crate::wire::{self, Frame, Incoming, Lines, Reply};
+
+/// A full pipe in one read. The buffer is on the stack, so an idle server holds none.
+const READ_BYTES: usize = 64 * 1024;
+
+/// After a server's exit, for the replies that it left in the pipe. End of file cannot be waited
+/// for, because a grandchild may hold the pipe open, or even keep writing to it.
+const LAST_WORDS: Duration = Duration::from_millis(20);
+const LAST_WORDS_BYTES: usize = 2 * 1024 * 1024;
+
+/// After end of file, for the exit status that explains it.
+const EXIT_STATUS: Duration = Duration::from_millis(250);
+
+/// For a server that has closed its input to answer what it has already read.
+const CLOSED_INPUT: Duration = Duration::from_secs(1);
+
+/// For a line past the limit to end. Until it does, no other message can be read.
+const OVERLONG_LINE: Duration = Duration::from_secs(5);
+
+/// For the real reply to come, if the one that we found inside a line of text was only a quote.
+const EMBEDDED_REPLY: Duration = Duration::from_millis(250);
+const MOST_EMBEDDED: usize = 256;
+
+pub(super) struct Pump {
+    output: Pin<Box<dyn AsyncRead + Send>>,
+    lines: Lines,
+    reader: Reader,
+    /// Since when the present line has been past the limit.
+    overlong_since: Option<Instant>,
+    write_failed_at: Option<Instant>,
+}
+
+/// Takes the frames, while `Lines` is borrowed.
+struct Reader {
+    inbox: Arc<dyn Inbox>,
+    limit: usize,
+    embedded: Vec<Reply>,
+    embedded_since: Option<Instant>,
+    /// The present line has been reported as too large, before its end.
+    reported: bool,
+}
+
+impl Pump {
+    pub(super) fn new(
+        output: Pin<Box<dyn AsyncRead + Send>>,
+        limit: usize,
+        inbox: Arc<dyn Inbox>,
+    ) -> Self {
+        let reader =
+            Reader { inbox, limit, embedded: Vec::new(), embedded_since: None, reported: false };
+        Self {
+            output,
+            lines: Lines::new(limit),
+            reader,
+            overlong_since: None,
+            write_failed_at: None,
+        }
+    }
+
+    pub(super) async fn run(mut self, outbox: Arc<Mutex<Outbox>>, peer: Arc<dyn Peer>) {
+        let cause = self.relay(&outbox, &*peer).await;
+        if self.lines.overflow().is_none() {
+            self.lines.finish(&mut |frame| self.reader.take(frame));
+        }
+        self.reader.release_embedded();
+        let cause = peer.explain(cause).await;
+        let unsent = outbox.lock().close(cause.clone());
+        self.reader.inbox.lose(cause, &unsent);
+    }
+
+    /// Carries messages both ways, and returns what put an end to that.
+    async fn relay(&mut self, outbox: &Mutex<Outbox>, peer: &dyn Peer) -> Error {
+        let ended = |how: &str| Error::new(ErrorKind::Disconnected, how);
+        let mut exit = peer.exited();
+        loop {
+            let (alarm, can_write) = (self.alarm(), self.write_failed_at.is_none());
+            // Reading comes last, so that a flood of output cannot starve the rest.
+            tokio::select! {
+                biased;
+                how = &mut exit => {
+                    self.read_last_words().await;
+                    return ended(&how);
+                }
+                _ = poll_fn(|cx| outbox.lock().poll_failure(cx)), if can_write => {
+                    self.write_failed_at = Some(Instant::now());
+                }
+                () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => {
+                    if let Some(cause) = self.on_alarm() {
+                        return cause;
+                    }
+                }
+                read = poll_fn(|cx| self.poll_read(cx)) => if !matches!(read, Ok(1..)) {
+                    let how = timeout(EXIT_STATUS, exit).await;
+                    return ended(how.as_deref().unwrap_or("closed its output"));
+                }
+            }
+        }
+    }
+
+    async fn read_last_words(&mut self) {
+        let (mut enough, mut total) = (pin!(sleep(LAST_WORDS)), 0);
+        while total < LAST_WORDS_BYTES {
+            tokio::select! {
+                biased;
+                read = poll_fn(|cx| self.poll_read(cx)) => match read {
+                    Ok(count @ 1..) => total += count,
+                    _ => return,
+                },
+                () = &mut enough => return,
+            }
+        }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut space = [MaybeUninit::uninit(); READ_BYTES];
+        let mut chunk = ReadBuf::uninit(&mut space);
+        ready!(self.output.as_mut().poll_read(cx, &mut chunk))?;
+        self.lines.push(chunk.filled(), &mut |frame| {
+            self.overlong_since = None;
+            self.reader.take(frame);
+        });
+        if let Some(skim) = self.lines.overflow() {
+            self.overlong_since.get_or_insert_with(Instant::now);
+            self.reader.report_early(skim);
+        }
+        Poll::Ready(Ok(chunk.filled().len()))
+    }
+
+    fn alarms(&self) -> [Option<Instant>; 3] {
+        [
+            self.reader.embedded_since.map(|since| since + EMBEDDED_REPLY),
+            self.overlong_since.map(|since| since + OVERLONG_LINE),
+            self.write_failed_at.map(|since| since + CLOSED_INPUT),
+        ]
+    }
+
+    fn alarm(&self) -> Option<Instant> {
+        self.alarms().into_iter().flatten().min()
+    }
+
+    fn on_alarm(&mut self) -> Option<Error> {
+        let now = Instant::now();
+        let [embedded, overlong, closed] = self.alarms().map(|at| at.is_some_and(|at| at <= now));
+        if embedded {
+            self.reader.release_embedded();
+        }
+        if overlong {
+            let error = wire::too_large(self.reader.limit);
+            return Some(error.reword(|cause| format!("{cause}, on a line that does not end")));
+        }
+        closed.then(|| Error::new(ErrorKind::Disconnected, "closed its input"))
+    }
+}
+
+impl Reader {
+    fn take(&mut self, frame: Frame) {
+        if self.reported {
+            self.reported = false;
+            return;
+        }
+        wire::decode(frame, self.limit, &mut |message| match message {
+            Incoming::Embedded(reply) if self.embedded.len() < MOST_EMBEDDED => {
+                self.embedded_since.get_or_insert_with(Instant::now);
+                self.embedded.push(reply);
+            }
+            message => _ = self.inbox.receive(message, None),
+        });
+    }
+
+    /// Fails a call as soon as a line past the limit shows its id: the line may never end.
+    fn report_early(&mut self, skim: &wire::Skim) {
+        if !self.reported && matches!(skim.reply_to(), Some(wire::ReplyTo::Id(_))) {
+            self.reported = true;
+            self.inbox.receive(Incoming::oversized(skim, self.limit), None);
+        }
+    }
+
+    fn release_embedded(&mut self) {
+        self.embedded_since = None;
+        for reply in self.embedded.drain(..) {
+            self.inbox.receive(Incoming::Embedded(reply), None);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Everything outside the program that a connection depends on, behind one interface, so that a
+//! simulation can stand in for it.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures_util::future::BoxFuture;
+
+use super::stdio::Stdio;
+use super::{Inbox, Transport};
+use crate::config::{Resolved, Settings, Target};
+use crate::error::Result;
+use crate::process::Spawn;
+use crate::store::Dirs;
+
+/// What opening a transport takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Destination<'a> {
+    pub(crate) server: &'a str,
+    pub(crate) resolved: &'a Resolved,
+    pub(crate) settings: &'a Settings,
+    pub(crate) dirs: Option<&'a Dirs>,
+    /// Reach a remote server by HTTP+SSE.
+    pub(crate) sse: bool,
+}
+
+pub(crate) trait World: Send + Sync {
+    /// Opens a transport. Dropping the future leaves nothing behind.
+    fn open<'a>(
+        &'a self,
+        to: Destination<'a>,
+        inbox: Arc<dyn Inbox>,
+    ) -> BoxFuture<'a, Result<Arc<dyn Transport>>>;
+
+    /// The time of day, which unlike the runtime's clock goes on while the machine sleeps.
+    fn wall_clock(&self) -> SystemTime;
+
+    fn random_seed(&self) -> u64;
+}
+
+/// Real processes, sockets and clocks.
+pub(crate) struct System;
+
+impl World for System {
+    fn open<'a>(
+        &'a self,
+        to: Destination<'a>,
+        inbox: Arc<dyn Inbox>,
+    ) -> BoxFuture<'a, Result<Arc<dyn Transport>>> {
+        let Destination {
+            server, resolved: Resolved { target, secrets, .. }, settings, dirs, ..
+        } = to;
+        match target {
+            Target::Local(launch) => Box::pin(async move {
+                let spawn = Spawn { server, launch, secrets, dirs };
+                let stdio = Stdio::spawn(spawn, settings.max_message_bytes, inbox).await?;
+                Ok(Arc::new(stdio) as Arc<dyn Transport>)
+            }),
+            #[cfg(feature = "http")]
+            Target::Remote(remote) => {
+                let dial = super::http::Dial { remote, sse: to.sse, settings, secrets };
+                Box::pin(super::http::open(dial, inbox))
+            }
+            #[cfg(not(feature = "http"))]
+            Target::Remote(_) => Box::pin(async {
+                let error = crate::Error::new(crate::ErrorKind::Config, "is a remote server");
+                Err(error.with_hint("build mcpmoor with its `http` feature").permanent())
+            }),
+        }
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn random_seed(&self) -> u64 {
+        fastrand::u64(..)
+    }
+}

@@ -1,0 +1,70 @@
+//! What a server says about itself, the same in both eras.
+
+use std::borrow::Cow;
+
+use super::List;
+use crate::wire::{Json, Revision, View, meta};
+
+/// The outcome of negotiation.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ServerInfo {
+    revision: Revision,
+    /// The result of `initialize` or `server/discover`.
+    json: Json,
+}
+
+impl ServerInfo {
+    text_fields! {
+        /// The server's advice to a model on how to use it.
+        instructions: "instructions";
+    }
+
+    pub(crate) fn new(revision: Revision, json: Json) -> Self {
+        Self { revision, json }
+    }
+
+    /// The revision in use.
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    /// The name that the server gives itself. It need not be unique, or true.
+    pub fn name(&self) -> Option<Cow<'_, str>> {
+        self.identity()?.text("name")
+    }
+
+    /// The version of the server's software.
+    pub fn version(&self) -> Option<Cow<'_, str>> {
+        self.identity()?.text("version")
+    }
+
+    /// The capabilities that it states.
+    pub fn capabilities(&self) -> Json {
+        self.stated().map_or_else(|| Json::trusted("{}"), |stated| self.json.share(stated))
+    }
+
+    /// Whether a list is worth asking for. A server that states nothing may have anything.
+    pub(crate) fn offers(&self, list: List) -> bool {
+        let says_nothing = self.stated().is_none_or(|stated| stated.members().next().is_none());
+        says_nothing || self.capability(list.capability()).is_some()
+    }
+
+    pub(crate) fn announces_changes(&self, list: List) -> bool {
+        self.capability(list.capability()).is_some_and(|stated| stated.flag("listChanged"))
+    }
+
+    fn capability(&self, name: &str) -> Option<View<'_>> {
+        self.stated()?.get(name).filter(|stated| stated.raw() != "false")
+    }
+
+    fn stated(&self) -> Option<View<'_>> {
+        self.json.view().get("capabilities").filter(|stated| stated.is_object())
+    }
+
+    fn identity(&self) -> Option<View<'_>> {
+        let view = self.json.view();
+        view.get("_meta")
+            .and_then(|it| it.get(meta::SERVER_INFO))
+            .or_else(|| view.get("serverInfo"))
+    }
+}
