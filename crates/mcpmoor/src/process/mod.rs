@@ -26,6 +26,7 @@ pub(crate) use self::exit::Exit;
 use self::log::Log;
 pub(crate) use self::log::log_path;
 use self::lookup::Program;
+pub(crate) use self::package::is_vetted;
 use self::stderr::Stderr;
 pub(crate) use self::sys::unread_input;
 #[cfg(unix)]
@@ -39,6 +40,9 @@ use crate::store::Dirs;
 
 /// How long a server gets to heed the end of its input, and then again to heed SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// How long the malware look-up may take, all its pages together, before the server starts anyway.
+pub(crate) const LOOK_UP: Duration = Duration::from_secs(12);
 
 /// What [`spawn`] needs to know.
 #[derive(Clone, Copy)]

@@ -11,6 +11,7 @@ use super::deadline::{Bound, Deadline};
 use super::negotiate::{Identity, Negotiation};
 use crate::config::{Protocol, Target};
 use crate::error::{Error, ErrorKind, Result};
+use crate::process;
 use crate::transport::{Destination, TransportKind, World};
 use crate::wire::code;
 use crate::wire::model::ServerInfo;
@@ -133,12 +134,18 @@ impl Opener<'_> {
     }
 
     async fn dial(&mut self) -> Result<()> {
-        let deadline = || Deadline::new(self.to.server, "connect", self.bound());
+        let deadline = |bound| Deadline::new(self.to.server, "connect", bound);
         if let Some(old) = self.connection.as_ref() {
-            deadline().wait("closing the first try", old.close()).await?;
+            deadline(self.bound()).wait("closing the first try", old.close()).await?;
         }
-        let opened =
-            deadline().wait("opening the transport", Connection::open(self.world, self.to)).await;
+        let mut bound = self.bound();
+        // Silence from the malware database lets a server start, however short its own timeout.
+        if matches!(&self.to.resolved.target, Target::Local(launch) if process::is_vetted(launch)) {
+            bound.length += process::LOOK_UP;
+        }
+        let opened = deadline(bound)
+            .wait("opening the transport", Connection::open(self.world, self.to))
+            .await;
         *self.connection = None;
         *self.connection = Some(Arc::new(opened??));
         Ok(())

@@ -15,7 +15,13 @@ mod spec;
 
 use super::Spawn;
 use super::lookup::Program;
+use crate::config::Launch;
 use crate::error::Result;
+
+/// Whether a start may have to wait for the malware look-up.
+pub(crate) fn is_vetted(launch: &Launch) -> bool {
+    launch.malware_check && launcher::parse(&launch.command, &launch.args).is_some()
+}
 
 /// Checks a launcher's packages, and then skips the launcher if it can. In the other order the
 /// check would see only a plain binary.

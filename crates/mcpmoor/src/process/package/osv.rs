@@ -1,17 +1,20 @@
 //! Asks OSV about one package: <https://google.github.io/osv.dev/post-v1-query/>.
 
 use std::error::Error;
+use std::pin::pin;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
+use tokio::time::timeout;
 
 use super::advisory::Advisory;
 use super::spec::{Package, Registry};
+use crate::process::LOOK_UP;
 
-/// For all pages together. A server's start waits for this.
-const DEADLINE: Duration = Duration::from_secs(12);
+/// A caller with a short deadline of its own should still learn what its server was waiting for.
+const SLOW: Duration = Duration::from_secs(3);
 
 /// A page holds up to 1,000 records of a few kilobytes each.
 const LARGEST_PAGE: usize = 32 * 1024 * 1024;
@@ -36,14 +39,22 @@ pub(super) async fn query(
     package: &Package,
     found: &mut Vec<Advisory>,
 ) -> Result<(), String> {
-    match tokio::time::timeout(DEADLINE, read_pages(url, package, found)).await {
+    let mut pages = pin!(timeout(LOOK_UP, read_pages(url, package, found)));
+    let outcome = match timeout(SLOW, &mut pages).await {
+        Ok(outcome) => outcome,
+        Err(_) => {
+            tracing::warn!("still waiting for the malware check of `{package}`");
+            pages.await
+        }
+    };
+    match outcome {
         Ok(Ok(())) => Ok(()),
         Ok(Err(failure)) => {
             let first: &dyn Error = &*failure;
             let causes = std::iter::successors(Some(first), |&cause| cause.source());
             Err(causes.last().unwrap_or(first).to_string())
         }
-        Err(_) => Err(format!("no answer in {} s", DEADLINE.as_secs())),
+        Err(_) => Err(format!("no answer in {} s", LOOK_UP.as_secs())),
     }
 }
 
