@@ -1,18 +1,22 @@
 //! Drains a server's stderr from its first byte, so that the server never blocks on it, into the
 //! log and a short tail. Both hold redacted text only, wherever the reads happened to be cut.
 
+use std::future::poll_fn;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio::process::ChildStderr;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use super::GRACE;
 use super::log::Log;
+use super::{GRACE, sys};
 use crate::redact::{MASK, Secrets};
 
 /// Holds a long stack trace, yet a hundred noisy servers cost under 2 MiB.
@@ -38,18 +42,16 @@ pub(super) struct Stderr {
 }
 
 impl Stderr {
-    pub(super) fn drain(mut pipe: ChildStderr, log: Option<Log>, secrets: Secrets) -> Self {
+    pub(super) fn drain(pipe: ChildStderr, log: Option<Log>, secrets: Secrets) -> Self {
         let sink =
-            Arc::new(Mutex::new(Sink { text: Redactor::new(secrets), tail: String::new(), log }));
+            Sink { pipe: Some(pipe), text: Redactor::new(secrets), tail: String::new(), log };
+        let sink = Arc::new(Mutex::new(sink));
         let (link, owner) = watch::channel(());
         let mut feed = Feed { sink: Arc::clone(&sink), owner };
         let task = tokio::spawn(async move {
             let Feed { sink, owner } = &mut feed;
             let copy = async {
-                let mut buffer = Vec::with_capacity(READ_BYTES);
-                while let Ok(1..) = pipe.read_buf(&mut buffer).await {
-                    sink.lock().push(&buffer);
-                    buffer.clear();
+                while poll_fn(|cx| sink.lock().poll_more(cx)).await {
                     // A flood must not keep the runtime from the server's replies.
                     tokio::task::yield_now().await;
                 }
@@ -63,30 +65,34 @@ impl Stderr {
                 () = copy => {}
                 () = abandoned => {}
             }
-            drop(pipe);
         });
         Self { sink, link, task: task.abort_handle() }
     }
 
-    /// Gives a server that has exited a moment for its last words to arrive.
+    /// Gives a server that has exited a moment for its descendants' last words to arrive.
     pub(super) async fn settle(&self) {
         let _ = timeout(SETTLE, self.link.closed()).await;
     }
 
     /// Ends the task, with the log complete.
     pub(super) async fn close(&self) {
-        self.settle().await;
+        if cfg!(windows) {
+            self.settle().await;
+        }
+        self.sink.lock().close();
         self.task.abort();
         self.settle().await;
     }
 
+    /// The end of all that has been written so far, however far behind the task is.
     pub(super) fn tail(&self) -> String {
-        let sink = self.sink.lock();
+        let mut sink = self.sink.lock();
+        sink.catch_up();
         end_of(&(sink.tail.clone() + &sink.text.peek())).to_owned()
     }
 }
 
-/// The task's side. However the task ends, an unfinished line still reaches the log.
+/// The task's side. However the task ends, the last words still reach the log.
 struct Feed {
     sink: Arc<Mutex<Sink>>,
     owner: watch::Receiver<()>,
@@ -94,19 +100,41 @@ struct Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        let mut sink = self.sink.lock();
-        let rest = sink.text.finish();
-        sink.record(&rest);
+        self.sink.lock().close();
     }
 }
 
 struct Sink {
+    pipe: Option<ChildStderr>,
     text: Redactor,
     tail: String,
     log: Option<Log>,
 }
 
 impl Sink {
+    /// Takes one read. False at the end.
+    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let Some(pipe) = &mut self.pipe else { return Poll::Ready(false) };
+        let mut space = [MaybeUninit::uninit(); READ_BYTES];
+        let mut chunk = ReadBuf::uninit(&mut space);
+        let read = ready!(Pin::new(pipe).poll_read(cx, &mut chunk));
+        self.push(chunk.filled());
+        Poll::Ready(read.is_ok() && !chunk.filled().is_empty())
+    }
+
+    fn catch_up(&mut self) {
+        let waiting = self.pipe.as_ref().map(sys::read_waiting).unwrap_or_default();
+        waiting.chunks(READ_BYTES).for_each(|chunk| self.push(chunk));
+    }
+
+    fn close(&mut self) {
+        self.catch_up();
+        if self.pipe.take().is_some() {
+            let rest = self.text.finish();
+            self.record(&rest);
+        }
+    }
+
     fn push(&mut self, bytes: &[u8]) {
         let text = self.text.push(bytes);
         self.record(&text);

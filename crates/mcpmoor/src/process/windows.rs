@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 use parking_lot::Mutex;
-use tokio::process::ChildStdin;
+use tokio::process::{ChildStderr, ChildStdin};
 use tokio::time::{sleep, timeout};
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE, WAIT_OBJECT_0};
 use windows_sys::Win32::System::Diagnostics::ToolHelp::{
@@ -224,6 +224,11 @@ unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
 
 fn check(succeeded: i32) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Nothing: tokio reads a pipe on a thread of its own here, and we must not read past it.
+pub(super) fn read_waiting(_: &ChildStderr) -> Vec<u8> {
+    Vec::new()
 }
 
 /// Windows does not tell what a pipe held when its reader went.

@@ -135,6 +135,15 @@ impl Drop for Child {
     }
 }
 
+/// What is in the pipe now, whether or not the runtime has heard of it. Never blocks.
+pub(super) fn read_waiting(pipe: &ChildStderr) -> Vec<u8> {
+    let waiting = rustix::io::ioctl_fionread(pipe).unwrap_or(0);
+    let mut bytes = vec![0; waiting.try_into().unwrap_or(0)];
+    let read = rustix::io::read(pipe, &mut bytes[..]).unwrap_or(0);
+    bytes.truncate(read);
+    bytes
+}
+
 /// How many bytes lie unread in a server's stdin, once nobody can ever read them. `None` while
 /// somebody can, and on systems that do not tell.
 pub(crate) fn unread_input(stdin: &ChildStdin) -> Option<u64> {
