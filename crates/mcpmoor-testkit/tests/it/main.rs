@@ -1,4 +1,5 @@
 //! The library's public API against scripted and real servers, and the test kit itself.
 
 mod kit;
+mod remote;
 mod schema;

@@ -21,6 +21,13 @@ const KEEP_HTTP1: Duration = Duration::from_secs(4);
 /// Load balancers forget a silent connection after a minute.
 const KEEP_HTTP2: Duration = Duration::from_secs(50);
 
+/// Quiet time on an HTTP/2 connection with open streams before it is pinged. When the server behind
+/// it dies, nginx 1.22 can hold back a stream's reset until our next frame.
+const PING_AFTER: Duration = Duration::from_secs(10);
+
+/// Generous, because a ping may queue behind an upload, and giving up cuts off every call.
+const PING_PATIENCE: Duration = Duration::from_secs(60);
+
 /// Redirects can lead to any number of origins; the oldest makes room.
 const MOST_ORIGINS: usize = 8;
 
@@ -108,6 +115,8 @@ impl Pools {
             .retry(reqwest::retry::never())
             .connect_timeout(self.connect_timeout)
             .pool_idle_timeout(keep)
+            .http2_keep_alive_interval(PING_AFTER)
+            .http2_keep_alive_timeout(PING_PATIENCE)
             // A host may have turned these features on, and their output has no cap.
             .no_gzip()
             .no_deflate()
@@ -116,6 +125,11 @@ impl Pools {
             .no_proxy();
         if let Some(route) = route {
             builder = builder.proxy(route.proxy.clone());
+            // A proxy that reads our requests may close after each response without saying so, as
+            // tinyproxy does, and the next request would race with that.
+            if url.scheme() == "http" && route.name.starts_with("http") {
+                builder = builder.pool_max_idle_per_host(0);
+            }
         }
         let client = builder.build().map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("could not set up HTTP: {error}"))

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::StatusCode;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Cursor, Link, has_sessions};
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -13,7 +13,9 @@ use crate::transport::http::body::Body;
 use crate::transport::http::client::{Answer, Content};
 use crate::transport::http::exchange::Parcel;
 use crate::transport::http::refusal::{Refusal, expiry_in, not_a_reply, not_mcp};
-use crate::wire::{Event, Events, Frame, Incoming, RequestId, Revision, Skim, decode, too_large};
+use crate::wire::{
+    Event, Events, Frame, Incoming, Reply, ReplyTo, RequestId, Revision, Skim, decode, too_large,
+};
 
 /// Resumptions in a row that may come to nothing. With the waits between them, a server that is
 /// gone is given up on in under two seconds.
@@ -25,19 +27,35 @@ const RESUME_AFTER: Duration = Duration::from_millis(200);
 /// Keeps `retry: 0` from becoming a busy loop.
 const SHORTEST_RETRY: Duration = Duration::from_millis(20);
 
+/// A resumed stream that is quiet for this long is resumed again, which loses nothing. Servers
+/// modelled on server-everything replay what they have stored, and then send nothing new.
+const FIRST_QUIET: Duration = Duration::from_secs(2);
+
+/// Less than the 15 s between the comments with which those servers keep such a stream alive.
+const LONGEST_QUIET: Duration = Duration::from_secs(10);
+
 pub(super) struct Call<'a> {
     link: &'a Link,
     id: RequestId,
     revision: Option<Revision>,
     /// The server has shown that it is working on the request.
     begun: bool,
+    /// How long the stream may be quiet, once it has been resumed.
+    quiet: Option<Duration>,
     /// `Ok` once the inbox has the answer.
     outcome: Option<Result<()>>,
 }
 
+/// Why we stopped reading a response that did not break.
+#[derive(PartialEq, Eq)]
+enum Pause {
+    Over,
+    Quiet,
+}
+
 impl<'a> Call<'a> {
     pub(super) fn new(link: &'a Link, id: RequestId, revision: Option<Revision>) -> Self {
-        Self { link, id, revision, begun: false, outcome: None }
+        Self { link, id, revision, begun: false, quiet: None, outcome: None }
     }
 
     pub(super) async fn run(mut self, message: &Outgoing, parcel: &Parcel) {
@@ -126,7 +144,8 @@ impl<'a> Call<'a> {
             }
             drop(body);
             // A server that names a wait and then ends the stream in good order is being polled.
-            let progressed = cursor.advance(&events) || end.is_ok() && cursor.retry.is_some();
+            let progressed = cursor.advance(&events)
+                || end.as_ref().is_ok_and(|pause| *pause == Pause::Quiet || cursor.retry.is_some());
             fruitless = if progressed { 0 } else { fruitless + 1 };
             let cause = cut_off(end.err().unwrap_or_else(|| {
                 Error::new(ErrorKind::Disconnected, "its stream ended before the answer came")
@@ -136,6 +155,7 @@ impl<'a> Call<'a> {
                 return Err(cause);
             }
             self.begun = true;
+            self.quiet = Some(self.quiet.map_or(FIRST_QUIET, |quiet| LONGEST_QUIET.min(quiet * 2)));
             body = self.resume(&cursor, &mut fruitless).await.map_err(|why| {
                 cause.reword(|cause| format!("{cause}; resuming failed: {}", why.message()))
             })?;
@@ -171,10 +191,15 @@ impl<'a> Call<'a> {
         Err(failure)
     }
 
-    /// Returns when there is an outcome, or the response has ended.
-    async fn read_events(&mut self, body: &mut Body, events: &mut Events) -> Result<()> {
+    /// Returns when there is an outcome, or the response has ended or gone quiet.
+    async fn read_events(&mut self, body: &mut Body, events: &mut Events) -> Result<Pause> {
         while self.outcome.is_none() {
-            let Some(chunk) = body.chunk().await? else {
+            let next = match self.quiet {
+                Some(quiet) => timeout(quiet, body.chunk()).await.ok(),
+                None => Some(body.chunk().await),
+            };
+            let Some(next) = next else { return Ok(Pause::Quiet) };
+            let Some(chunk) = next? else {
                 self.take_unfinished(events);
                 break;
             };
@@ -183,7 +208,7 @@ impl<'a> Call<'a> {
                 self.overflow(skim);
             }
         }
-        Ok(())
+        Ok(Pause::Over)
     }
 
     /// Reads on after the answer, for as long as a settled request's task is left to run.
@@ -222,6 +247,12 @@ impl<'a> Call<'a> {
 
     fn take(&mut self, message: Incoming) {
         match &message {
+            // Some servers replay the events of every stream on any that is resumed.
+            Incoming::Reply(Reply { to: ReplyTo::Id(id), .. })
+                if self.quiet.is_some() && *id != self.id =>
+            {
+                return self.link.receive_unbidden(message);
+            }
             Incoming::Reply(reply) if self.outcome.is_none() && has_sessions(self.revision) => {
                 if let Some(cause) = expiry_in(reply) {
                     let delivery = if self.begun { Delivery::Unknown } else { Delivery::NotSent };

@@ -21,7 +21,7 @@ use super::flights::{Flights, LINGER};
 use super::refusal::Refusal;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
-use crate::wire::{Events, RequestId, Revision};
+use crate::wire::{Events, Incoming, Reply, ReplyTo, RequestId, Revision};
 
 /// Ending the session is a courtesy, and no reason to hold up an exit.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -171,6 +171,18 @@ impl Link {
         // Servers also answer 404 to a notification that they do not know, so it takes the next
         // request to tell whether the session is over.
         Err(Refusal::read(answer, &self.client).await.error)
+    }
+
+    /// Passes on a message that did not come in its own request's response.
+    fn receive_unbidden(&self, message: Incoming) {
+        let answered = match &message {
+            Incoming::Reply(Reply { to: ReplyTo::Id(id), .. }) => Some(*id),
+            _ => None,
+        };
+        self.inbox.receive(message, None);
+        if let Some(id) = answered {
+            self.flights.settle(id);
+        }
     }
 
     /// Asks for a new connection, because the server has forgotten this one's session.

@@ -14,7 +14,7 @@ use crate::transport::http::SILENCE;
 use crate::transport::http::body::Body;
 use crate::transport::http::client::Content;
 use crate::transport::http::refusal::Refusal;
-use crate::wire::{Event, Events, Incoming, Reply, ReplyTo, decode};
+use crate::wire::{Event, Events, Incoming, decode};
 
 /// The first wait before reopening. It doubles with each setback.
 const REOPEN_AFTER: Duration = Duration::from_millis(500);
@@ -146,15 +146,7 @@ impl Standing {
         let mut heard = false;
         decode(event.data, self.link.client.limit, &mut |message| {
             heard |= !matches!(message, Incoming::Junk(_));
-            let answered = match &message {
-                Incoming::Reply(Reply { to: ReplyTo::Id(id), .. }) => Some(*id),
-                _ => None,
-            };
-            self.link.inbox.receive(message, None);
-            // That request's own response has nothing left to bring.
-            if let Some(id) = answered {
-                self.link.flights.settle(id);
-            }
+            self.link.receive_unbidden(message);
         });
         heard
     }
