@@ -3,3 +3,4 @@
 mod kit;
 mod remote;
 mod schema;
+mod support;
