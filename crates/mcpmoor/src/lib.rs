@@ -31,9 +31,13 @@ mod transport;
 mod wire;
 
 pub use client::{Call, Client, Event, Events, Host, Pool, State, Status, Subscription};
-pub use config::{Config, ConfigWarning, Protocol, ServerConfig};
+pub use config::{Config, ConfigWarning, Protocol, SamplingLimits, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
+pub use session::{
+    Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
+    SamplingReply, SamplingRequest,
+};
 pub use transport::TransportKind;
 pub use wire::model::{
     Completion, Content, Listing, LogLevel, Progress, Prompt, PromptArgument, PromptMessage,

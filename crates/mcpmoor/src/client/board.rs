@@ -14,12 +14,13 @@ use super::tenant::Tenant;
 use super::{Event, State, Status};
 use crate::config::LONGEST;
 use crate::error::{Delivery, Error, ErrorKind};
-use crate::session::Session;
+use crate::session::{Desk, Session};
 use crate::transport::TransportKind;
 use crate::wire::model::{List, Listed, Listing, LogLevel, Tool};
 
 pub(super) struct Board {
     name: Arc<str>,
+    desk: Arc<Desk>,
     pub(super) machine: Machine,
     /// Set exactly while the machine is ready.
     pub(super) session: Option<Arc<Session>>,
@@ -73,9 +74,15 @@ pub(super) struct Counts {
 }
 
 impl Board {
-    pub(super) fn new(name: Arc<str>, machine: Machine, tools: Option<Tools>) -> Self {
+    pub(super) fn new(
+        name: Arc<str>,
+        desk: Arc<Desk>,
+        machine: Machine,
+        tools: Option<Tools>,
+    ) -> Self {
         Self {
             name,
+            desk,
             published: machine.state(),
             machine,
             session: None,
@@ -94,6 +101,7 @@ impl Board {
     /// Adds a tenant, and tells it how things stand.
     pub(super) fn welcome(&mut self, tenant: &Arc<Tenant>) {
         self.tenants.push(Arc::clone(tenant));
+        self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
         tenant.announce(&self.name, self.machine.state(), self.last_error.as_ref());
         if self.has_tools() {
             tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
@@ -103,6 +111,7 @@ impl Board {
     /// Removes a tenant, whose tools go with that.
     pub(super) fn dismiss(&mut self, tenant: &Arc<Tenant>) {
         self.tenants.retain(|other| !Arc::ptr_eq(other, tenant));
+        self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
         if self.has_tools() {
             tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
         }

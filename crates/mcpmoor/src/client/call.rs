@@ -9,6 +9,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::error::Result;
+use crate::session::Handlers;
 use crate::wire::model::Progress;
 use crate::wire::{Json, encode};
 
@@ -39,6 +40,7 @@ pub(crate) struct Limit {
 pub(super) struct Extras {
     pub(super) on_progress: Option<Box<dyn FnMut(Progress) + Send>>,
     pub(super) meta: Option<Result<Json>>,
+    pub(super) handlers: Option<Handlers>,
 }
 
 impl<T> Call<T> {
@@ -69,6 +71,17 @@ impl<T> Call<T> {
     /// slow, some reports are skipped.
     pub fn on_progress(mut self, report: impl FnMut(Progress) + Send + 'static) -> Self {
         self.extras.on_progress = Some(Box::new(report));
+        self
+    }
+
+    /// Handlers for this call alone, in place of the host's: for a host with many conversations.
+    /// Its logs and notifications are heard in the task that awaits it, ahead of its result.
+    ///
+    /// A server of the handshake era asks only for what the host's own handlers offered. On stdio
+    /// it does not say which call a question is about, so one that comes while calls with
+    /// different handlers are in flight is refused.
+    pub fn handlers(mut self, handlers: Handlers) -> Self {
+        self.extras.handlers = Some(handlers);
         self
     }
 

@@ -41,7 +41,7 @@ impl Handle {
         host: Host,
         fleet: Option<Arc<Broadcast>>,
     ) -> Self {
-        let tenant = Arc::new(Tenant::new(fleet));
+        let tenant = Arc::new(Tenant::new(host.handlers.clone(), fleet));
         let digest = shareable_digest(&name, &entry, &host);
         let lease = Lease::take(&name, entry, &host, &tenant, digest);
         let hold = RwLock::new(Hold { lease: Some(lease), former: Vec::new() });

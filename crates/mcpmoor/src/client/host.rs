@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use super::Pool;
 use crate::config::Surroundings;
 use crate::process;
-use crate::session::Identity;
+use crate::session::{Handlers, Identity};
 use crate::store::Dirs;
 use crate::transport::{System, World};
 
@@ -28,6 +28,7 @@ const STARTS_AT_A_TIME: usize = 8;
 #[derive(Clone)]
 pub struct Host {
     pub(crate) identity: Identity,
+    pub(crate) handlers: Handlers,
     pub(crate) surroundings: Surroundings,
     pub(crate) dirs: Option<Dirs>,
     pub(crate) on_demand: bool,
@@ -44,6 +45,7 @@ impl Host {
                 name: "mcpmoor".to_owned(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
             },
+            handlers: Handlers::new(),
             surroundings: Surroundings::default(),
             dirs: Dirs::locate(),
             on_demand: false,
@@ -56,6 +58,12 @@ impl Host {
     /// The name and version that servers are told. The default is mcpmoor's own.
     pub fn identity(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
         self.identity = Identity { name: name.into(), version: version.into() };
+        self
+    }
+
+    /// What to do when a server asks for sampling, input or roots, or logs something.
+    pub fn handlers(mut self, handlers: Handlers) -> Self {
+        self.handlers = handlers;
         self
     }
 

@@ -133,6 +133,19 @@ impl Client {
         }
     }
 
+    /// Tells the server that the [roots](crate::Handlers::roots) have changed. A stateless server
+    /// needs no telling: it asks whenever it wants them.
+    pub fn roots_changed(&self) {
+        let session = self
+            .0
+            .lease()
+            .ok()
+            .and_then(|lease| lease.supervisor.with(|board| board.session.clone()));
+        if let Some(session) = session.filter(|session| !session.is_stateless()) {
+            session.notify("notifications/roots/list_changed");
+        }
+    }
+
     /// Replaces the connection, for a host that knows it to be dead. Calls in flight are cut off.
     pub fn mark_dead(&self) {
         let Ok(lease) = self.0.lease() else { return };

@@ -9,7 +9,7 @@ use super::call::Extras;
 use super::execute::{Context, Operation};
 use super::pool::Lease;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Deadline, Failed, Mode, Request, Update};
+use crate::session::{Deadline, Failed, Handlers, Mode, Request, Update};
 use crate::wire::model::{List, Listed, Listing, Progress, Tool};
 use crate::wire::{Json, Object, meta};
 
@@ -28,6 +28,7 @@ pub(super) struct Ask<'a> {
     params: Object,
     meta: Object,
     on_progress: Option<Box<dyn FnMut(Progress) + Send>>,
+    handlers: Option<Handlers>,
     /// Any JSON will do for a result, not only an object.
     raw: bool,
 }
@@ -49,7 +50,15 @@ impl<'a> Ask<'a> {
             None => Object::default(),
         };
         let tool = subject.filter(|_| method == "tools/call");
-        Ok(Self { method, tool, params, meta, on_progress: extras.on_progress, raw: false })
+        Ok(Self {
+            method,
+            tool,
+            params,
+            meta,
+            on_progress: extras.on_progress,
+            handlers: extras.handlers,
+            raw: false,
+        })
     }
 
     /// A request whose parameters, `_meta` and all, are the caller's.
@@ -81,25 +90,37 @@ impl Operation for Ask<'_> {
         deadline: &mut Deadline<'_>,
     ) -> Result<Answer, Failed> {
         let Context { handle, supervisor, session } = on;
-        let tools =
-            self.tool.filter(|_| session.carries_headers()).and_then(|_| supervisor.tools());
+        let tools = self
+            .tool
+            .filter(|_| session.carries_headers() || session.has_experimental_tasks())
+            .and_then(|_| supervisor.tools());
         let tool = tools.as_ref().zip(self.tool).and_then(|(tools, name)| tools.find(name));
         let level = session.is_stateless().then(|| *handle.tenant.log_level.lock()).flatten();
         let meta = match level {
             Some(level) => Cow::Owned(self.meta.clone().text(meta::LOG_LEVEL, level.as_str())),
             None => Cow::Borrowed(&self.meta),
         };
+        let as_task =
+            !self.raw && session.has_experimental_tasks() && tool.is_some_and(Tool::requires_task);
+        let with_task = as_task.then(|| self.params.clone().raw("task", "{}"));
+        let handlers = self.handlers.as_ref().unwrap_or(&handle.tenant.handlers);
         let request = Request {
             method: self.method,
-            params: &self.params,
+            params: with_task.as_ref().unwrap_or(&self.params),
             meta: &meta,
             param_headers: tool.map_or(&[], Tool::param_headers),
-            mode: if self.on_progress.is_some() { Mode::Watched } else { Mode::Long },
+            mode: match (&self.handlers, &self.on_progress) {
+                (Some(_), _) => Mode::Attended,
+                (None, Some(_)) => Mode::Watched,
+                (None, None) => Mode::Long,
+            },
+            handlers: Some(handlers),
+            as_task,
         };
-        let mut on_update = |update| {
-            if let (Update::Progress(progress), Some(report)) = (update, &mut self.on_progress) {
-                report(progress);
-            }
+        let mut on_update = |update| match (update, &mut self.on_progress) {
+            (Update::Progress(progress), Some(report)) => report(progress),
+            (Update::News(news), _) => news.tell(handlers),
+            (Update::Progress(_) | Update::Acknowledged(_), _) => {}
         };
         let mut json = session.call(request, deadline, &mut on_update).await?;
         if json.view().is_null() && !self.raw {

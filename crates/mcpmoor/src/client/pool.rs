@@ -62,6 +62,7 @@ impl Lease {
             let Host { identity, on_demand, .. } = &supervisor.host;
             (&supervisor.settings, identity, *on_demand)
                 == (&settings, &host.identity, host.on_demand)
+                && supervisor.host.handlers.can_share_with(&host.handlers)
                 && join(supervisor, tenant, &digest)
         };
         let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();

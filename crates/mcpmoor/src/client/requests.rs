@@ -114,7 +114,7 @@ impl Client {
     }
 
     /// Asks the server to log from this level up, now and after every reconnect. Its messages
-    /// become `tracing` events at debug level.
+    /// go to the [log handler](crate::Handlers::logs).
     pub fn set_log_level(&self, level: LogLevel) -> Call<()> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {

@@ -13,7 +13,7 @@ use super::policy::{Clocks, Hold, Machine};
 use super::{Host, State, driver};
 use crate::config::{ServerConfig, Settings};
 use crate::error::Result;
-use crate::session::Session;
+use crate::session::{Desk, Session};
 use crate::store;
 use crate::transport::TransportKind;
 use crate::wire::model::{List, Listed, Listing, Tool};
@@ -24,6 +24,7 @@ pub(super) struct Supervisor {
     pub(super) entry: Result<ServerConfig>,
     pub(super) settings: Settings,
     pub(super) host: Host,
+    pub(super) desk: Arc<Desk>,
     pub(super) created: Instant,
     /// One permit for each call in flight. Waiters are served in order.
     pub(super) slots: Semaphore,
@@ -52,7 +53,8 @@ impl Supervisor {
             tools.is_some(),
             host.world.random_seed(),
         );
-        let mut board = Board::new(Arc::clone(&name), machine, tools);
+        let desk = Arc::new(Desk::new(Arc::clone(&name), settings.clone(), host.handlers.clone()));
+        let mut board = Board::new(Arc::clone(&name), Arc::clone(&desk), machine, tools);
         board.transport =
             good.map(
                 |entry| if entry.is_remote() { TransportKind::Http } else { TransportKind::Stdio },
@@ -63,6 +65,7 @@ impl Supervisor {
             slots: Semaphore::new(settings.max_concurrent.min(Semaphore::MAX_PERMITS)),
             settings,
             host,
+            desk,
             created,
             leases: AtomicUsize::new(0),
             nudge: Notify::new(),

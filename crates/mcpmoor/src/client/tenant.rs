@@ -8,19 +8,22 @@ use parking_lot::Mutex;
 use super::events::Broadcast;
 use super::{Event, State};
 use crate::error::Error;
+use crate::session::Handlers;
 use crate::wire::model::LogLevel;
 
 pub(super) struct Tenant {
     pub(super) events: Broadcast,
+    pub(super) handlers: Handlers,
     /// The resources subscribed to, and how many times each.
     pub(super) subscriptions: Mutex<BTreeMap<String, usize>>,
     pub(super) log_level: Mutex<Option<LogLevel>>,
 }
 
 impl Tenant {
-    pub(super) fn new(fleet: Option<Arc<Broadcast>>) -> Self {
+    pub(super) fn new(handlers: Handlers, fleet: Option<Arc<Broadcast>>) -> Self {
         Self {
             events: Broadcast::new(fleet),
+            handlers,
             subscriptions: Mutex::default(),
             log_level: Mutex::default(),
         }

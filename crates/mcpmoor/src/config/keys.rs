@@ -1,10 +1,10 @@
 //! The keys of an entry: how each is spelled, which servers it applies to, and how it is read.
 
-use super::Protocol;
 use super::entry::Draft;
 use super::patterns::Patterns;
 use super::server::{ServerConfig as S, Transport};
 use super::tree::{self, Node, Problem, Reading, Value};
+use super::{Protocol, asks};
 
 pub(super) struct Key {
     /// Our own spelling first. Case, `_` and `-` make no difference.
@@ -85,6 +85,8 @@ pub(super) static KEYS: &[Key] = &[
     }),
     any(&["max_message_bytes"], |d, n| d.set(S::max_message_bytes, n.size())),
     any(&["tools"], tools),
+    any(&["sampling"], asks::sampling),
+    any(&["elicitation"], asks::elicitation),
     any(&["restart_notice"], |d, n| d.set(S::restart_notice, n.flag())),
     any(&["share"], |d, n| d.set(S::share, n.flag())),
 ];
@@ -110,16 +112,8 @@ pub(super) fn is_harmless(name: &str) -> bool {
 }
 
 pub(super) fn unknown(name: &str) -> String {
-    const UNSUPPORTED: [&str; 8] = [
-        "auth",
-        "oauth",
-        "trust",
-        "sampling",
-        "elicitation",
-        "disabled_tools",
-        "include_tools",
-        "exclude_tools",
-    ];
+    const UNSUPPORTED: &[&str] =
+        &["auth", "oauth", "trust", "disabled_tools", "include_tools", "exclude_tools"];
     match UNSUPPORTED.iter().any(|key| tree::same_word(key, name)) {
         true => unsupported(name),
         false => tree::unknown_key(name, KEYS.iter().map(Key::name)),

@@ -4,6 +4,7 @@
 //! one [`ServerConfig`] per entry ([`entry`], [`keys`]). Up to there nothing depends on the
 //! environment. Variables, paths and secrets become concrete only in [`resolve`].
 
+mod asks;
 mod dotenv;
 mod entry;
 mod file;
@@ -25,6 +26,7 @@ mod tests;
 mod tree;
 mod variables;
 
+pub use asks::SamplingLimits;
 pub use file::{Config, ConfigWarning};
 pub(crate) use resolved::{ClientCert, Launch, Proxy, Remote, Resolved, Target, Verify};
 pub use server::ServerConfig;

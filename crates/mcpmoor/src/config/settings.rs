@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::SamplingLimits;
+
 /// The protocol era to try first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -38,6 +40,9 @@ pub(crate) struct Settings {
     pub(crate) max_message_bytes: usize,
     pub(crate) restart_notice: bool,
     pub(crate) share: bool,
+    pub(crate) sampling: SamplingLimits,
+    pub(crate) elicitation: bool,
+    pub(crate) elicitation_timeout: Duration,
 }
 
 /// Ten years: longer than any process runs.
@@ -59,9 +64,15 @@ impl Settings {
         max_message_bytes: 32 * 1024 * 1024,
         restart_notice: true,
         share: true,
+        sampling: SamplingLimits::new(),
+        elicitation: true,
+        elicitation_timeout: Duration::from_secs(300),
     };
 
     /// A remote peer can vanish without a word, so it is asked for a sign of life.
-    pub(crate) const REMOTE: Self =
-        Self { keepalive_interval: Some(Duration::from_secs(180)), ..Self::LOCAL };
+    pub(crate) const REMOTE: Self = {
+        let mut settings = Self::LOCAL;
+        settings.keepalive_interval = Some(Duration::from_secs(180));
+        settings
+    };
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use super::asks::{Desk, Handlers};
 use super::deadline::Deadline;
 use super::router::{Pending, Router, Update};
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -38,6 +39,10 @@ pub(crate) struct Request<'a> {
     pub(crate) meta: &'a Object,
     pub(crate) param_headers: &'a [ParamHeader],
     pub(crate) mode: Mode,
+    /// Who answers the questions that it causes; `None` for our own housekeeping.
+    pub(crate) handlers: Option<&'a Handlers>,
+    /// Its parameters ask for a task of revision 2025-11-25.
+    pub(crate) as_task: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,13 +52,23 @@ pub(crate) enum Mode {
     Long,
     /// The same, and the caller wants to see the progress.
     Watched,
+    /// The same, and the caller hears its logs and notifications too, ahead of its result.
+    Attended,
     /// A `subscriptions/listen`.
     Standing,
 }
 
 impl<'a> Request<'a> {
     pub(crate) fn plain(method: &'a str, params: &'a Object) -> Self {
-        Self { method, params, meta: Object::EMPTY, param_headers: &[], mode: Mode::Plain }
+        Self {
+            method,
+            params,
+            meta: Object::EMPTY,
+            param_headers: &[],
+            mode: Mode::Plain,
+            handlers: None,
+            as_task: false,
+        }
     }
 }
 
@@ -65,29 +80,26 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(world: &dyn World, to: Destination<'_>) -> Result<Self> {
-        let router = Arc::new(Router::new(to.server.into(), to.resolved.secrets.clone()));
+    pub(super) async fn open(
+        world: &dyn World,
+        to: Destination<'_>,
+        desk: &Arc<Desk>,
+    ) -> Result<Self> {
+        let router = Router::new(Arc::clone(desk), to.resolved.secrets.clone());
         let transport = world.open(to, Arc::clone(&router) as Arc<dyn Inbox>).await?;
         router.attach(&transport);
         Ok(Self { transport, router, has_abandoned: AtomicBool::new(false) })
     }
 
     pub(super) fn send(&self, terms: &Terms, request: Request<'_>) -> Result<InFlight<'_>> {
-        let Request { method, params, meta, param_headers, mode } = request;
+        let mode = request.mode;
         let (outcome, receiver) = oneshot::channel();
-        let watched = matches!(mode, Mode::Watched | Mode::Standing);
+        let watched = matches!(mode, Mode::Watched | Mode::Attended | Mode::Standing);
         let (updates, watcher) = watched.then(|| mpsc::channel(UPDATE_BACKLOG)).unzip();
-        let standing = mode == Mode::Standing;
-        let id = self.router.enter(Pending { outcome, updates, standing, progressed: None })?;
-
-        let with_token = matches!(mode, Mode::Long | Mode::Watched);
-        let body = encode::request(id, method, params, with_token, [&terms.meta, meta]);
-        let headers = if self.carries_headers(terms.revision) {
-            headers::routing(method, params.to_json().view(), param_headers)
-        } else {
-            Vec::new()
-        };
-        let message = Outgoing { id: Some(id), body, revision: terms.revision, headers };
+        let handlers = request.handlers.cloned();
+        let id =
+            self.router.enter(Pending { outcome, updates, mode, handlers, progressed: None })?;
+        let message = self.encode(id, terms, request);
         if let Err(error) = self.transport.send(message) {
             self.router.forget(id);
             if error.kind() == ErrorKind::Disconnected {
@@ -98,6 +110,25 @@ impl Connection {
         // `initialize` cannot be cancelled, and stateless HTTP cancels by closing the response.
         let announce_cancel = terms.revision.is_some() && !self.carries_headers(terms.revision);
         Ok(InFlight { connection: self, id, receiver, watcher, announce_cancel, settled: false })
+    }
+
+    /// Sends a request whose answer nobody wants. The transport treats it as a notification, and
+    /// so lets it out even if the connection is closed straight afterwards.
+    pub(super) fn send_and_forget(&self, terms: &Terms, method: &str, params: &Object) {
+        let message = self.encode(self.router.spare_id(), terms, Request::plain(method, params));
+        let _ = self.transport.send(Outgoing { id: None, ..message });
+    }
+
+    fn encode(&self, id: RequestId, terms: &Terms, request: Request<'_>) -> Outgoing {
+        let Request { method, params, meta, param_headers, mode, .. } = request;
+        let with_token = !matches!(mode, Mode::Plain | Mode::Standing);
+        let body = encode::request(id, method, params, with_token, [&terms.meta, meta]);
+        let headers = if self.carries_headers(terms.revision) {
+            headers::routing(method, params.to_json().view(), param_headers)
+        } else {
+            Vec::new()
+        };
+        Outgoing { id: Some(id), body, revision: terms.revision, headers }
     }
 
     /// Sends a request and waits for its result.
@@ -117,6 +148,7 @@ impl Connection {
     /// Ends the connection's useful life, and fails every request in flight.
     pub(crate) fn abandon(&self, cause: &Error) {
         self.router.retire(cause.clone());
+        self.router.drop_questions();
         for id in self.router.in_flight() {
             let delivery = self.transport.withdraw(id);
             self.router.fail(id, cause.clone().with_delivery(delivery));

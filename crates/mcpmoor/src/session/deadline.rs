@@ -79,6 +79,15 @@ impl<'a> Deadline<'a> {
         timeout_at(self.at(), wait).await.map_err(|_| self.expired(doing))
     }
 
+    /// Waits for something that is not the server's silence, so only the whole bound applies.
+    pub(crate) async fn wait_paused<T>(
+        &self,
+        doing: &str,
+        wait: impl Future<Output = T>,
+    ) -> Result<T> {
+        Self { quiet: None, ..*self }.wait(doing, wait).await
+    }
+
     /// Logs the timeout, and returns it as the failure of something not sent.
     pub(crate) fn expired(&self, doing: &str) -> Error {
         let (Self { server, operation, .. }, Bound { length, key }) = (self, self.nearest().1);

@@ -3,19 +3,28 @@
 //! A session knows nothing of the one before it or after it. When it ends it stays ended.
 
 mod asks;
+mod call;
 mod connection;
 mod deadline;
 mod negotiate;
 mod oddities;
 mod open;
 mod probe;
+mod questions;
 mod router;
+mod tasks;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
+pub(crate) use self::asks::Desk;
+pub use self::asks::{
+    Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
+    SamplingReply, SamplingRequest,
+};
+pub(crate) use self::call::Failed;
 use self::connection::Terms;
 pub(crate) use self::connection::{Connection, InFlight, Mode, Request, Step};
 pub(crate) use self::deadline::{Bound, Deadline};
@@ -27,10 +36,7 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Destination, Inbox, TransportKind};
 use crate::wire::model::{Listed, Listing, Pages, ServerInfo};
-use crate::wire::{Json, Object, code};
-
-/// A server may ask for input any number of times, so something has to end a loop.
-const MOST_ROUNDS: usize = 16;
+use crate::wire::{Json, Object, TASKS_EXTENSION, code, encode};
 
 /// All the pages of one listing may be this large together, or as large as one message may be.
 const LISTING_BYTES: usize = 64 * 1024 * 1024;
@@ -41,26 +47,15 @@ pub(crate) struct Session {
     serial: u64,
     connection: Arc<Connection>,
     terms: Terms,
+    identity: Identity,
     info: ServerInfo,
+    has_experimental_tasks: bool,
     server: String,
     secrets: Secrets,
     digest: String,
     listing_bytes: usize,
     /// The server met the usual keepalive with silence, and yet was alive.
     ignores_keepalive: AtomicBool,
-}
-
-/// The failure of a call, and whether the call got beyond its first request.
-pub(crate) struct Failed {
-    pub(crate) error: Error,
-    /// The server has acted on it already, so it must not start over.
-    pub(crate) begun: bool,
-}
-
-impl From<Error> for Failed {
-    fn from(error: Error) -> Self {
-        Self { error, begun: false }
-    }
 }
 
 impl Session {
@@ -70,10 +65,13 @@ impl Session {
         identity: &Identity,
         to: Destination<'_>,
     ) -> Self {
+        let desk = &connection.router.desk;
         Self {
+            terms: terms(identity, &info, desk, desk.offered()),
+            identity: identity.clone(),
+            has_experimental_tasks: info.has_experimental_tasks(),
             serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
             connection,
-            terms: identity.terms(info.revision()),
             info,
             server: to.server.to_owned(),
             secrets: to.resolved.secrets.clone(),
@@ -83,47 +81,21 @@ impl Session {
         }
     }
 
-    /// Makes a call, through as many rounds of `input_required` as it takes.
-    pub(crate) async fn call(
-        &self,
-        request: Request<'_>,
-        deadline: &mut Deadline<'_>,
-        on_update: &mut (impl FnMut(Update) + Send + ?Sized),
-    ) -> Result<Json, Failed> {
-        let mut result = self.send(request)?.answer(deadline, on_update).await?;
-        if !self.is_stateless() {
-            return Ok(result);
-        }
-        let begun = |error: Error| {
-            let unsent = error.delivery() == Delivery::NotSent;
-            Failed {
-                error: if unsent { error.with_delivery(Delivery::Unknown) } else { error },
-                begun: true,
-            }
-        };
-        let unusable = |why: String| {
-            begun(Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered))
-        };
-        for round in 0.. {
-            match result.view().text("resultType").as_deref() {
-                None | Some("complete") => break,
-                Some("input_required") if round < MOST_ROUNDS => {}
-                Some("input_required") => {
-                    return Err(unusable(format!(
-                        "still asks for input after {MOST_ROUNDS} rounds"
-                    )));
-                }
-                Some(other) => {
-                    return Err(unusable(format!("sent a result of the unknown type `{other}`")));
-                }
-            }
-            let params =
-                request.params.clone().and(&asks::next_round(result.view()).map_err(begun)?);
-            deadline.restart(Instant::now());
-            let again = self.send(Request { params: &params, ..request }).map_err(begun)?;
-            result = again.answer(deadline, on_update).await.map_err(begun)?;
-        }
-        Ok(result)
+    /// The terms for a call with handlers of its own, where each request states its capabilities.
+    fn terms_for(&self, handlers: Option<&Handlers>) -> Option<Terms> {
+        let desk = &self.connection.router.desk;
+        let own = handlers.filter(|own| self.is_stateless() && !own.is(desk.offered()))?;
+        Some(terms(&self.identity, &self.info, desk, own))
+    }
+
+    /// Sends a notification. If it cannot be sent, the connection is at its end anyway.
+    pub(crate) fn notify(&self, method: &str) {
+        self.connection.router.send_aside(encode::notification(method, Object::EMPTY));
+    }
+
+    /// Whether a tool can require an experimental task.
+    pub(crate) fn has_experimental_tasks(&self) -> bool {
+        self.has_experimental_tasks
     }
 
     /// Sends one request and waits for its result.
@@ -251,4 +223,13 @@ impl Session {
             self.changed().await;
         }
     }
+}
+
+fn terms(identity: &Identity, info: &ServerInfo, desk: &Desk, handlers: &Handlers) -> Terms {
+    let mut capabilities = desk.capabilities(handlers, info.revision());
+    if info.has_extension(TASKS_EXTENSION) {
+        capabilities =
+            capabilities.object("extensions", &Object::default().raw(TASKS_EXTENSION, "{}"));
+    }
+    identity.terms(info.revision(), &capabilities)
 }

@@ -19,17 +19,14 @@ impl Identity {
         Object::default().text("name", &self.name).text("version", &self.version)
     }
 
-    fn capabilities(&self) -> Object {
-        Object::default()
-    }
-
-    pub(super) fn terms(&self, revision: Revision) -> Terms {
+    /// The terms of requests in a revision. Only the stateless era repeats `capabilities`.
+    pub(super) fn terms(&self, revision: Revision, capabilities: &Object) -> Terms {
         let mut meta = Object::default();
         if revision.is_stateless() {
             meta = meta
                 .text(meta::PROTOCOL_VERSION, revision.as_str())
                 .object(meta::CLIENT_INFO, &self.info())
-                .object(meta::CLIENT_CAPABILITIES, &self.capabilities());
+                .object(meta::CLIENT_CAPABILITIES, capabilities);
         }
         Terms { revision: Some(revision), meta }
     }
@@ -60,7 +57,7 @@ impl Negotiation<'_> {
     pub(super) async fn initialize(&self) -> Result<Greeting> {
         let params = Object::default()
             .text("protocolVersion", Revision::NEWEST_HANDSHAKE.as_str())
-            .object("capabilities", &self.identity.capabilities())
+            .object("capabilities", &self.capabilities(Revision::NEWEST_HANDSHAKE))
             .object("clientInfo", &self.identity.info());
         let result = self.ask(&Terms::default(), "initialize", &params).await?;
         if !result.view().is_object() {
@@ -105,8 +102,13 @@ impl Negotiation<'_> {
     }
 
     async fn discover_at(&self, offered: Revision) -> Result<ServerInfo> {
-        let result =
-            self.ask(&self.identity.terms(offered), "server/discover", Object::EMPTY).await?;
+        let result = self
+            .ask(
+                &self.identity.terms(offered, &self.capabilities(offered)),
+                "server/discover",
+                Object::EMPTY,
+            )
+            .await?;
         let refused = |why: String| Err(Error::new(ErrorKind::Protocol, why));
         let revision = match result.view().get("supportedVersions") {
             Some(versions) => match newest_stateless(versions.items()) {
@@ -118,6 +120,11 @@ impl Negotiation<'_> {
         };
         self.connection.router.set_revision(revision);
         Ok(ServerInfo::new(revision, result))
+    }
+
+    fn capabilities(&self, revision: Revision) -> Object {
+        let desk = &self.connection.router.desk;
+        desk.capabilities(desk.offered(), revision)
     }
 
     async fn ask(&self, terms: &Terms, method: &str, params: &Object) -> Result<Json> {

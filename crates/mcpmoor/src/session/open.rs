@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use super::Session;
 use super::connection::Connection;
 use super::deadline::{Bound, Deadline};
 use super::negotiate::{Identity, Negotiation};
+use super::{Desk, Session};
 use crate::config::{Protocol, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process;
@@ -31,6 +31,7 @@ pub(crate) struct Opener<'a> {
     pub(crate) world: &'a dyn World,
     pub(crate) to: Destination<'a>,
     pub(crate) identity: &'a Identity,
+    pub(crate) desk: &'a Arc<Desk>,
     /// What the attempt has open. It is the caller's, to close however the attempt ends.
     pub(crate) connection: &'a mut Option<Arc<Connection>>,
 }
@@ -144,7 +145,7 @@ impl Opener<'_> {
             bound.length += process::LOOK_UP;
         }
         let opened = deadline(bound)
-            .wait("opening the transport", Connection::open(self.world, self.to))
+            .wait("opening the transport", Connection::open(self.world, self.to, self.desk))
             .await;
         *self.connection = None;
         *self.connection = Some(Arc::new(opened??));

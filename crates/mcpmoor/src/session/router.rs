@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::asks;
+use super::asks::{Desk, Handlers, News};
+use super::connection::Mode;
 use super::oddities::Oddities;
+use super::questions::{Addressee, Questions, addressee};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Inbox, Outgoing, Transport};
@@ -30,6 +32,7 @@ pub(crate) enum Update {
     Progress(Progress),
     /// The part of a `subscriptions/listen` filter that the server accepted.
     Acknowledged(Option<Json>),
+    News(News),
 }
 
 /// Notices since the supervisor last looked. Repeats collapse, so a flood costs nothing.
@@ -44,25 +47,27 @@ pub(crate) struct Notices {
 pub(super) struct Pending {
     pub(super) outcome: oneshot::Sender<Result<Json>>,
     pub(super) updates: Option<mpsc::Sender<Update>>,
-    /// A `subscriptions/listen`, which has no reply until it ends.
-    pub(super) standing: bool,
+    pub(super) mode: Mode,
+    pub(super) handlers: Option<Handlers>,
     pub(super) progressed: Option<Instant>,
 }
 
 pub(super) struct Router {
-    server: Arc<str>,
+    pub(super) this: Weak<Self>,
+    pub(super) desk: Arc<Desk>,
     secrets: Secrets,
-    table: Mutex<Table>,
+    pub(super) table: Mutex<Table>,
     /// Tells the supervisor of notices, of the end, and of the last reply after the end.
     changed: Notify,
 }
 
-struct Table {
+pub(super) struct Table {
     last_id: RequestId,
-    pending: BTreeMap<RequestId, Pending>,
+    pub(super) pending: BTreeMap<RequestId, Pending>,
+    pub(super) questions: Questions,
     /// Why no new request is taken.
     ended: Option<Error>,
-    last_heard: Instant,
+    pub(super) last_heard: Instant,
     /// The highest id that has been answered.
     last_answered: RequestId,
     /// `last_id` when we last sent something other than a request.
@@ -79,10 +84,11 @@ enum Outlet {
 }
 
 impl Router {
-    pub(super) fn new(server: Arc<str>, secrets: Secrets) -> Self {
+    pub(super) fn new(desk: Arc<Desk>, secrets: Secrets) -> Arc<Self> {
         let table = Table {
             last_id: 0,
             pending: BTreeMap::new(),
+            questions: Questions::default(),
             ended: None,
             last_heard: Instant::now(),
             last_answered: 0,
@@ -92,7 +98,13 @@ impl Router {
             outlet: Outlet::Opening(Vec::new()),
             revision: None,
         };
-        Self { server, secrets, table: Mutex::new(table), changed: Notify::new() }
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            desk,
+            secrets,
+            table: Mutex::new(table),
+            changed: Notify::new(),
+        })
     }
 
     pub(super) fn attach(&self, transport: &Arc<dyn Transport>) {
@@ -131,8 +143,23 @@ impl Router {
         self.table.lock().pending.keys().copied().collect()
     }
 
+    /// An id for a request that is not entered, and whose answer will be dropped as late.
+    pub(super) fn spare_id(&self) -> RequestId {
+        let mut table = self.table.lock();
+        table.last_id += 1;
+        table.last_id
+    }
+
+    /// When a request last showed progress. While the server waits for our answer, that is now.
     pub(super) fn progressed(&self, id: RequestId) -> Option<Instant> {
-        self.table.lock().pending.get(&id)?.progressed
+        let table = self.table.lock();
+        let pending = table.pending.get(&id)?;
+        let held_up = pending.handlers.is_some() && table.questions.hold_up(id);
+        if held_up { Some(Instant::now()) } else { pending.progressed }
+    }
+
+    pub(super) fn drop_questions(&self) {
+        self.table.lock().questions = Questions::default();
     }
 
     /// Sends a notification or an answer. If that fails, so will everything after it.
@@ -217,6 +244,28 @@ impl Router {
         origin.is_some()
     }
 
+    /// Passes a notification to the handlers of the caller that it is about, or else the host's.
+    fn pass_on(&self, method: &str, params: Option<Json>, origin: Option<RequestId>) {
+        let ours = ["progress", "cancelled", "subscriptions/acknowledged"];
+        if method.strip_prefix("notifications/").is_some_and(|name| ours.contains(&name)) {
+            return;
+        }
+        let news = self.desk.news(method, params, &self.secrets);
+        let table = self.table.lock();
+        // With no origin, only a log is likely to be about the call that is in flight.
+        let may_be_about_a_call = origin.is_some() || matches!(news, News::Log(_));
+        let caller = match addressee(&table.pending, origin) {
+            Addressee::Caller(_) if !may_be_about_a_call => None,
+            Addressee::Caller(call) if call.mode == Mode::Attended => {
+                return call.update(|| Update::News(news));
+            }
+            Addressee::Caller(call) => call.handlers.clone(),
+            Addressee::Host | Addressee::Unknown => None,
+        };
+        drop(table);
+        self.desk.tell(caller, &news);
+    }
+
     fn on_notification(&self, method: &str, params: Option<&Json>) {
         let field = |key| params.and_then(|params| params.view().get(key));
         let id_in = |id: Option<View<'_>>| RequestId::try_from(id?.as_i64()?).ok();
@@ -236,7 +285,7 @@ impl Router {
             "notifications/subscriptions/acknowledged" => {
                 let id = id_in(field("_meta").and_then(|it| it.get(meta::SUBSCRIPTION_ID)));
                 let mut listens =
-                    table.pending.iter().rev().filter(|(_, pending)| pending.standing);
+                    table.pending.iter().rev().filter(|(_, pending)| pending.is_standing());
                 if let Some((_, listen)) = listens.find(|(own, _)| id.is_none_or(|id| id == **own))
                 {
                     listen
@@ -247,16 +296,15 @@ impl Router {
             // Only for a listen: in the handshake era the id is the server's, and may equal one of ours.
             "notifications/cancelled" => {
                 let is_listen =
-                    |id: &RequestId| table.pending.get(id).is_some_and(|it| it.standing);
+                    |id: &RequestId| table.pending.get(id).is_some_and(|it| it.is_standing());
                 if let Some(id) = id_in(field("requestId")).filter(is_listen) {
                     self.settle(&mut table, id, Ok(Json::trusted("{}")));
                 }
-                return;
-            }
-            "notifications/message" => {
                 drop(table);
-                let text = || self.secrets.excerpt(params.map_or("", Json::as_str), 2000);
-                return tracing::debug!(server = &*self.server, "logged {}", text());
+                if let Some(id) = field("requestId") {
+                    self.close_question(id.raw());
+                }
+                return;
             }
             "notifications/resources/updated" => {
                 let Notices { updated, missed, .. } = &mut table.notices;
@@ -279,6 +327,10 @@ impl Router {
 }
 
 impl Pending {
+    fn is_standing(&self) -> bool {
+        self.mode == Mode::Standing
+    }
+
     /// A caller that is slower than its updates misses some, and holds nobody up.
     fn update(&self, update: impl FnOnce() -> Update) {
         if let Some(Ok(place)) = self.updates.as_ref().map(mpsc::Sender::try_reserve) {
@@ -294,7 +346,7 @@ impl Table {
     fn sole_suspect(&self, reply: &Reply) -> Option<RequestId> {
         let is_ours = |error: &Error| error.kind() != ErrorKind::Rpc;
         let error = reply.outcome.as_ref().err().filter(|_| reply.to == ReplyTo::Nobody)?;
-        let mut calls = self.pending.iter().filter(|(_, pending)| !pending.standing);
+        let mut calls = self.pending.iter().filter(|(_, pending)| !pending.is_standing());
         let (id, _) = calls.next().filter(|_| calls.next().is_none())?;
         let unambiguous = self.last_aside.is_none_or(|aside| self.last_answered > aside);
         (unambiguous || is_ours(error)).then_some(*id)
@@ -308,16 +360,20 @@ impl Inbox for Router {
                 return self.on_reply(reply, origin);
             }
             Incoming::Notification { method, params } => {
-                self.on_notification(&method, params.as_ref())
+                self.on_notification(&method, params.as_ref());
+                self.pass_on(&method, params, origin);
             }
-            Incoming::Request { id, method, .. } => {
-                self.table.lock().last_heard = Instant::now();
-                self.send_aside(asks::reply(&id, &method));
+            Incoming::Request { id, method, params } => {
+                self.on_question(id, method, params, origin)
             }
             Incoming::Junk(junk) => {
                 let sample = self.table.lock().oddities.skip(&junk, &self.secrets);
                 if let Some(line) = sample {
-                    tracing::debug!(server = &*self.server, line, "skipped what is not a message");
+                    tracing::debug!(
+                        server = &*self.desk.server,
+                        line,
+                        "skipped what is not a message"
+                    );
                 }
             }
         }
@@ -335,6 +391,7 @@ impl Inbox for Router {
 
     fn lose(&self, cause: Error, unsent: &[RequestId]) {
         let mut table = self.table.lock();
+        table.questions = Questions::default();
         for (id, pending) in std::mem::take(&mut table.pending) {
             let delivery = if unsent.contains(&id) { Delivery::NotSent } else { Delivery::Unknown };
             let _ = pending.outcome.send(Err(cause.clone().with_delivery(delivery)));

@@ -214,7 +214,7 @@ impl Envelope<'_> {
 }
 
 /// An error may be a bare string, or lack its code or its message.
-fn rpc_error(error: View<'_>) -> Error {
+pub(crate) fn rpc_error(error: View<'_>) -> Error {
     let code = error.get("code").and_then(View::as_i64).unwrap_or(code::INTERNAL_ERROR);
     let message = error.text("message").or_else(|| error.as_str()).unwrap_or(error.raw().into());
     Error::rpc(code, &message, error.get("data").map(View::raw))

@@ -43,22 +43,19 @@ impl Object {
         self
     }
 
-    /// Adds an object under a key that came from the server.
-    pub(crate) fn object_at(mut self, key: View<'_>, value: &Self) -> Self {
-        self.raw_key(key);
-        value.write_to(&mut self.0);
+    /// Adds a member as it was written elsewhere.
+    pub(crate) fn member(mut self, key: View<'_>, value: View<'_>) -> Self {
+        self.separate();
+        for part in [key.raw(), ":", value.raw()] {
+            self.0.extend_from_slice(part.as_bytes());
+        }
         self
     }
 
     /// Adds the members of a JSON object as they were written, but for the keys in `except`.
-    pub(crate) fn and_members(mut self, object: View<'_>, except: &[&str]) -> Self {
-        for (key, value) in object.members() {
-            if !except.iter().any(|name| key.is(name)) {
-                self.raw_key(key);
-                self.0.extend_from_slice(value.raw().as_bytes());
-            }
-        }
-        self
+    pub(crate) fn and_members(self, object: View<'_>, except: &[&str]) -> Self {
+        let kept = object.members().filter(|(key, _)| !except.iter().any(|name| key.is(name)));
+        kept.fold(self, |all, (key, value)| all.member(key, value))
     }
 
     /// Adds all the members of another object.
@@ -99,12 +96,6 @@ impl Object {
         self.0.push(b'"');
         self.0.extend_from_slice(key.as_bytes());
         self.0.extend_from_slice(b"\":");
-    }
-
-    fn raw_key(&mut self, key: View<'_>) {
-        self.separate();
-        self.0.extend_from_slice(key.raw().as_bytes());
-        self.0.push(b':');
     }
 
     fn write_to(&self, out: &mut Vec<u8>) {
@@ -153,8 +144,8 @@ pub(crate) fn notification(method: &str, params: &Object) -> Vec<u8> {
 }
 
 /// The answer to a server's request.
-pub(crate) fn result(id: &Json, result: &Object) -> Vec<u8> {
-    answer_to(id).object("result", result).close().0
+pub(crate) fn result(id: &Json, result: &Json) -> Vec<u8> {
+    answer_to(id).raw("result", result.as_str()).close().0
 }
 
 /// The refusal of a server's request.

@@ -14,7 +14,7 @@ mod skim;
 #[cfg(any(feature = "http", test))]
 mod sse;
 
-pub(crate) use decode::{Incoming, Reply, ReplyTo, decode, too_large};
+pub(crate) use decode::{Incoming, Reply, ReplyTo, decode, rpc_error, too_large};
 pub(crate) use encode::Object;
 pub(crate) use frame::{Frame, FrameBuffer};
 pub use json::Json;
@@ -28,9 +28,13 @@ pub(crate) use sse::{Event, Events};
 /// The id of one of our requests. It is never used twice on a connection.
 pub(crate) type RequestId = u64;
 
+/// The extension by which a stateless server turns a call into a task.
+pub(crate) const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
 /// JSON-RPC error codes.
 pub(crate) mod code {
     pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
+    pub(crate) const INVALID_PARAMS: i64 = -32602;
     pub(crate) const INTERNAL_ERROR: i64 = -32603;
     pub(crate) const HEADER_MISMATCH: i64 = -32020;
     pub(crate) const MISSING_CAPABILITY: i64 = -32021;

@@ -80,7 +80,13 @@ async fn open(
         dirs: host.dirs.as_ref(),
         sse: false,
     };
-    let mut opener = Opener { world: &*host.world, to, identity: &host.identity, connection };
+    let mut opener = Opener {
+        world: &*host.world,
+        to,
+        identity: &host.identity,
+        desk: &supervisor.desk,
+        connection,
+    };
     let opened = {
         let mut opening = pin!(opener.open(memory));
         let quick = timeout(START_PLACE, &mut opening).await;

@@ -191,7 +191,7 @@ impl<'a> Watcher<'a> {
         let mut listen = self.session.send(request)?;
         match timeout(ACKNOWLEDGEMENT, listen.next()).await {
             Ok(Step::Update(Update::Acknowledged(accepted))) => Ok((listen, accepted)),
-            Ok(Step::Update(Update::Progress(_))) | Err(_) => Ok((listen, None)),
+            Ok(Step::Update(Update::Progress(_) | Update::News(_))) | Err(_) => Ok((listen, None)),
             Ok(Step::Outcome(Err(error))) => Err(error),
             Ok(Step::Outcome(Ok(_))) => {
                 Err(Error::new(ErrorKind::Protocol, "ended the subscription at once"))

@@ -46,7 +46,7 @@ pub struct ServerConfig {
     /// The directory of the entry's file, if the entry has paths that start there.
     pub(super) base: Option<PathBuf>,
     pub(super) origin: Incidental<Option<Arc<Origin>>>,
-    settings: Settings,
+    pub(super) settings: Settings,
     max_timeout_is_set: Incidental<bool>,
     repeatable: Patterns,
 }

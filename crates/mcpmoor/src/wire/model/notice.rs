@@ -39,6 +39,13 @@ pub enum LogLevel {
 }
 
 impl LogLevel {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        use LogLevel::*;
+        [Debug, Info, Notice, Warning, Error, Critical, Alert, Emergency]
+            .into_iter()
+            .find(|level| level.as_str() == name)
+    }
+
     /// The name on the wire.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -25,7 +25,7 @@ pub struct PromptResult {
     json: Json,
 }
 
-/// One message of a prompt.
+/// One message of a prompt, or of a request for sampling.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PromptMessage {
     json: Json,
@@ -98,11 +98,15 @@ impl PromptResult {
 
     /// Its messages, in order.
     pub fn messages(&self) -> impl Iterator<Item = PromptMessage> + '_ {
-        parts(&self.json, "messages").map(|json| PromptMessage { json })
+        PromptMessage::all_in(&self.json)
     }
 }
 
 impl PromptMessage {
+    pub(crate) fn all_in(holder: &Json) -> impl Iterator<Item = Self> + '_ {
+        parts(holder, "messages").map(|json| Self { json })
+    }
+
     /// Who speaks: `user` or `assistant`.
     pub fn role(&self) -> Cow<'_, str> {
         self.json.view().text("role").unwrap_or("user".into())

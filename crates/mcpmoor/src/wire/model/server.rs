@@ -53,6 +53,14 @@ impl ServerInfo {
         self.capability(list.capability()).is_some_and(|stated| stated.flag("listChanged"))
     }
 
+    pub(crate) fn has_extension(&self, name: &str) -> bool {
+        self.capability("extensions").and_then(|extensions| extensions.get(name)).is_some()
+    }
+
+    pub(crate) fn has_experimental_tasks(&self) -> bool {
+        self.revision == Revision::V2025_11_25 && self.capability("tasks").is_some()
+    }
+
     fn capability(&self, name: &str) -> Option<View<'_>> {
         self.stated()?.get(name).filter(|stated| stated.raw() != "false")
     }

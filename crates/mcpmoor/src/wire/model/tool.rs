@@ -13,6 +13,7 @@ pub struct Tool {
     name: Arc<str>,
     mended: Option<Arc<str>>,
     headers: Result<Vec<ParamHeader>, String>,
+    requires_task: bool,
 }
 
 json_view!(Tool, ToolResult);
@@ -56,6 +57,11 @@ impl Tool {
         self.mended.as_deref()
     }
 
+    /// Whether revision 2025-11-25 lets it be called only as a task.
+    pub(crate) fn requires_task(&self) -> bool {
+        self.requires_task
+    }
+
     pub(crate) fn param_headers(&self) -> &[ParamHeader] {
         self.headers.as_deref().unwrap_or_default()
     }
@@ -80,7 +86,9 @@ impl Listed for Tool {
             mended = Some(repair.reason.into());
         }
         let headers = json.view().get("inputSchema").map_or(Ok(Vec::new()), headers::param_headers);
-        Ok(Self { json, name, mended, headers })
+        let task_support = json.view().get("execution").and_then(|it| it.get("taskSupport"));
+        let requires_task = task_support.is_some_and(|support| support.is("required"));
+        Ok(Self { json, name, mended, headers, requires_task })
     }
 
     fn source(&self) -> &Json {

@@ -1,0 +1,128 @@
+//! Limits on what a server may ask of the host: the `sampling` and `elicitation` keys.
+
+use std::time::Duration;
+
+use super::entry::Draft;
+use super::tree::{Node, Reading, Value};
+use super::{LONGEST, ServerConfig};
+
+/// How far a server may use the host's model. See [`ServerConfig::sampling`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SamplingLimits {
+    pub(crate) enabled: bool,
+    pub(crate) max_rpm: usize,
+    pub(crate) max_tokens_cap: u64,
+    pub(crate) timeout: Duration,
+    pub(crate) max_tool_rounds: usize,
+    pub(crate) allowed_models: Vec<String>,
+}
+
+impl SamplingLimits {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self {
+            enabled: true,
+            max_rpm: 10,
+            max_tokens_cap: 4096,
+            timeout: Duration::from_secs(30),
+            max_tool_rounds: 5,
+            allowed_models: Vec::new(),
+        }
+    }
+
+    /// Whether the server may sample at all. Default: `true`, if the host has a handler.
+    #[must_use]
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
+    }
+
+    /// Requests in any one minute; more are refused. Default: 10.
+    #[must_use]
+    pub fn max_rpm(self, max_rpm: usize) -> Self {
+        Self { max_rpm, ..self }
+    }
+
+    /// The most tokens that a request may ask for; it is lowered to this. Default: 4096.
+    #[must_use]
+    pub fn max_tokens_cap(self, max_tokens_cap: u64) -> Self {
+        Self { max_tokens_cap, ..self }
+    }
+
+    /// How long the host's handler may take. Default: 30 s.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(LONGEST), ..self }
+    }
+
+    /// Rounds of tool use in one conversation with the model. Default: 5.
+    #[must_use]
+    pub fn max_tool_rounds(self, max_tool_rounds: usize) -> Self {
+        Self { max_tool_rounds, ..self }
+    }
+
+    /// The models that may answer, each by its name or the start of it. Default: any.
+    #[must_use]
+    pub fn allowed_models(self, models: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { allowed_models: models.into_iter().map(Into::into).collect(), ..self }
+    }
+}
+
+impl Default for SamplingLimits {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl ServerConfig {
+    /// How far the server may use the host's model.
+    #[must_use]
+    pub fn sampling(mut self, limits: SamplingLimits) -> Self {
+        self.settings.sampling = limits;
+        self
+    }
+
+    /// Whether the server may put questions to the user. Default: `true`, if the host has a
+    /// handler.
+    #[must_use]
+    pub fn elicitation(mut self, enabled: bool) -> Self {
+        self.settings.elicitation = enabled;
+        self
+    }
+
+    /// How long a person has to answer before the question is cancelled. Default: 300 s.
+    #[must_use]
+    pub fn elicitation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.elicitation_timeout = timeout.min(LONGEST);
+        self
+    }
+}
+
+pub(super) fn sampling(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
+    let mut limits = SamplingLimits::new();
+    if !matches!(node.value, Value::Map(_)) {
+        return draft.set(ServerConfig::sampling, node.flag().map(|on| limits.enabled(on)));
+    }
+    let keys =
+        ["enabled", "max_rpm", "max_tokens_cap", "timeout", "max_tool_rounds", "allowed_models"];
+    let [enabled, rpm, tokens, timeout, rounds, models] =
+        draft.fields(node, keys, r#"{"max_rpm": 10}"#)?;
+    let none_or_more = |node: &Node| if node.number() == Some(0.0) { Ok(0) } else { node.count() };
+    limits.enabled = enabled.map_or(Ok(limits.enabled), Node::flag)?;
+    limits.max_rpm = rpm.map_or(Ok(limits.max_rpm), Node::count)?;
+    limits.max_tokens_cap =
+        tokens.map_or(Ok(limits.max_tokens_cap), |node| node.count().map(|cap| cap as u64))?;
+    limits.timeout = timeout.map_or(Ok(limits.timeout), Node::deadline)?.min(LONGEST);
+    limits.max_tool_rounds = rounds.map_or(Ok(limits.max_tool_rounds), none_or_more)?;
+    limits.allowed_models = models.map_or(Ok(Vec::new()), Node::names)?;
+    draft.set(ServerConfig::sampling, Ok(limits))
+}
+
+pub(super) fn elicitation(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
+    if !matches!(node.value, Value::Map(_)) {
+        return draft.set(ServerConfig::elicitation, node.flag());
+    }
+    let [enabled, timeout] = draft.fields(node, ["enabled", "timeout"], r#"{"timeout": 300}"#)?;
+    draft.set(ServerConfig::elicitation, enabled.map_or(Ok(true), Node::flag))?;
+    timeout
+        .map_or(Ok(()), |timeout| draft.set(ServerConfig::elicitation_timeout, timeout.deadline()))
+}

@@ -1,0 +1,150 @@
+//! The host's answers to what servers ask, written once for both eras and every transport.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::messages::{
+    Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
+    SamplingRequest,
+};
+
+pub(super) type Answerer<Q, A> =
+    Arc<dyn Fn(Q) -> BoxFuture<'static, Result<A, Refusal>> + Send + Sync>;
+type Listener<M> = Arc<dyn Fn(M) + Send + Sync>;
+
+/// What a host does when a server asks or tells it something.
+///
+/// Servers are offered only what has a handler. A handler that is slow or panics fails its own
+/// question and nothing else; its future is dropped if the question is withdrawn or times out.
+///
+/// ```
+/// use mcpmoor::{ElicitationReply, Handlers, Host, Root, SamplingReply};
+///
+/// let handlers = Handlers::new()
+///     .elicitation(|question| async move {
+///         println!("{} asks: {}", question.server(), question.message());
+///         ElicitationReply::accept(serde_json::json!({ "confirmed": true }))
+///     })
+///     .sampling(|request| async move { Ok(SamplingReply::text("my-model", "It is raining.")) })
+///     .roots(|_server| async { Ok(vec![Root::new("file:///srv/project")]) });
+/// let host = Host::new().handlers(handlers);
+/// ```
+#[derive(Clone, Default)]
+pub struct Handlers(pub(super) Arc<Set>);
+
+#[derive(Clone, Default)]
+pub(super) struct Set {
+    pub(super) sampling: Option<Answerer<SamplingRequest, SamplingReply>>,
+    pub(super) sampling_tools: bool,
+    pub(super) elicitation: Option<Answerer<Elicitation, ElicitationReply>>,
+    pub(super) url_elicitation: bool,
+    pub(super) roots: Option<Answerer<String, Vec<Root>>>,
+    pub(super) logs: Option<Listener<LogMessage>>,
+    pub(super) notifications: Option<Listener<Notification>>,
+}
+
+impl Handlers {
+    /// No handlers: questions to the user are declined, sampling is refused, and there are no roots.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Has the host's model answer a server, within the entry's
+    /// [`SamplingLimits`](crate::SamplingLimits).
+    #[must_use]
+    pub fn sampling<F>(self, handler: impl Fn(SamplingRequest) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<SamplingReply, Refusal>> + Send + 'static,
+    {
+        self.with(|set| set.sampling = Some(boxed(handler)))
+    }
+
+    /// Says that the sampling handler also takes requests that offer the model tools.
+    #[must_use]
+    pub fn sampling_tools(self, supported: bool) -> Self {
+        self.with(|set| set.sampling_tools = supported)
+    }
+
+    /// Puts a server's form to the user. Show which server is asking.
+    #[must_use]
+    pub fn elicitation<F>(self, handler: impl Fn(Elicitation) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<ElicitationReply, Refusal>> + Send + 'static,
+    {
+        self.with(|set| set.elicitation = Some(boxed(handler)))
+    }
+
+    /// Says that the elicitation handler also takes requests to [visit a URL](Elicitation::url).
+    #[must_use]
+    pub fn url_elicitation(self, supported: bool) -> Self {
+        self.with(|set| set.url_elicitation = supported)
+    }
+
+    /// Tells a server, whose name is passed, which directories it is to work in.
+    #[must_use]
+    pub fn roots<F>(self, handler: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Vec<Root>, Refusal>> + Send + 'static,
+    {
+        self.with(|set| set.roots = Some(boxed(handler)))
+    }
+
+    /// Hears servers' log messages, in order, on a thread where it may block. If it falls far
+    /// behind, some are dropped. See also [`Client::set_log_level`](crate::Client::set_log_level).
+    #[must_use]
+    pub fn logs(self, handler: impl Fn(LogMessage) + Send + Sync + 'static) -> Self {
+        self.with(|set| set.logs = Some(Arc::new(handler)))
+    }
+
+    /// Hears, in the same way, every notification other than logs, progress and cancellation.
+    #[must_use]
+    pub fn notifications(self, handler: impl Fn(Notification) + Send + Sync + 'static) -> Self {
+        self.with(|set| set.notifications = Some(Arc::new(handler)))
+    }
+
+    /// Whether both are clones of one set.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether one connection can serve both. A server asks for roots once, and keeps them.
+    pub(crate) fn can_share_with(&self, other: &Self) -> bool {
+        let offer = |set: &Set| {
+            [
+                set.sampling.is_some(),
+                set.sampling_tools,
+                set.elicitation.is_some(),
+                set.url_elicitation,
+            ]
+        };
+        let same_roots = match (&self.0.roots, &other.0.roots) {
+            (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        };
+        same_roots && offer(&self.0) == offer(&other.0)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Set)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+fn boxed<Q, A, F>(handler: impl Fn(Q) -> F + Send + Sync + 'static) -> Answerer<Q, A>
+where
+    F: Future<Output = Result<A, Refusal>> + Send + 'static,
+{
+    Arc::new(move |question| Box::pin(handler(question)))
+}
+
+impl fmt::Debug for Handlers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handlers")
+            .field("sampling", &self.0.sampling.is_some())
+            .field("elicitation", &self.0.elicitation.is_some())
+            .field("roots", &self.0.roots.is_some())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,236 @@
+//! What handlers are given, and what they give back.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::wire::model::{LogLevel, PromptMessage};
+use crate::wire::{Json, Object, View, code, encode};
+
+/// The code by which the specification's examples say that the user refused.
+const REJECTED: i64 = -1;
+
+/// A handler's refusal to answer. The server is told the reason.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub(crate) code: i64,
+    pub(crate) reason: String,
+}
+
+impl Refusal {
+    /// A refusal, for a reason that the server may see.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { code: REJECTED, reason: reason.into() }
+    }
+
+    pub(crate) fn coded(code: i64, reason: impl Into<String>) -> Self {
+        Self { code, reason: reason.into() }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+fn object_of(value: &impl Serialize, what: &str) -> Result<Json, Refusal> {
+    encode::object_of(value, what)
+        .map_err(|error| Refusal::coded(code::INTERNAL_ERROR, error.message()))
+}
+
+/// Gives each type that a server sent the name of that server, and its parameters.
+macro_rules! from_server {
+    ($($name:ident),+) => {$(
+        impl $name {
+            /// The name of the server that sent it.
+            pub fn server(&self) -> &str {
+                &self.server
+            }
+
+            /// Its `params`, with the fields that have no method here.
+            pub fn json(&self) -> &Json {
+                &self.json
+            }
+        }
+    )+};
+}
+
+from_server!(SamplingRequest, Elicitation, LogMessage, Notification);
+
+/// A server's request for a completion by the host's model, already held to the entry's limits.
+#[derive(Debug, Clone)]
+pub struct SamplingRequest {
+    pub(super) server: Arc<str>,
+    pub(super) json: Json,
+    pub(super) allowed_models: Vec<String>,
+}
+
+impl SamplingRequest {
+    /// The conversation so far.
+    pub fn messages(&self) -> impl Iterator<Item = PromptMessage> + '_ {
+        PromptMessage::all_in(&self.json)
+    }
+
+    /// The system prompt that the server would like.
+    pub fn system_prompt(&self) -> Option<Cow<'_, str>> {
+        self.json.view().text("systemPrompt")
+    }
+
+    /// The most tokens to generate.
+    pub fn max_tokens(&self) -> u64 {
+        self.json.view().get("maxTokens").and_then(View::as_i64).map_or(0, i64::unsigned_abs)
+    }
+
+    /// The models that may answer, each by its name or the start of it; empty for any. A reply
+    /// from another model is not passed on.
+    pub fn allowed_models(&self) -> &[String] {
+        &self.allowed_models
+    }
+}
+
+/// What the model said.
+#[derive(Debug, Clone)]
+pub struct SamplingReply(pub(super) Json);
+
+impl SamplingReply {
+    /// A reply in plain text.
+    pub fn text(model: &str, text: &str) -> Self {
+        let content = Object::default().text("type", "text").text("text", text);
+        let reply = Object::default().text("role", "assistant").object("content", &content);
+        Self(reply.text("model", model).text("stopReason", "endTurn").to_json())
+    }
+
+    /// Any other reply: an object with `role`, `content` and `model`, as the protocol has it.
+    pub fn json(reply: impl Serialize) -> Result<Self, Refusal> {
+        object_of(&reply, "sampling reply").map(Self)
+    }
+}
+
+/// A server's question to the user: a form to fill in, or a URL to visit.
+#[derive(Debug, Clone)]
+pub struct Elicitation {
+    pub(super) server: Arc<str>,
+    pub(super) json: Json,
+}
+
+impl Elicitation {
+    /// What the server wants, in its own words.
+    pub fn message(&self) -> Cow<'_, str> {
+        self.json.view().text("message").unwrap_or_default()
+    }
+
+    /// For a form: the JSON Schema of a flat object.
+    pub fn schema(&self) -> Option<Json> {
+        self.json.view().get("requestedSchema").map(|schema| self.json.share(schema))
+    }
+
+    /// Otherwise: an http or https URL. Show all of it and get consent before opening it.
+    pub fn url(&self) -> Option<Cow<'_, str>> {
+        let view = self.json.view();
+        view.text("url").filter(|_| view.get("mode").is_some_and(|mode| mode.is("url")))
+    }
+}
+
+/// The user's answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ElicitationReply(pub(super) Action);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Action {
+    Accept(Json),
+    Decline,
+    Cancel,
+}
+
+impl ElicitationReply {
+    /// The user agreed. `content` is an object of the form's values, or `()`; a field that is left
+    /// out takes its default from the schema.
+    pub fn accept(content: impl Serialize) -> Result<Self, Refusal> {
+        object_of(&content, "form's content").map(|content| Self(Action::Accept(content)))
+    }
+
+    /// The user said no.
+    pub fn decline() -> Self {
+        Self(Action::Decline)
+    }
+
+    /// The user dismissed the question without choosing.
+    pub fn cancel() -> Self {
+        Self(Action::Cancel)
+    }
+}
+
+/// A directory that a server is to work in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Root {
+    uri: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+}
+
+impl Root {
+    /// A root with a `file://` URI.
+    pub fn new(uri: impl Into<String>) -> Self {
+        Self { uri: uri.into(), name: None }
+    }
+
+    /// The root of a directory. `None` unless the path is absolute.
+    pub fn directory(path: impl AsRef<std::path::Path>) -> Option<Self> {
+        url::Url::from_file_path(path).ok().map(Self::new)
+    }
+
+    /// Gives it a name for people.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+}
+
+/// A line of a server's log, with the secrets that we know of masked.
+#[derive(Debug, Clone)]
+pub struct LogMessage {
+    pub(super) server: Arc<str>,
+    pub(super) json: Json,
+}
+
+impl LogMessage {
+    /// Its severity; `Info` if the server named none that we know.
+    pub fn level(&self) -> LogLevel {
+        self.json
+            .view()
+            .text("level")
+            .and_then(|name| LogLevel::parse(&name))
+            .unwrap_or(LogLevel::Info)
+    }
+
+    /// The part of the server that it came from.
+    pub fn logger(&self) -> Option<Cow<'_, str>> {
+        self.json.view().text("logger")
+    }
+
+    /// What it says: a string's text, or else JSON.
+    pub fn text(&self) -> Cow<'_, str> {
+        let data = self.json.view().get("data");
+        data.map(|data| data.as_str().unwrap_or(data.raw().into())).unwrap_or_default()
+    }
+}
+
+/// Any other notification from a server.
+#[derive(Debug, Clone)]
+pub struct Notification {
+    pub(super) server: Arc<str>,
+    pub(super) method: String,
+    pub(super) json: Json,
+}
+
+impl Notification {
+    /// Its method, such as `notifications/tools/list_changed`.
+    pub fn method(&self) -> &str {
+        &self.method
+    }
+}

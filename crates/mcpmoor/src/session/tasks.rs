@@ -1,0 +1,159 @@
+//! A call that the server has turned into a task: polled to its end, and cancelled with the call.
+//!
+//! There are two designs. The stateless era has an extension, in which the server decides.
+//! Revision 2025-11-25 has an experimental one, which we use only for a tool that requires it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Update;
+use super::call::{Begun, MOST_ROUNDS, too_many_rounds, unusable};
+use super::connection::{Connection, Terms};
+use crate::error::{Delivery, ErrorKind, Result};
+use crate::wire::model::Progress;
+use crate::wire::{self, Json, Object, View};
+
+const USUAL_POLL: Duration = Duration::from_secs(1);
+
+/// Whatever a server suggests, we neither spin nor lose sight of the task.
+const SHORTEST_POLL: Duration = Duration::from_millis(20);
+const LONGEST_POLL: Duration = Duration::from_secs(60);
+
+/// Polls in a row that the transport may lose before the call fails.
+const MOST_LOST_POLLS: usize = 3;
+
+/// Follows a task of the stateless era, given the result that announced it.
+pub(super) async fn follow(call: &mut Begun<'_, '_, '_>, mut state: Json) -> Result<Json> {
+    let mut task = Task::new(call, state.view())?;
+    let (mut answered, mut rounds) = (BTreeSet::new(), 0);
+    loop {
+        let view = state.view();
+        let status = view.text("status").unwrap_or_default();
+        let is_final = matches!(&*status, "completed" | "failed" | "cancelled");
+        match (&*status, view.get("result"), view.get("error")) {
+            ("completed", Some(result), _) => return task.ended(Ok(state.share(result))),
+            ("failed", _, Some(error)) => return task.ended(Err(wire::rpc_error(error))),
+            // The announcement has no room for an outcome, so a task that is over gets one poll.
+            _ if is_final && task.polls > 0 => return task.ended(Err(without_result(view))),
+            _ => {}
+        }
+        let mut requests: Vec<_> =
+            view.get("inputRequests").into_iter().flat_map(View::members).collect();
+        requests.retain(|(key, _)| answered.insert(key.raw().to_owned()));
+        if !requests.is_empty() {
+            rounds += 1;
+            if rounds > MOST_ROUNDS {
+                return Err(too_many_rounds());
+            }
+            let params =
+                task.params.clone().object("inputResponses", &call.gather(&requests).await?);
+            call.send("tasks/update", &params).await?;
+        }
+        let pause = if is_final { Duration::ZERO } else { interval(view, "pollIntervalMs") };
+        state = task.poll(call, view, pause).await?;
+    }
+}
+
+/// Follows a task of revision 2025-11-25, given the answer to the request that asked for one.
+pub(super) async fn follow_experimental(
+    call: &mut Begun<'_, '_, '_>,
+    answer: Json,
+) -> Result<Json> {
+    let Some(mut state) = answer.view().get("task").map(View::to_json) else { return Ok(answer) };
+    let mut task = Task::new(call, state.view())?;
+    while state.view().get("status").is_some_and(|status| status.is("working")) {
+        state = task.poll(call, state.view(), interval(state.view(), "pollInterval")).await?;
+    }
+    // This blocks until the end, and is what lets a task that needs input put its questions.
+    match call.send("tasks/result", &task.params).await {
+        Err(error) if error.delivery() != Delivery::Answered => Err(error),
+        outcome => task.ended(outcome),
+    }
+}
+
+/// A task that is running. Dropping it cancels it.
+struct Task<'a> {
+    connection: &'a Connection,
+    terms: &'a Terms,
+    params: Object,
+    polls: u32,
+    running: bool,
+}
+
+impl<'a> Task<'a> {
+    fn new(call: &Begun<'a, '_, '_>, state: View<'_>) -> Result<Self> {
+        let id =
+            state.text("taskId").ok_or_else(|| unusable("announced a task with no `taskId`"))?;
+        let params = Object::default().text("taskId", &id);
+        Ok(Self {
+            connection: &call.session.connection,
+            terms: call.terms,
+            params,
+            polls: 0,
+            running: true,
+        })
+    }
+
+    /// Reports the present state as progress, waits, and fetches the next.
+    async fn poll(
+        &mut self,
+        call: &mut Begun<'_, '_, '_>,
+        state: View<'_>,
+        mut pause: Duration,
+    ) -> Result<Json> {
+        self.polls += 1;
+        let message = state.text("statusMessage").map(String::from);
+        (call.on_update)(Update::Progress(Progress {
+            done: self.polls.into(),
+            total: None,
+            message,
+        }));
+        let mut lost = 0;
+        loop {
+            call.deadline.wait_paused("waiting for its task", sleep(pause)).await?;
+            call.deadline.restart(Instant::now());
+            match call.send("tasks/get", &self.params).await {
+                Err(error) if error.delivery() == Delivery::Answered => {
+                    // The server has lost track of it, which does not say that it never ran.
+                    return Err(error.with_delivery(Delivery::Unknown));
+                }
+                Err(error)
+                    if error.kind() != ErrorKind::Timeout
+                        && lost < MOST_LOST_POLLS
+                        && call.session.ended().is_none() =>
+                {
+                    (lost, pause) = (lost + 1, pause.max(USUAL_POLL));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn ended(&mut self, outcome: Result<Json>) -> Result<Json> {
+        self.running = false;
+        outcome
+    }
+}
+
+impl Drop for Task<'_> {
+    fn drop(&mut self) {
+        if self.running {
+            self.connection.send_and_forget(self.terms, "tasks/cancel", &self.params);
+        }
+    }
+}
+
+fn interval(state: View<'_>, key: &str) -> Duration {
+    let suggested =
+        state.get(key).and_then(View::as_f64).map(|ms| Duration::from_millis(ms as u64));
+    suggested.unwrap_or(USUAL_POLL).clamp(SHORTEST_POLL, LONGEST_POLL)
+}
+
+fn without_result(state: View<'_>) -> crate::Error {
+    let status = state.text("status").unwrap_or_default();
+    let detail =
+        state.text("statusMessage").map(|message| format!(": {message}")).unwrap_or_default();
+    unusable(format!("its task ended as `{status}` with no result{detail}"))
+}
