@@ -193,3 +193,19 @@ async fn real_servers_are_found_again_after_a_restart() {
         assert!(result.text().contains("again") && result.server_restarted(), "{result:?}");
     }
 }
+
+#[tokio::test]
+async fn a_new_session_gets_the_old_ones_subscriptions_and_log_level() {
+    let script = Script::legacy().on(On::tool("forget"), [Step::ForgetSessions, Step::text("")]);
+    let server = script.http();
+    let client = connect(&server).await;
+    let _subscription = client.subscribe("test://greeting").await.unwrap();
+    client.set_log_level(mcpmoor::LogLevel::Debug).await.unwrap();
+    client.call("forget", json!({})).await.unwrap();
+    assert_works(&client).await;
+    for method in ["resources/subscribe", "logging/setLevel"] {
+        eventually(method, || server.transcript().received(method).len() == 2).await;
+        let sent = server.transcript().received(method);
+        assert_ne!(sent[0].header("mcp-session-id"), sent[1].header("mcp-session-id"));
+    }
+}

@@ -190,3 +190,17 @@ async fn the_wrong_scheme_is_pointed_out() {
     assert_says(&refusal(entry(https(&plain))).await, &["does not speak TLS", "`http://`"]);
     assert_says(&refusal(entry(secure.url())).await, &["`https://`"]);
 }
+
+#[tokio::test]
+async fn what_retrying_cannot_mend_parks_the_server_at_the_first_attempt() {
+    let (ca, page) = (Authority::new("ca"), Step::http(200, "text/html", "<p>"));
+    let server = Script::new().on(On::any(), [page]).http();
+    let nginx = front(&ca.issue("127.0.0.1"), server.port(), "");
+    for entry in
+        [entry(https(&nginx)), entry(server.url()), entry(server.url()).proxy("ftp://127.0.0.1")]
+    {
+        let client = Client::start("remote", entry);
+        client.ready().await.unwrap_err();
+        assert_eq!(client.status().state, mcpmoor::State::Parked);
+    }
+}
