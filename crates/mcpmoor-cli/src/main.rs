@@ -1,1 +1,72 @@
-fn main() {}
+//! The `mcpmoor` command: arguments and output around the library, and nothing else.
+//!
+//! Every command takes the same way out, whether it succeeds, fails or is interrupted: what it has
+//! to say is printed first, and then the servers that it started are stopped.
+
+mod arguments;
+mod cli;
+mod commands;
+mod context;
+mod deadline;
+mod failure;
+mod json;
+mod output;
+mod schema;
+mod server;
+mod signals;
+mod suggest;
+
+use std::pin::pin;
+use std::process::ExitCode;
+
+use crate::cli::Invocation;
+use crate::context::Context;
+use crate::failure::{Exit, Failure};
+use crate::signals::Signals;
+
+fn main() -> ExitCode {
+    let invocation = match cli::parse() {
+        Ok(invocation) => invocation,
+        Err(exit) => return exit.into(),
+    };
+    output::install_logger(invocation.globals.verbosity);
+    let json = invocation.globals.json;
+    let started =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+            let signals = runtime.block_on(async { Signals::listen() })?;
+            Ok((runtime, signals))
+        });
+    match started {
+        Ok((runtime, signals)) => {
+            let exit = runtime.block_on(run(invocation, signals));
+            // A thread may still be waiting on stdin or stdout, which must not hold the exit.
+            runtime.shutdown_background();
+            exit.into()
+        }
+        Err(error) => Failure::unavailable(format!("cannot set up input and output: {error}"))
+            .report(json)
+            .into(),
+    }
+}
+
+async fn run(Invocation { command, globals }: Invocation, mut signals: Signals) -> Exit {
+    let context = Context::new(globals);
+    // Dropping the command cancels whatever it has in flight.
+    let outcome = tokio::select! {
+        outcome = command.run(&context) => outcome,
+        signal = signals.next() => Err(Failure::interrupted(signal, context.awaited_server())),
+    };
+    let mut exit = outcome.unwrap_or_else(|failure| failure.report(context.json()));
+
+    let mut closing = pin!(context.close());
+    loop {
+        tokio::select! {
+            () = &mut closing => return exit,
+            signal = signals.next() => match exit {
+                // The user insists. The guardian stops what is left.
+                Exit::Signalled(_) => return exit,
+                _ => exit = Exit::Signalled(signal),
+            },
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Reads the command line.
+
+use std::path::PathBuf;
+use std::{env, iter};
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, value_parser};
+
+use crate::commands::Command;
+use crate::failure::{Exit, Failure};
+
+const AFTER_HELP: &str = "\
+SERVER is a configured name, an http(s) URL, or 'stdio:COMMAND LINE'.
+
+Examples:
+  mcpmoor demo
+  mcpmoor tools 'stdio:uvx mcp-server-time'
+  mcpmoor call 'stdio:uvx mcp-server-time' get_current_time timezone=UTC
+
+Exit codes:
+  0  success
+  1  the server answered with an error
+  2  wrong usage or configuration
+  3  not sent: repeating is safe
+  4  outcome unknown: the call may have run
+  5  login or approval needed";
+
+/// List and call the tools of MCP servers
+#[derive(Debug, Parser)]
+#[command(name = "mcpmoor", bin_name = "mcpmoor", version, after_help = AFTER_HELP)]
+#[command(max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug)]
+pub struct Invocation {
+    pub command: Command,
+    pub globals: Globals,
+}
+
+/// The flags that may stand before or after the command.
+#[derive(Debug, Default)]
+pub struct Globals {
+    pub configs: Vec<PathBuf>,
+    pub json: bool,
+    pub verbosity: u8,
+}
+
+impl Globals {
+    /// Gives each level its own copy of the flags. With clap's `global`, a `--config` after the
+    /// command would silently discard the ones before it.
+    fn add_to(command: clap::Command) -> clap::Command {
+        let flag = |name| Arg::new(name).long(name).help_heading("Global options");
+        command.mut_subcommands(Self::add_to).args([
+            flag("config")
+                .value_name("FILE")
+                .value_parser(value_parser!(PathBuf))
+                .action(ArgAction::Append)
+                .help("Read servers from this file and no other; may be repeated"),
+            flag("json")
+                .action(ArgAction::SetTrue)
+                .overrides_with("json")
+                .help("Print one JSON document, also on failure"),
+            flag("verbose")
+                .short('v')
+                .action(ArgAction::Count)
+                .help("Say on stderr what is happening; twice for more"),
+        ])
+    }
+
+    fn gather(matches: &ArgMatches) -> Self {
+        let mut globals = Self::default();
+        for level in iter::successors(Some(matches), |level| Some(level.subcommand()?.1)) {
+            globals.configs.extend(level.get_many("config").into_iter().flatten().cloned());
+            globals.json |= level.get_flag("json");
+            globals.verbosity = globals.verbosity.saturating_add(level.get_count("verbose"));
+        }
+        globals
+    }
+}
+
+/// An `Err` means that help, the version or a usage error has been printed.
+pub fn parse() -> Result<Invocation, Exit> {
+    let read = |matches: ArgMatches| {
+        let Cli { command } = Cli::from_arg_matches(&matches)?;
+        Ok(Invocation { command, globals: Globals::gather(&matches) })
+    };
+    Globals::add_to(Cli::command()).try_get_matches().and_then(read).map_err(|error| report(&error))
+}
+
+fn report(error: &clap::Error) -> Exit {
+    if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+        let _ = error.print();
+        return Exit::Success;
+    }
+    // Parsing failed, so the flag has to be looked for by hand.
+    if !env::args_os().skip(1).take_while(|word| word != "--").any(|word| word == "--json") {
+        let _ = error.print();
+        return Exit::Usage;
+    }
+    let text = error.render().to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let tip = text.lines().find_map(|line| line.trim().strip_prefix("tip: "));
+    Failure::usage(crate::output::one_line(cause))
+        .with_hint(tip.unwrap_or("see `mcpmoor --help`"))
+        .report(true)
+}

@@ -1,0 +1,45 @@
+//! One module for each command. To add one, give it an `Args` and a `run`, and list it here.
+
+mod call;
+mod listing;
+mod logs;
+mod prompt;
+mod prompts;
+mod read;
+mod resources;
+mod tools;
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List tools, with their signatures
+    Tools(listing::Args),
+    /// Call a tool and print its result
+    Call(call::Args),
+    /// List resources and resource templates
+    Resources(listing::Args),
+    /// Print a resource
+    Read(read::Args),
+    /// List prompts, with their arguments
+    Prompts(listing::Args),
+    /// Fill in a prompt and print its messages
+    Prompt(prompt::Args),
+    /// Print what a local server has written to stderr
+    Logs(logs::Args),
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        match self {
+            Self::Tools(args) => tools::run(args, context).await,
+            Self::Call(args) => call::run(args, context).await,
+            Self::Resources(args) => resources::run(args, context).await,
+            Self::Read(args) => read::run(args, context).await,
+            Self::Prompts(args) => prompts::run(args, context).await,
+            Self::Prompt(args) => prompt::run(args, context).await,
+            Self::Logs(args) => logs::run(args, context).await,
+        }
+    }
+}

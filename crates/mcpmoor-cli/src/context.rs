@@ -1,0 +1,116 @@
+//! What every command works with. Servers are started only through here, so that none is missed
+//! when the command ends.
+
+use std::cell::RefCell;
+use std::panic;
+
+use futures_util::future::join_all;
+use mcpmoor::{Client, Config, Host, ServerConfig};
+
+use crate::cli::Globals;
+use crate::failure::{Failure, Result};
+use crate::output::{self, Spinner};
+use crate::server::{self, Server};
+
+#[derive(Debug)]
+pub struct Context {
+    globals: Globals,
+    host: Host,
+    clients: RefCell<Vec<Client>>,
+    awaited: RefCell<Option<String>>,
+}
+
+impl Context {
+    pub fn new(globals: Globals) -> Self {
+        let host = Host::new().on_demand(true);
+        Self { globals, host, clients: RefCell::default(), awaited: RefCell::default() }
+    }
+
+    pub fn json(&self) -> bool {
+        self.globals.json
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The files named by `--config`, later ones over earlier, or else the user's own.
+    pub async fn config(&self) -> Result<Config> {
+        let files = self.globals.configs.clone();
+        // A file may be a pipe.
+        let load = move || {
+            if files.is_empty() {
+                return Config::load_default();
+            }
+            let mut config = Config::new();
+            for file in files {
+                config.merge(Config::load(file)?);
+            }
+            Ok(config)
+        };
+        Ok(blocking(load).await?)
+    }
+
+    /// The servers that `SERVER` arguments stand for; with none, all that are configured. Prints
+    /// the configuration's warnings about them.
+    pub async fn servers(&self, words: &[String]) -> Result<Vec<Server>> {
+        let is_needed = words.is_empty()
+            || !self.globals.configs.is_empty()
+            || !words.iter().all(|word| server::is_ad_hoc(word));
+        let config = if is_needed { self.config().await? } else { Config::new() };
+        let servers = server::select(words, &config);
+        let is_chosen = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
+        for warning in config.warnings() {
+            if warning.server().is_none_or(is_chosen) {
+                output::warn(&warning.to_string());
+            }
+        }
+        servers
+    }
+
+    pub async fn server(&self, word: &str) -> Result<Server> {
+        let servers = self.servers(&[word.to_owned()]).await?;
+        Ok(servers.into_iter().next().expect("each word selects a server"))
+    }
+
+    /// Starts connecting, unless the server is lazy and its tools are cached.
+    pub fn start(&self, name: &str, entry: ServerConfig) -> Client {
+        let client = Client::start_with(name, entry, &self.host);
+        self.clients.borrow_mut().push(client.clone());
+        client
+    }
+
+    /// Starts a server, lazy or not, and waits until it is ready.
+    pub async fn connect(&self, Server { name, entry }: Server) -> Result<Client> {
+        let client = self.start(&name, entry?);
+        let _spinner = Spinner::start(&format!("connecting to {name}"));
+        match client.ready().await {
+            Ok(_) => Ok(client),
+            Err(error) => Err(Failure::from(client.status().last_error.unwrap_or(error))
+                .with_headline(format!("could not connect to server `{name}`"))),
+        }
+    }
+
+    /// Notes that a request is about to leave, so that an interruption is reported honestly.
+    pub fn sending_to(&self, client: &Client) {
+        self.awaited.replace(Some(client.name().to_owned()));
+    }
+
+    pub fn awaited_server(&self) -> Option<String> {
+        self.awaited.borrow().clone()
+    }
+
+    /// Stops every server that was started, side by side.
+    pub async fn close(&self) {
+        let clients = self.clients.take();
+        let _spinner = Spinner::start("stopping");
+        join_all(clients.iter().map(Client::close)).await;
+    }
+}
+
+/// Runs something that may wait on a pipe or a person, while signals and servers are still served.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
+}

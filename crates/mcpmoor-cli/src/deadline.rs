@@ -1,0 +1,116 @@
+//! `--timeout`: one bound on all the steps of a command.
+
+use std::time::Duration;
+
+use mcpmoor::{Call, Client, Delivery, ErrorKind};
+use tokio::time::{Instant, timeout_at};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::output::Spinner;
+
+/// As good as never, and safe to add to any clock.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Debug, clap::Args)]
+pub struct Timeout {
+    /// Give up after this long in all, connecting included
+    #[arg(long, value_name = "SECONDS", value_parser = parse, allow_negative_numbers = true)]
+    timeout: Option<Duration>,
+}
+
+fn parse(text: &str) -> Result<Duration, &'static str> {
+    let length = match text.parse::<f64>() {
+        Ok(seconds) if seconds > LONGEST.as_secs_f64() => Some(LONGEST),
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok().map(|length| length.min(LONGEST)),
+    };
+    length
+        .filter(|length| !length.is_zero())
+        .ok_or("expected seconds above zero, such as 30 or 0.5")
+}
+
+impl Timeout {
+    pub fn start(&self) -> Deadline {
+        Deadline(self.timeout.map(|length| (Instant::now() + length, length)))
+    }
+}
+
+/// When the time is up, and how much there was. With none, each server's own settings apply.
+#[derive(Debug, Clone, Copy)]
+pub struct Deadline(Option<(Instant, Duration)>);
+
+impl Deadline {
+    /// Bounds a step that comes before the request is sent.
+    pub async fn before_sending<T>(
+        self,
+        doing: &str,
+        server: Option<&str>,
+        step: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let Some((at, length)) = self.0 else { return step.await };
+        timeout_at(at, step).await.unwrap_or_else(|_| {
+            let failure = expired(length, Delivery::NotSent, doing);
+            Err(match server {
+                Some(server) => failure.with_server(server),
+                None => failure,
+            })
+        })
+    }
+
+    /// Finds the server that a `SERVER` argument stands for, and connects to it.
+    pub async fn connect(self, context: &Context, word: &str) -> Result<Client> {
+        let server =
+            self.before_sending("reading the configuration", None, context.server(word)).await?;
+        let name = server.name.clone();
+        let doing = format!("connecting to server `{name}`");
+        self.before_sending(&doing, Some(&name), context.connect(server)).await
+    }
+
+    /// Gives a request the time that is left. The library keeps this bound, because only it knows
+    /// whether the request has left.
+    pub fn limit<T>(self, call: Call<T>) -> Call<T> {
+        match self.0 {
+            Some((at, _)) => call.timeout(at.saturating_duration_since(Instant::now())),
+            None => call,
+        }
+    }
+
+    /// Sends the command's own request, and shows its progress. `doing` is like "calling `add`".
+    pub async fn send<T>(
+        self,
+        context: &Context,
+        client: &Client,
+        doing: &str,
+        mut call: Call<T>,
+    ) -> Result<T> {
+        let spinner = Spinner::start(doing);
+        // Asked for even when nobody watches, since progress is what keeps a long call alive.
+        call = call.on_progress(spinner.reporter());
+        context.sending_to(client);
+        self.limit(call).await.map_err(|error| {
+            let server = client.name();
+            match self.0 {
+                Some((at, length))
+                    if error.kind() == ErrorKind::Timeout && at <= Instant::now() =>
+                {
+                    expired(length, error.delivery(), &format!("{doing} on server `{server}`"))
+                        .with_server(server)
+                }
+                _ => Failure::from(error)
+                    .with_headline(format!("{doing} on server `{server}` failed")),
+            }
+        })
+    }
+}
+
+fn expired(length: Duration, delivery: Delivery, doing: &str) -> Failure {
+    let hint = match delivery {
+        Delivery::NotSent => "nothing was sent, so it is safe to repeat with a longer `--timeout`",
+        Delivery::Answered | Delivery::Unknown => {
+            "it may or may not have run: check before you repeat it with a longer `--timeout`"
+        }
+    };
+    let message = format!("timed out after {length:?} while {doing}");
+    Failure::new(ErrorKind::Timeout, delivery, message).with_hint(hint)
+}

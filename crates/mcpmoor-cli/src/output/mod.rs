@@ -1,0 +1,132 @@
+//! Everything that is printed: data to stdout, the rest to stderr.
+//!
+//! Text from a server loses its control sequences on a terminal, and is exact in a pipe. A reader
+//! that has gone away is not an error.
+
+mod logger;
+mod spinner;
+mod table;
+mod text;
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use console::{StyledObject, Term, style};
+use mcpmoor::{Delivery, ErrorKind};
+use serde::Serialize;
+
+pub use self::logger::install_logger;
+pub use self::spinner::Spinner;
+pub use self::table::{Row, table};
+pub use self::text::one_line;
+use crate::context::blocking;
+use crate::failure::{Failure, Result};
+
+static STDOUT_BEGUN: AtomicBool = AtomicBool::new(false);
+static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub fn is_terminal(self) -> bool {
+        match self {
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Stderr => io::stderr().is_terminal(),
+        }
+    }
+
+    /// Makes foreign text fit to be shown here.
+    pub fn clean(self, text: &str) -> Cow<'_, str> {
+        if self.is_terminal() { text::without_controls(text) } else { text.into() }
+    }
+
+    /// Keeps the style only if this stream takes colour.
+    pub fn paint<T>(self, styled: StyledObject<T>) -> StyledObject<T> {
+        match self {
+            Self::Stdout => styled.for_stdout(),
+            Self::Stderr => styled.for_stderr(),
+        }
+    }
+}
+
+/// The columns of the terminal on stdout.
+pub fn width() -> usize {
+    Term::stdout().size().1.into()
+}
+
+/// Writes to stdout as it stands. A slow reader holds up neither signals nor servers.
+pub async fn print(bytes: impl Into<Vec<u8>>) -> Result<()> {
+    let bytes = bytes.into();
+    STDOUT_BEGUN.store(true, Ordering::Relaxed);
+    blocking(move || write_stdout(&bytes)).await.map_err(|error| {
+        let message = format!("cannot write to stdout: {error}");
+        Failure::new(ErrorKind::Closed, Delivery::Answered, message)
+    })
+}
+
+/// Prints a server's text, and ends its last line.
+pub async fn print_text(mut text: String) -> Result<()> {
+    if let Cow::Owned(cleaned) = Stream::Stdout.clean(&text) {
+        text = cleaned;
+    }
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    print(text).await
+}
+
+/// Prints the one document of `--json`.
+pub async fn print_json(value: &impl Serialize) -> Result<()> {
+    print(document(value)).await
+}
+
+/// Prints a document on the way out, unless stdout already has one.
+pub fn last_document(value: &impl Serialize) {
+    if !STDOUT_BEGUN.swap(true, Ordering::Relaxed) {
+        let _ = write_stdout(document(value).as_bytes());
+    }
+}
+
+/// Whether a write has found that nobody reads stdout any more.
+pub fn is_stdout_closed() -> bool {
+    STDOUT_CLOSED.load(Ordering::Relaxed)
+}
+
+fn document(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("our documents have only strings for keys");
+    (if Stream::Stdout.is_terminal() { text::escape_controls(&json) } else { json }) + "\n"
+}
+
+fn write_stdout(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            STDOUT_CLOSED.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        written => written,
+    }
+}
+
+/// Writes a line to stderr. Foreign text in it must have been cleaned.
+pub fn note(line: &str) {
+    // If stderr fails there is nowhere left to say so.
+    spinner::suspend(|| drop(io::stderr().write_all(format!("{line}\n").as_bytes())));
+}
+
+pub fn warn(text: &str) {
+    labelled(style("warning:").yellow().bold(), text);
+}
+
+pub fn hint(text: &str) {
+    labelled(style("hint:").cyan().bold(), text);
+}
+
+fn labelled(label: StyledObject<&str>, text: &str) {
+    note(&format!("{} {}", label.for_stderr(), Stream::Stderr.clean(text)));
+}

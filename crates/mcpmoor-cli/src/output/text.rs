@@ -1,0 +1,81 @@
+//! Makes foreign text harmless to a terminal.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+const ESCAPE: char = '\x1b';
+
+/// Drops escape sequences and every control character but line feed and tab.
+///
+/// Safety rests on the characters alone: with no control character left, a sequence that we
+/// misread is just visible text. None reaches past its line, so it cannot hide what follows.
+pub fn without_controls(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut kept = String::with_capacity(text.len());
+    let mut chars = text.chars().peekable();
+    while let Some(char) = chars.next() {
+        let opener = match char {
+            ESCAPE => chars.next_if(|c| matches!(c, ' '..='~')),
+            // Each of these stands for an escape and a letter.
+            '\u{80}'..='\u{9f}' => Some(char::from(char as u8 - 0x40)),
+            _ => {
+                kept.extend((!is_unsafe(char)).then_some(char));
+                continue;
+            }
+        };
+        match opener {
+            Some('[' | ' '..='/') => {
+                let last_inner = if opener == Some('[') { '?' } else { '/' };
+                while chars.next_if(|c| (' '..=last_inner).contains(c)).is_some() {}
+                chars.next_if(|c| matches!(c, '0'..='~'));
+            }
+            Some(']' | 'P' | 'X' | '^' | '_') => {
+                while chars.next_if(|c| !c.is_control()).is_some() {}
+            }
+            _ => {}
+        }
+    }
+    kept.into()
+}
+
+/// Respells the control characters that JSON lets stand, without changing its value.
+pub fn escape_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for char in json.chars() {
+        match char {
+            '\u{7f}'..='\u{9f}' => drop(write!(escaped, "\\u{:04x}", u32::from(char))),
+            // Only ever between tokens.
+            '\r' => escaped.push(' '),
+            _ => escaped.push(char),
+        }
+    }
+    escaped
+}
+
+/// Turns each run of white space into one space.
+pub fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sequences_go_and_text_stays() {
+        for (text, shown) in [
+            ("a\x1b[1;31mb\x1b[0m\tç\r\n", "ab\tç\n"),
+            ("a\x1b]0;title\x07b", "ab"),
+            ("a\x1b]8;;link\x1b\\b", "ab"),
+            ("a\u{9b}2Jb\u{9d}0;title\u{9c}c", "abc"),
+            ("a\x1b(Bb\x1bcc\x08\x7f\x1b", "abc"),
+            ("a\x1b]never closed\nnext line", "a\nnext line"),
+            ("\x1b\x1b[m[2J", "[2J"),
+        ] {
+            assert_eq!(without_controls(text), shown, "{text:?}");
+        }
+    }
+}

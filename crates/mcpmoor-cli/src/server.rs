@@ -1,0 +1,173 @@
+//! The `SERVER` argument: a configured name, an http(s) URL, or `stdio:COMMAND LINE`.
+//!
+//! A server's name shows up in errors, listings and the name of its log. So the name of an ad-hoc
+//! server takes only what cannot be a credential: a host, a program or a package.
+
+use mcpmoor::{Config, ServerConfig};
+
+use crate::failure::{Failure, Result};
+use crate::suggest;
+
+/// Programs whose own name says less than that of the package after it.
+const LAUNCHERS: [&str; 3] = ["npx", "bunx", "uvx"];
+
+const FORMS: &str = "SERVER is a configured name, an http(s) URL, or 'stdio:COMMAND LINE'";
+
+#[derive(Debug)]
+pub struct Server {
+    pub name: String,
+    /// A bad entry fails this server alone.
+    pub entry: mcpmoor::Result<ServerConfig>,
+}
+
+pub fn is_ad_hoc(word: &str) -> bool {
+    word.starts_with("stdio:") || is_url(word)
+}
+
+fn is_url(word: &str) -> bool {
+    word.split_once("://").is_some_and(|(scheme, _)| {
+        scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
+    })
+}
+
+/// One server for each distinct word, under distinct names. With no words, all configured servers.
+pub fn select(words: &[String], config: &Config) -> Result<Vec<Server>> {
+    let configured =
+        |name: &str| Some(Server { name: name.to_owned(), entry: config.get(name)?.cloned() });
+    if words.is_empty() {
+        return Ok(config.names().filter_map(configured).collect());
+    }
+    let mut servers: Vec<Server> = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        if words[..index].contains(word) {
+            continue;
+        }
+        let (stem, entry) = match word.strip_prefix("stdio:") {
+            Some(line) => local(line)?,
+            None if is_url(word) => (host_of(word), ServerConfig::http(word)),
+            None => {
+                servers.push(configured(word).ok_or_else(|| unknown(word, config))?);
+                continue;
+            }
+        };
+        let is_taken =
+            |name: &String| words.contains(name) || servers.iter().any(|other| other.name == *name);
+        let mut name = stem.clone();
+        for number in 2.. {
+            if !is_taken(&name) {
+                break;
+            }
+            name = format!("{stem}-{number}");
+        }
+        servers.push(Server { name, entry: Ok(entry) });
+    }
+    Ok(servers)
+}
+
+fn local(line: &str) -> Result<(String, ServerConfig)> {
+    // On Windows a backslash separates a path's parts.
+    let line = if cfg!(windows) { line.replace('\\', r"\\") } else { line.to_owned() };
+    let words = shell_words::split(&line).map_err(|_| {
+        Failure::usage("a quote in the command line after `stdio:` is never closed")
+    })?;
+    let variables: Vec<_> = words.iter().map_while(|word| assignment(word)).collect();
+    let Some((program, args)) = words[variables.len()..].split_first() else {
+        return Err(Failure::usage("there is no command after `stdio:`")
+            .with_hint("quote the whole argument, as in 'stdio:uvx mcp-server-time'"));
+    };
+    let entry = variables
+        .into_iter()
+        .fold(ServerConfig::stdio(program, args), |entry, (name, value)| entry.env(name, value));
+    Ok((program_name(program, args), entry))
+}
+
+/// `NAME=value`, as a shell takes it before a command.
+fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    })
+}
+
+fn program_name(program: &str, args: &[String]) -> String {
+    let is_plain = |text: &&str| {
+        text.starts_with(char::is_alphanumeric)
+            && text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+    };
+    // A whole command line in quotes is one word, whose last part may be a secret.
+    let file = program.rsplit(['/', '\\']).next().filter(|_| !program.contains([':', '=', ' ']));
+    let file = file.or_else(|| {
+        let path = std::path::Path::new(program);
+        path.file_name().filter(|_| path.is_file())?.to_str()
+    });
+    // After any other flag, the next word may be that flag's value.
+    let package = args
+        .iter()
+        .find(|arg| !["-y", "--yes"].contains(&arg.as_str()))
+        .filter(|arg| !arg.starts_with('-') && !arg.contains(':'))
+        .filter(|_| file.is_some_and(|file| LAUNCHERS.contains(&file)))
+        .and_then(|spec| spec.rsplit('/').next()?.split(['@', '=']).next());
+    package.filter(is_plain).or(file.filter(is_plain)).unwrap_or("stdio").to_owned()
+}
+
+/// The host and port. Some services put a key in the path, so that is left out too.
+fn host_of(url: &str) -> String {
+    let parsed = url::Url::parse(url).ok();
+    // With a `/`, `?` or `#` in a password, a parser takes the credentials for the host.
+    let sure = parsed.filter(|parsed| !parsed[url::Position::BeforePath..].contains('@'));
+    match sure {
+        Some(url) => url[url::Position::BeforeHost..url::Position::AfterPort].to_owned(),
+        None => "remote".to_owned(),
+    }
+}
+
+fn unknown(word: &str, config: &Config) -> Failure {
+    if let Some(name) = suggest::nearest(word, config.names()) {
+        return Failure::not_found(format!("no server is named `{word}`"))
+            .with_server(word)
+            .with_hint(format!("did you mean `{name}`?"));
+    }
+    // This may be a mistyped URL or command line, credentials and all.
+    if word.contains([' ', '/', ':', '@', '=', '?']) {
+        return Failure::not_found("SERVER is not the name of a configured server")
+            .with_hint(FORMS);
+    }
+    let hint = match config.names().len() {
+        0 => format!("no servers are configured; {FORMS}"),
+        _ => format!("the configured servers are {}", suggest::some_of(config.names())),
+    };
+    Failure::not_found(format!("no server is named `{word}`")).with_server(word).with_hint(hint)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(words: &[&str]) -> Vec<String> {
+        let words: Vec<_> = words.iter().map(|word| (*word).to_owned()).collect();
+        select(&words, &Config::new()).unwrap().into_iter().map(|server| server.name).collect()
+    }
+
+    #[test]
+    fn ad_hoc_names_hold_no_credentials() {
+        for (word, name) in [
+            ("https://me:hunter2@example.com:8443/s/hunter2?k=hunter2", "example.com:8443"),
+            ("https://hunter2:12/34@example.com/mcp", "remote"),
+            ("HTTP://[::1]/mcp", "[::1]"),
+            ("stdio:/opt/bin/notes hunter2", "notes"),
+            ("stdio:KEY=hunter2 notes", "notes"),
+            ("stdio:'notes --key a/hunter2'", "stdio"),
+            ("stdio:npx -y @scope/server-notes@1.2.0 hunter2", "server-notes"),
+            ("stdio:uvx mcp-server-time==1.0", "mcp-server-time"),
+            ("stdio:npx --token hunter2 notes", "npx"),
+            ("stdio:uvx git+https://hunter2@example.com", "uvx"),
+        ] {
+            assert_eq!(names(&[word]), [name], "{word}");
+        }
+    }
+
+    #[test]
+    fn different_servers_get_different_names_and_a_repeat_is_dropped() {
+        assert_eq!(names(&["stdio:node a", "stdio:node b", "stdio:node a"]), ["node", "node-2"]);
+    }
+}

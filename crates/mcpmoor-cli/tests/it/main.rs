@@ -1,0 +1,5 @@
+//! Tests of the `mcpmoor` binary, one module for each subject.
+
+mod support;
+
+mod call;

@@ -1,0 +1,64 @@
+//! Runs the binary in a [`Sandbox`].
+
+use std::fmt;
+use std::process::{Command, Output, Stdio};
+
+use mcpmoor_testkit::Sandbox;
+use serde_json::{Value, json};
+
+/// The binary, confined to the sandbox, with no input and its output captured.
+pub fn mcpmoor(sandbox: &Sandbox, args: &[&str]) -> Command {
+    let mut command = sandbox.command(env!("CARGO_BIN_EXE_mcpmoor"));
+    command.args(args).env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// Runs the binary to its end.
+pub fn run(sandbox: &Sandbox, args: &[&str]) -> Ran {
+    mcpmoor(sandbox, args).output().expect("the binary starts").into()
+}
+
+/// A sandbox whose user has these `mcpServers`.
+pub fn configured(servers: Value) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("home/mcpmoor.json", json!({ "mcpServers": servers }).to_string());
+    sandbox
+}
+
+/// What a run left. `Display` is the form for snapshots.
+#[derive(Debug)]
+pub struct Ran {
+    /// -1 if a signal killed it.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// All of stdout, which must be one JSON document.
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in:\n{self}"))
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let code = output.status.code().unwrap_or(-1);
+        Self { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl fmt::Display for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "exit {}", self.code)?;
+        for (name, text) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
+            if !text.is_empty() {
+                write!(f, "--- {name}\n{text}")?;
+            }
+        }
+        Ok(())
+    }
+}
