@@ -20,6 +20,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// A request that has reached the network, and whose body has not been taken yet.
 struct Seen {
     method: Method,
+    resumes: bool,
     offer: Option<Offer>,
     response: oneshot::Sender<Response>,
 }
@@ -42,7 +43,8 @@ impl Exchange for mpsc::Sender<Seen> {
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
         let (response, responded) = oneshot::channel();
         let offer = request.body.as_ref().and_then(|body| body.offer());
-        self.try_send(Seen { method: request.method.clone(), offer, response }).unwrap();
+        let resumes = request.headers.contains_key("last-event-id");
+        self.try_send(Seen { method: request.method.clone(), resumes, offer, response }).unwrap();
         Box::pin(async { Ok(responded.await.unwrap()) })
     }
 }
@@ -198,6 +200,32 @@ async fn a_standing_stream_that_has_worked_is_retried_ever_more_slowly() {
     }
     assert_eq!(waits, [0, 1, 2, 4, 8, 16, 32, 60, 60]);
     assert_eq!(rig.reports_after(Duration::ZERO).await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_standing_stream_is_replayed_and_then_opened_afresh() {
+    let mut rig = Rig::new(false).await;
+    rig.shake_hands().await;
+    rig.next().await.respond(StatusCode::OK).send("id: 1\n\n").await.unwrap();
+    let replay = rig.next().await;
+    assert!(replay.resumes);
+    let replay = replay.respond(StatusCode::OK);
+    let (start, fresh) = (Instant::now(), rig.next().await);
+    assert!(!fresh.resumes && replay.is_closed());
+    assert_eq!(start.elapsed().as_secs(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_polled_standing_stream_is_resumed_at_the_servers_pace_and_misses_nothing() {
+    let mut rig = Rig::new(false).await;
+    rig.shake_hands().await;
+    rig.next().await.respond(StatusCode::OK).send("id: 1\nretry: 7000\n\n").await.unwrap();
+    for _ in 0..5 {
+        let (start, poll) = (Instant::now(), rig.next().await);
+        assert_eq!((poll.resumes, start.elapsed().as_secs()), (true, 7));
+        let _open = poll.respond(StatusCode::OK);
+        assert_eq!(rig.reports_after(Duration::from_secs(30)).await, [""; 0]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

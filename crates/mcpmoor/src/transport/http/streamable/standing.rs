@@ -23,6 +23,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// A stream that lasts this long is a real one, even if it carries nothing.
 const LASTING: Duration = Duration::from_secs(5);
 
+/// A stream that was resumed after a break, and is then quiet for this long, is exchanged for a
+/// fresh one. Servers modelled on server-everything replay, and then send nothing new.
+const REPLAY_OVER: Duration = Duration::from_secs(2);
+
 /// Tries at a stream that has never worked.
 const FIRST_TRIES: u32 = 3;
 
@@ -84,11 +88,10 @@ impl Standing {
             return if self.worked { self.setback(Duration::ZERO) } else { Next::Stop };
         }
         self.granted = true;
-        if std::mem::take(&mut self.gap) {
+        if self.gap {
             self.link.inbox.missed_notices();
         }
-        let body = answer.into_body();
-        self.read(body).await;
+        self.read(answer.into_body()).await;
         Next::Reopen(Duration::ZERO)
     }
 
@@ -119,10 +122,15 @@ impl Standing {
     async fn read(&mut self, mut body: Body) {
         let (opened, mut heard) = (Instant::now(), false);
         let mut events = Events::new(self.link.client.limit);
+        let replaying = self.gap && self.cursor.last_id.is_some();
         let in_good_order = loop {
-            match timeout(SILENCE, body.chunk()).await {
+            match timeout(if replaying { REPLAY_OVER } else { SILENCE }, body.chunk()).await {
                 Ok(Ok(Some(chunk))) => events.push(&chunk, &mut |event| heard |= self.take(event)),
                 Ok(Ok(None)) => break true,
+                Err(_) if replaying => {
+                    (self.cursor.last_id, self.worked, self.setbacks) = (None, true, 0);
+                    return;
+                }
                 Ok(Err(_)) | Err(_) => break false,
             }
             if events.overflow().is_some() {
