@@ -40,6 +40,7 @@ fn every_key_sets_its_setting() {
         max_message_bytes: 9,
         restart_notice: false,
         share: false,
+        ..Settings::LOCAL
     };
     assert_eq!(settings(keys), expected);
     assert_eq!(settings(r#""timeout": null"#), Settings::LOCAL);
