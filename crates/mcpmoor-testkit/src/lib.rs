@@ -46,6 +46,7 @@
 //! and [`binary`] finds `echo-server` and the workspace's other programs.
 
 mod launch;
+mod measure;
 pub mod real;
 mod script;
 mod server;
@@ -53,6 +54,7 @@ mod support;
 mod transcript;
 
 pub use launch::{CommandLine, HttpServer, StdioServer};
+pub use measure::{Proc, median};
 pub use script::{Data, On, REVISIONS, Script, Step};
 pub use server::{serve_http, serve_stdio};
 pub use support::{

@@ -1,0 +1,87 @@
+//! Measures mcpmoor beside its peers, taking turns within one run. Start it with `scripts/bench`.
+
+mod footprint;
+mod launch;
+mod library;
+mod report;
+
+use std::process::{Command, ExitCode, Stdio};
+
+use report::Report;
+
+type Section = fn(&mut Report);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("throughput", library::throughput),
+    ("instructions", library::instructions),
+    ("payload", library::payload),
+    ("npx", launch::npx),
+    ("guardian", footprint::guardian),
+    ("idle", footprint::idle),
+];
+
+/// What is measured runs in a fresh process, as `bench worker NAME ARG...`, and prints numbers.
+type Worker = fn(&[String]) -> Vec<f64>;
+
+const WORKERS: &[(&str, Worker)] = &[
+    ("calls", library::calls_worker),
+    ("blob", library::blob_worker),
+    ("fleet", footprint::fleet_worker),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let [first, name, rest @ ..] = arguments.as_slice()
+        && first == "worker"
+    {
+        let (_, worker) = WORKERS.iter().find(|(known, _)| known == name).expect("a known worker");
+        worker(rest).iter().for_each(|number| println!("{number}"));
+        return ExitCode::SUCCESS;
+    }
+    let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = arguments.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("error: no section is named `{unknown}`; there are: {}", names.join(", "));
+        return ExitCode::from(2);
+    }
+    let mut report = Report::default();
+    for (name, section) in SECTIONS {
+        if arguments.is_empty() || arguments.iter().any(|wanted| wanted == name) {
+            section(&mut report);
+        }
+    }
+    report.finish()
+}
+
+/// The command that runs a worker.
+fn worker(arguments: &[&str]) -> Command {
+    let mut command = Command::new(std::env::current_exe().expect("the path of this program"));
+    command.arg("worker").args(arguments);
+    command
+}
+
+/// Runs a command to its end, and returns the numbers that it printed.
+fn numbers(mut command: Command) -> Vec<f64> {
+    let output = command.stderr(Stdio::inherit()).output().expect("the command starts");
+    assert!(output.status.success(), "{command:?} ended with {}", output.status);
+    let text = String::from_utf8_lossy(&output.stdout);
+    text.split_whitespace().map(|number| number.parse().expect("a number")).collect()
+}
+
+/// Measures each contender in turn, `rounds` times over, so that a change in the machine's load
+/// falls on all alike. Returns the median of each.
+fn in_turn<T: Copy, const N: usize>(
+    rounds: usize,
+    contenders: [T; N],
+    mut measure: impl FnMut(T) -> f64,
+) -> [f64; N] {
+    let rounds: Vec<[f64; N]> = (0..rounds).map(|_| contenders.map(&mut measure)).collect();
+    std::array::from_fn(|which| mcpmoor_testkit::median(rounds.iter().map(|round| round[which])))
+}
+
+fn runtime(flavour: &str) -> tokio::runtime::Runtime {
+    let mut builder = match flavour {
+        "current-thread" => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    builder.enable_all().build().expect("a runtime")
+}
