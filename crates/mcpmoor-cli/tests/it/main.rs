@@ -4,3 +4,4 @@ mod support;
 
 mod call;
 mod local;
+mod remote;
