@@ -102,6 +102,8 @@ fn report(error: &clap::Error) -> Exit {
     }
     let text = error.render().to_string();
     let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    // This list has the hidden commands too.
+    let cause = cause.split("[subcommands:").next().unwrap_or_default();
     let tip = text.lines().find_map(|line| line.trim().strip_prefix("tip: "));
     Failure::usage(crate::output::one_line(cause))
         .with_hint(tip.unwrap_or("see `mcpmoor --help`"))

@@ -1,6 +1,7 @@
 //! One module for each command. To add one, give it an `Args` and a `run`, and list it here.
 
 mod call;
+mod demo;
 mod listing;
 mod logs;
 mod prompt;
@@ -28,6 +29,11 @@ pub enum Command {
     Prompt(prompt::Args),
     /// Print what a local server has written to stderr
     Logs(logs::Args),
+    /// Watch a built-in sample server be called, killed and recovered
+    Demo,
+    /// The server that `demo` starts
+    #[command(hide = true)]
+    SampleServer,
 }
 
 impl Command {
@@ -40,6 +46,8 @@ impl Command {
             Self::Prompts(args) => prompts::run(args, context).await,
             Self::Prompt(args) => prompt::run(args, context).await,
             Self::Logs(args) => logs::run(args, context).await,
+            Self::Demo => demo::run(context).await,
+            Self::SampleServer => demo::sample::serve().await,
         }
     }
 }

@@ -3,5 +3,13 @@
 mod support;
 
 mod call;
+#[cfg(unix)]
+mod ending;
+mod listing;
 mod local;
+mod logs;
+mod real;
 mod remote;
+#[cfg(unix)]
+mod terminal;
+mod usage;
