@@ -53,3 +53,56 @@ fn plain(name: &str) -> String {
 fn plain_char(character: char) -> char {
     if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_plain_name_is_kept_and_a_changed_one_is_the_same_in_every_release() {
+        assert_eq!(for_model("files", "read_file", LONGEST), "files__read_file");
+        assert_eq!(for_model("files", "read.file", LONGEST), "files__read_file_26757a62");
+        assert!(!could_be_from("files__read_file", "file"));
+        assert!(!could_be_from("files__read_file", "files2"));
+    }
+
+    #[test]
+    fn no_two_short_pairs_share_a_name() {
+        let longer = |word: &String| ['a', '_', '.'].map(|letter| format!("{word}{letter}"));
+        let lengths = std::iter::successors(Some(vec![String::new()]), |words| {
+            Some(words.iter().flat_map(longer).collect())
+        });
+        let words: Vec<_> = lengths.take(4).flatten().collect();
+        let names: HashSet<_> = words
+            .iter()
+            .flat_map(|server| words.iter().map(|tool| for_model(server, tool, LONGEST)))
+            .collect();
+        assert_eq!(names.len(), words.len().pow(2));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn names_are_valid_distinct_and_traced_to_their_server(
+            server in "[a-c-]{1,70}|[ab_. é😀-]{1,70}",
+            tool in "[a-c_]{1,70}|[ab_./é-]{1,130}",
+            longest in 50..=LONGEST,
+        ) {
+            let name = for_model(&server, &tool, longest);
+            prop_assert!(name.len() <= longest && plain(&name) == name);
+            prop_assert!(could_be_from(&name, &server));
+            prop_assert_ne!(&name, &for_model(&format!("{server}x"), &tool, longest));
+            prop_assert_ne!(&name, &for_model(&server, &format!("{tool}x"), longest));
+        }
+    }
+}

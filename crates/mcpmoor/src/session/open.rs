@@ -153,10 +153,9 @@ impl Opener<'_> {
     }
 
     fn is_refusal(&self, error: &Error) -> bool {
-        let neutral = matches!(error.http_status(), Some(401 | 403 | 407 | 408 | 429 | 500..));
         let refused =
             matches!(error.kind(), ErrorKind::Rpc | ErrorKind::Http | ErrorKind::Protocol);
-        (refused && !neutral && !error.is_permanent()) || self.is_exit(error)
+        (refused && !is_neutral(error) && !error.is_permanent()) || self.is_exit(error)
     }
 
     fn is_exit(&self, error: &Error) -> bool {
@@ -178,6 +177,12 @@ impl Opener<'_> {
     }
 }
 
+/// Whether a failure says nothing about what the server speaks.
+fn is_neutral(error: &Error) -> bool {
+    error.kind() == ErrorKind::Timeout
+        || matches!(error.http_status(), Some(401 | 403 | 407 | 408 | 429 | 500..))
+}
+
 fn may_be_sse(error: &Error) -> bool {
     error.http_status().is_some_and(|status| NOT_STREAMABLE.contains(&status))
         && !error.rpc_code().is_some_and(code::is_stateless)
@@ -190,12 +195,9 @@ fn either_era(handshake: Error, discovery: Error) -> Failure {
     }
     let (first, second) = (handshake.message(), discovery.message());
     let message = format!("`initialize` failed: {first}; `server/discover` failed: {second}");
-    // A mere refusal has no advice to give; a timeout or a demand for a login has.
-    let telling = if handshake.hint().is_none() && discovery.hint().is_some() {
-        discovery
-    } else {
-        handshake
-    };
+    // A mere refusal has no advice to give; a timeout, a demand for a login or an outage has.
+    let tells = |error: &Error| (is_neutral(error), error.hint().is_some());
+    let telling = if tells(&discovery) > tells(&handshake) { discovery } else { handshake };
     Failure { error: telling.reword(|_| message), may_be_sse }
 }
 

@@ -17,8 +17,8 @@ const EMBEDDED_TRIES: usize = 4;
 #[derive(Debug)]
 pub(crate) enum Incoming {
     Reply(Reply),
-    /// A reply with other text before it on its line. It is either the real one, behind output
-    /// that lacked a line feed, or a log line that quotes one.
+    /// A reply with other text before it on its line, or spread over several lines. It is either
+    /// the real one, badly framed, or log output that quotes one.
     Embedded(Reply),
     Request {
         id: Json,
@@ -84,9 +84,13 @@ impl Incoming {
         let error = too_large(limit).with_delivery(Delivery::Answered);
         match skim.reply_to() {
             Some(to) => Self::Reply(Reply { to, outcome: Err(error) }),
-            None => Self::Junk(format!("(more than `max_message_bytes`, {limit} bytes)").into()),
+            None => oversized_junk(limit),
         }
     }
+}
+
+fn oversized_junk(limit: usize) -> Incoming {
+    Incoming::Junk(format!("(more than `max_message_bytes`, {limit} bytes)").into())
 }
 
 /// Emits the messages of a frame that was collected under `limit`: none for a blank one, and
@@ -94,10 +98,11 @@ impl Incoming {
 pub(crate) fn decode(frame: Frame, limit: usize, emit: &mut impl FnMut(Incoming)) {
     let text = match frame {
         Frame::Whole(bytes) => repair::unicode(bytes),
+        Frame::Oversized(skim) if skim.may_be_log() => return emit(oversized_junk(limit)),
         Frame::Oversized(skim) => return emit(Incoming::oversized(&skim, limit)),
     };
     let Err((rest, _)) = decode_all(&text, emit) else { return };
-    let mended = repair::control_characters(&rest).unwrap_or_else(|| rest.clone());
+    let mended = repair::control_characters(rest.trim_end()).unwrap_or(rest);
     if let Err((rest, fault)) = decode_all(&mended, emit) {
         emit(salvage(rest, &fault));
     }
@@ -113,8 +118,8 @@ fn decode_all(
         rest = rest.trim_start_matches([' ', '\t', '\r', '\n', '\0', '\u{feff}']);
         let used = match rest.as_bytes().first() {
             None => return Ok(()),
-            Some(b'[') => first::<Vec<Envelope<'_>>>(rest).map(|(batch, used)| {
-                batch.into_iter().for_each(|envelope| emit(envelope.open(text, &rest[..used])));
+            Some(b'[') => first::<&RawValue>(rest).map(|(batch, used)| {
+                decode_batch(text, batch.into(), emit);
                 used
             }),
             Some(_) => first::<Envelope<'_>>(rest).map(|(envelope, used)| {
@@ -124,6 +129,17 @@ fn decode_all(
         };
         rest = &rest[used.map_err(|fault| (text.slice_ref(rest), fault))?..];
     }
+}
+
+/// Emits the messages of an array, whatever else is in it. One without any is one piece of junk.
+fn decode_batch(text: &ByteString, batch: View<'_>, emit: &mut impl FnMut(Incoming)) {
+    let mut messages = batch
+        .items()
+        .filter(|item| item.is_object())
+        .filter_map(|item| Some(first::<Envelope<'_>>(item.raw()).ok()?.0.open(text, item.raw())))
+        .filter(|message| !matches!(message, Incoming::Junk(_)));
+    emit(messages.next().unwrap_or_else(|| Incoming::Junk(text.slice_ref(batch.raw()))));
+    messages.for_each(emit);
 }
 
 /// The value at the start of a text, and its length.
@@ -136,21 +152,28 @@ fn first<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)
 fn salvage(text: ByteString, fault: &serde_json::Error) -> Incoming {
     let mut skim = Skim::default();
     skim.feed(text.as_bytes());
-    if let Some(to) = skim.reply_to() {
-        let to = if to == ReplyTo::Nobody { trailing_id(&text).unwrap_or(to) } else { to };
+    let to = skim.reply_to().and_then(|to| match to {
+        ReplyTo::Nobody => trailing_id(&text).or((!skim.may_be_log()).then_some(to)),
+        ReplyTo::Id(_) | ReplyTo::Foreign(_) => Some(to),
+    });
+    if let Some(to) = to {
         let error =
             Error::new(ErrorKind::Protocol, format!("its reply is not valid JSON: {fault}"));
         let outcome = Err(error.with_delivery(Delivery::Answered));
         return Incoming::Reply(Reply { to, outcome });
     }
-    let embedded = text.match_indices('{').take(EMBEDDED_TRIES).find_map(|(at, _)| {
-        let envelope = serde_json::from_str::<Envelope<'_>>(&text[at..]).ok()?;
-        match envelope.has_version.then(|| envelope.open(&text, &text[at..]))? {
-            Incoming::Reply(reply) => Some(Incoming::Embedded(reply)),
-            _ => None,
-        }
-    });
-    embedded.unwrap_or(Incoming::Junk(text))
+    let mut starts = text.match_indices('{').take(EMBEDDED_TRIES);
+    let embedded = starts.find_map(|(at, _)| evident_reply(&text, at));
+    embedded.map_or_else(|| Incoming::Junk(text.clone()), Incoming::Embedded)
+}
+
+/// The text from `at` to its end, if that is a reply which names both JSON-RPC and a request.
+pub(super) fn evident_reply(text: &ByteString, at: usize) -> Option<Reply> {
+    let envelope = serde_json::from_str::<Envelope<'_>>(&text[at..]).ok()?;
+    match envelope.has_version.then(|| envelope.open(text, &text[at..]))? {
+        Incoming::Reply(reply @ Reply { to: ReplyTo::Id(_), .. }) => Some(reply),
+        _ => None,
+    }
 }
 
 /// The TypeScript SDK writes the id last, where a stray quote before it hides it from a skim.
@@ -175,16 +198,18 @@ impl Envelope<'_> {
     /// `source` is the part of `text` that this was read from.
     fn open(self, text: &ByteString, source: &str) -> Incoming {
         let share = |view: View<'_>| Json::trusted(text.slice_ref(view.raw()));
-        let [id, params, error] =
-            [self.id, self.params, self.error].map(|view| view.filter(|view| !view.is_null()));
+        // Servers that write every member of a struct send null, or an empty error, for "none".
+        let [id, params, result, error] = [self.id, self.params, self.result, self.error]
+            .map(|view| view.filter(|view| !view.is_null()));
+        let error = error.filter(|error| result.is_none() || !is_blank(*error));
         // A JSON log line can have an `id`, a `method` or an `error` too. Without `jsonrpc`, only
         // an object with no other key and a plausible content counts as a message.
         let bare = !self.has_version && !self.has_foreign_key;
         let junk = || Incoming::Junk(text.slice_ref(source));
 
-        if self.result.is_none()
+        if result.is_none()
             && error.is_none()
-            && let Some(method) = self.method.and_then(View::as_str)
+            && let Some(method) = self.method.and_then(View::as_str).filter(|name| !name.is_empty())
         {
             if !(self.has_version || bare && (method == "ping" || method.contains('/'))) {
                 return junk();
@@ -211,6 +236,12 @@ impl Envelope<'_> {
         };
         Incoming::Reply(Reply { to: id.map_or(ReplyTo::Nobody, ReplyTo::of), outcome })
     }
+}
+
+/// Whether an error says nothing: `false`, `""`, `{}`, or `{"code":0,"message":""}`.
+fn is_blank(error: View<'_>) -> bool {
+    let is_zero = |value: View<'_>| matches!(value.raw(), "null" | "false" | "0" | "\"\"");
+    is_zero(error) || error.is_object() && error.members().all(|(_, value)| is_zero(value))
 }
 
 /// An error may be a bare string, or lack its code or its message.

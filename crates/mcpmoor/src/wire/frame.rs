@@ -60,8 +60,4 @@ impl FrameBuffer {
     pub(super) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
-
-    pub(super) fn limit(&self) -> usize {
-        self.limit
-    }
 }

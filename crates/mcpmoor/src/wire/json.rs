@@ -11,6 +11,8 @@ use memchr::{memchr, memchr2};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::Object;
+
 /// A JSON value, exactly as it was sent. Cloning shares the text.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Json(ByteString);
@@ -43,6 +45,16 @@ impl Json {
     /// A part of this value, sharing its text. `part` must come from [`Self::view`].
     pub(crate) fn share(&self, part: View<'_>) -> Self {
         Self(self.0.slice_ref(part.0))
+    }
+
+    /// A copy of an object with one member replaced where it stands, or else added at the end.
+    pub(super) fn with_member(&self, key: &str, value: &Self) -> Self {
+        let whole = self.view();
+        let Some((_, old)) = whole.members().find(|(name, _)| name.is(key)) else {
+            return Object::default().and_members(whole, &[]).raw(key, value.as_str()).to_json();
+        };
+        let (before, rest) = whole.0.split_at(whole.offset_of(old));
+        Self::trusted([before, value.as_str(), &rest[old.0.len()..]].concat())
     }
 }
 
@@ -85,6 +97,11 @@ impl<'a> View<'a> {
         Json::trusted(self.0)
     }
 
+    /// Where a part of this value begins in its text.
+    pub(super) fn offset_of(self, part: Self) -> usize {
+        part.0.as_ptr().addr() - self.0.as_ptr().addr()
+    }
+
     pub(crate) fn is_null(self) -> bool {
         self.0 == "null"
     }
@@ -101,7 +118,7 @@ impl<'a> View<'a> {
         self.0 == "true"
     }
 
-    /// A member of an object. Null counts as absent.
+    /// A member of an object. Null counts as absent, and of a repeated key the first counts.
     pub(crate) fn get(self, key: &str) -> Option<Self> {
         self.members()
             .find(|(name, _)| name.is(key))

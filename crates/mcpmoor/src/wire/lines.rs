@@ -23,7 +23,7 @@ enum Expecting {
         length: usize,
     },
     Body {
-        length: usize,
+        left: usize,
     },
 }
 
@@ -37,9 +37,9 @@ impl Lines {
             let newline = memchr(b'\n', chunk);
             let line = &chunk[..newline.unwrap_or(chunk.len())];
             let through = line.len() + usize::from(newline.is_some());
-            if let Expecting::Body { length } = self.expecting {
-                let (piece, rest) = chunk.split_at(through.min(length - self.buffer.bytes().len()));
-                self.push_body(piece, length, emit);
+            if let Expecting::Body { left } = self.expecting {
+                let (piece, rest) = chunk.split_at(through.min(left));
+                self.push_body(piece, left - piece.len(), emit);
                 chunk = rest;
                 continue;
             }
@@ -67,23 +67,24 @@ impl Lines {
     fn after_line(&self) -> Expecting {
         let line = self.buffer.bytes().trim_ascii();
         if let Some(length) = header(line, "content-length:").and_then(|text| text.parse().ok())
-            && (1..=self.buffer.limit()).contains(&length)
+            && length > 0
         {
             return Expecting::Blank { length };
         }
         match self.expecting {
-            Expecting::Blank { length } if line.is_empty() => Expecting::Body { length },
+            Expecting::Blank { length } if line.is_empty() => Expecting::Body { left: length },
             blank @ Expecting::Blank { .. } if header(line, "content-type:").is_some() => blank,
             Expecting::Line | Expecting::Blank { .. } | Expecting::Body { .. } => Expecting::Line,
         }
     }
 
-    fn push_body(&mut self, piece: &[u8], length: usize, emit: &mut impl FnMut(Frame)) {
+    fn push_body(&mut self, piece: &[u8], left: usize, emit: &mut impl FnMut(Frame)) {
         self.buffer.extend(piece);
         let body = self.buffer.bytes();
-        let complete = body.len() == length;
+        let complete = left == 0;
         let pretty = body.starts_with(b"{\n") || body.starts_with(b"{\r\n");
         if !complete && (pretty || !piece.ends_with(b"\n")) {
+            self.expecting = Expecting::Body { left };
             return;
         }
         self.expecting = Expecting::Line;

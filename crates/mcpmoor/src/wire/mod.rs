@@ -1,9 +1,12 @@
 //! MCP as bytes: framing, JSON-RPC envelopes, and the rules of each era. No I/O and no clock.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod decode;
 pub(crate) mod encode;
 mod frame;
 pub(crate) mod headers;
+mod indented;
 mod json;
 mod lines;
 pub(crate) mod model;
@@ -11,18 +14,21 @@ mod repair;
 mod revision;
 mod schema;
 mod skim;
-#[cfg(any(feature = "http", test))]
+#[cfg(any(feature = "http", test, fuzzing))]
 mod sse;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use decode::{Incoming, Reply, ReplyTo, decode, rpc_error, too_large};
 pub(crate) use encode::Object;
 pub(crate) use frame::{Frame, FrameBuffer};
+pub(crate) use indented::Indented;
 pub use json::Json;
 pub(crate) use json::View;
 pub(crate) use lines::Lines;
 pub use revision::Revision;
 pub(crate) use skim::Skim;
-#[cfg(any(feature = "http", test))]
+#[cfg(any(feature = "http", test, fuzzing))]
 pub(crate) use sse::{Event, Events};
 
 /// The id of one of our requests. It is never used twice on a connection.

@@ -96,21 +96,20 @@ fn respell_types(schema: View<'_>) -> Result<Option<Mended>, String> {
         let names = part.get("type").into_iter().flat_map(|kind| kind.items().chain([kind]));
         for name in names.filter(|name| !name.is_array() && !TYPES.iter().any(|kind| name.is(kind)))
         {
-            let right = name.as_str().and_then(|name| proper_type(&name.to_ascii_lowercase()));
+            let right = proper_type(&name.as_str().unwrap_or(name.raw().into()).to_lowercase());
             let unknown = || format!("its schema has the unknown type {}", name.raw());
-            wrong.push((name.raw(), right.ok_or_else(unknown)?));
+            wrong.push((name, right.ok_or_else(unknown)?));
         }
         Ok(())
     })?;
     let Some((first, _)) = wrong.first() else { return Ok(None) };
-    let reason = format!("its schema spells a type {first}");
+    let reason = format!("its schema spells a type {}", first.raw());
 
-    let offset = |part: &str| part.as_ptr().addr() - schema.raw().as_ptr().addr();
-    wrong.sort_by_key(|(name, _)| offset(name));
+    wrong.sort_by_key(|(name, _)| schema.offset_of(*name));
     let (mut text, mut copied) = (String::new(), 0);
     for (name, right) in wrong {
-        text.extend([&schema.raw()[copied..offset(name)], "\"", right, "\""]);
-        copied = offset(name) + name.len();
+        text.extend([&schema.raw()[copied..schema.offset_of(name)], "\"", right, "\""]);
+        copied = schema.offset_of(name) + name.raw().len();
     }
     Ok(Some(Mended { schema: Json::trusted(text + &schema.raw()[copied..]), reason }))
 }

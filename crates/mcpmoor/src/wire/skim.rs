@@ -44,6 +44,11 @@ impl Skim {
             .then(|| self.id.clone().unwrap_or(ReplyTo::Nobody))
     }
 
+    /// Whether it names neither JSON-RPC nor an id, as a log line that begins with `error` does.
+    pub(super) fn may_be_log(&self) -> bool {
+        !self.has_version && self.id.is_none()
+    }
+
     fn keeps_token(&self) -> bool {
         self.depth == 1 && self.token.len() < TOKEN_BYTES
     }

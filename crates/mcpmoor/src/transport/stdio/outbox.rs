@@ -164,3 +164,6 @@ impl Outbox {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

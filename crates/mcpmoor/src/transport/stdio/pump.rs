@@ -1,6 +1,7 @@
 //! The one task behind a stdio connection. It writes what is queued, reads what comes, and when
 //! the server ends, says why and which requests it never saw.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
@@ -17,7 +18,7 @@ use super::Peer;
 use super::outbox::Outbox;
 use crate::error::{Error, ErrorKind};
 use crate::transport::Inbox;
-use crate::wire::{self, Frame, Incoming, Lines, Reply};
+use crate::wire::{self, Frame, Incoming, Indented, Lines, Reply};
 
 /// A full pipe in one read. The buffer is on the stack, so an idle server holds none.
 const READ_BYTES: usize = 64 * 1024;
@@ -36,7 +37,7 @@ const CLOSED_INPUT: Duration = Duration::from_secs(1);
 /// For a line past the limit to end. Until it does, no other message can be read.
 const OVERLONG_LINE: Duration = Duration::from_secs(5);
 
-/// For the real reply to come, if the one that we found inside a line of text was only a quote.
+/// For the real reply to come, if the one that we found among other text was only a quote.
 const EMBEDDED_REPLY: Duration = Duration::from_millis(250);
 const MOST_EMBEDDED: usize = 256;
 
@@ -53,8 +54,9 @@ pub(super) struct Pump {
 struct Reader {
     inbox: Arc<dyn Inbox>,
     limit: usize,
-    embedded: Vec<Reply>,
-    embedded_since: Option<Instant>,
+    indented: Indented,
+    /// Replies that may be only quotes, each with the time at which it counts as real.
+    embedded: VecDeque<(Instant, Reply)>,
     /// The present line has been reported as too large, before its end.
     reported: bool,
 }
@@ -65,8 +67,8 @@ impl Pump {
         limit: usize,
         inbox: Arc<dyn Inbox>,
     ) -> Self {
-        let reader =
-            Reader { inbox, limit, embedded: Vec::new(), embedded_since: None, reported: false };
+        let (indented, embedded) = (Indented::new(limit), VecDeque::new());
+        let reader = Reader { inbox, limit, indented, embedded, reported: false };
         Self {
             output,
             lines: Lines::new(limit),
@@ -81,7 +83,7 @@ impl Pump {
         if self.lines.overflow().is_none() {
             self.lines.finish(&mut |frame| self.reader.take(frame));
         }
-        self.reader.release_embedded();
+        self.reader.release_embedded(Instant::now() + EMBEDDED_REPLY);
         let cause = peer.explain(cause).await;
         let unsent = outbox.lock().close(cause.clone());
         self.reader.inbox.lose(cause, &unsent);
@@ -147,7 +149,7 @@ impl Pump {
 
     fn alarms(&self) -> [Option<Instant>; 3] {
         [
-            self.reader.embedded_since.map(|since| since + EMBEDDED_REPLY),
+            self.reader.embedded.front().map(|(due, _)| *due),
             self.overlong_since.map(|since| since + OVERLONG_LINE),
             self.write_failed_at.map(|since| since + CLOSED_INPUT),
         ]
@@ -161,7 +163,7 @@ impl Pump {
         let now = Instant::now();
         let [embedded, overlong, closed] = self.alarms().map(|at| at.is_some_and(|at| at <= now));
         if embedded {
-            self.reader.release_embedded();
+            self.reader.release_embedded(now);
         }
         if overlong {
             let error = wire::too_large(self.reader.limit);
@@ -177,13 +179,21 @@ impl Reader {
             self.reported = false;
             return;
         }
+        let indented = self.indented.push(&frame);
         wire::decode(frame, self.limit, &mut |message| match message {
-            Incoming::Embedded(reply) if self.embedded.len() < MOST_EMBEDDED => {
-                self.embedded_since.get_or_insert_with(Instant::now);
-                self.embedded.push(reply);
-            }
+            Incoming::Embedded(reply) => self.hold(reply),
             message => _ = self.inbox.receive(message, None),
         });
+        if let Some(reply) = indented {
+            self.hold(reply);
+        }
+    }
+
+    fn hold(&mut self, reply: Reply) {
+        if self.embedded.len() == MOST_EMBEDDED {
+            self.release_embedded(self.embedded[0].0);
+        }
+        self.embedded.push_back((Instant::now() + EMBEDDED_REPLY, reply));
     }
 
     /// Fails a call as soon as a line past the limit shows its id: the line may never end.
@@ -194,9 +204,8 @@ impl Reader {
         }
     }
 
-    fn release_embedded(&mut self) {
-        self.embedded_since = None;
-        for reply in self.embedded.drain(..) {
+    fn release_embedded(&mut self, due_by: Instant) {
+        while let Some((_, reply)) = self.embedded.pop_front_if(|(due, _)| *due <= due_by) {
             self.inbox.receive(Incoming::Embedded(reply), None);
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Content, List, Listed, join, parts};
 use crate::wire::headers::{self, ParamHeader};
-use crate::wire::{Json, Object, View, schema};
+use crate::wire::{Json, View, schema};
 
 /// A tool, as its server describes it. Cloning is cheap.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,8 +81,7 @@ impl Listed for Tool {
     fn read(mut json: Json, name: Arc<str>) -> Result<Self, String> {
         let mut mended = None;
         if let Some(repair) = schema::mend(json.view().get("inputSchema"))? {
-            let rest = Object::default().and_members(json.view(), &["inputSchema"]);
-            json = rest.raw("inputSchema", repair.schema.as_str()).to_json();
+            json = json.with_member("inputSchema", &repair.schema);
             mended = Some(repair.reason.into());
         }
         let headers = json.view().get("inputSchema").map_or(Ok(Vec::new()), headers::param_headers);
