@@ -123,7 +123,11 @@ impl Session {
             let page = match self.request(T::LIST.method(), &params, deadline).await {
                 Ok(page) if page.view().is_null() => break,
                 Ok(page) => page,
-                Err(error) if error.rpc_code() == Some(code::METHOD_NOT_FOUND) => break,
+                Err(error)
+                    if error.rpc_code() == Some(code::METHOD_NOT_FOUND) && cursor.is_none() =>
+                {
+                    break;
+                }
                 // Servers whose language has no null for strings end with "", and then refuse it.
                 Err(error) if error.kind() == ErrorKind::Rpc && cursor.as_deref() == Some("") => {
                     break;

@@ -155,6 +155,8 @@ impl Opener<'_> {
     fn is_refusal(&self, error: &Error) -> bool {
         let refused =
             matches!(error.kind(), ErrorKind::Rpc | ErrorKind::Http | ErrorKind::Protocol);
+        // Some servers accept a request that they do not know, as if it were a notification.
+        let refused = refused || matches!(error.http_status(), Some(200..300));
         (refused && !is_neutral(error) && !error.is_permanent()) || self.is_exit(error)
     }
 

@@ -117,7 +117,8 @@ impl<'a> Call<'a> {
             return Ok(());
         }
         let message = format!("{} without a reply", answer.headline());
-        Err(Error::new(ErrorKind::Disconnected, message).with_delivery(Delivery::Unknown))
+        let error = Error::new(ErrorKind::Disconnected, message).with_delivery(Delivery::Unknown);
+        Err(error.with_http_status(answer.status.as_u16()))
     }
 
     async fn read_json(&mut self, mut answer: Answer) -> Result<()> {
