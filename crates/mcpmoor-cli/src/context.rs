@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::panic;
 
 use futures_util::future::join_all;
-use mcpmoor::{Client, Config, Host, ServerConfig};
+use mcpmoor::{Call, Client, Config, Host, ServerConfig};
 
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
@@ -91,9 +91,13 @@ impl Context {
         }
     }
 
-    /// Notes that a request is about to leave, so that an interruption is reported honestly.
-    pub fn sending_to(&self, client: &Client) {
+    /// Awaits a request. If the future is dropped, the server stays on record as
+    /// [awaited](Self::awaited_server), so that an interruption is reported honestly.
+    pub async fn send<T>(&self, client: &Client, call: Call<T>) -> mcpmoor::Result<T> {
         self.awaited.replace(Some(client.name().to_owned()));
+        let outcome = call.await;
+        self.awaited.take();
+        outcome
     }
 
     pub fn awaited_server(&self) -> Option<String> {

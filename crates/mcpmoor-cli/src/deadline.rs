@@ -87,8 +87,7 @@ impl Deadline {
         let spinner = Spinner::start(doing);
         // Asked for even when nobody watches, since progress is what keeps a long call alive.
         call = call.on_progress(spinner.reporter());
-        context.sending_to(client);
-        self.limit(call).await.map_err(|error| {
+        context.send(client, self.limit(call)).await.map_err(|error| {
             let server = client.name();
             match self.0 {
                 Some((at, length))

@@ -138,7 +138,10 @@ impl Failure {
         struct Document<'a> {
             error: &'a Failure,
         }
-        output::note(&self.render(Stream::Stderr));
+        // Whoever pressed Ctrl-C needs telling only if a request is now in doubt.
+        if !matches!((self.0.exit, self.0.delivery), (Exit::Signalled(_), Delivery::NotSent)) {
+            output::note(&self.render(Stream::Stderr));
+        }
         if json {
             output::last_document(&Document { error: self });
         }

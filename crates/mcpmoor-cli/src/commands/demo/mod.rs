@@ -91,14 +91,16 @@ async fn call(client: &Client, tool: &str, arguments: Value, fate: Fate) -> Resu
             let (tick, took) = (style("✓").green(), style(format!("in {took}")).dim());
             output::print(format!("  {tick} {}  {took}\n", result.text())).await?;
             if result.server_restarted() {
-                let now = process(client);
-                aside(&format!("answered by {now}, and flagged as coming after a restart")).await?;
+                let how = if killed.is_some() { "sent again, to" } else { "answered by" };
+                aside(&format!("{how} {}; the result notes the restart", process(client))).await?;
             }
             Ok(())
         }
         Err(error) if killed.is_some() => {
             let delivery = error.delivery().as_str();
-            let text = Failure::from(error).render(Stream::Stdout);
+            let text = Failure::from(error)
+                .with_headline(format!("calling `{tool}` on server `{}` failed", client.name()))
+                .render(Stream::Stdout);
             let lines = text.lines().filter(|line| !line.is_empty());
             output::print(lines.map(|line| format!("  {line}\n")).collect::<String>()).await?;
             aside(&format!("delivery is `{delivery}`, and a payment is never resent on a guess"))
