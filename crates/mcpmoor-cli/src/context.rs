@@ -10,6 +10,7 @@ use mcpmoor::{Call, Client, Config, Host, ServerConfig};
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Spinner};
+use crate::questions;
 use crate::server::{self, Server};
 
 #[derive(Debug)]
@@ -75,7 +76,8 @@ impl Context {
 
     /// Starts connecting, unless the server is lazy and its tools are cached.
     pub fn start(&self, name: &str, entry: ServerConfig) -> Client {
-        let client = Client::start_with(name, entry, &self.host);
+        let host = self.host.clone().handlers(questions::handlers());
+        let client = Client::start_with(name, entry, &host);
         self.clients.borrow_mut().push(client.clone());
         client
     }

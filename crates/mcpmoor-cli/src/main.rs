@@ -11,6 +11,7 @@ mod deadline;
 mod failure;
 mod json;
 mod output;
+mod questions;
 mod schema;
 mod server;
 mod signals;

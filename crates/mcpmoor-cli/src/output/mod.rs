@@ -17,7 +17,7 @@ use mcpmoor::{Delivery, ErrorKind};
 use serde::Serialize;
 
 pub use self::logger::install_logger;
-pub use self::spinner::Spinner;
+pub use self::spinner::{Quiet, Spinner};
 pub use self::table::{Row, table};
 pub use self::text::one_line;
 use crate::context::blocking;
@@ -117,6 +117,12 @@ fn write_stdout(bytes: &[u8]) -> io::Result<()> {
 pub fn note(line: &str) {
     // If stderr fails there is nowhere left to say so.
     spinner::suspend(|| drop(io::stderr().write_all(format!("{line}\n").as_bytes())));
+}
+
+/// Writes a question to stderr, and leaves the cursor after it.
+pub fn prompt(text: &str) {
+    let text = style(one_line(&Stream::Stderr.clean(text))).bold().for_stderr();
+    let _ = write!(io::stderr(), "{text} ");
 }
 
 pub fn warn(text: &str) {

@@ -1,5 +1,6 @@
 //! Shows on a terminal's stderr that we are waiting, and how far the server has come.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -21,6 +22,29 @@ const BAR_STEPS: u64 = 1000;
 /// The one that is showing, which other lines on stderr must step around.
 static CURRENT: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
+static QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Keeps any spinner off the screen while a person is typing, until it is dropped.
+#[derive(Debug)]
+pub struct Quiet(());
+
+impl Quiet {
+    pub fn begin() -> Self {
+        QUIET.store(true, Ordering::Relaxed);
+        if let Some(bar) = current().as_ref().filter(|bar| !bar.is_hidden()) {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+            let _ = console::Term::stderr().clear_line();
+        }
+        Self(())
+    }
+}
+
+impl Drop for Quiet {
+    fn drop(&mut self) {
+        QUIET.store(false, Ordering::Relaxed);
+    }
+}
+
 /// Dropping it erases it.
 #[derive(Debug)]
 pub struct Spinner(Option<(ProgressBar, AbortHandle)>);
@@ -28,8 +52,7 @@ pub struct Spinner(Option<(ProgressBar, AbortHandle)>);
 impl Spinner {
     pub fn start(message: &str) -> Self {
         // Hidden when stderr is not a terminal, or one that cannot erase a line.
-        let target = ProgressDrawTarget::stderr();
-        if target.is_hidden() {
+        if ProgressDrawTarget::stderr().is_hidden() {
             return Self(None);
         }
         let bar = ProgressBar::hidden().with_style(look(SPINNER)).with_message(shown(message));
@@ -37,8 +60,10 @@ impl Spinner {
         let turning = bar.clone();
         let task = tokio::spawn(async move {
             sleep(DELAY).await;
-            turning.set_draw_target(target);
             loop {
+                if turning.is_hidden() && !QUIET.load(Ordering::Relaxed) {
+                    turning.set_draw_target(ProgressDrawTarget::stderr());
+                }
                 turning.tick();
                 sleep(FRAME).await;
             }

@@ -1,7 +1,7 @@
 //! What a person sees, on a pseudo-terminal.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command};
 
@@ -32,7 +32,11 @@ impl Terminal {
         let device = File::options().read(true).write(true).open(path).unwrap();
         let size = Winsize { ws_row: 40, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         tcsetwinsize(&device, size).unwrap();
-        command.env("TERM", "xterm").stdout(device.try_clone().unwrap()).stderr(device);
+        command
+            .env("TERM", "xterm")
+            .stdin(device.try_clone().unwrap())
+            .stdout(device.try_clone().unwrap())
+            .stderr(device);
         Self { screen: screen.into(), child: command.spawn().unwrap(), seen: Vec::new() }
     }
 
@@ -43,6 +47,11 @@ impl Terminal {
             assert!(count > 0, "no {text:?} in {:?}", String::from_utf8_lossy(&self.seen));
             self.seen.extend(&bytes[..count]);
         }
+    }
+
+    fn answer(&mut self, prompt: &str, keys: &str) {
+        self.wait_for(prompt);
+        self.screen.write_all(keys.as_bytes()).unwrap();
     }
 
     fn finish(mut self) -> String {
@@ -127,4 +136,37 @@ fn progress_is_shown_and_then_erased() {
     sandbox.write("go", "");
     let seen = terminal.finish();
     assert!(seen.contains("\x1b[2Kdone\n"), "{seen:?}");
+}
+
+#[test]
+fn a_servers_form_is_asked_in_both_eras_and_declined_with_no_terminal() {
+    let form = r#"params:={"message": "Who?\u001b[2J", "requestedSchema": {"type": "object", "required": ["name"],
+        "properties": {"name": {"type": "string"}, "age": {"type": "integer"}, "size": {"enum": ["s", "l"], "default": "s"}}}}"#;
+    let args = ["call", "s", "ask", "method=elicitation/create", form];
+    for script in [Script::legacy(), Script::modern()] {
+        let server = script.stdio();
+        let sandbox = configured(json!({ "s": server.entry() }));
+        let mut terminal = Terminal::run(mcpmoor(&sandbox, &args), 80);
+        terminal.answer("Answer it?", "\n");
+        terminal.answer("age (integer, optional):", "old\n");
+        terminal.answer("give a whole number", "36\n");
+        terminal.answer("name (text):", "Ada\n");
+        terminal.answer("size (one of these) [s]:", "\n");
+        let seen = terminal.finish();
+        assert!(seen.contains("server `s` asks: Who?\n"), "{seen:?}");
+        assert!(
+            seen.contains(r#"{"action":"accept","content":{"age":36,"name":"Ada","size":"s"}}"#),
+            "{seen:?}"
+        );
+
+        for (keys, action) in [("n\n", "decline"), ("\x04", "cancel")] {
+            let mut terminal = Terminal::run(mcpmoor(&sandbox, &args), 80);
+            terminal.answer("Answer it?", keys);
+            assert!(terminal.finish().contains(&format!(r#"{{"action":"{action}"}}"#)));
+        }
+        assert_eq!(
+            mcpmoor(&sandbox, &args).output().unwrap().stdout,
+            b"{\"action\":\"decline\"}\n"
+        );
+    }
 }

@@ -1,0 +1,104 @@
+//! Puts a server's questions to the person at the terminal. With nobody there, none is offered.
+
+mod form;
+
+use std::io::{self, IsTerminal};
+
+use mcpmoor::{Elicitation, ElicitationReply, Handlers, Refusal};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::JoinHandle;
+
+use crate::output::{self, Stream};
+
+/// A read of stdin cannot be cancelled, so one that a withdrawn question left behind is kept for
+/// the next. The lock also makes questions take turns.
+static KEYBOARD: Mutex<Option<JoinHandle<Option<String>>>> = Mutex::const_new(None);
+
+pub fn handlers() -> Handlers {
+    if !is_attended() {
+        return Handlers::new();
+    }
+    Handlers::new().url_elicitation(true).elicitation(|question| async move {
+        let reply = Dialogue::begin().await.elicit(&question).await;
+        reply.unwrap_or_else(|| Ok(ElicitationReply::cancel()))
+    })
+}
+
+/// Whether there is a person to ask.
+pub fn is_attended() -> bool {
+    io::stdin().is_terminal() && Stream::Stderr.is_terminal()
+}
+
+/// A turn at the terminal. Each method gives `None` at the end of input (Ctrl-D).
+pub struct Dialogue {
+    keyboard: MutexGuard<'static, Option<JoinHandle<Option<String>>>>,
+    _quiet: output::Quiet,
+}
+
+impl Dialogue {
+    pub async fn begin() -> Self {
+        let mut keyboard = KEYBOARD.lock().await;
+        // What was typed for a question that had been withdrawn answers no other.
+        keyboard.take_if(|reading| reading.is_finished());
+        Self { keyboard, _quiet: output::Quiet::begin() }
+    }
+
+    /// `usual` is the answer that Enter gives.
+    pub async fn confirm(&mut self, question: &str, usual: bool) -> Option<bool> {
+        loop {
+            let answer =
+                self.ask(&format!("{question} [{}]", if usual { "Y/n" } else { "y/N" })).await?;
+            if let Some(decided) =
+                form::yes_or_no(&answer).or(answer.trim().is_empty().then_some(usual))
+            {
+                return Some(decided);
+            }
+        }
+    }
+
+    async fn elicit(
+        &mut self,
+        question: &Elicitation,
+    ) -> Option<Result<ElicitationReply, Refusal>> {
+        show(&format!("server `{}` asks: {}", question.server(), question.message()));
+        let fields =
+            question.schema().map(|schema| form::fields(schema.as_str())).unwrap_or_default();
+        let agreed = match question.url() {
+            Some(url) => {
+                show(&format!("  {url}"));
+                self.confirm("Open that in your browser if you trust it. Done?", false).await?
+            }
+            None if fields.is_empty() => self.confirm("Agree?", false).await?,
+            None => self.confirm("Answer it?", true).await?,
+        };
+        if !agreed {
+            return Some(Ok(ElicitationReply::decline()));
+        }
+        let mut content = serde_json::Map::new();
+        for field in fields {
+            field.explanation().iter().for_each(|line| show(line));
+            loop {
+                match field.read(&self.ask(&format!("{}:", field.label())).await?) {
+                    Ok(value) => break content.extend(value.map(|value| (field.name, value))),
+                    Err(problem) => output::hint(&problem),
+                }
+            }
+        }
+        Some(ElicitationReply::accept(content))
+    }
+
+    async fn ask(&mut self, prompt: &str) -> Option<String> {
+        output::prompt(prompt);
+        let read = || tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok());
+        let line = self.keyboard.get_or_insert_with(read).await;
+        *self.keyboard = None;
+        line.ok().flatten().or_else(|| {
+            output::note("");
+            None
+        })
+    }
+}
+
+fn show(text: &str) {
+    output::note(&Stream::Stderr.clean(text));
+}
