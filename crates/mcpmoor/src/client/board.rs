@@ -102,7 +102,7 @@ impl Board {
     pub(super) fn welcome(&mut self, tenant: &Arc<Tenant>) {
         self.tenants.push(Arc::clone(tenant));
         self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
-        tenant.announce(&self.name, self.machine.state(), self.last_error.as_ref());
+        self.announce_state(tenant);
         if self.has_tools() {
             tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
         }
@@ -115,6 +115,11 @@ impl Board {
         if self.has_tools() {
             tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
         }
+    }
+
+    fn announce_state(&self, tenant: &Tenant) {
+        let (state, wait) = (self.machine.state(), self.machine.wait_length());
+        tenant.announce(&self.name, state, self.last_error.as_ref(), wait);
     }
 
     fn has_tools(&self) -> bool {
@@ -145,9 +150,7 @@ impl Board {
             self.session = None;
         }
         if std::mem::replace(&mut self.published, state) != state {
-            for tenant in &self.tenants {
-                tenant.announce(&self.name, state, self.last_error.as_ref());
-            }
+            self.tenants.iter().for_each(|tenant| self.announce_state(tenant));
         }
         if matches!(state, State::Parked | State::LoginNeeded | State::Closed) {
             self.set_tools(None);

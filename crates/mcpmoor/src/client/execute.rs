@@ -1,18 +1,19 @@
 //! The path of one operation: a place in the queue, a connection, the request, and perhaps a
 //! resend. All of it runs in the caller's own task, under one deadline.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::SemaphorePermit;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use super::board::{Board, closed};
 use super::call::Limit;
 use super::handle::Handle;
-use super::policy::{History, Hold, PATIENCE, Pass, Resend, Verdict};
+use super::policy::{History, Hold, Resend, Verdict};
 use super::pool::Lease;
 use super::supervisor::Supervisor;
+use super::ticket::Ticket;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::session::{Bound, Deadline, Failed, Session};
 use crate::transport::TransportKind;
@@ -29,6 +30,9 @@ pub(super) trait Operation: Send {
 
     /// Whether running it twice does no harm.
     fn is_harmless(&self, lease: &Lease) -> bool;
+
+    /// Whether its success means that the server answered. It may need no request at all.
+    fn needs_answer(&self, session: &Session) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +50,10 @@ pub(super) struct Label<'a> {
     pub(super) is_listing: bool,
 }
 
+/// `Ok(None)` means that the client has moved to another supervisor, and nothing was sent. A
+/// failure comes with the session that it happened on.
+type Tried<T> = Result<Option<T>, (Failed, Option<Arc<Session>>)>;
+
 impl Handle {
     pub(super) async fn execute<O: Operation>(
         &self,
@@ -58,7 +66,7 @@ impl Handle {
         let mut history = History::default();
         let outcome = loop {
             let (failed, session) =
-                match self.try_once(&lease, &mut operation, &mut deadline, due).await {
+                match self.try_until_closed(&lease, &mut operation, &mut deadline, due).await {
                     Ok(Some(output)) => break Ok(output),
                     Ok(None) => match self.lease() {
                         Ok(present) => {
@@ -75,7 +83,8 @@ impl Handle {
             } else {
                 history.decide(&failed.error, || operation.is_harmless(&lease))
             };
-            if !Box::pin(prepare_resend(resend, &lease.supervisor, &session, &mut deadline)).await {
+            let prepared = self.prepare_resend(resend, &lease.supervisor, &session, &mut deadline);
+            if !Box::pin(prepared).await {
                 break Err(failed.error.redact(session.secrets()));
             }
             tracing::debug!(server = &*self.name, operation = label.method, "sending again");
@@ -95,13 +104,14 @@ impl Handle {
         })
     }
 
-    /// The deadline, and the time that a server is due before a timeout counts against it.
+    /// The deadline, and the time that a server is due before a timeout counts against it. That is
+    /// `None` if the caller has allowed it less.
     pub(super) fn deadline<'a>(
         &'a self,
         supervisor: &Supervisor,
         label: Label<'a>,
         limit: Limit,
-    ) -> (Deadline<'a>, Duration) {
+    ) -> (Deadline<'a>, Option<Duration>) {
         let settings = &supervisor.settings;
         let (whole, quiet) = if label.is_listing {
             (Bound::setting("list_timeout", settings.list_timeout), None)
@@ -114,7 +124,10 @@ impl Handle {
         let due = quiet.map_or(whole.length, |quiet| quiet.length.min(whole.length));
         let (whole, quiet) = limit.timeout.map_or((whole, quiet), |own| (Bound::fixed(own), None));
         let deadline = Deadline::since(limit.started, &self.name, label.method, whole);
-        (deadline.about(label.subject).without_progress(quiet), due)
+        (
+            deadline.about(label.subject).without_progress(quiet),
+            (whole.length >= due).then_some(due),
+        )
     }
 
     /// Waits for whatever `ask` needs of the machine, as long as an attempt is running or near.
@@ -137,15 +150,35 @@ impl Handle {
         )
     }
 
-    /// `Ok(None)` means that the client has moved to another supervisor, and nothing was sent. A
-    /// failure comes with the session that it happened on.
+    /// A server that is shared runs on when this client closes, so the client ends its own calls.
+    async fn try_until_closed<O: Operation>(
+        &self,
+        lease: &Arc<Lease>,
+        operation: &mut O,
+        deadline: &mut Deadline<'_>,
+        due: Option<Duration>,
+    ) -> Tried<O::Output> {
+        let mut delivery = Delivery::NotSent;
+        {
+            let mut tried = pin!(self.try_once(lease, operation, deadline, due, &mut delivery));
+            tokio::select! {
+                biased;
+                () = self.closed(), if lease.supervisor.host.pool.is_some() => {}
+                tried = &mut tried => return tried,
+            }
+        }
+        Err((closed().with_delivery(delivery).into(), None))
+    }
+
+    /// `if_dropped` is kept at what can be said of the request should the future be dropped.
     async fn try_once<O: Operation>(
         &self,
         lease: &Arc<Lease>,
         operation: &mut O,
         deadline: &mut Deadline<'_>,
-        due: Duration,
-    ) -> Result<Option<O::Output>, (Failed, Option<Arc<Session>>)> {
+        due: Option<Duration>,
+        if_dropped: &mut Delivery,
+    ) -> Tried<O::Output> {
         let supervisor = &*lease.supervisor;
         let mut ticket = match Ticket::take(supervisor, deadline).await {
             Ok(ticket) => ticket,
@@ -163,12 +196,17 @@ impl Handle {
             }
         }
         // A tenth is lost without much harm; more than that, and a timeout is not the server's fault.
-        let had_full_time = deadline.at() - ticket.taken >= due - due / 10;
+        let had_full_time = due.is_some_and(|due| deadline.at() - ticket.taken >= due - due / 10);
+        // Many hosts bound a call by dropping it, and theirs is the only sign that a server hangs.
+        (ticket.verdict, *if_dropped) = (Verdict::Doubtful, Delivery::Unknown);
         let session = &*ticket.session;
         match operation.run(Context { handle: self, supervisor, session }, deadline).await {
             Ok(output) => {
-                self.note_use(session);
-                ticket.verdict = Verdict::Answered;
+                ticket.verdict = Verdict::Neutral;
+                if operation.needs_answer(session) {
+                    self.note_use(session);
+                    ticket.verdict = Verdict::Answered;
+                }
                 Ok(Some(output))
             }
             Err(failed) => {
@@ -186,86 +224,30 @@ impl Handle {
             }
         }
     }
-}
 
-/// Leave to use a connection for one request. Dropping it reports the verdict.
-struct Ticket<'a> {
-    supervisor: &'a Supervisor,
-    session: Arc<Session>,
-    pass: Pass,
-    taken: Instant,
-    verdict: Verdict,
-    _slot: SemaphorePermit<'a>,
-}
-
-impl<'a> Ticket<'a> {
-    async fn take(supervisor: &'a Supervisor, deadline: &Deadline<'_>) -> Result<Self> {
-        let slot = match supervisor.slots.try_acquire() {
-            Ok(slot) => slot,
-            Err(_) => {
-                let queue = deadline.wait("queued behind other calls", supervisor.slots.acquire());
-                Box::pin(queue).await?.map_err(|_| closed())?
+    /// Does what has to come before a resend, and says whether the resend is on.
+    async fn prepare_resend(
+        &self,
+        resend: Resend,
+        supervisor: &Supervisor,
+        session: &Session,
+        deadline: &mut Deadline<'_>,
+    ) -> bool {
+        match resend {
+            Resend::After(delay) if Instant::now() + delay < deadline.at() => {
+                if !delay.is_zero() {
+                    let _ = timeout(delay, self.closed()).await;
+                }
+                true
             }
-        };
-        let admit = |board: &mut Board, wait_until: Instant| {
-            let clocks = supervisor.clocks();
-            // The driver may not have seen the end yet.
-            if let Some(session) = board.session.clone()
-                && let Some(cause) = session.ended()
-            {
-                board.dropped(&session, cause, clocks.now);
+            // Whether this listing differs says nothing: another call's may have come first.
+            Resend::AfterListing if session.carries_headers() => {
+                let asked = Instant::now();
+                let listing = session.list(deadline).await;
+                listing.map(|listing| supervisor.listed_tools(session, &listing, asked)).is_ok()
             }
-            let pass = board.machine.admit(clocks, wait_until)?;
-            Ok((pass, board.session.clone().expect("a ready machine has a session"), clocks.now))
-        };
-        let (pass, session, taken) = match supervisor.with(|board| admit(board, deadline.started()))
-        {
-            Ok(admitted) => admitted,
-            Err(_) => Box::pin(Handle::wait_for(supervisor, deadline, PATIENCE, admit)).await?,
-        };
-        let ticket =
-            Self { supervisor, session, pass, taken, verdict: Verdict::Neutral, _slot: slot };
-        // Sending now would turn a call that certainly did not run into one that may have.
-        if taken >= deadline.at() {
-            Err(deadline.expired("before it could be sent"))
-        } else {
-            Ok(ticket)
+            Resend::No | Resend::After(_) | Resend::AfterListing => false,
         }
-    }
-}
-
-impl Drop for Ticket<'_> {
-    fn drop(&mut self) {
-        let now = Instant::now();
-        let needs_care = self.supervisor.with(|board| {
-            board.is_current(&self.session) && board.machine.finish(self.pass, self.verdict, now)
-        });
-        if needs_care {
-            self.supervisor.nudge.notify_one();
-        }
-    }
-}
-
-/// Does what has to come before a resend, and says whether the resend is on.
-async fn prepare_resend(
-    resend: Resend,
-    supervisor: &Supervisor,
-    session: &Session,
-    deadline: &mut Deadline<'_>,
-) -> bool {
-    match resend {
-        Resend::After(delay) if Instant::now() + delay < deadline.at() => {
-            if !delay.is_zero() {
-                sleep(delay).await;
-            }
-            true
-        }
-        Resend::AfterListing if session.carries_headers() => {
-            let asked = Instant::now();
-            let listing = session.list(deadline).await;
-            listing.is_ok_and(|listing| supervisor.listed_tools(session, &listing, asked))
-        }
-        Resend::No | Resend::After(_) | Resend::AfterListing => false,
     }
 }
 

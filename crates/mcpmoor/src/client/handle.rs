@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::board::closed;
@@ -25,6 +26,7 @@ pub(super) struct Handle {
     hold: RwLock<Hold>,
     /// The serial number of the newest session that a result has been reported from; 0 for none.
     last_used: AtomicU64,
+    closing: SetOnce<()>,
 }
 
 struct Hold {
@@ -45,7 +47,7 @@ impl Handle {
         let digest = shareable_digest(&name, &entry, &host);
         let lease = Lease::take(&name, entry, &host, &tenant, digest);
         let hold = RwLock::new(Hold { lease: Some(lease), former: Vec::new() });
-        Self { name, tenant, host, hold, last_used: AtomicU64::new(0) }
+        Self { name, tenant, host, hold, last_used: AtomicU64::new(0), closing: SetOnce::new() }
     }
 
     pub(super) fn lease(&self) -> Result<Arc<Lease>> {
@@ -128,7 +130,7 @@ impl Handle {
         let mut hold = self.hold.write();
         if let Some(lease) = hold.lease.take() {
             self.leave(&mut hold, &lease);
-            self.tenant.announce(&self.name, State::Closed, None);
+            self.tenant.announce(&self.name, State::Closed, None, None);
             self.tenant.events.end();
         }
     }
@@ -136,10 +138,16 @@ impl Handle {
     /// Cuts off the calls in flight too, and returns the supervisors that are now closing.
     pub(super) fn begin_closing(&self) -> Vec<Arc<Supervisor>> {
         self.release();
+        let _ = self.closing.set(());
         let mut ours = self.hold.read().former.clone();
         ours.retain(|supervisor| is_winding_down(supervisor));
         ours.iter().for_each(|supervisor| supervisor.close());
         ours
+    }
+
+    /// Waits until closing has begun.
+    pub(super) async fn closed(&self) {
+        self.closing.wait().await;
     }
 
     pub(super) async fn close(&self) {

@@ -23,6 +23,7 @@ mod requests;
 mod status;
 mod supervisor;
 mod tenant;
+mod ticket;
 
 use std::fmt;
 use std::sync::Arc;
@@ -201,7 +202,11 @@ impl Client {
         let settled = supervisor.until(|board| {
             (board.tools.is_some() || board.machine.state() != State::Connecting).then_some(())
         });
-        let _ = timeout_at(supervisor.created + patience, settled).await;
+        let until = supervisor.created + patience;
+        if Instant::now() < until && timeout_at(until, settled).await.is_err() {
+            let (server, bound) = (self.name(), format!("{patience:?}"));
+            tracing::info!(server, operation = "tools", bound, "timed out, and goes on connecting");
+        }
         supervisor.fresh_tools()
     }
 }

@@ -9,7 +9,7 @@ use super::call::Extras;
 use super::execute::{Context, Operation};
 use super::pool::Lease;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Deadline, Failed, Handlers, Mode, Request, Update};
+use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
 use crate::wire::model::{List, Listed, Listing, Progress, Tool};
 use crate::wire::{Json, Object, meta};
 
@@ -152,6 +152,10 @@ impl Operation for Ask<'_> {
         lease.entry.as_ref().is_ok_and(|entry| entry.is_repeatable(name))
             || lease.supervisor.tools().is_some_and(|tools| tools.find(name).is_some_and(is_marked))
     }
+
+    fn needs_answer(&self, _: &Session) -> bool {
+        true
+    }
 }
 
 /// All pages of the tools, which then replace those on the board.
@@ -174,6 +178,10 @@ impl Operation for ListTools {
     fn is_harmless(&self, _: &Lease) -> bool {
         true
     }
+
+    fn needs_answer(&self, session: &Session) -> bool {
+        session.info().offers(List::Tools)
+    }
 }
 
 /// All pages of any other list.
@@ -194,6 +202,10 @@ impl<T: Listed> Operation for ListOf<T> {
 
     fn is_harmless(&self, _: &Lease) -> bool {
         true
+    }
+
+    fn needs_answer(&self, session: &Session) -> bool {
+        session.info().offers(T::LIST)
     }
 }
 
@@ -216,6 +228,10 @@ impl Operation for Wish<'_> {
             (board.wishes.told >= version).then(|| refusal.cloned().map_or(Ok(()), Err))
         });
         Ok(deadline.wait("waiting for the answer", told).await??)
+    }
+
+    fn needs_answer(&self, _: &Session) -> bool {
+        false
     }
 
     fn is_harmless(&self, _: &Lease) -> bool {

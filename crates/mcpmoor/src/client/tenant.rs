@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -29,12 +30,20 @@ impl Tenant {
         }
     }
 
-    pub(super) fn announce(&self, server: &str, state: State, error: Option<&Error>) {
-        let cause = error.map(Error::message);
+    /// `wait` is the time until the next attempt, if one is scheduled.
+    pub(super) fn announce(
+        &self,
+        server: &str,
+        state: State,
+        error: Option<&Error>,
+        wait: Option<Duration>,
+    ) {
+        let (cause, bound) = (error.map(Error::message), wait.map(|wait| format!("{wait:?}")));
         tracing::info!(
             server,
             operation = "supervise",
             state = state.as_str(),
+            bound,
             cause,
             "changed state"
         );

@@ -16,7 +16,7 @@ use serde::Serialize;
 pub use self::member::FleetTool;
 use self::member::Member;
 use crate::catalog::names;
-use crate::client::{Broadcast, Call, Client, Event, Events, Host, Status};
+use crate::client::{Broadcast, Call, Client, Event, Events, Host, State, Status};
 use crate::config::{Config, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::encode;
@@ -133,9 +133,12 @@ impl Fleet {
     /// Adds a server, or changes the entry of the one with this name.
     pub fn add(&self, name: &str, server: ServerConfig) {
         let mut roster = self.0.roster.write();
+        if roster.shut_down {
+            return;
+        }
+        roster.dismiss_closed();
         match roster.find(name) {
             Some(member) => member.client.reconfigure(Ok(server)),
-            None if roster.shut_down => {}
             None => roster.members.push(self.0.enlist(name, Ok(server))),
         }
     }
@@ -159,6 +162,7 @@ impl Fleet {
         if roster.shut_down {
             return;
         }
+        roster.dismiss_closed();
         let before = std::mem::take(&mut roster.members);
         let by_name: HashMap<_, _> =
             before.iter().map(|member| (member.client.name(), member)).collect();
@@ -217,6 +221,13 @@ impl Inner {
 impl Roster {
     fn find(&self, name: &str) -> Option<&Arc<Member>> {
         self.members.iter().find(|member| member.client.name() == name)
+    }
+
+    /// A member that the host closed through its client stays closed, so it has to make room.
+    fn dismiss_closed(&mut self) {
+        let is_closed = |member: &mut Arc<Member>| member.client.status().state == State::Closed;
+        let closed: Vec<_> = self.members.extract_if(.., is_closed).collect();
+        self.dismiss(&closed);
     }
 
     fn dismiss<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {

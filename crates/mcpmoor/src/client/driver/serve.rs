@@ -31,8 +31,8 @@ pub(super) async fn run(
         };
         tokio::select! {
             biased;
-            () = supervisor.nudge.notified() => {}
             Some(done) = server.chores.next() => server.on_done(done),
+            () = supervisor.nudge.notified() => {}
             () = alarm(until) => {}
             never = &mut watching => match never {},
             () = session.changed() => {}

@@ -17,6 +17,8 @@ use crate::session::{Bound, Deadline, InFlight, Mode, Request, Session, Step, Up
 use crate::wire::model::{List, LogLevel};
 use crate::wire::{Json, Object, View};
 
+const LISTEN: &str = "subscriptions/listen";
+
 /// Connecting waits this long for a listen to be acknowledged, and then goes on without.
 const ACKNOWLEDGEMENT: Duration = Duration::from_secs(1);
 
@@ -63,9 +65,10 @@ impl<'a> Watcher<'a> {
                 biased;
                 () = wished => {}
                 () = alarm(self.retry_at) => {}
-                outcome = end_of(&mut self.listen) => {
+                // Even an error here is no refusal: it may be a server's way of going down.
+                () = end_of(&mut self.listen) => {
                     self.listen = None;
-                    self.retry_unless_refused(outcome.as_ref().err());
+                    self.retry_unless_refused(None);
                     continue;
                 }
             }
@@ -186,12 +189,21 @@ impl<'a> Watcher<'a> {
     /// Returns the listen, and the part of the filter that was accepted, if the server said.
     async fn open_listen(&self, filter: Object) -> Result<(InFlight<'a>, Option<Json>)> {
         let params = Object::default().object("notifications", &filter);
-        let request =
-            Request { mode: Mode::Standing, ..Request::plain("subscriptions/listen", &params) };
+        let request = Request { mode: Mode::Standing, ..Request::plain(LISTEN, &params) };
         let mut listen = self.session.send(request)?;
         match timeout(ACKNOWLEDGEMENT, listen.next()).await {
             Ok(Step::Update(Update::Acknowledged(accepted))) => Ok((listen, accepted)),
-            Ok(Step::Update(Update::Progress(_) | Update::News(_))) | Err(_) => Ok((listen, None)),
+            Ok(Step::Update(Update::Progress(_) | Update::News(_))) => Ok((listen, None)),
+            Err(_) => {
+                let (server, bound) = (&*self.supervisor.name, format!("{ACKNOWLEDGEMENT:?}"));
+                tracing::info!(
+                    server,
+                    operation = LISTEN,
+                    bound,
+                    "timed out waiting for an acknowledgement"
+                );
+                Ok((listen, None))
+            }
             Ok(Step::Outcome(Err(error))) => Err(error),
             Ok(Step::Outcome(Ok(_))) => {
                 Err(Error::new(ErrorKind::Protocol, "ended the subscription at once"))
@@ -221,11 +233,7 @@ impl<'a> Watcher<'a> {
     }
 }
 
-async fn end_of(listen: &mut Option<InFlight<'_>>) -> Result<Json> {
+async fn end_of(listen: &mut Option<InFlight<'_>>) {
     let Some(listen) = listen else { return std::future::pending().await };
-    loop {
-        if let Step::Outcome(outcome) = listen.next().await {
-            return outcome;
-        }
-    }
+    while let Step::Update(_) = listen.next().await {}
 }

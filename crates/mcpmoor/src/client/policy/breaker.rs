@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::Verdict;
 
 const FAILURES_TO_OPEN: u8 = 3;
-const OPEN_FOR: Duration = Duration::from_secs(60);
+pub(crate) const OPEN_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Breaker {
@@ -44,7 +44,9 @@ impl Breaker {
         }
     }
 
-    pub(super) fn record(&mut self, pass: Pass, verdict: Verdict, now: Instant) {
+    /// Says whether this call opened it.
+    pub(super) fn record(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> bool {
+        let was_open = matches!(self, Self::Open { .. });
         let opened = Self::Open { until: now + OPEN_FOR };
         *self = match (*self, verdict) {
             (_, Verdict::Answered) => Self::CLOSED,
@@ -59,5 +61,6 @@ impl Breaker {
             }
             (unchanged @ (Self::Closed { .. } | Self::Open { .. } | Self::Trial), _) => unchanged,
         };
+        verdict == Verdict::Failed && !was_open && matches!(self, Self::Open { .. })
     }
 }

@@ -8,13 +8,16 @@
 //!
 //! "Quiet" means that no call is in flight, since a server may answer nothing while it works on
 //! one. Under calls that never let up, waiting for quiet ends after one `timeout`.
+//!
+//! A machine's sleep often kills a connection without a word. The calls that come after one wait
+//! for the probe, because on a dead connection they would time out with their outcome unknown.
 
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::Verdict;
 use super::breaker::{Breaker, Pass};
+use super::{Hold, Verdict};
 use crate::config::Settings;
 
 /// The time of day gaining this much on the runtime's clock means that the machine slept.
@@ -41,6 +44,14 @@ pub(crate) enum Care {
     },
 }
 
+/// What the end of a call brought about.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Aftermath {
+    /// The driver is to ask for [`Care`] now.
+    pub(crate) needs_care: bool,
+    pub(crate) opened_breaker: bool,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Health {
     Trusted,
@@ -57,6 +68,8 @@ pub(super) struct Live {
     last_probe: Instant,
     in_flight: usize,
     health: Health,
+    /// The machine has slept, and the server has not been heard from since.
+    slept: bool,
     breaker: Breaker,
     clocks: Clocks,
 }
@@ -69,25 +82,34 @@ impl Live {
             last_probe: clocks.now,
             in_flight: 0,
             health: Health::Trusted,
+            slept: false,
             breaker: Breaker::CLOSED,
             clocks,
         }
     }
 
-    pub(super) fn admit(&mut self, clocks: Clocks) -> Result<Pass, Duration> {
+    pub(super) fn admit(&mut self, clocks: Clocks) -> Result<Pass, Hold> {
         self.notice_sleep(clocks);
-        self.breaker.admit(clocks.now).inspect(|_| self.in_flight += 1)
+        if self.slept && self.in_flight == 0 {
+            return Err(Hold::Wait);
+        }
+        let pass = self.breaker.admit(clocks.now);
+        pass.inspect(|_| self.in_flight += 1).map_err(|next_trial| Hold::Breaker { next_trial })
     }
 
-    /// Ends a call, and says whether the connection now needs [`care`](Self::care).
-    pub(super) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> bool {
+    pub(super) fn has_slept(&self) -> bool {
+        self.slept
+    }
+
+    pub(super) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> Aftermath {
         self.in_flight -= 1;
         self.last_call = Some(now);
-        self.breaker.record(pass, verdict, now);
+        let opened_breaker = self.breaker.record(pass, verdict, now);
         if matches!(verdict, Verdict::Failed | Verdict::Doubtful) {
             self.suspect(now);
         }
-        self.health != Health::Trusted
+        let needs_care = matches!(self.health, Health::Suspect { .. } | Health::Silent { .. });
+        Aftermath { needs_care, opened_breaker }
     }
 
     pub(super) fn suspect(&mut self, now: Instant) {
@@ -102,7 +124,7 @@ impl Live {
         self.notice_sleep(clocks);
         if matches!(self.health, Health::Suspect { since } | Health::Silent { since } if heard > since)
         {
-            self.health = Health::Trusted;
+            (self.health, self.slept) = (Health::Trusted, false);
         }
         let quiet = self.in_flight == 0;
         let due = match self.health {
@@ -132,6 +154,7 @@ impl Live {
         self.health =
             if alive { Health::Trusted } else { Health::Silent { since: self.last_probe } };
         self.last_probe = now;
+        self.slept &= !alive;
     }
 
     /// Whether the server has been idle, or alive, for long enough. Never during a call.
@@ -154,6 +177,7 @@ impl Live {
         let before = std::mem::replace(&mut self.clocks, clocks);
         let by_wall = clocks.wall.duration_since(before.wall).unwrap_or_default();
         if by_wall > (clocks.now - before.now) + CLOCK_JUMP {
+            self.slept = true;
             self.suspect(clocks.now);
         }
     }

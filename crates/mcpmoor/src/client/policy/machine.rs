@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::Verdict;
 use super::backoff::{Backoff, LONGEST_PARKING, Pause};
 use super::breaker::Pass;
-use super::health::{Care, Clocks, Live};
+use super::health::{Aftermath, Care, Clocks, Live};
 use crate::client::State;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
@@ -37,10 +37,11 @@ enum Phase {
         again: bool,
     },
     Ready(Live),
-    /// `until` is `None` where only the host starts another attempt.
+    /// `until` and `length` are `None` where only the host starts another attempt.
     Waiting {
         state: State,
         until: Option<Instant>,
+        length: Option<Duration>,
     },
     Closed,
 }
@@ -56,7 +57,7 @@ pub(crate) enum Duty {
 /// Why a caller cannot go ahead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Hold {
-    /// An attempt is running or due soon: wait for a change and ask again.
+    /// An attempt or a probe is running or due soon: wait for a change and ask again.
     Wait,
     Down {
         next_attempt: Option<Duration>,
@@ -101,13 +102,19 @@ impl Machine {
         }
     }
 
-    /// Counts changes of phase, including those that [`state`](Self::state) does not show.
+    /// Counts the changes that the driver or a waiting caller must see, including those that
+    /// [`state`](Self::state) does not show.
     pub(crate) fn moves(&self) -> u64 {
         self.moves
     }
 
     pub(crate) fn next_attempt(&self) -> Option<Instant> {
         if let Phase::Waiting { until, .. } = self.phase { until } else { None }
+    }
+
+    /// How long the present wait for another attempt is, from its start to its end.
+    pub(crate) fn wait_length(&self) -> Option<Duration> {
+        if let Phase::Waiting { length, .. } = self.phase { length } else { None }
     }
 
     pub(crate) fn duty(&mut self, now: Instant) -> Duty {
@@ -146,34 +153,28 @@ impl Machine {
     /// [`finish`](Self::finish), unless the connection has been replaced by then.
     pub(crate) fn admit(&mut self, clocks: Clocks, wait_until: Instant) -> Result<Pass, Hold> {
         self.demand(clocks.now, wait_until)?;
-        let Phase::Ready(live) = &mut self.phase else { return Err(Hold::Wait) };
-        live.admit(clocks).map_err(|next_trial| Hold::Breaker { next_trial })
+        self.with_live(|live, _| live.admit(clocks)).unwrap_or(Err(Hold::Wait))
     }
 
-    /// Ends a call, and says whether the connection now needs [`care`](Self::care).
-    pub(crate) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> bool {
-        let Phase::Ready(live) = &mut self.phase else { return false };
-        let needs_care = live.finish(pass, verdict, now);
+    pub(crate) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> Aftermath {
+        let Phase::Ready(live) = &mut self.phase else { return Aftermath::default() };
+        let aftermath = live.finish(pass, verdict, now);
         if verdict == Verdict::Answered {
             self.backoff.proven();
         }
         self.recycle_if_spent(now);
-        needs_care
+        aftermath
     }
 
     /// `None` once there is no ready connection to care for.
     pub(crate) fn care(&mut self, clocks: Clocks, heard: Instant) -> Option<Care> {
         self.recycle_if_spent(clocks.now);
-        let Phase::Ready(live) = &mut self.phase else { return None };
-        Some(live.care(&self.settings, clocks, heard))
+        self.with_live(|live, settings| live.care(settings, clocks, heard))
     }
 
     pub(crate) fn probed(&mut self, alive: bool, now: Instant) {
-        if let Phase::Ready(live) = &mut self.phase {
-            live.probed(alive, now);
-            if alive {
-                self.backoff.proven();
-            }
+        if self.with_live(|live, _| live.probed(alive, now)).is_some() && alive {
+            self.backoff.proven();
         }
     }
 
@@ -202,11 +203,10 @@ impl Machine {
         if !self.leave_ready(now) {
             return;
         }
-        if self.on_demand {
-            return self.enter(Phase::Idle);
+        match self.backoff.dropped() {
+            Pause::None if self.on_demand => self.enter(Phase::Idle),
+            pause => self.pause(pause, cause, now),
         }
-        let pause = self.backoff.dropped();
-        self.pause(pause, cause, now);
     }
 
     /// The host wants a new connection in place of the ready one. That spends no budget.
@@ -240,10 +240,17 @@ impl Machine {
             }
             Pause::Short(delay) | Pause::Parked(delay) => (State::Parked, delay),
         };
-        self.enter(Phase::Waiting {
-            state,
-            until: (!self.on_demand).then(|| now + delay.max(asked)),
-        });
+        let length = (!self.on_demand).then(|| delay.max(asked));
+        self.enter(Phase::Waiting { state, until: length.map(|length| now + length), length });
+    }
+
+    /// Visits the ready connection. Learning of a sleep, and getting over it, count as moves.
+    fn with_live<R>(&mut self, visit: impl FnOnce(&mut Live, &Settings) -> R) -> Option<R> {
+        let Phase::Ready(live) = &mut self.phase else { return None };
+        let had_slept = live.has_slept();
+        let result = visit(live, &self.settings);
+        self.moves += u64::from(live.has_slept() != had_slept);
+        Some(result)
     }
 
     fn recycle_if_spent(&mut self, now: Instant) {

@@ -7,9 +7,11 @@ mod health;
 mod machine;
 mod pacer;
 mod resend;
+#[cfg(test)]
+mod tests;
 
-pub(super) use breaker::Pass;
-pub(super) use health::{Care, Clocks};
+pub(super) use breaker::{OPEN_FOR, Pass};
+pub(super) use health::{Aftermath, Care, Clocks};
 pub(super) use machine::{Duty, Hold, Machine, PATIENCE};
 pub(super) use pacer::Pacer;
 pub(super) use resend::{History, Resend};
@@ -23,7 +25,7 @@ pub(super) enum Verdict {
     Answered,
     /// The transport failed, or the server let all of its `timeout` pass.
     Failed,
-    /// It timed out on less than the server's due: worth a probe, but no strike against it.
+    /// Its caller gave up on less than the server's due: worth a probe, but no strike against it.
     Doubtful,
     Neutral,
 }

@@ -1,0 +1,151 @@
+//! The decisions alone, with no runtime and no connection.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use super::backoff::{Backoff, Pause};
+use super::breaker::Breaker;
+use super::*;
+use crate::client::State;
+use crate::config::Settings;
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn error(kind: ErrorKind, delivery: Delivery) -> Error {
+    Error::new(kind, "it failed").with_delivery(delivery)
+}
+
+#[test]
+fn backoff_doubles_with_a_fifth_of_jitter_either_way() {
+    let (mut least, mut most, mut firsts) = (f64::MAX, 0.0, BTreeSet::new());
+    for seed in 0..500 {
+        let mut backoff = Backoff::new(seed);
+        for nominal in [1.0, 2.0, 4.0, 8.0] {
+            let Pause::Short(delay) = backoff.failed(false) else { panic!("parked too soon") };
+            let share = delay.as_secs_f64() / nominal;
+            (least, most) = (share.min(least), share.max(most));
+            firsts.extend((nominal == 1.0).then_some(delay));
+        }
+    }
+    assert!((0.8..0.81).contains(&least) && (1.19..=1.2).contains(&most), "{least} {most}");
+    assert_eq!(firsts.len(), 500);
+}
+
+#[test]
+fn parking_doubles_to_five_minutes_and_stays_there_until_there_is_proof() {
+    let mut backoff = Backoff::new(0);
+    let pauses: Vec<_> = (0..1000).map(|_| backoff.failed(false)).collect();
+    assert_eq!(pauses[4..8], [30, 60, 120, 240].map(|seconds| Pause::Parked(secs(seconds))));
+    assert!(pauses[8..].iter().all(|pause| *pause == Pause::Parked(secs(300))));
+
+    backoff.proven();
+    assert_eq!(backoff.dropped(), Pause::None);
+    assert!(matches!(backoff.dropped(), Pause::Short(delay) if delay <= secs(2)));
+    assert_eq!(backoff.failed(true), Pause::Parked(secs(30)));
+}
+
+#[test]
+fn retry_after_lengthens_a_wait_but_not_beyond_the_longest_parking() {
+    for (asked, waited) in [(20, 20), (86_400, 300)] {
+        let (mut machine, now) = (Machine::new(Settings::REMOTE, false, false, 0), Instant::now());
+        let cause = error(ErrorKind::Http, Delivery::NotSent).with_retry_after(secs(asked));
+        machine.attempt_failed(&cause, now);
+        assert_eq!(machine.duty(now), Duty::Rest { until: Some(now + secs(waited)) });
+        assert_eq!(machine.duty(now + secs(waited)), Duty::Connect);
+    }
+}
+
+#[test]
+fn a_demand_for_a_login_is_a_state_of_its_own() {
+    let (mut machine, now) = (Machine::new(Settings::REMOTE, false, false, 0), Instant::now());
+    machine.attempt_failed(&error(ErrorKind::LoginNeeded, Delivery::NotSent), now);
+    assert_eq!(machine.state(), State::LoginNeeded);
+    let refusal = Hold::Down { next_attempt: Some(secs(30)) };
+    assert_eq!(machine.demand(now, now + PATIENCE), Err(refusal));
+}
+
+#[test]
+fn nothing_brings_a_closed_machine_back() {
+    let (mut machine, now) = (Machine::new(Settings::LOCAL, false, false, 0), Instant::now());
+    let cause = error(ErrorKind::Disconnected, Delivery::Unknown);
+    machine.close();
+    machine.connected(Clocks { now, wall: SystemTime::UNIX_EPOCH });
+    machine.attempt_failed(&cause, now);
+    machine.dropped(&cause, now);
+    machine.replace(now);
+    machine.wake();
+    assert_eq!((machine.duty(now), machine.demand(now, now)), (Duty::Close, Err(Hold::Closed)));
+}
+
+#[test]
+fn the_breaker_counts_only_failures_in_a_row() {
+    use Verdict::*;
+    let (mut breaker, now) = (Breaker::CLOSED, Instant::now());
+    let opened =
+        [Failed, Failed, Answered, Failed, Doubtful, Neutral, Failed, Failed].map(|verdict| {
+            let pass = breaker.admit(now).unwrap();
+            breaker.record(pass, verdict, now)
+        });
+    assert_eq!(opened.iter().position(|opened| *opened), Some(7));
+    assert_eq!(breaker.admit(now + secs(20)), Err(secs(40)));
+}
+
+#[test]
+fn a_failed_trial_reopens_the_breaker_and_one_that_shows_nothing_is_repeated() {
+    let now = Instant::now();
+    let mut breaker = Breaker::Open { until: now };
+    let trial = breaker.admit(now).unwrap();
+    assert_eq!(breaker.admit(now), Err(Duration::ZERO));
+    assert!(!breaker.record(trial, Verdict::Doubtful, now));
+    let trial = breaker.admit(now).unwrap();
+    assert!(breaker.record(trial, Verdict::Failed, now));
+    assert_eq!(breaker.admit(now), Err(secs(60)));
+}
+
+#[test]
+fn each_kind_of_failure_has_its_number_of_resends() {
+    use Delivery::*;
+    use ErrorKind::*;
+    let refused = |kind, status| error(kind, NotSent).with_http_status(status);
+    for (error, if_harmful, if_harmless) in [
+        (error(Disconnected, NotSent), 3, 3),
+        (error(Unavailable, NotSent), 3, 3),
+        (refused(Disconnected, 404), 1, 1),
+        (refused(LoginNeeded, 401), 1, 1),
+        (refused(Http, 429).with_retry_after(secs(30)), 1, 1),
+        (refused(Http, 429).with_retry_after(secs(31)), 0, 0),
+        (refused(Http, 400), 0, 0),
+        (error(Disconnected, Unknown), 0, 1),
+        (error(Http, Unknown).with_http_status(503).with_retry_after(secs(1)), 0, 0),
+        (error(Timeout, NotSent), 0, 0),
+        (error(Timeout, Unknown), 0, 0),
+        (error(Closed, Unknown), 0, 0),
+        (Error::rpc(-32603, "no", None), 0, 0),
+    ] {
+        let resends = [false, true].map(|harmless| {
+            let mut history = History::default();
+            (0..10).take_while(|_| history.decide(&error, || harmless) != Resend::No).count()
+        });
+        assert_eq!(resends, [if_harmful, if_harmless], "{error:?}");
+    }
+}
+
+#[test]
+fn listings_that_nothing_explains_are_spaced_ever_further_apart() {
+    let mut now = Instant::now();
+    let mut pacer = Pacer::new(now);
+    let gaps = [(); 8].map(|()| {
+        pacer.notice(now);
+        let gap = pacer.next_listing() - now;
+        now += gap;
+        pacer.listed(false, now);
+        gap.as_millis()
+    });
+    assert_eq!(gaps, [100, 400, 1600, 6400, 25_600, 102_400, 300_000, 300_000]);
+    pacer.notice(now + secs(1));
+    assert!(pacer.next_listing() <= now + secs(1));
+}
