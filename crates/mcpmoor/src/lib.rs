@@ -26,6 +26,8 @@ mod fleet;
 mod process;
 mod redact;
 mod session;
+#[cfg(all(test, feature = "http"))]
+mod sim;
 mod store;
 mod transport;
 mod wire;

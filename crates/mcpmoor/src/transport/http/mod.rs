@@ -29,6 +29,8 @@ use std::time::Duration;
 
 use self::client::HttpClient;
 pub(crate) use self::exchange::Exchange;
+#[cfg(test)]
+pub(crate) use self::exchange::{Request, Response};
 use self::network::Network;
 use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
