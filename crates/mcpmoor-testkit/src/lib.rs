@@ -39,6 +39,8 @@
 //! There is also the resource `test://greeting`, the template `test://items/{id}`, and the prompt
 //! `greet {name}`, whose argument can be completed.
 //!
+//! [`Script::fixtures`] replaces all of these with the fixtures of the official conformance suite.
+//!
 //! # Everything else
 //!
 //! [`real`] starts other people's servers and proxies.

@@ -26,6 +26,7 @@ pub struct Script {
     pub(crate) revisions: Vec<String>,
     pub(crate) capabilities: Value,
     pub(crate) tools: Option<Vec<Value>>,
+    pub(crate) fixtures: bool,
     pub(crate) path: String,
     pub(crate) sse_replies: bool,
     pub(crate) sessions: bool,
@@ -60,6 +61,7 @@ impl Default for Script {
                 "logging": {},
             }),
             tools: None,
+            fixtures: false,
             path: "/mcp".into(),
             sse_replies: false,
             sessions: true,
@@ -114,6 +116,12 @@ impl Script {
     /// called. Calling a listed tool returns its arguments as JSON text.
     pub fn tools(self, tools: impl IntoIterator<Item = Value>) -> Self {
         Self { tools: Some(tools.into_iter().collect()), ..self }
+    }
+
+    /// Offers what the official conformance suite expects, instead of the built-in tools, prompts
+    /// and resources. Over HTTP it also refuses a foreign `Host` or `Origin`.
+    pub fn fixtures(self) -> Self {
+        Self { fixtures: true, ..self }
     }
 
     /// Serves HTTP at this path instead of `/mcp`.

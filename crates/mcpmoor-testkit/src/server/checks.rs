@@ -47,7 +47,8 @@ pub(super) fn check(exchange: &mut Exchange) -> Result<(), Refusal> {
             "not a JSON-RPC message",
         )?;
     }
-    if exchange.method() == "initialize" && exchange.server.script.newest_legacy().is_none() {
+    let handshake = exchange.method() == "initialize" && !exchange.is_modern();
+    if handshake && exchange.server.script.newest_legacy().is_none() {
         return Err(unsupported(exchange, &exchange.params()["protocolVersion"]));
     }
     if exchange.server.script.http_sse.is_some() && exchange.verb() == Some("POST") {
@@ -60,6 +61,8 @@ pub(super) fn check(exchange: &mut Exchange) -> Result<(), Refusal> {
 fn route(exchange: &Exchange) -> Result<(), Refusal> {
     let Some(http) = &exchange.http else { return Ok(()) };
     let script = &exchange.server.script;
+    let local = ["host", "origin"].into_iter().filter_map(|name| http.header(name)).all(is_local);
+    require(local || !script.fixtures, 403, INVALID_REQUEST, "foreign Host or Origin")?;
     let verbs: &[&str] = match &script.http_sse {
         Some(_) if http.path == script.path => &["GET"],
         Some(endpoint) if http.path == endpoint.accepted => &["POST"],
@@ -79,6 +82,11 @@ fn route(exchange: &Exchange) -> Result<(), Refusal> {
     require(acceptable, 406, INVALID_REQUEST, "a media type is missing from Accept")?;
     let typed = http.verb != "POST" || has("content-type", "application/json");
     require(typed, 415, INVALID_REQUEST, "Content-Type is not application/json")
+}
+
+fn is_local(host_or_origin: &str) -> bool {
+    let host = host_or_origin.trim_start_matches("http://").split(':').next();
+    matches!(host, Some("127.0.0.1" | "localhost"))
 }
 
 fn join_session(exchange: &mut Exchange, id: Option<&str>) -> Result<(), Refusal> {
@@ -137,6 +145,9 @@ fn modern(exchange: &Exchange) -> Result<(), Refusal> {
         match exchange.method() {
             "tools/call" | "prompts/get" => mirrored(exchange, "Mcp-Name", &params["name"])?,
             "resources/read" => mirrored(exchange, "Mcp-Name", &params["uri"])?,
+            method if method.starts_with("tasks/") && params["taskId"].is_string() => {
+                mirrored(exchange, "Mcp-Name", &params["taskId"])?;
+            }
             _ => {}
         }
         if let Some(tool) = exchange.listed_tool() {

@@ -5,6 +5,7 @@
 //! reply. Each server has a single-threaded runtime, whose end stops all of its tasks.
 
 mod checks;
+mod fixtures;
 mod http;
 mod outlet;
 mod session;
@@ -23,6 +24,7 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use self::checks::Refusal;
+use self::fixtures::Fixtures;
 use self::outlet::{Outlet, Style};
 use self::session::{Listener, Session};
 use crate::script::{Occasion, Script, Step};
@@ -62,6 +64,7 @@ struct Server {
     listeners: Mutex<Vec<Listener>>,
     questions: Mutex<HashMap<String, oneshot::Sender<Value>>>,
     questions_asked: AtomicU64,
+    fixtures: Fixtures,
     reading: watch::Sender<bool>,
     exit: watch::Sender<Option<u8>>,
 }
@@ -90,6 +93,7 @@ impl Server {
             listeners: Mutex::default(),
             questions: Mutex::default(),
             questions_asked: AtomicU64::new(0),
+            fixtures: Fixtures::default(),
             reading: watch::Sender::new(true),
             exit: watch::Sender::new(None),
         })
@@ -208,11 +212,13 @@ impl Exchange {
 
     /// Whether the message is served under the rules of 2026-07-28.
     fn is_modern(&self) -> bool {
-        self.server.script.serves_modern()
-            && self.method() != "initialize"
-            && (self.server.script.newest_legacy().is_none()
-                || self.method() == "server/discover"
-                || !self.params()["_meta"][META_VERSION].is_null())
+        let script = &self.server.script;
+        script.serves_modern()
+            && match self.method() {
+                _ if !self.params()["_meta"][META_VERSION].is_null() => true,
+                "initialize" => false,
+                method => method == "server/discover" || script.newest_legacy().is_none(),
+            }
     }
 
     fn verb(&self) -> Option<&str> {

@@ -20,6 +20,8 @@ pub(super) struct SessionState {
     /// The revision that `initialize` agreed on.
     pub(super) revision: Option<String>,
     pub(super) initialized: bool,
+    pub(super) client_capabilities: Value,
+    pub(super) log_level: Option<Value>,
     /// Where messages that belong to no request go.
     pub(super) stream: Option<Outlet>,
     subscriptions: HashSet<String>,
@@ -71,7 +73,9 @@ impl Exchange {
                 let offered = self.params()["protocolVersion"].as_str();
                 let shared = offered.filter(|offered| *offered < MODERN && script.serves(offered));
                 session.revision = shared.or(script.newest_legacy()).map(String::from);
+                session.client_capabilities = self.params()["capabilities"].clone();
             }
+            "logging/setLevel" => session.log_level = Some(self.params()["level"].clone()),
             "notifications/initialized" => session.initialized = true,
             "notifications/cancelled" => {
                 if let Some(request) = session.running.get(&self.params()["requestId"].to_string())

@@ -29,7 +29,7 @@ pub(super) fn built_in() -> Vec<Value> {
 }
 
 /// An argument whose name ends in `?` is optional.
-fn tool(name: &str, description: &str, arguments: &[(&str, &str)]) -> Value {
+pub(super) fn tool(name: &str, description: &str, arguments: &[(&str, &str)]) -> Value {
     let properties: Map<_, _> = arguments
         .iter()
         .map(|(name, kind)| (name.trim_end_matches('?').into(), json!({ "type": kind })))
@@ -43,11 +43,11 @@ fn tool(name: &str, description: &str, arguments: &[(&str, &str)]) -> Value {
     })
 }
 
-fn text(text: impl Into<String>) -> Value {
+pub(super) fn text(text: impl Into<String>) -> Value {
     json!({ "content": [{ "type": "text", "text": text.into() }] })
 }
 
-fn failure(message: &str) -> Value {
+pub(super) fn failure(message: &str) -> Value {
     let mut result = text(message);
     result["isError"] = true.into();
     result
@@ -55,9 +55,15 @@ fn failure(message: &str) -> Value {
 
 impl Exchange {
     /// The script's own definition of the tool that is being called.
-    pub(super) fn listed_tool(&self) -> Option<&Value> {
-        let tools = self.server.script.tools.as_ref().filter(|_| self.method() == "tools/call")?;
-        tools.iter().find(|tool| tool["name"] == self.params()["name"])
+    pub(super) fn listed_tool(&self) -> Option<Value> {
+        let called = |tools: &Vec<Value>| {
+            tools.iter().find(|tool| tool["name"] == self.params()["name"]).cloned()
+        };
+        match self.method() {
+            "tools/call" if self.server.script.fixtures => called(&self.server.fixtures.tools()),
+            "tools/call" => called(self.server.script.tools.as_ref()?),
+            _ => None,
+        }
     }
 
     pub(super) async fn call_tool(&self) -> Result<Value, Failure> {

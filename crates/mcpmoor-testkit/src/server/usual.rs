@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Exchange;
 use super::checks::{INVALID_PARAMS, METHOD_NOT_FOUND, Refusal};
+use super::fixtures::TASKS;
 use super::outlet::{EVENT_STREAM, header};
 use super::session::{Listener, META_SUBSCRIPTION, notification};
 use super::steps::merge;
@@ -20,6 +21,8 @@ pub(super) enum Failure {
     Refused(Refusal),
     /// The client cancelled it or left, and is owed nothing.
     Abandoned,
+    /// It ends for now with this `input_required` result.
+    Unfinished(Value),
 }
 
 impl From<io::Error> for Failure {
@@ -30,6 +33,13 @@ impl From<io::Error> for Failure {
 
 pub(super) fn invalid(message: impl Into<String>) -> Failure {
     Failure::Refused(Refusal::new(200, INVALID_PARAMS, message))
+}
+
+pub(super) fn unknown_resource(uri: &str, modern: bool) -> Failure {
+    let code = if modern { INVALID_PARAMS } else { -32002 };
+    let mut refusal = Refusal::new(200, code, format!("unknown resource {uri}"));
+    refusal.error["data"] = json!({ "uri": uri });
+    Failure::Refused(refusal)
 }
 
 impl Exchange {
@@ -49,7 +59,7 @@ impl Exchange {
             _ => {}
         }
         match self.result().await {
-            Ok(mut result) => {
+            Ok(mut result) | Err(Failure::Unfinished(mut result)) => {
                 if self.is_modern() {
                     self.modernize(&mut result);
                 }
@@ -65,14 +75,23 @@ impl Exchange {
 
     async fn result(&self) -> Result<Value, Failure> {
         let (script, params, modern) = (&self.server.script, self.params(), self.is_modern());
+        if script.fixtures
+            && let Some(result) = self.fixture().await?
+        {
+            return Ok(result);
+        }
         Ok(match self.method() {
-            "initialize" => json!({
+            "initialize" if !modern => json!({
                 "protocolVersion": self.session.lock().revision,
                 "capabilities": script.capabilities,
                 "serverInfo": server_info(),
             }),
             "server/discover" if modern => {
-                json!({ "supportedVersions": script.revisions, "capabilities": script.capabilities })
+                let mut capabilities = script.capabilities.clone();
+                if script.fixtures {
+                    capabilities["extensions"][TASKS] = json!({});
+                }
+                json!({ "supportedVersions": script.revisions, "capabilities": capabilities })
             }
             "subscriptions/listen" if modern => return Err(self.listen().await),
             "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
@@ -146,6 +165,11 @@ impl Exchange {
 
     /// Serves a GET: the standing stream, which on HTTP+SSE is also the session.
     async fn hold_stream(&mut self) -> io::Result<()> {
+        let resumed = self.header("last-event-id");
+        if let Some(rest) = resumed.and_then(|id| self.server.fixtures.unsent.lock().remove(id)) {
+            self.outlet.begin(200, &[header("content-type", EVENT_STREAM)], &self.style).await?;
+            return self.outlet.raw(rest.as_bytes(), &self.style).await;
+        }
         let mut opening = String::from(": open\n\n");
         let mut own_session = None;
         if let Some(endpoint) = &self.server.script.http_sse {
@@ -182,14 +206,7 @@ fn read(uri: &str, modern: bool) -> Result<Value, Failure> {
     let text = match uri.strip_prefix(ITEMS) {
         Some(id) => format!("item {id}"),
         None if uri == GREETING => "hello".into(),
-        None => {
-            let code = if modern { INVALID_PARAMS } else { -32002 };
-            return Err(Failure::Refused(Refusal::new(
-                200,
-                code,
-                format!("unknown resource {uri}"),
-            )));
-        }
+        None => return Err(unknown_resource(uri, modern)),
     };
     Ok(json!({ "contents": [{ "uri": uri, "mimeType": "text/plain", "text": text }] }))
 }
