@@ -10,9 +10,10 @@ use super::model::{
     Completion, Content, Listed, Pages, Progress, Prompt, PromptResult, ReadResult, Resource,
     ResourceTemplate, ServerInfo, Tool, ToolResult,
 };
+use super::sse::Events;
 use super::{
-    Events, Frame, Incoming, Indented, Json, Lines, ReplyTo, Revision, Skim, View, decode, encode,
-    headers, schema,
+    Frame, Incoming, Indented, Json, Lines, ReplyTo, Revision, Skim, View, decode, encode, headers,
+    schema,
 };
 
 /// One limit that short inputs pass, and one that they do not.
@@ -44,10 +45,12 @@ pub fn lines(bytes: &[u8], sizes: &[u8]) {
 #[cfg_attr(not(fuzzing), expect(unreachable_pub, reason = "exported to the fuzz targets"))]
 pub fn events(bytes: &[u8], sizes: &[u8]) {
     for limit in LIMITS {
-        let (events, unfinished, ..) = however_split(bytes, sizes, |pieces| {
+        let (events, unfinished, _) = however_split(bytes, sizes, |pieces| {
             let (mut stream, mut events) = (Events::new(limit), Vec::new());
             pieces.iter().for_each(|piece| stream.push(piece, &mut |event| events.push(event)));
-            (events, stream.unfinished(), stream.last_id().map(String::from), stream.retry())
+            let rest =
+                (stream.overflow().cloned(), stream.last_id().map(String::from), stream.retry());
+            (events, stream.unfinished(), rest)
         });
         let frames = events.into_iter().map(|event| event.data).chain(unfinished);
         frames.for_each(|data| frame(data, limit));

@@ -28,7 +28,7 @@ pub(crate) use json::View;
 pub(crate) use lines::Lines;
 pub use revision::Revision;
 pub(crate) use skim::Skim;
-#[cfg(any(feature = "http", test, fuzzing))]
+#[cfg(feature = "http")]
 pub(crate) use sse::{Event, Events};
 
 /// The id of one of our requests. It is never used twice on a connection.

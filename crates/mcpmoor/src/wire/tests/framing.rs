@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use super::{LIMIT, decoded};
-use crate::wire::{Events, Frame, Indented, Lines, checks};
+use crate::wire::sse::Events;
+use crate::wire::{Frame, Indented, Lines, checks};
 
 const REPLY: &str = r#"{"id":1,"result":"é"}"#;
 const DECODED: &str = "1 = \"é\"";

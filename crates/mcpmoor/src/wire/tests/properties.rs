@@ -5,7 +5,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
 use super::{decoded, json};
-use crate::wire::{Events, Frame, Lines, Object, ReplyTo, Skim, checks, encode};
+use crate::wire::sse::Events;
+use crate::wire::{Frame, Lines, Object, ReplyTo, Skim, checks, encode};
 
 /// The words that the views look for, so that random values reach their code.
 const WORDS: &str = "type properties items anyOf object string int dict name inputSchema tools \
