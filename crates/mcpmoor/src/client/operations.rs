@@ -74,8 +74,12 @@ impl<'a> Ask<'a> {
             Object::default().and_members(params.view(), &["_meta"]),
             extras,
         )?;
-        if let Some(own) = params.view().get("_meta").filter(|_| ask.meta.is_empty()) {
-            ask.meta = Object::default().and_members(own, &OUR_META);
+        if let Some(own) = params.view().get("_meta") {
+            let added = ask.meta.to_json();
+            let added: Vec<_> =
+                added.view().members().filter_map(|(key, _)| key.as_str()).collect();
+            let taken: Vec<_> = added.iter().map(|key| &**key).chain(OUR_META).collect();
+            ask.meta = ask.meta.and_members(own, &taken);
         }
         Ok(Self { raw: true, ..ask })
     }
