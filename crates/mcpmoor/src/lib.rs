@@ -47,3 +47,9 @@ pub use wire::model::{
     Tool, ToolResult,
 };
 pub use wire::{Json, Revision};
+
+/// What the fuzz targets run. It exists in no other build.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::wire::checks::{events, lines};
+}

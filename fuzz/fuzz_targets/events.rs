@@ -1,0 +1,9 @@
+//! A remote server's event stream. The first two bytes say how the rest is split.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let Some((sizes, bytes)) = input.split_at_checked(2) {
+        mcpmoor::fuzzing::events(bytes, sizes);
+    }
+});
