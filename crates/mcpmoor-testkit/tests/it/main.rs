@@ -2,6 +2,7 @@
 
 mod asks;
 mod kit;
+mod life;
 mod protocol;
 mod remote;
 mod schema;
