@@ -162,8 +162,11 @@ fn salvage(text: ByteString, fault: &serde_json::Error) -> Incoming {
         let outcome = Err(error.with_delivery(Delivery::Answered));
         return Incoming::Reply(Reply { to, outcome });
     }
-    let mut starts = text.match_indices('{').take(EMBEDDED_TRIES);
-    let embedded = starts.find_map(|(at, _)| evident_reply(&text, at));
+    // A log line sets off what it quotes, which may be another server's reply under the same id.
+    // Output that merely lacked its line feed runs straight into the real reply.
+    let is_set_off = |at| text[..at].ends_with([' ', '\t', ':', '=', '>', ']']);
+    let starts = text.match_indices('{').take(EMBEDDED_TRIES).map(|(at, _)| at);
+    let embedded = starts.filter(|at| !is_set_off(*at)).find_map(|at| evident_reply(&text, at));
     embedded.map_or_else(|| Incoming::Junk(text.clone()), Incoming::Embedded)
 }
 

@@ -58,6 +58,7 @@ fn every_message_of_a_line_is_found() {
     check(format!("[null,{one},7,{{}},{two}]"), &["1 = 1", "2 = 2"]);
     check(format!("\u{feff}{one}{two} done"), &["1 = 1", "2 = 2", "junk"]);
     check(format!("working...{one}"), &["1 embedded"]);
+    check(format!("[debug] upstream said: {one}"), &["junk"]);
     check(format!("a 5\" disk...{one}\r"), &["1 embedded"]);
 }
 
