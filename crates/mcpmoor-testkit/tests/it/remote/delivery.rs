@@ -228,6 +228,10 @@ async fn giving_up_closes_the_response_and_in_the_handshake_era_says_so() {
         })
         .await;
         client.close().await;
-        assert_eq!(transcript.received("notifications/cancelled").len(), notices);
+        // Closing may also cancel the probe that follows an abandoned call.
+        let call = transcript.calls("act").remove(0);
+        let mut cancelled = transcript.received("notifications/cancelled");
+        cancelled.retain(|notice| notice.params()["requestId"] == call.message["id"]);
+        assert_eq!(cancelled.len(), notices);
     }
 }
