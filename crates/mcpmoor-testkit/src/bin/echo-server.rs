@@ -1,4 +1,5 @@
-//! A handshake-era stdio server for benchmarks, with the tools `echo {text}` and `blob {bytes}`.
+//! A handshake-era stdio server for benchmarks, with the tools `echo {text}` and
+//! `blob {bytes, lines?}`. A blob is one run of letters, or with `lines` has a line break every 64 bytes.
 //!
 //! It must cost less than any client that it measures, so it allocates nothing for a request, copies
 //! values as the JSON text that they came in, and writes once for all the requests of one read.
@@ -7,13 +8,14 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 
 const BUFFER_BYTES: usize = 256 * 1024;
+const LINE_BYTES: usize = 64;
 const REVISIONS: [&str; 4] =
     [r#""2025-11-25""#, r#""2025-06-18""#, r#""2025-03-26""#, r#""2024-11-05""#];
 const TOOLS: &str = concat!(
     r#"{"tools":[{"name":"echo","description":"Returns the text.","inputSchema":"#,
     r#"{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]}},"#,
     r#"{"name":"blob","description":"Returns a text of the given size.","inputSchema":"#,
-    r#"{"type":"object","properties":{"bytes":{"type":"integer"}},"required":["bytes"]}}]}"#,
+    r#"{"type":"object","properties":{"bytes":{"type":"integer"},"lines":{"type":"boolean"}},"required":["bytes"]}}]}"#,
 );
 
 fn main() -> io::Result<()> {
@@ -67,7 +69,7 @@ fn call(params: &[u8], out: &mut impl Write) -> io::Result<()> {
     const FILLER: &[u8] = &[b'x'; BUFFER_BYTES];
 
     let [name, arguments] = members(params, [b"name", b"arguments"]);
-    let [text, bytes] = members(arguments, [b"text", b"bytes"]);
+    let [text, bytes, lines] = members(arguments, [b"text", b"bytes", b"lines"]);
     if name == br#""echo""# && text.starts_with(b"\"") {
         out.write_all(TEXT_RESULT)?;
         out.write_all(text)?;
@@ -77,8 +79,12 @@ fn call(params: &[u8], out: &mut impl Write) -> io::Result<()> {
     {
         out.write_all(TEXT_RESULT)?;
         out.write_all(b"\"")?;
-        for written in (0..size).step_by(FILLER.len()) {
-            out.write_all(&FILLER[..FILLER.len().min(size - written)])?;
+        let run = if lines == b"true" { LINE_BYTES } else { FILLER.len() };
+        for written in (0..size).step_by(run) {
+            let length = run.min(size - written);
+            let ends_line = length == LINE_BYTES && run == LINE_BYTES;
+            out.write_all(&FILLER[..length - usize::from(ends_line)])?;
+            out.write_all(if ends_line { br"\n" } else { b"" })?;
         }
         out.write_all(b"\"}]}")
     } else {

@@ -51,20 +51,24 @@ pub fn instructions(report: &mut Report) {
     }
 }
 
+/// What a JSON parser has to copy depends on whether the text has escapes, so both kinds are tried.
 pub fn payload(report: &mut Report) {
-    let blob = |library, mib: usize| numbers(worker(&["blob", library, &(mib * MIB).to_string()]));
+    let blob = |library, mib: usize, lines: bool| {
+        numbers(worker(&["blob", library, &(mib * MIB).to_string(), &lines.to_string()]))
+    };
     report.beside("A 10 MiB result, read as text", "rmcp");
-    report.compare(
-        "Peak memory, MiB",
-        in_turn(3, BOTH, |library| blob(library, 10)[0]),
-        Some(AtMost(0.5)),
-    );
-    report.compare("Milliseconds", in_turn(5, BOTH, |library| blob(library, 10)[2]), None);
+    for (kind, lines, target) in
+        [("lines of text", true, Some(AtMost(0.5))), ("no escapes", false, None)]
+    {
+        let measure = |figure: usize| in_turn(5, BOTH, |library| blob(library, 10, lines)[figure]);
+        report.compare(&format!("Peak MiB, {kind}"), measure(0), target);
+        report.compare(&format!("Milliseconds, {kind}"), measure(2), None);
+    }
 
     report.alone("Large results");
-    let [above_idle] = in_turn(3, ["mcpmoor"], |library| blob(library, 10)[1]);
+    let [above_idle] = in_turn(3, ["mcpmoor"], |library| blob(library, 10, true)[1]);
     report.figure("Peak above idle, in payloads of 10 MiB", above_idle / 10.0, Some(AtMost(2.5)));
-    let [small, large] = in_turn(7, [1, 30], |mib| blob("mcpmoor", mib)[2] / mib as f64);
+    let [small, large] = in_turn(7, [1, 30], |mib| blob("mcpmoor", mib, true)[2] / mib as f64);
     report.figure("Time per MiB at 30 MiB, over that at 1 MiB", large / small, Some(AtMost(1.2)));
 }
 
@@ -94,15 +98,16 @@ pub fn calls_worker(arguments: &[String]) -> Vec<f64> {
     })
 }
 
-/// `LIBRARY BYTES` gives the peak in MiB, the peak above idle in MiB, and milliseconds.
+/// `LIBRARY BYTES LINES` gives the peak in MiB, the peak above idle in MiB, and milliseconds.
 pub fn blob_worker(arguments: &[String]) -> Vec<f64> {
-    let [library, bytes] = arguments else { panic!("two arguments") };
+    let [library, bytes, lines] = arguments else { panic!("three arguments") };
     let bytes: usize = bytes.parse().expect("a size");
     runtime("current-thread").block_on(async {
         let library = Library::connect(library).await;
         library.call("echo", json!({ "text": "hello" })).await;
         let (idle, started) = (Proc::this().resident(), Instant::now());
-        assert_eq!(library.call("blob", json!({ "bytes": bytes })).await, bytes);
+        let arguments = json!({ "bytes": bytes, "lines": lines == "true" });
+        assert_eq!(library.call("blob", arguments).await, bytes);
         let (time, peak) = (started.elapsed(), Proc::this().peak());
         vec![peak / 1024.0, (peak - idle) / 1024.0, time.as_secs_f64() * 1000.0]
     })
