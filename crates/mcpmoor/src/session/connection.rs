@@ -108,7 +108,10 @@ impl Connection {
             return Err(error);
         }
         // `initialize` cannot be cancelled, and stateless HTTP cancels by closing the response.
-        let announce_cancel = terms.revision.is_some() && !self.carries_headers(terms.revision);
+        // A keepalive leaves no work to stop.
+        let is_keepalive = matches!(request.method, "ping" | "server/discover");
+        let announce_cancel =
+            terms.revision.is_some() && !is_keepalive && !self.carries_headers(terms.revision);
         Ok(InFlight { connection: self, id, receiver, watcher, announce_cancel, settled: false })
     }
 
