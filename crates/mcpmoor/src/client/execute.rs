@@ -65,6 +65,11 @@ impl Handle {
         let (mut deadline, due) = self.deadline(&lease.supervisor, label, limit);
         let mut history = History::default();
         let outcome = loop {
+            if label.method == "tools/call"
+                && let Err(hidden) = lease.admit(label.subject)
+            {
+                break Err(hidden);
+            }
             let (failed, session) =
                 match self.try_until_closed(&lease, &mut operation, &mut deadline, due).await {
                     Ok(Some(output)) => break Ok(output),

@@ -108,7 +108,10 @@ impl Handle {
         let status =
             |supervisor: &Supervisor| supervisor.with(|board| board.status(Instant::now()));
         match &hold.lease {
-            Some(lease) => status(&lease.supervisor),
+            Some(lease) => {
+                let tools = lease.supervisor.tools().map_or(0, |all| lease.visible(all).len());
+                Status { tools, ..status(&lease.supervisor) }
+            }
             None => {
                 let last = status(
                     hold.former.last().expect("letting go of a lease records its supervisor"),

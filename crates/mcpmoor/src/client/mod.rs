@@ -14,6 +14,7 @@ mod call;
 mod driver;
 mod events;
 mod execute;
+mod filter;
 mod handle;
 mod host;
 mod operations;
@@ -207,7 +208,8 @@ impl Client {
             let (server, bound) = (self.name(), format!("{patience:?}"));
             tracing::info!(server, operation = "tools", bound, "timed out, and goes on connecting");
         }
-        supervisor.fresh_tools()
+        let lease = self.0.lease().ok()?;
+        Some(lease.visible(lease.supervisor.fresh_tools()?))
     }
 }
 

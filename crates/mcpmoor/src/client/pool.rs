@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::filter::Filtered;
 use super::supervisor::{Supervisor, settings_of};
 use super::tenant::Tenant;
 use super::{Host, State};
@@ -45,6 +46,7 @@ pub(super) struct Lease {
     pub(super) entry: Result<ServerConfig>,
     /// If the supervisor is another client's: the latest session found to have our own inputs.
     pub(super) verified: Option<AtomicU64>,
+    pub(super) filtered: Filtered,
 }
 
 impl Lease {
@@ -67,7 +69,12 @@ impl Lease {
         };
         let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();
         if let Some(supervisor) = running.filter_map(Weak::upgrade).find(joins) {
-            return Arc::new(Self { supervisor, entry, verified: Some(AtomicU64::new(0)) });
+            return Arc::new(Self {
+                supervisor,
+                entry,
+                verified: Some(AtomicU64::new(0)),
+                filtered: Filtered::default(),
+            });
         }
 
         let supervisor = Supervisor::new(Arc::clone(name), entry.clone(), host.clone());
@@ -84,7 +91,7 @@ impl Lease {
             pool.entry(Arc::clone(name)).or_default().push(Arc::downgrade(&supervisor));
         }
         supervisor.start();
-        Arc::new(Self { supervisor, entry, verified: None })
+        Arc::new(Self { supervisor, entry, verified: None, filtered: Filtered::default() })
     }
 }
 

@@ -30,7 +30,8 @@ impl Client {
     pub fn refresh_tools(&self) -> Call<Listing<Tool>> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
-            handle.execute(ListTools, listing(List::Tools), options.limit).await
+            let all = handle.execute(ListTools, listing(List::Tools), options.limit).await?;
+            Ok(handle.lease()?.visible(all))
         })
     }
 
@@ -133,7 +134,9 @@ impl Client {
         Call::new(move |options| async move {
             let named = |error: crate::Error| error.with_server(&handle.name);
             let params = params.map_err(named)?;
-            let subject = params.view().text("name");
+            // Of two names a server may take either, so a filter must not go by one of them.
+            let names = params.view().members().filter(|(key, _)| key.is("name")).count();
+            let subject = params.view().text("name").filter(|_| names == 1);
             let ask =
                 Ask::raw(&method, subject.as_deref(), &params, options.extras).map_err(named)?;
             Ok(handle.execute(ask, request(&method, subject.as_deref()), options.limit).await?.json)
@@ -151,14 +154,15 @@ impl Client {
         let lease = self.0.lease()?;
         let supervisor = &*lease.supervisor;
         if let Some(tools) = supervisor.fresh_tools() {
-            return Ok(tools);
+            return Ok(lease.visible(tools));
         }
         let (deadline, _) = self.0.deadline(supervisor, request(List::Tools.method(), None), limit);
         let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
             board.machine.demand(supervisor.clocks().now, wait_until)?;
             board.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(Hold::Wait)
         });
-        Box::pin(listed).await.map_err(|error| error.with_server(self.name()))
+        let all = Box::pin(listed).await.map_err(|error| error.with_server(self.name()))?;
+        Ok(lease.visible(all))
     }
 
     fn list<T: Listed>(&self) -> Call<Listing<T>> {

@@ -219,19 +219,23 @@ fn tools(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
     }
     let [repeatable, include, exclude] =
         draft.fields(node, ["repeatable", "include", "exclude"], r#"{"repeatable": ["get_*"]}"#)?;
-    for (name, filter) in [("tools.include", include), ("tools.exclude", exclude)] {
-        if let Some(filter) = filter {
-            draft.warn(filter.line, unsupported(name));
-        }
+    if let Some(names) = include.map(|node| tool_patterns(draft, node)) {
+        draft.set(S::include_tools, names)?;
     }
-    let Some(repeatable) = repeatable else { return Ok(()) };
-    let names = repeatable.names()?;
+    if let Some(names) = exclude.map(|node| tool_patterns(draft, node)) {
+        draft.set(S::exclude_tools, names)?;
+    }
+    let names = repeatable.map(|node| tool_patterns(draft, node));
+    names.map_or(Ok(()), |names| draft.set(S::repeatable, names))
+}
+
+fn tool_patterns(draft: &mut Draft<'_>, node: &Node) -> Reading<Vec<String>> {
+    let names = node.names()?;
     for name in names.iter().filter(|name| !Patterns::is_valid(name)) {
         let name = tree::quoted(name);
-        draft
-            .warn(repeatable.line, format!("{name} is not a valid glob, so it is taken as a name"));
+        draft.warn(node.line, format!("{name} is not a valid glob, so it is taken as a name"));
     }
-    draft.set(S::repeatable, Ok(names))
+    Ok(names)
 }
 
 fn identity_header(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {

@@ -292,6 +292,21 @@ impl ServerConfig {
         self
     }
 
+    /// Names or globs of the only tools that may be seen and called. An empty list admits none.
+    /// Default: all.
+    #[must_use]
+    pub fn include_tools(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.include.get_or_insert_default().extend(tools);
+        self
+    }
+
+    /// Names or globs of tools that may be neither seen nor called, even if they are included.
+    #[must_use]
+    pub fn exclude_tools(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.exclude.extend(tools);
+        self
+    }
+
     /// Names or globs of tools that are safe to run twice, and so may be sent again after a lost
     /// connection. Default: none.
     #[must_use]

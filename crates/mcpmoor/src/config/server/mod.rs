@@ -49,6 +49,9 @@ pub struct ServerConfig {
     pub(super) settings: Settings,
     max_timeout_is_set: Incidental<bool>,
     repeatable: Patterns,
+    /// `None` admits every tool.
+    include: Option<Patterns>,
+    exclude: Patterns,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -145,6 +148,15 @@ impl ServerConfig {
         self.repeatable.matches(tool)
     }
 
+    /// Whether the entry lets this tool be seen and called.
+    pub(crate) fn admits(&self, tool: &str) -> bool {
+        self.include.as_ref().is_none_or(|only| only.matches(tool)) && !self.exclude.matches(tool)
+    }
+
+    pub(crate) fn filters_tools(&self) -> bool {
+        self.include.is_some() || self.exclude.iter().next().is_some()
+    }
+
     pub(crate) fn is_remote(&self) -> bool {
         self.transport != Transport::Stdio
     }
@@ -191,6 +203,8 @@ impl ServerConfig {
             },
             max_timeout_is_set: Incidental(false),
             repeatable: Patterns::default(),
+            include: None,
+            exclude: Patterns::default(),
         }
     }
 
@@ -253,6 +267,7 @@ impl fmt::Debug for ServerConfig {
             debug.field("env", &local.env.keys());
         }
         debug.field("settings", &self.settings);
+        debug.field("include", &self.include).field("exclude", &self.exclude);
         debug.field("repeatable", &self.repeatable).finish_non_exhaustive()
     }
 }

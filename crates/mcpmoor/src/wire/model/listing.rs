@@ -124,6 +124,22 @@ impl<T> Listing<T> {
     }
 }
 
+impl<T: Clone> Listing<T> {
+    /// The same listing with only the items whose name or URI passes the test.
+    pub(crate) fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let all = &*self.0;
+        let mut kept: Vec<_> = all.positions.iter().filter(|(key, _)| keep(key)).collect();
+        kept.sort_unstable_by_key(|(_, at)| **at);
+        let is_kept = |item: &&SetAside| item.name.as_deref().is_none_or(&keep);
+        Self(Arc::new(Contents {
+            items: kept.iter().map(|(_, at)| all.items[**at].clone()).collect(),
+            positions: kept.iter().zip(0..).map(|((key, _), at)| (Arc::clone(key), at)).collect(),
+            set_aside: all.set_aside.iter().filter(is_kept).cloned().collect(),
+            ..*all
+        }))
+    }
+}
+
 impl<T> Clone for Listing<T> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
