@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::panic;
+use std::path::PathBuf;
 
 use futures_util::future::join_all;
 use mcpmoor::{Call, Client, Config, Host, ServerConfig};
@@ -52,13 +53,25 @@ impl Context {
         Ok(blocking(load).await?)
     }
 
+    /// The files that [`config`](Self::config) reads, or would if they existed.
+    pub fn config_files(&self) -> Vec<PathBuf> {
+        match &self.globals.configs[..] {
+            [] => Config::user_file().into_iter().collect(),
+            named => named.to_vec(),
+        }
+    }
+
+    /// Whether the configuration has a say in what these `SERVER` arguments stand for.
+    pub fn needs_config(&self, words: &[String]) -> bool {
+        words.is_empty()
+            || !self.globals.configs.is_empty()
+            || !words.iter().all(|word| server::is_ad_hoc(word))
+    }
+
     /// The servers that `SERVER` arguments stand for; with none, all that are configured. Prints
     /// the configuration's warnings about them.
     pub async fn servers(&self, words: &[String]) -> Result<Vec<Server>> {
-        let is_needed = words.is_empty()
-            || !self.globals.configs.is_empty()
-            || !words.iter().all(|word| server::is_ad_hoc(word));
-        let config = if is_needed { self.config().await? } else { Config::new() };
+        let config = if self.needs_config(words) { self.config().await? } else { Config::new() };
         let servers = server::select(words, &config);
         let is_chosen = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
         for warning in config.warnings() {

@@ -52,11 +52,7 @@ fn main() -> ExitCode {
 
 async fn run(Invocation { command, globals }: Invocation, mut signals: Signals) -> Exit {
     let context = Context::new(globals);
-    // Dropping the command cancels whatever it has in flight.
-    let outcome = tokio::select! {
-        outcome = command.run(&context) => outcome,
-        signal = signals.next() => Err(Failure::interrupted(signal, context.awaited_server())),
-    };
+    let outcome = command.run(&context, &mut signals).await;
     let mut exit = outcome.unwrap_or_else(|failure| failure.report(context.json()));
 
     let mut closing = pin!(context.close());

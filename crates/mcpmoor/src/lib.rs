@@ -23,6 +23,8 @@ mod client;
 mod config;
 mod error;
 mod fleet;
+#[cfg(feature = "gateway")]
+mod gateway;
 mod process;
 mod redact;
 mod session;
@@ -36,6 +38,8 @@ pub use client::{Call, Client, Event, Events, Host, Pool, State, Status, Subscri
 pub use config::{Config, ConfigWarning, Protocol, SamplingLimits, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
+#[cfg(feature = "gateway")]
+pub use gateway::{Access, Gateway, GatewayBuilder};
 pub use session::{
     Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,

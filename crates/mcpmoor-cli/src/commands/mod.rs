@@ -8,10 +8,12 @@ mod prompt;
 mod prompts;
 mod read;
 mod resources;
+mod serve;
 mod tools;
 
 use crate::context::Context;
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Failure, Result};
+use crate::signals::Signals;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -27,6 +29,8 @@ pub enum Command {
     Prompts(listing::Args),
     /// Fill in a prompt and print its messages
     Prompt(prompt::Args),
+    /// Offer the servers as one MCP server, on stdio or HTTP
+    Serve(serve::Args),
     /// Print what a local server has written to stderr
     Logs(logs::Args),
     /// Watch a built-in sample server be called, killed and recovered
@@ -37,8 +41,20 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<Exit> {
+    pub async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
+        if let Self::Serve(args) = self {
+            return serve::run(args, context, signals).await;
+        }
+        // Dropping the command cancels whatever it has in flight.
+        tokio::select! {
+            outcome = self.run_once(context) => outcome,
+            signal = signals.next() => Err(Failure::interrupted(signal, context.awaited_server())),
+        }
+    }
+
+    async fn run_once(self, context: &Context) -> Result<Exit> {
         match self {
+            Self::Serve(_) => unreachable!("a gateway has its own way with signals"),
             Self::Tools(args) => tools::run(args, context).await,
             Self::Call(args) => call::run(args, context).await,
             Self::Resources(args) => resources::run(args, context).await,

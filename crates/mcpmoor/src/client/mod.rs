@@ -20,6 +20,8 @@ mod host;
 mod operations;
 mod policy;
 mod pool;
+#[cfg(feature = "gateway")]
+mod relay;
 mod requests;
 mod status;
 mod supervisor;
@@ -39,6 +41,8 @@ pub use self::events::{Event, Events};
 use self::handle::Handle;
 pub use self::host::Host;
 pub use self::pool::Pool;
+#[cfg(feature = "gateway")]
+pub(crate) use self::relay::{Relay, Relayed};
 pub use self::requests::Subscription;
 pub use self::status::{State, Status};
 use crate::config::ServerConfig;

@@ -22,12 +22,12 @@ const READS: [&str; 5] =
 
 /// One request and its result.
 pub(super) struct Ask<'a> {
-    method: &'a str,
+    pub(super) method: &'a str,
     /// The tool, if this calls one.
-    tool: Option<&'a str>,
-    params: Object,
-    meta: Object,
-    on_progress: Option<Box<dyn FnMut(Progress) + Send>>,
+    pub(super) tool: Option<&'a str>,
+    pub(super) params: Object,
+    pub(super) meta: Object,
+    pub(super) on_progress: Option<Box<dyn FnMut(Progress) + Send>>,
     handlers: Option<Handlers>,
     /// Any JSON will do for a result, not only an object.
     raw: bool,

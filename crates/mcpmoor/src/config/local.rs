@@ -91,7 +91,8 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
             .chain([cwd.as_os_str().as_encoded_bytes()])
             .chain(variables.map(|text| text.as_encoded_bytes())),
     );
-    let env = incidental.into_iter().chain(significant).collect();
+    let lineage = resolver.entry.lineage(resolver.surroundings);
+    let env = incidental.into_iter().chain(significant).chain(lineage).collect();
     Ok((Target::Local(Launch { command, args, env, cwd, malware_check, kill_detached }), digest))
 }
 

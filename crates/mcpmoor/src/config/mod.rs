@@ -11,6 +11,7 @@ mod file;
 mod inherit;
 mod jsonc;
 mod keys;
+mod lineage;
 mod live;
 mod local;
 mod patterns;

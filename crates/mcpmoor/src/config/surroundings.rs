@@ -21,6 +21,8 @@ pub(crate) struct Surroundings {
     pub(crate) environment: Option<Arc<Environment>>,
     /// The host's working directory; `None` for this process's.
     pub(crate) directory: Option<PathBuf>,
+    /// Children are told their [lineage](super::lineage).
+    pub(crate) is_gateway: bool,
 }
 
 impl Default for Surroundings {
@@ -31,6 +33,7 @@ impl Default for Surroundings {
             secrets: None,
             environment: None,
             directory: None,
+            is_gateway: false,
         }
     }
 }

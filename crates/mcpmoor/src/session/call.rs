@@ -28,7 +28,7 @@ impl From<Error> for Failed {
 
 impl Failed {
     /// Delivery speaks of the whole call, whatever became of the request that failed.
-    fn midway(error: Error) -> Self {
+    pub(super) fn midway(error: Error) -> Self {
         let unsent = error.delivery() == Delivery::NotSent;
         Self {
             error: if unsent { error.with_delivery(Delivery::Unknown) } else { error },
@@ -65,7 +65,7 @@ impl Session {
 }
 
 impl Begun<'_, '_, '_> {
-    async fn finish(mut self, mut result: Json) -> Result<Json> {
+    pub(super) async fn finish(mut self, mut result: Json) -> Result<Json> {
         if self.request.as_task {
             return tasks::follow_experimental(&mut self, result).await;
         }

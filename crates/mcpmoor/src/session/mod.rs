@@ -11,6 +11,8 @@ mod oddities;
 mod open;
 mod probe;
 mod questions;
+#[cfg(feature = "gateway")]
+mod relay;
 mod router;
 mod tasks;
 

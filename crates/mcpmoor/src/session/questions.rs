@@ -55,9 +55,12 @@ pub(super) fn addressee(
             None => Addressee::Unknown,
         };
     }
-    let mut calls = pending.values().filter_map(|call| Some((call, call.handlers.as_ref()?)));
+    // Of one client's calls, the newest is the likeliest to be asking.
+    let mut calls = pending.values().rev().filter_map(|call| Some((call, call.handlers.as_ref()?)));
     match calls.next() {
-        Some((call, first)) if calls.all(|(_, other)| other.is(first)) => Addressee::Caller(call),
+        Some((call, first)) if calls.all(|(_, other)| other.lead_to_same(first)) => {
+            Addressee::Caller(call)
+        }
         Some(_) => Addressee::Unknown,
         None => Addressee::Host,
     }

@@ -14,6 +14,18 @@ pub(crate) struct ParamHeader {
     path: Vec<String>,
 }
 
+impl ParamHeader {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The argument of a call, if it is there and can be a header.
+    pub(crate) fn argument<'a>(&self, params: View<'a>) -> Option<View<'a>> {
+        let value = self.path.iter().fold(params.get("arguments"), |parent, key| parent?.get(key));
+        value.filter(|value| !value.is_object() && !value.is_array())
+    }
+}
+
 /// The headers for a request. Every name and value is valid in HTTP.
 pub(crate) fn routing(
     method: &str,
@@ -28,10 +40,9 @@ pub(crate) fn routing(
         _ => None,
     };
     headers.extend(subject.map(|subject| ("Mcp-Name".to_owned(), encode(&subject))));
-    for ParamHeader { name, path } in tool {
-        let arguments = params.get("arguments");
-        let value = path.iter().fold(arguments, |parent, key| parent?.get(key));
-        if let Some(value) = value.filter(|value| !value.is_object() && !value.is_array()) {
+    for header in tool {
+        if let Some(value) = header.argument(params) {
+            let name = header.name();
             let text =
                 value.as_str().or_else(|| value.as_i64().map(|whole| whole.to_string().into()));
             headers

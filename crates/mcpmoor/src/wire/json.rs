@@ -48,7 +48,7 @@ impl Json {
     }
 
     /// A copy of an object with one member replaced where it stands, or else added at the end.
-    pub(super) fn with_member(&self, key: &str, value: &Self) -> Self {
+    pub(crate) fn with_member(&self, key: &str, value: &Self) -> Self {
         let whole = self.view();
         let Some((_, old)) = whole.members().find(|(name, _)| name.is(key)) else {
             return Object::default().and_members(whole, &[]).raw(key, value.as_str()).to_json();

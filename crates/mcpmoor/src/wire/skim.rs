@@ -18,7 +18,7 @@ pub(crate) struct Skim {
     /// The top-level key or value being read.
     token: Vec<u8>,
     token_is_id: bool,
-    id: Option<ReplyTo>,
+    written_id: Option<Json>,
     has_version: bool,
     has_outcome: bool,
     has_method: bool,
@@ -41,12 +41,18 @@ impl Skim {
     pub(crate) fn reply_to(&self) -> Option<ReplyTo> {
         let is_rpc = self.has_version || !self.has_foreign_key;
         (is_rpc && self.has_outcome && !self.has_method)
-            .then(|| self.id.clone().unwrap_or(ReplyTo::Nobody))
+            .then(|| self.written_id.as_ref().map_or(ReplyTo::Nobody, |id| ReplyTo::of(id.view())))
     }
 
     /// Whether it names neither JSON-RPC nor an id, as a log line that begins with `error` does.
     pub(super) fn may_be_log(&self) -> bool {
-        !self.has_version && self.id.is_none()
+        !self.has_version && self.written_id.is_none()
+    }
+
+    /// The id of the message, if what has been seen so far looks like a request.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn request_id(&self) -> Option<Json> {
+        self.written_id.clone().filter(|_| self.has_method)
     }
 
     fn keeps_token(&self) -> bool {
@@ -98,7 +104,7 @@ impl Skim {
     fn end_value(&mut self) {
         if std::mem::take(&mut self.token_is_id) {
             let id = Json::checked(&String::from_utf8_lossy(&self.token));
-            self.id = id.ok().map(|id| ReplyTo::of(id.view()));
+            self.written_id = id.ok();
         }
         self.token.clear();
     }

@@ -43,6 +43,8 @@ pub(super) struct Set {
     pub(super) roots: Option<Answerer<String, Vec<Root>>>,
     pub(super) logs: Option<Listener<LogMessage>>,
     pub(super) notifications: Option<Listener<Notification>>,
+    /// The client of a gateway that they lead to.
+    pub(super) owner: Option<u64>,
 }
 
 impl Handlers {
@@ -109,6 +111,11 @@ impl Handlers {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// Whether a question may go to either.
+    pub(crate) fn lead_to_same(&self, other: &Self) -> bool {
+        self.is(other) || (self.0.owner.is_some() && self.0.owner == other.0.owner)
+    }
+
     /// Whether one connection can serve both. A server asks for roots once, and keeps them.
     pub(crate) fn can_share_with(&self, other: &Self) -> bool {
         let offer = |set: &Set| {
@@ -126,7 +133,7 @@ impl Handlers {
         same_roots && offer(&self.0) == offer(&other.0)
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Set)) -> Self {
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Set)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }

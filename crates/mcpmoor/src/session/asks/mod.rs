@@ -8,6 +8,8 @@ mod elicitation;
 mod handlers;
 mod listeners;
 mod messages;
+#[cfg(feature = "gateway")]
+mod relay;
 mod sampling;
 
 use std::panic::AssertUnwindSafe;

@@ -44,12 +44,12 @@ impl List {
     }
 
     /// The field of a page that holds the items.
-    fn field(self) -> &'static str {
+    pub(crate) fn field(self) -> &'static str {
         if self == Self::Templates { "resourceTemplates" } else { self.capability() }
     }
 
     /// The field of an item that tells it from the others.
-    fn key(self) -> &'static str {
+    pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Tools | Self::Prompts => "name",
             Self::Resources => "uri",

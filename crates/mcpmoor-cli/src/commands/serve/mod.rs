@@ -1,0 +1,163 @@
+//! `mcpmoor serve`
+//!
+//! On stdio, stdout belongs to the protocol, so all that is said here goes to stderr.
+
+mod watch;
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, TcpListener, ToSocketAddrs};
+use std::pin::pin;
+
+use mcpmoor::{Access, Config, Gateway};
+
+use self::watch::Watch;
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::signals::Signals;
+use crate::{output, server};
+
+const TOKEN_VARIABLE: &str = "MCPMOOR_TOKEN";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Serve only these. With exactly one, its names and URIs stay as they are
+    #[arg(value_name = "SERVER")]
+    servers: Vec<String>,
+
+    /// Listen at http://ADDR/mcp instead of on stdio; a bare port means 127.0.0.1
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+
+    /// Ask for no token; on loopback only
+    #[arg(long, requires = "http")]
+    no_auth: bool,
+
+    /// Accept this name in Host and Origin, besides loopback; may be repeated
+    #[arg(long, value_name = "NAME", requires = "http")]
+    allow_host: Vec<String>,
+}
+
+/// A signal is the usual way to end a gateway, and no failure. A second one cuts the drain short.
+pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result<Exit> {
+    let (gateway, listener, watch) = tokio::select! {
+        started = start(&args, context) => started?,
+        signal = signals.next() => return Ok(Exit::Signalled(signal)),
+    };
+    let mut serving = pin!(async {
+        match listener {
+            Some((listener, access)) => gateway.serve_http(listener, access).await,
+            None => gateway.serve_stdio().await,
+        }
+    });
+    let served = tokio::select! {
+        biased;
+        served = &mut serving => Some(served),
+        _ = signals.next() => None,
+        never = follow(watch, &gateway, &args, context) => match never {},
+    };
+    let was_signalled = served.is_none();
+    let served = async {
+        match served {
+            Some(served) => served,
+            None => serving.await,
+        }
+    };
+    let insisted = async {
+        // Hosts end our input and then send a signal, which only says the same again.
+        if !was_signalled {
+            signals.next().await;
+        }
+        signals.next().await
+    };
+    tokio::select! {
+        (served, ()) = async { tokio::join!(served, gateway.shutdown()) } => Ok(served.map(|()| Exit::Success)?),
+        // The guardian stops what is left.
+        signal = insisted => Ok(Exit::Signalled(signal)),
+    }
+}
+
+/// Whatever can be wrong is found before a server is started.
+async fn start(
+    args: &Args,
+    context: &Context,
+) -> Result<(Gateway, Option<(TcpListener, Access)>, Watch)> {
+    let listener =
+        args.http.as_deref().map(|address| listen(address, args, context)).transpose()?;
+    // Watching comes before reading, so that no edit falls between the two.
+    let is_configured = context.needs_config(&args.servers);
+    let watch = Watch::new(if is_configured { context.config_files() } else { Vec::new() });
+    let config = load(args, context).await?;
+    if config.names().len() == 0 {
+        output::warn("no servers are configured; those that are added will be served");
+    }
+    let bridged = config.names().next().filter(|_| args.servers.len() == 1).map(str::to_owned);
+    let builder = Gateway::builder(config).host(context.host().clone().on_demand(false));
+    let gateway =
+        bridged.into_iter().fold(builder, |builder, name| builder.bridge(name)).start()?;
+    if let Some((listener, access)) = &listener {
+        announce(listener, access);
+    }
+    Ok((gateway, listener, watch))
+}
+
+async fn load(args: &Args, context: &Context) -> Result<Config> {
+    let is_configured = context.needs_config(&args.servers);
+    let mut config = if is_configured { context.config().await? } else { Config::new() };
+    let chosen = server::select(&args.servers, &config)?;
+    config.retain(|name| args.servers.is_empty() || args.servers.iter().any(|word| word == name));
+    for server in chosen {
+        match server.entry {
+            Ok(entry) if config.get(&server.name).is_none() => {
+                _ = config.insert(server.name, entry)
+            }
+            _ => {}
+        }
+    }
+    Ok(config)
+}
+
+async fn follow(mut watch: Watch, gateway: &Gateway, args: &Args, context: &Context) -> Infallible {
+    loop {
+        watch.changed().await;
+        let reloaded = load(args, context).await.and_then(|config| Ok(gateway.reload(config)?));
+        match reloaded {
+            Ok(()) => tracing::info!("reloaded the configuration"),
+            Err(failure) => {
+                let failure = failure.with_headline("could not reload; the servers keep running");
+                output::note(&failure.render(output::Stream::Stderr));
+            }
+        }
+    }
+}
+
+fn listen(address: &str, args: &Args, context: &Context) -> Result<(TcpListener, Access)> {
+    let resolved = match address.trim_start_matches(':').parse::<u16>() {
+        Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
+        // Clients that are told `localhost` try IPv4 sooner or later, but not always IPv6.
+        Err(_) => address.to_socket_addrs().ok().and_then(|all| all.min_by_key(|it| it.is_ipv6())),
+    };
+    let resolved = resolved.ok_or_else(|| {
+        Failure::usage(format!("`{address}` is not an address to listen on"))
+            .with_hint("give a port, as in `--http 8931`, or `HOST:PORT`")
+    })?;
+    let access = match std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty()) {
+        _ if args.no_auth => Access::open(),
+        Some(token) => Access::token(token),
+        None => Access::stored_token(context.host())?,
+    };
+    access.check(resolved)?;
+    let listener = TcpListener::bind(resolved).map_err(|error| {
+        Failure::unavailable(format!("cannot listen on {resolved}: {error}"))
+            .with_hint("choose another port; with 0 the system picks one")
+    })?;
+    Ok((listener, args.allow_host.iter().fold(access, Access::allow_host)))
+}
+
+fn announce(listener: &TcpListener, access: &Access) {
+    if let Ok(address) = listener.local_addr() {
+        output::note(&format!("listening on http://{address}/mcp"));
+    }
+    if let Some(file) = access.token_file() {
+        output::note(&format!("clients need the token in {}", file.display()));
+    }
+}

@@ -1,0 +1,232 @@
+//! A request that another client made, and that a gateway passes on.
+//!
+//! It takes the same path as any call, with its queue, deadline, filter and resend rule. Only the
+//! capabilities and the log level are that client's, and not the host's.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::runtime::Handle as Runtime;
+use tokio::time::{Instant, timeout};
+
+use super::Client;
+use super::call::{Extras, Limit};
+use super::execute::{Context, Label, Operation};
+use super::operations::{Answer, Ask};
+use super::pool::Lease;
+use super::supervisor::Supervisor;
+use crate::error::{Delivery, Error, Result};
+use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
+use crate::wire::model::{Listing, LogLevel, Progress, Tool};
+use crate::wire::{Json, Object, meta};
+
+/// How long a call waits for the server to take a new log level.
+const LOG_LEVEL_WAIT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Relay {
+    pub(crate) method: String,
+    /// The tool, prompt or resource.
+    pub(crate) subject: Option<String>,
+    pub(crate) params: Object,
+    pub(crate) meta: Object,
+    /// Set if the client takes `input_required` results itself: its answers, and the server's state.
+    pub(crate) round: Option<Object>,
+    pub(crate) capabilities: Json,
+    pub(crate) log_level: Option<LogLevel>,
+    pub(crate) handlers: Handlers,
+    pub(crate) on_progress: Box<dyn FnMut(Progress) + Send>,
+}
+
+pub(crate) struct Relayed {
+    pub(crate) outcome: Result<Json>,
+    /// The era of the server.
+    pub(crate) is_stateless: bool,
+    /// The serial number of the session, if the client is to be told of a later one.
+    pub(crate) serial: Option<u64>,
+    /// No earlier result has come from that session, and one has from another.
+    pub(crate) is_restarted: bool,
+}
+
+impl Relayed {
+    pub(crate) fn failed(error: Error) -> Self {
+        Self { outcome: Err(error), is_stateless: false, serial: None, is_restarted: false }
+    }
+}
+
+impl Client {
+    pub(crate) async fn relay(self, relay: Relay) -> Relayed {
+        let Relay {
+            method,
+            subject,
+            params,
+            meta,
+            round,
+            capabilities,
+            log_level,
+            handlers,
+            on_progress,
+        } = relay;
+        let extras =
+            Extras { on_progress: Some(on_progress), meta: None, handlers: Some(handlers.clone()) };
+        let mut ask = match Ask::new(&method, subject.as_deref(), params, extras) {
+            Ok(ask) => ask,
+            Err(error) => return Relayed::failed(error),
+        };
+        ask.meta = meta;
+        log_level.into_iter().for_each(|level| self.lower_log_level(level));
+
+        let mut seen = Seen::default();
+        let operation = Relaying { ask, round, capabilities, log_level, handlers, seen: &mut seen };
+        let label = Label { method: &method, subject: subject.as_deref(), is_listing: false };
+        let answer = self
+            .0
+            .execute(operation, label, Limit { started: Instant::now(), timeout: None })
+            .await;
+        Relayed {
+            is_restarted: answer.as_ref().is_ok_and(|answer| answer.restarted),
+            outcome: answer.map(|answer| answer.json),
+            is_stateless: seen.is_stateless,
+            serial: seen.serial,
+        }
+    }
+
+    /// Makes sure that a server of the handshake era logs from this level up. Clients share the
+    /// server, so the level never rises again.
+    pub(crate) fn lower_log_level(&self, level: LogLevel) {
+        let mut present = self.0.tenant.log_level.lock();
+        if present.is_none_or(|present| level < present) {
+            *present = Some(level);
+            drop(present);
+            self.0.lease().iter().for_each(|lease| _ = lease.supervisor.wishes_changed());
+        }
+    }
+
+    /// The tools as they are, with no waiting.
+    pub(crate) fn known_tools(&self) -> Option<Listing<Tool>> {
+        let lease = self.0.lease().ok()?;
+        Some(lease.visible(lease.supervisor.fresh_tools()?))
+    }
+
+    /// Whether both are clones of one client.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+struct Relaying<'a> {
+    ask: Ask<'a>,
+    round: Option<Object>,
+    capabilities: Json,
+    log_level: Option<LogLevel>,
+    handlers: Handlers,
+    seen: &'a mut Seen,
+}
+
+/// What is known of the session that the request last went to.
+#[derive(Default)]
+struct Seen {
+    is_stateless: bool,
+    serial: Option<u64>,
+}
+
+impl Operation for Relaying<'_> {
+    type Output = Answer;
+
+    async fn run(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Answer, Failed> {
+        let Context { supervisor, session, .. } = on;
+        let has_state = self.ask.tool.is_some()
+            && supervisor.settings.restart_notice
+            && !session.carries_headers();
+        *self.seen = Seen {
+            is_stateless: session.is_stateless(),
+            serial: has_state.then(|| session.serial()),
+        };
+        if session.is_stateless() {
+            return Box::pin(self.run_stateless(on, deadline)).await;
+        }
+        if self.log_level.is_some() {
+            let told =
+                supervisor.until(|board| (board.wishes.told >= board.wishes.version).then_some(()));
+            let _ = timeout(LOG_LEVEL_WAIT, told).await;
+        }
+        let mut aftermath = Aftermath { supervisor, session, handlers: Some(&self.handlers) };
+        let outcome = self.ask.run(on, deadline).await;
+        if !outcome.as_ref().is_err_and(|failed| failed.error.delivery() == Delivery::Unknown) {
+            aftermath.handlers = None;
+        }
+        outcome
+    }
+
+    fn is_harmless(&self, lease: &Lease) -> bool {
+        self.round.as_ref().is_none_or(Object::is_empty) && self.ask.is_harmless(lease)
+    }
+
+    fn needs_answer(&self, _: &Session) -> bool {
+        true
+    }
+}
+
+impl Relaying<'_> {
+    async fn run_stateless(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Answer, Failed> {
+        let Self { ask, round, capabilities, log_level, handlers, seen } = self;
+        let tools = on.supervisor.tools().filter(|_| on.session.carries_headers());
+        let tool = tools.as_ref().zip(ask.tool).and_then(|(tools, name)| tools.find(name));
+        let with_round =
+            round.as_ref().filter(|it| !it.is_empty()).map(|it| ask.params.clone().and(it));
+        let meta = log_level
+            .iter()
+            .fold(ask.meta.clone(), |all, it| all.text(meta::LOG_LEVEL, it.as_str()));
+        let request = Request {
+            meta: &meta,
+            param_headers: tool.map_or(&[], Tool::param_headers),
+            mode: Mode::Attended,
+            handlers: Some(handlers),
+            ..Request::plain(ask.method, with_round.as_ref().unwrap_or(&ask.params))
+        };
+        let mut on_update = |update| match (update, &mut ask.on_progress) {
+            (Update::Progress(progress), Some(report)) => report(progress),
+            (Update::News(news), _) => news.tell(handlers),
+            (Update::Progress(_) | Update::Acknowledged(_), _) => {}
+        };
+        let json = on
+            .session
+            .relay(request, capabilities.view(), round.is_some(), deadline, &mut on_update)
+            .await?;
+        Ok(Answer { json, restarted: seen.serial.is_some() && on.handle.take_restart(on.session) })
+    }
+}
+
+/// Dropped with its handlers when a call has been given up on.
+///
+/// The server may have asked a question just before it read the cancellation. With the call gone,
+/// that would look like a question about whichever other client's call is in flight.
+struct Aftermath<'a> {
+    supervisor: &'a Supervisor,
+    session: &'a Session,
+    handlers: Option<&'a Handlers>,
+}
+
+impl Drop for Aftermath<'_> {
+    fn drop(&mut self) {
+        let Some(handlers) = self.handlers.cloned() else { return };
+        let session = self
+            .supervisor
+            .with(|board| board.session.clone().filter(|_| board.is_current(self.session)));
+        let (Some(session), Ok(runtime)) = (session, Runtime::try_current()) else { return };
+        let mut stand_in = Box::pin(async move { session.stand_in(&handlers).await });
+        // The first poll enters it, which has to happen before the next message is read.
+        if pin!(&mut stand_in).now_or_never().is_none() {
+            runtime.spawn(stand_in);
+        }
+    }
+}

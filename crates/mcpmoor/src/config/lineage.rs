@@ -1,0 +1,43 @@
+//! Keeps a gateway from starting itself, as it would if its own entry in a host's file were
+//! imported with the others.
+//!
+//! A gateway tells each child through which entries it was started. Gateways may be stacked, but
+//! one that finds such an entry among its own has come full circle.
+
+use std::ffi::{OsStr, OsString};
+
+use super::{ServerConfig, Surroundings};
+use crate::store;
+
+const VARIABLE: &str = "MCPMOOR_STARTED_BY";
+
+impl ServerConfig {
+    /// Whether a gateway started this process, or one of its ancestors, by this entry.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn is_ancestor(&self, surroundings: &Surroundings) -> bool {
+        !self.is_remote() && inherited(surroundings).split(',').any(|mark| mark == self.mark())
+    }
+
+    /// The variable for a gateway's child.
+    pub(super) fn lineage(&self, surroundings: &Surroundings) -> Option<(OsString, OsString)> {
+        let marks = || format!("{},{}", self.mark(), inherited(surroundings));
+        surroundings.is_gateway.then(|| (VARIABLE.into(), marks().trim_end_matches(',').into()))
+    }
+
+    /// Short, so that it says nothing about a secret written in the entry.
+    fn mark(&self) -> String {
+        let local = &self.local;
+        let cwd = local.cwd.as_deref().map(|cwd| cwd.to_string_lossy()).unwrap_or_default();
+        let words = [&local.command].into_iter().chain(&local.args);
+        let variables = local.env.iter().flat_map(|(name, value)| [name, value]);
+        let mut mark =
+            store::fingerprint(words.chain(variables).map(String::as_str).chain([&*cwd]));
+        mark.truncate(8);
+        mark
+    }
+}
+
+fn inherited(surroundings: &Surroundings) -> String {
+    let marks = surroundings.environment().remove(OsStr::new(VARIABLE));
+    marks.and_then(|marks| marks.into_string().ok()).unwrap_or_default()
+}

@@ -1,0 +1,149 @@
+//! Who hears that a list or a resource has changed. A session and a `subscriptions/listen` differ
+//! only in that the second has a filter and a tag.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::directory::Located;
+use super::outbox::Outbox;
+use super::reply::{self, Fault};
+use super::uris;
+use crate::client::Subscription;
+use crate::wire::model::List;
+use crate::wire::{Json, Object, View, meta};
+
+/// Resources that one listener may watch.
+pub(super) const MOST_WATCHES: usize = 1024;
+
+/// The lists that have a notice, and their keys in a filter.
+const FILTER_KEYS: [(List, &str); 3] = [
+    (List::Tools, "toolsListChanged"),
+    (List::Prompts, "promptsListChanged"),
+    (List::Resources, "resourcesListChanged"),
+];
+
+#[derive(Default)]
+pub(super) struct Audience(Mutex<Vec<Weak<Listener>>>);
+
+pub(super) struct Listener {
+    outbox: Outbox,
+    /// The members that every notice has in its parameters.
+    tag: Object,
+    lists: Vec<List>,
+    /// By the URI that the client used.
+    watches: Mutex<HashMap<String, Watch>>,
+}
+
+pub(super) struct Watch {
+    server: String,
+    is_qualified: bool,
+    subscription: Subscription,
+}
+
+impl Audience {
+    /// Adds a listener, for as long as it lives. No notice comes before `first`, and none that
+    /// comes after it is missed.
+    pub(super) fn join(&self, listener: &Arc<Listener>, first: impl FnOnce()) {
+        let mut listeners = self.0.lock();
+        first();
+        // Tidying only before growing keeps joining cheap.
+        if listeners.len() == listeners.capacity() {
+            listeners.retain(|listener| listener.strong_count() > 0);
+        }
+        listeners.push(Arc::downgrade(listener));
+    }
+
+    pub(super) fn list_changed(&self, list: List) {
+        let list = if list == List::Templates { List::Resources } else { list };
+        let method = format!("notifications/{}/list_changed", list.capability());
+        for listener in self.present().iter().filter(|it| it.lists.contains(&list)) {
+            listener.tell(&method, Object::default());
+        }
+    }
+
+    pub(super) fn resource_updated(&self, server: &str, uri: &str) {
+        for listener in self.present() {
+            for watch in listener.watches.lock().values() {
+                if watch.server == server && uris::is_within(uri, watch.subscription.uri()) {
+                    let shown = if watch.is_qualified { &uris::qualify(server, uri) } else { uri };
+                    let params = Object::default().text("uri", shown);
+                    listener.tell("notifications/resources/updated", params);
+                }
+            }
+        }
+    }
+
+    fn present(&self) -> Vec<Arc<Listener>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Listener {
+    pub(super) fn of_session(outbox: Outbox) -> Self {
+        let lists = FILTER_KEYS.map(|(list, _)| list).into();
+        Self { outbox, tag: Object::default(), lists, watches: Mutex::default() }
+    }
+
+    pub(super) fn of_listen(outbox: Outbox, id: &Json, filter: View<'_>) -> Self {
+        let wanted = FILTER_KEYS.into_iter().filter(|(_, key)| filter.flag(key));
+        let tag = Object::default().raw(meta::SUBSCRIPTION_ID, id.as_str());
+        Self {
+            outbox,
+            tag: Object::default().object("_meta", &tag),
+            lists: wanted.map(|(list, _)| list).collect(),
+            watches: Mutex::default(),
+        }
+    }
+
+    pub(super) fn watch(&self, uri: &str, watch: Watch) -> Result<(), Fault> {
+        let mut watches = self.watches.lock();
+        if watches.len() == MOST_WATCHES && !watches.contains_key(uri) {
+            return Err(Fault::busy(429, format!("this client watches {MOST_WATCHES} resources")));
+        }
+        watches.insert(uri.to_owned(), watch);
+        Ok(())
+    }
+
+    pub(super) fn unwatch(&self, uri: &str) {
+        self.watches.lock().remove(uri);
+    }
+
+    /// Says which part of its filter was accepted.
+    pub(super) fn acknowledge(&self, filter: View<'_>) {
+        let lists = FILTER_KEYS.into_iter().filter(|(list, _)| self.lists.contains(list));
+        let mut accepted = lists.fold(Object::default(), |all, (_, key)| all.raw(key, "true"));
+        let watches = self.watches.lock();
+        if !watches.is_empty() {
+            let is_watched =
+                |uri: &View<'_>| uri.as_str().is_some_and(|it| watches.contains_key(&*it));
+            let uris = filter.list("resourceSubscriptions").filter(is_watched).map(View::raw);
+            accepted = accepted.raw("resourceSubscriptions", &reply::array(uris));
+        }
+        let params = Object::default().object("notifications", &accepted).and(&self.tag);
+        self.outbox.force(reply::notification("notifications/subscriptions/acknowledged", &params));
+    }
+
+    /// The result by which we end a listen.
+    pub(super) fn farewell(&self) -> Json {
+        self.tag.to_json()
+    }
+
+    fn tell(&self, method: &str, params: Object) {
+        self.outbox.notify(reply::notification(method, &params.and(&self.tag)));
+    }
+}
+
+impl Watch {
+    /// The server's client counts subscriptions, so it is told of the first and the last only.
+    pub(super) async fn begin(resource: Located) -> crate::Result<Self> {
+        let client = &resource.shelf.client;
+        let subscription = client.subscribe(&resource.name).await?;
+        Ok(Self {
+            server: client.name().to_owned(),
+            is_qualified: resource.is_qualified,
+            subscription,
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! Who made a request, and on what terms: from its handshake, or from the request's own `_meta`.
+
+use std::sync::Arc;
+
+use super::message::{self, Request, is_id};
+use super::outbox::Outbox;
+use super::peer::Peer;
+use super::reply::Fault;
+use crate::wire::model::LogLevel;
+use crate::wire::{Json, Object, Revision, View, code, meta};
+
+/// The revisions that a request may name for itself.
+pub(super) const STATELESS_VERSIONS: &str = r#"["2026-07-28"]"#;
+
+#[derive(Debug, Clone)]
+pub(super) struct Terms {
+    pub(super) revision: Revision,
+    pub(super) capabilities: Json,
+    pub(super) log_level: Option<LogLevel>,
+}
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    /// A stateless request over HTTP has none.
+    pub(super) peer: Option<Arc<Peer>>,
+    pub(super) terms: Terms,
+    pub(super) progress_token: Option<Json>,
+    /// Takes what goes to the client ahead of the reply.
+    pub(super) asides: Outbox,
+}
+
+impl Caller {
+    pub(super) fn new(
+        peer: Option<&Arc<Peer>>,
+        terms: Terms,
+        request: &Request,
+        asides: &Outbox,
+    ) -> Self {
+        let token = request.meta.view().get("progressToken").filter(|token| is_id(*token));
+        Self {
+            peer: peer.cloned(),
+            terms,
+            progress_token: token.map(View::to_json),
+            asides: asides.clone(),
+        }
+    }
+
+    pub(super) fn is_stateless(&self) -> bool {
+        self.terms.revision.is_stateless()
+    }
+}
+
+impl Terms {
+    /// Enough for the one request that may come before `initialize`, which is `ping`.
+    pub(super) fn before_handshake() -> Self {
+        Self {
+            revision: Revision::NEWEST_HANDSHAKE,
+            capabilities: message::empty(),
+            log_level: None,
+        }
+    }
+
+    /// The terms that `initialize` agrees on.
+    pub(super) fn of_handshake(request: &Request) -> Result<Self, Fault> {
+        let offered = Revision::parse(&request.text("protocolVersion")?);
+        let capabilities = request.params.view().get("capabilities").filter(|it| it.is_object());
+        Ok(Self {
+            revision: offered.filter(|it| !it.is_stateless()).unwrap_or(Revision::NEWEST_HANDSHAKE),
+            capabilities: capabilities.map_or_else(message::empty, View::to_json),
+            log_level: None,
+        })
+    }
+
+    /// The terms that a stateless request states.
+    pub(super) fn of_request(request: &Request) -> Result<Self, Fault> {
+        let stated = request.meta.view();
+        let version =
+            stated.text(meta::PROTOCOL_VERSION).ok_or_else(|| lacks(meta::PROTOCOL_VERSION))?;
+        let Some(revision) = Revision::parse(&version).filter(|it| it.is_stateless()) else {
+            let data =
+                Object::default().raw("supported", STATELESS_VERSIONS).text("requested", &version);
+            let fault = Fault::malformed(code::UNSUPPORTED_VERSION, "Unsupported protocol version");
+            return Err(fault.with_data(&data));
+        };
+        let capabilities = stated.get(meta::CLIENT_CAPABILITIES).filter(|it| it.is_object());
+        let capabilities = capabilities.ok_or_else(|| lacks(meta::CLIENT_CAPABILITIES))?.to_json();
+        let log_level = stated.get(meta::LOG_LEVEL).map(log_level).transpose()?;
+        Ok(Self { revision, capabilities, log_level })
+    }
+
+    /// The capabilities that the client would have to declare to be asked this, if it has not.
+    pub(super) fn lacks_for(&self, method: &str, params: View<'_>) -> Option<&'static str> {
+        let declared = |name| self.capabilities.view().get(name);
+        let has = |name, part| declared(name).is_some_and(|it| it.get(part).is_some());
+        let (is_met, needed) = match method {
+            "elicitation/create" if params.get("mode").is_some_and(|mode| mode.is("url")) => {
+                (has("elicitation", "url"), r#"{"elicitation":{"url":{}}}"#)
+            }
+            // Naming neither mode means forms.
+            "elicitation/create" => (
+                declared("elicitation").is_some()
+                    && (has("elicitation", "form") || !has("elicitation", "url")),
+                r#"{"elicitation":{}}"#,
+            ),
+            "sampling/createMessage" if params.get("tools").is_some() => {
+                (has("sampling", "tools"), r#"{"sampling":{"tools":{}}}"#)
+            }
+            "sampling/createMessage" => (declared("sampling").is_some(), r#"{"sampling":{}}"#),
+            "roots/list" => (declared("roots").is_some(), r#"{"roots":{}}"#),
+            _ => return None,
+        };
+        (!is_met).then_some(needed)
+    }
+
+    /// A stateless client gets logs only if it asks; another gets them until it says otherwise.
+    pub(super) fn wants_log(&self, level: LogLevel) -> bool {
+        self.log_level.map_or(!self.revision.is_stateless(), |lowest| level >= lowest)
+    }
+}
+
+/// Whether a request is of the stateless era, given whether its client has shaken hands.
+pub(super) fn stands_alone(request: &Request, has_handshake: bool) -> bool {
+    let Some(version) = request.meta.view().get(meta::PROTOCOL_VERSION) else {
+        return request.method == "server/discover";
+    };
+    let has_one =
+        version.as_str().and_then(|it| Revision::parse(&it)).is_some_and(|it| !it.is_stateless());
+    !(has_one && (has_handshake || request.method == "initialize"))
+}
+
+pub(super) fn log_level(name: View<'_>) -> Result<LogLevel, Fault> {
+    let level = name.as_str().and_then(|name| LogLevel::parse(&name));
+    level.ok_or_else(|| Fault::invalid("the log level is none of `debug` to `emergency`"))
+}
+
+pub(super) fn lacks(key: &str) -> Fault {
+    let why = format!("the request needs `{key}` in its `_meta`, or `initialize` before it");
+    Fault::malformed(code::INVALID_PARAMS, why)
+}

@@ -1,0 +1,269 @@
+//! What passes between a server and a client during one call: progress, logs and questions.
+//!
+//! A client of the handshake era is asked at once. For a stateless one the questions wait here
+//! until [`rounds`](super::rounds) hands them out.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce, oneshot};
+
+use super::caller::{Caller, Terms};
+use super::outbox::Outbox;
+use super::peer::Peer;
+use super::{message, reply, seal, translate};
+use crate::session::{
+    Elicitation, ElicitationReply, Handlers, LogMessage, Refusal, Root, SamplingReply,
+    SamplingRequest,
+};
+use crate::wire::model::Progress;
+use crate::wire::{Json, Object, View, code};
+
+/// Whoever a server's questions go to.
+pub(super) trait Respondent: Send + Sync + 'static {
+    fn ask(&self, question: Question<'_>) -> impl Future<Output = Result<Json, Refusal>> + Send;
+    fn log(&self, log: &LogMessage);
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Question<'a> {
+    pub(super) server: &'a str,
+    pub(super) method: &'static str,
+    pub(super) params: &'a Json,
+}
+
+pub(super) struct Conversation {
+    /// Each round of a held call comes with a request of its own.
+    caller: Mutex<Caller>,
+    /// Whether logs name their server, which the client could not tell otherwise.
+    is_merged: bool,
+    waiting: Mutex<Waiting>,
+    asked: Notify,
+    abandoned: SetOnce<()>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    questions: Vec<Open>,
+    count: u64,
+    /// Capabilities for want of which a question was refused.
+    lacking: Option<&'static str>,
+}
+
+struct Open {
+    key: String,
+    entry: Object,
+    answer: oneshot::Sender<Json>,
+}
+
+impl Conversation {
+    pub(super) fn new(caller: Caller, is_merged: bool) -> Arc<Self> {
+        let (caller, waiting) = (Mutex::new(caller), Mutex::default());
+        Arc::new(Self {
+            caller,
+            is_merged,
+            waiting,
+            asked: Notify::new(),
+            abandoned: SetOnce::new(),
+        })
+    }
+
+    pub(super) fn progress(&self, Progress { done, total, message }: Progress) {
+        let caller = self.caller.lock();
+        let Some(token) = &caller.progress_token else { return };
+        let params = Object::default().raw("progressToken", token.as_str());
+        // Unlike serde_json, `to_string` keeps a whole number whole.
+        let params = params.raw("progress", &done.to_string());
+        let params = total.iter().fold(params, |params, it| params.raw("total", &it.to_string()));
+        let params = message.iter().fold(params, |params, it| params.text("message", it));
+        caller.asides.offer(reply::notification("notifications/progress", &params));
+    }
+
+    /// Notes that the client no longer wants the call, which ends its questions.
+    pub(super) fn abandon(&self) {
+        let _ = self.abandoned.set(());
+    }
+
+    pub(super) fn lacking(&self) -> Option<&'static str> {
+        self.waiting.lock().lacking
+    }
+
+    /// Waits until there are questions for a stateless client, and gives them as `inputRequests`.
+    pub(super) async fn questions(&self) -> Object {
+        loop {
+            let asked = self.asked.notified();
+            if !self.entries().is_empty() {
+                // Questions that were sent together should go out together.
+                tokio::task::yield_now().await;
+                let entries = self.entries();
+                if !entries.is_empty() {
+                    return entries;
+                }
+            }
+            asked.await;
+        }
+    }
+
+    /// Notes that the request is over, so that nothing more may be sent about it.
+    pub(super) fn pause(&self) {
+        let mut caller = self.caller.lock();
+        caller.asides = Outbox::default();
+        caller.asides.close();
+    }
+
+    /// Goes on under a new request. A question that it does not answer will be asked again.
+    pub(super) fn resume(&self, caller: Caller, responses: Option<View<'_>>) {
+        *self.caller.lock() = caller;
+        let answer = |open: &Open| responses?.get(&open.key).filter(|it| it.is_object());
+        for open in self.waiting.lock().questions.extract_if(.., |open| answer(open).is_some()) {
+            let given = answer(&open).map_or_else(message::empty, View::to_json);
+            let _ = open.answer.send(given);
+        }
+    }
+
+    fn entries(&self) -> Object {
+        let questions = &mut self.waiting.lock().questions;
+        questions.retain(|open| !open.answer.is_closed());
+        questions.iter().fold(Object::default(), |all, open| all.object(&open.key, &open.entry))
+    }
+
+    async fn wait_for_round(&self, question: Question<'_>) -> Result<Json, Refusal> {
+        let (answer, answered) = oneshot::channel();
+        {
+            let mut waiting = self.waiting.lock();
+            waiting.count += 1;
+            let (key, entry) = (
+                format!("q{}", waiting.count),
+                input_request(question.method, question.params.view()),
+            );
+            waiting.questions.push(Open { key, entry, answer });
+        }
+        self.asked.notify_waiters();
+        answered.await.map_err(|_| gone())
+    }
+}
+
+impl Respondent for Conversation {
+    async fn ask(&self, question: Question<'_>) -> Result<Json, Refusal> {
+        let Caller { peer, terms, asides, .. } = self.caller.lock().clone();
+        if let Some(needed) = terms.lacks_for(question.method, question.params.view()) {
+            self.waiting.lock().lacking = Some(needed);
+            return unanswerable(question);
+        }
+        let answer = async {
+            match peer.filter(|_| !terms.revision.is_stateless()) {
+                Some(peer) => ask_directly(&peer, &asides, question).await,
+                None => self.wait_for_round(question).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = self.abandoned.wait() => Err(gone()),
+            answer = answer => answer,
+        }
+    }
+
+    fn log(&self, log: &LogMessage) {
+        let caller = self.caller.lock();
+        send_log(&caller.asides, &caller.terms, log, self.is_merged);
+    }
+}
+
+/// Handlers that take everything to a respondent, which refuses what its client cannot do.
+pub(super) fn handlers(respondent: &Arc<impl Respondent>) -> Handlers {
+    let [sampler, asker, rooter, logger] = [(); 4].map(|()| Arc::clone(respondent));
+    Handlers::new()
+        .sampling(move |request| sample(Arc::clone(&sampler), request))
+        .sampling_tools(true)
+        .elicitation(move |request| elicit(Arc::clone(&asker), request))
+        .url_elicitation(true)
+        .roots(move |server| list_roots(Arc::clone(&rooter), server))
+        .logs(move |log| logger.log(&log))
+}
+
+async fn sample(
+    client: Arc<impl Respondent>,
+    request: SamplingRequest,
+) -> Result<SamplingReply, Refusal> {
+    let (server, params) = (request.server(), request.json());
+    SamplingReply::json(
+        client.ask(Question { server, method: "sampling/createMessage", params }).await?,
+    )
+}
+
+async fn elicit(
+    client: Arc<impl Respondent>,
+    request: Elicitation,
+) -> Result<ElicitationReply, Refusal> {
+    let (server, params) = (request.server(), request.json());
+    let answer = client.ask(Question { server, method: "elicitation/create", params }).await?;
+    match answer.view().text("action").as_deref() {
+        Some("accept") => ElicitationReply::accept(answer.view().get("content").map(View::to_json)),
+        Some("decline") => Ok(ElicitationReply::decline()),
+        _ => Ok(ElicitationReply::cancel()),
+    }
+}
+
+async fn list_roots(client: Arc<impl Respondent>, server: String) -> Result<Vec<Root>, Refusal> {
+    let question = Question { server: &server, method: "roots/list", params: &message::empty() };
+    let answer = client.ask(question).await?;
+    let root = |root: View<'_>| {
+        Some(root.text("name").into_iter().fold(Root::new(root.text("uri")?), Root::named))
+    };
+    Ok(answer.view().list("roots").filter_map(root).collect())
+}
+
+/// Sends a question as a request of ours.
+pub(super) async fn ask_directly(
+    peer: &Peer,
+    stream: &Outbox,
+    question: Question<'_>,
+) -> Result<Json, Refusal> {
+    let mut params = question.params.clone();
+    let view = question.params.view();
+    // The stateless era has no id for a visit, and revision 2025-11-25 requires one.
+    if view.get("mode").is_some_and(|mode| mode.is("url")) && view.get("elicitationId").is_none() {
+        let id = seal::secret()
+            .map_err(|error| Refusal::coded(code::INTERNAL_ERROR, error.message()))?;
+        params = translate::without(view, &["elicitationId"]).text("elicitationId", &id).to_json();
+    }
+    peer.note_visit(question.server, view);
+    peer.ask(stream, question.method, &params).await
+}
+
+/// An entry of `inputRequests`.
+pub(super) fn input_request(method: &str, params: View<'_>) -> Object {
+    Object::default()
+        .text("method", method)
+        .object("params", &translate::without(params, &["elicitationId"]))
+}
+
+/// The answer for a client that cannot be asked this. Roots are refused rather than empty, which
+/// a server might take to mean that it may work nowhere.
+pub(super) fn unanswerable(question: Question<'_>) -> Result<Json, Refusal> {
+    match question.method {
+        "elicitation/create" => Ok(Json::trusted(r#"{"action":"decline"}"#)),
+        method => {
+            Err(Refusal::coded(code::METHOD_NOT_FOUND, format!("no client can answer `{method}`")))
+        }
+    }
+}
+
+pub(super) fn send_log(outbox: &Outbox, terms: &Terms, log: &LogMessage, names_server: bool) {
+    if !terms.wants_log(log.level()) {
+        return;
+    }
+    let params = match (names_server, log.logger()) {
+        (true, logger) => {
+            let logger = logger.map(|logger| format!("/{logger}")).unwrap_or_default();
+            translate::without(log.json().view(), &["logger"])
+                .text("logger", &format!("{}{logger}", log.server()))
+        }
+        (false, _) => translate::without(log.json().view(), &[]),
+    };
+    outbox.offer(reply::notification("notifications/message", &params));
+}
+
+fn gone() -> Refusal {
+    Refusal::coded(code::INTERNAL_ERROR, "the client has given up on the call")
+}

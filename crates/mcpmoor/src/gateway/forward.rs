@@ -1,0 +1,313 @@
+//! A request on its way to the server that it is for, and the answer on its way back.
+
+use std::sync::Arc;
+
+use memchr::memmem;
+use tokio::time::Instant;
+
+use super::caller::Caller;
+use super::conversation::{self, Conversation};
+use super::directory::Located;
+use super::hub::Hub;
+use super::message::Request;
+use super::metrics::Verdict;
+use super::reply::{Fault, NO_SUCH_RESOURCE, Outcome, VISITS_REQUIRED};
+use super::rounds::{Running, Turn};
+use super::seal::{Scope, Stage};
+use super::{translate, uris};
+use crate::client::{Relay, Relayed};
+use crate::error::{Delivery, Error};
+use crate::session::Notification;
+use crate::wire::{Json, Object, View, code, meta};
+
+/// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
+const OUR_PARAMS: [&str; 4] = ["_meta", "inputResponses", "requestState", "task"];
+const OUR_META: [&str; 5] = [
+    "progressToken",
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_CAPABILITIES,
+    meta::CLIENT_INFO,
+    meta::LOG_LEVEL,
+];
+
+pub(super) struct Forward<'a> {
+    hub: &'a Hub,
+    request: &'a Request,
+    caller: &'a Caller,
+    target: Located,
+}
+
+impl<'a> Forward<'a> {
+    pub(super) fn new(
+        hub: &'a Hub,
+        request: &'a Request,
+        caller: &'a Caller,
+        target: Located,
+    ) -> Self {
+        Self { hub, request, caller, target }
+    }
+
+    /// `naming` is the key and the JSON value of the member that names the target for its server.
+    pub(super) async fn run(self, naming: Option<(&str, &str)>) -> Outcome {
+        let mut timing = self.target.shelf.tally.begin(Instant::now());
+        self.hub.strays.note_call(self.caller.peer.as_ref());
+        let outcome = self.converse(naming).await;
+        self.hub.strays.note_call(self.caller.peer.as_ref());
+        let outcome = match outcome {
+            Ok(Ok(result)) => {
+                timing.verdict =
+                    if is_tool_error(&result) { Verdict::ToolError } else { Verdict::Ok };
+                return Ok(result);
+            }
+            Ok(Err(fault)) => Err(fault),
+            Err(error) => {
+                translate::failure(&error, &self.request.method, self.caller.terms.revision)
+            }
+        };
+        timing.verdict = if outcome.is_ok() { Verdict::Failed } else { Verdict::Error };
+        outcome
+    }
+
+    async fn converse(&self, naming: Option<(&str, &str)>) -> Result<Outcome, Error> {
+        let (mut running, has_begun) = match self.begin(naming) {
+            Ok(begun) => begun,
+            Err(outcome) => return Ok(outcome),
+        };
+        let relayed = match running.next().await {
+            Turn::Ended(relayed) => relayed,
+            Turn::Asks(questions) => {
+                let held = self.hub.held.hold(running);
+                return Ok(held.map(|number| self.input_required(&questions, &Stage::Held(number))));
+            }
+        };
+        // We told the server that it could ask, so it is for us to say why the call failed.
+        if self.caller.is_stateless()
+            && let Some(needed) = running.conversation.lacking()
+            && relayed.outcome.as_ref().map_or(true, is_tool_error)
+        {
+            return Ok(Err(Fault::missing_capability(needed)));
+        }
+        let is_restarted = self.is_restarted(&relayed);
+        match relayed.outcome {
+            Ok(result) => Ok(self.adapt(result, relayed.is_stateless, is_restarted)),
+            // Delivery speaks of the whole call, whose first round the server has seen.
+            Err(error) if has_begun && error.delivery() == Delivery::NotSent => {
+                Err(error.with_delivery(Delivery::Unknown))
+            }
+            Err(error) => self.adapt_error(&error, relayed.is_stateless).ok_or(error),
+        }
+    }
+
+    /// Starts the call or takes it up again, and says whether it has been through a round.
+    fn begin(&self, naming: Option<(&str, &str)>) -> Result<(Running, bool), Outcome> {
+        let mut round = None;
+        if self.caller.is_stateless() {
+            let params = self.request.params.view();
+            let responses = params.get("inputResponses");
+            let stage =
+                params.get("requestState").map(|state| self.hub.seal.open(state, self.scope()));
+            let given = responses
+                .iter()
+                .fold(Object::default(), |all, it| all.raw("inputResponses", it.raw()));
+            round = Some(match stage.transpose().map_err(Err)? {
+                None => given,
+                Some(Stage::Relayed(state)) => given.raw("requestState", &state),
+                Some(Stage::Visiting) if were_declined(responses) => return Err(self.declined()),
+                Some(Stage::Visiting) => Object::default(),
+                Some(Stage::Held(number)) => {
+                    let running = self.hub.held.take(number).map_err(Err)?;
+                    running.conversation.resume(self.caller.clone(), responses);
+                    return Ok((running, true));
+                }
+            });
+        }
+        let has_begun = round.as_ref().is_some_and(|round| !round.is_empty());
+        Ok((self.start(naming, round), has_begun))
+    }
+
+    fn start(&self, naming: Option<(&str, &str)>, round: Option<Object>) -> Running {
+        let Self { hub, request, caller, target } = self;
+        let conversation =
+            Conversation::new(Caller::clone(caller), hub.directory.bridged().is_none());
+        let strays = Arc::clone(&hub.strays);
+        let handlers = conversation::handlers(&conversation)
+            .notifications(move |notification: Notification| strays.notify(&notification))
+            .owned_by(caller.peer.as_ref().map(|peer| peer.id));
+        let reporter = Arc::clone(&conversation);
+        let relay = Relay {
+            method: request.method.clone(),
+            subject: naming.map(|_| target.name.clone()),
+            params: self.params(naming),
+            meta: translate::without(request.meta.view(), &OUR_META),
+            round,
+            capabilities: caller.terms.capabilities.clone(),
+            log_level: caller.terms.log_level,
+            handlers,
+            on_progress: Box::new(move |progress| reporter.progress(progress)),
+        };
+        Running::new(conversation, Box::pin(target.shelf.client.clone().relay(relay)))
+    }
+
+    /// The naming member is written once and by us. Some parsers take the last of two, or ignore
+    /// case, and would then run a tool that no filter has seen.
+    fn params(&self, naming: Option<(&str, &str)>) -> Object {
+        let params = self.request.params.view();
+        let is_ours = |key: &str| {
+            let mut ours = OUR_PARAMS.into_iter().chain(naming.map(|(key, _)| key));
+            ours.any(|name| key.eq_ignore_ascii_case(name))
+        };
+        let all = Object::with_capacity(params.raw().len());
+        let all = naming.iter().fold(all, |all, (key, value)| all.raw(key, value));
+        let theirs =
+            params.members().filter(|(key, _)| key.as_str().is_some_and(|it| !is_ours(&it)));
+        theirs.fold(all, |all, (key, value)| all.member(key, value))
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope {
+            caller: self.caller.peer.as_ref().map_or(0, |peer| peer.id),
+            server: self.target.shelf.name(),
+            method: &self.request.method,
+            subject: &self.target.name,
+            arguments: self.request.params.view().get("arguments"),
+        }
+    }
+
+    fn input_required(&self, questions: &Object, stage: &Stage) -> Json {
+        let result = Object::default()
+            .text("resultType", "input_required")
+            .object("inputRequests", questions);
+        result.text("requestState", &self.hub.seal.close(stage, self.scope())).to_json()
+    }
+
+    fn declined(&self) -> Outcome {
+        let why = "the user did not agree to visit the page that the server requires";
+        match self.request.method.as_str() {
+            "tools/call" => Ok(translate::tool_error(why)),
+            _ => Err(Fault::new(code::INTERNAL_ERROR, why)),
+        }
+    }
+
+    /// Each client that lasts is told once. Of the others, the first to come is.
+    fn is_restarted(&self, relayed: &Relayed) -> bool {
+        match (&self.caller.peer, relayed.serial) {
+            (Some(peer), Some(serial)) if relayed.outcome.is_ok() => {
+                peer.has_moved_on(self.target.shelf.name(), serial)
+            }
+            (Some(peer), Some(serial)) => {
+                peer.note_use(self.target.shelf.name(), serial);
+                false
+            }
+            (Some(_), None) => false,
+            (None, _) => relayed.is_restarted,
+        }
+    }
+
+    fn adapt(&self, mut result: Json, from_stateless: bool, is_restarted: bool) -> Outcome {
+        let (server, revision) = (self.target.shelf.name(), self.caller.terms.revision);
+        if from_stateless && revision.is_stateless() {
+            if result.view().get("resultType").is_some_and(|kind| kind.is("input_required")) {
+                return self.relay_round(result);
+            }
+        } else if from_stateless {
+            result = translate::from_stateless(result.view());
+        }
+        if self.target.is_qualified {
+            let qualified = |part: View<'_>| {
+                Some(translate::with_text(part, "uri", &uris::qualify(server, &part.text("uri")?)))
+            };
+            result = translate::edit_items(result.view(), "contents", qualified).unwrap_or(result);
+        }
+        if mentions(&result, "resource_link") {
+            result = translate::edit_blocks(result, |block| {
+                block.get("type").filter(|kind| kind.is("resource_link"))?;
+                let uri = self.hub.directory.link(&self.target.shelf, &block.text("uri")?)?;
+                Some(translate::with_text(block, "uri", &uri))
+            });
+        }
+        if is_restarted {
+            let notice = format!(
+                "Note: the server `{server}` was restarted before this call. Whatever earlier calls \
+                 left there, such as an open page or a transaction, is gone."
+            );
+            result = translate::with_last_text(result.view(), &notice);
+        }
+        Ok(translate::for_older(result, revision))
+    }
+
+    /// Passes on a stateless server's questions, with its state inside ours.
+    fn relay_round(&self, result: Json) -> Outcome {
+        let view = result.view();
+        for (_, entry) in view.get("inputRequests").into_iter().flat_map(View::members) {
+            let (method, params) = (entry.text("method").unwrap_or_default(), entry.get("params"));
+            if let Some(needed) = self.caller.terms.lacks_for(&method, params.unwrap_or(entry)) {
+                return Err(Fault::missing_capability(needed));
+            }
+        }
+        let Some(state) = view.get("requestState") else { return Ok(result) };
+        let sealed = self
+            .hub
+            .seal
+            .close(&Stage::Relayed(state.raw().replace(['\n', '\r'], " ")), self.scope());
+        Ok(translate::with_text(view, "requestState", &sealed))
+    }
+
+    /// The errors that mean something else in the client's era.
+    fn adapt_error(&self, error: &Error, from_stateless: bool) -> Option<Outcome> {
+        let Caller { peer, terms, .. } = self.caller;
+        let is_read = self.request.method == "resources/read";
+        match error.rpc_code()? {
+            code::INVALID_PARAMS if is_read && from_stateless && !self.caller.is_stateless() => {
+                let fault =
+                    translate::failure(error, &self.request.method, terms.revision).err()?;
+                Some(Err(fault.with_code(NO_SUCH_RESOURCE)))
+            }
+            VISITS_REQUIRED => {
+                let data = error.rpc_data().and_then(|data| Json::checked(data).ok());
+                let visits: Vec<_> =
+                    data.iter().flat_map(|it| it.view().list("elicitations")).collect();
+                if self.caller.is_stateless() {
+                    return Some(self.ask_for_visits(&visits, error));
+                }
+                for visit in visits {
+                    peer.as_ref()?.note_visit(self.target.shelf.name(), visit);
+                }
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn ask_for_visits(&self, visits: &[View<'_>], error: &Error) -> Outcome {
+        const METHOD: &str = "elicitation/create";
+        let mut questions = Object::default();
+        for (visit, number) in visits.iter().zip(1..) {
+            if let Some(needed) = self.caller.terms.lacks_for(METHOD, *visit) {
+                return Err(Fault::missing_capability(needed));
+            }
+            questions = questions
+                .object(&format!("q{number}"), &conversation::input_request(METHOD, *visit));
+        }
+        if questions.is_empty() {
+            return Err(Fault::new(code::INTERNAL_ERROR, error.to_string()));
+        }
+        Ok(self.input_required(&questions, &Stage::Visiting))
+    }
+}
+
+fn were_declined(responses: Option<View<'_>>) -> bool {
+    let is_refusal = |action: View<'_>| !action.is("accept");
+    responses
+        .into_iter()
+        .flat_map(View::members)
+        .any(|(_, it)| it.get("action").is_some_and(is_refusal))
+}
+
+fn is_tool_error(result: &Json) -> bool {
+    mentions(result, "isError") && result.view().flag("isError")
+}
+
+/// Much cheaper than reading the result, and nearly always `false`.
+fn mentions(result: &Json, word: &str) -> bool {
+    memmem::find(result.as_str().as_bytes(), word.as_bytes()).is_some()
+}

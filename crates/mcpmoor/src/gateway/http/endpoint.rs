@@ -1,0 +1,245 @@
+//! One HTTP request, from its checks to its response.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body, Incoming};
+use hyper::header::{
+    ACCEPT, ALLOW, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE,
+};
+use hyper::{HeaderMap, Method, StatusCode};
+use tokio::time::timeout;
+
+use super::Front;
+use super::headers::{self, SESSION, VERSION, text};
+use super::response::{self, Exchange, KEEPALIVE, Response, Source, refusal};
+use super::sessions::Session;
+use crate::client::State;
+use crate::gateway::caller::{self, Terms};
+use crate::gateway::dispatch::Work;
+use crate::gateway::message::{self, Message, Parsed, Request};
+use crate::gateway::metrics;
+use crate::gateway::outbox::Outbox;
+use crate::gateway::reply::{Fault, INVALID_REQUEST};
+use crate::wire::{Object, Revision};
+
+/// How long a client has to send a body.
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How long the rest of a refused body is read and dropped. A client that is still sending when
+/// its connection is closed sees a reset, and never the refusal.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Front {
+    pub(super) async fn respond(&self, request: hyper::Request<Incoming>) -> Response {
+        let (head, mut body) = request.into_parts();
+        let headers = &head.headers;
+        let response = match (head.uri.path(), &head.method) {
+            _ if !text(headers, HOST)
+                .is_some_and(|it| self.access.allows_host(it, self.address)) =>
+            {
+                refusal(403, "this `Host` is not allowed")
+            }
+            _ if text(headers, ORIGIN).is_some_and(|it| !self.access.allows_origin(it)) => {
+                refusal(403, "this `Origin` is not allowed")
+            }
+            ("/healthz", &Method::GET | &Method::HEAD) => self.health(),
+            (path, _) if !["/mcp", "/mcp/", "/metrics"].contains(&path) => {
+                refusal(404, "the MCP endpoint is at /mcp")
+            }
+            _ if !self.access.admits(text(headers, AUTHORIZATION)) => {
+                let mut response =
+                    refusal(401, "send the gateway's token in the `Authorization` header");
+                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+                response
+            }
+            ("/metrics", &Method::GET) => response::whole(
+                200,
+                "text/plain; version=0.0.4; charset=utf-8",
+                metrics::render(&self.hub),
+            ),
+            ("/metrics", _) => not_allowed("GET"),
+            (_, &Method::POST) => match self.read(headers, &mut body).await {
+                Ok(bytes) => return self.post(headers, message::parse(bytes)).await,
+                Err(fault) => response::json(fault.reply(None, false)),
+            },
+            (_, method @ (&Method::GET | &Method::DELETE)) => self.on_session(method, headers),
+            _ => not_allowed("GET, POST, DELETE"),
+        };
+        if !body.is_end_stream() && !headers.contains_key(hyper::header::EXPECT) {
+            let discard = async move { while let Some(Ok(_)) = next(&mut body).await {} };
+            tokio::spawn(timeout(DISCARD_TIMEOUT, discard));
+        }
+        response
+    }
+
+    /// It needs no token, so it names no server. A server's failure is not the gateway's.
+    fn health(&self) -> Response {
+        let all = self.hub.directory.fleet().status();
+        let ready = all.iter().filter(|status| status.state == State::Ready).count();
+        let (code, status) =
+            if self.hub.closing.initialized() { (503, "draining") } else { (200, "ok") };
+        let body = Object::default()
+            .text("status", status)
+            .number("servers", all.len())
+            .number("ready", ready);
+        response::whole(code, "application/json", format!("{}\n", body.to_json()))
+    }
+
+    /// Insisting on the content type makes a browser ask before it posts, which we never grant.
+    async fn read(&self, headers: &HeaderMap, body: &mut Incoming) -> Result<Bytes, Fault> {
+        let refused = |status, why: &str| Fault::new(INVALID_REQUEST, why).with_status(status);
+        let media_type = text(headers, CONTENT_TYPE).and_then(|value| value.split(';').next());
+        if !media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) {
+            return Err(refused(415, "the `Content-Type` must be application/json"));
+        }
+        let limit = self.hub.limits.message_bytes;
+        if body.size_hint().lower() > limit as u64 {
+            return Err(Fault::too_large(limit));
+        }
+        let collect = async {
+            let mut all = Vec::new();
+            while let Some(piece) = next(body).await {
+                let piece = piece.map_err(|_| refused(400, "the body was cut short"))?;
+                if all.len() + piece.len() > limit {
+                    return Err(Fault::too_large(limit));
+                }
+                // Copying lets hyper use its read buffer again, which a slice would pin.
+                all.extend_from_slice(&piece);
+            }
+            Ok(all.into())
+        };
+        timeout(BODY_TIMEOUT, collect)
+            .await
+            .unwrap_or_else(|_| Err(refused(408, "the body took too long")))
+    }
+
+    async fn post(&self, headers: &HeaderMap, mut parsed: Parsed) -> Response {
+        let (session, opened) = match self.place(headers, &mut parsed).await {
+            Ok(placed) => placed,
+            Err(response) => return response,
+        };
+        let asides = Outbox::default();
+        let takes_events =
+            text(headers, ACCEPT).is_none_or(|it| it.contains("text/") || it.contains("*/*"));
+        if !takes_events {
+            asides.close();
+        }
+        let mut exchange =
+            match self.hub.receive(parsed, session.as_ref().map(|it| &it.peer), &asides) {
+                Work::Nothing => return response::empty(StatusCode::ACCEPTED),
+                Work::Reply(reply) => {
+                    opened.iter().for_each(|id| self.sessions.end(id));
+                    return response::json(reply);
+                }
+                Work::Run(run) => Exchange::start(run, asides, session),
+            };
+        let ready = poll_fn(|cx| exchange.poll_ready(cx));
+        let is_alone =
+            if takes_events { timeout(KEEPALIVE, ready).await == Ok(true) } else { ready.await };
+        let mut response = match is_alone.then(|| exchange.take_reply()).flatten() {
+            Some(reply) => response::json(reply),
+            None if takes_events => response::events(Source::Request(exchange)),
+            None => response::empty(StatusCode::ACCEPTED),
+        };
+        if let Some(id) = opened.and_then(|id| HeaderValue::try_from(id).ok()) {
+            response.headers_mut().insert(SESSION, id);
+        }
+        response
+    }
+
+    /// The session that a message belongs to, if any, and its id if the message has opened it.
+    async fn place(
+        &self,
+        headers: &HeaderMap,
+        parsed: &mut Parsed,
+    ) -> Result<(Option<Arc<Session>>, Option<String>), Response> {
+        let has_session = headers.contains_key(SESSION);
+        let names_handshake = text(headers, VERSION).is_none_or(has_handshake);
+        let request = match parsed {
+            Parsed::One(Message::Request(request)) => request,
+            Parsed::One(Message::Invalid { .. }) => return Ok((None, None)),
+            _ if !has_session && !names_handshake => return Ok((None, None)),
+            _ => return Ok((Some(self.session(headers)?), None)),
+        };
+        headers::add_trace_context(headers, request);
+        let request = &*request;
+        let refuse = |fault: Fault| response::json(fault.reply(Some(&request.id), true));
+        let is_opening = request.method == "initialize";
+        if caller::stands_alone(request, has_session)
+            || !(has_session || names_handshake || is_opening)
+        {
+            self.check_stateless(headers, request).await.map_err(refuse)?;
+            return Ok((None, None));
+        }
+        if !is_opening {
+            return Ok((Some(self.session(headers)?), None));
+        }
+        Terms::of_handshake(request).map_err(|fault| refuse(fault.with_status(400)))?;
+        let (id, session) = self.sessions.open().map_err(refuse)?;
+        Ok((Some(session), Some(id)))
+    }
+
+    async fn check_stateless(&self, headers: &HeaderMap, request: &Request) -> Result<(), Fault> {
+        headers::check(headers, request)?;
+        let name = request.params.view().text("name").filter(|_| request.method == "tools/call");
+        match name {
+            Some(name) => match Box::pin(self.hub.directory.definition(&name)).await {
+                Some(tool) => headers::check_arguments(headers, request, &tool),
+                None => Ok(()),
+            },
+            None => Ok(()),
+        }
+    }
+
+    fn on_session(&self, method: &Method, headers: &HeaderMap) -> Response {
+        // With no session this is a stateless client, or one that looks for HTTP+SSE.
+        let Some(id) = text(headers, SESSION) else { return not_allowed("POST") };
+        let session = match self.session(headers) {
+            Ok(session) => session,
+            Err(response) => return response,
+        };
+        if method == Method::DELETE {
+            self.sessions.end(id);
+            return response::empty(StatusCode::OK);
+        }
+        response::events(Source::Standing {
+            replaced: session.open_stream(),
+            session,
+            is_open: false,
+        })
+    }
+
+    fn session(&self, headers: &HeaderMap) -> Result<Arc<Session>, Response> {
+        let Some(id) = text(headers, SESSION) else {
+            return Err(refusal(
+                400,
+                "send `initialize` first, and then its `Mcp-Session-Id` with every request",
+            ));
+        };
+        if text(headers, VERSION).is_some_and(|version| !has_handshake(version)) {
+            return Err(refusal(400, "a session does not support this `MCP-Protocol-Version`"));
+        }
+        self.sessions
+            .find(id)
+            .ok_or_else(|| refusal(404, "Session not found; send `initialize` again"))
+    }
+}
+
+fn has_handshake(version: &str) -> bool {
+    Revision::parse(version).is_some_and(|revision| !revision.is_stateless())
+}
+
+async fn next(body: &mut Incoming) -> Option<hyper::Result<Bytes>> {
+    let frame = poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx)).await?;
+    Some(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn not_allowed(allowed: &'static str) -> Response {
+    let mut response = refusal(405, format!("use {allowed}"));
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    response
+}

@@ -1,0 +1,109 @@
+//! The front for any number of clients on Streamable HTTP: the listener and its connections.
+
+mod access;
+mod endpoint;
+mod headers;
+mod response;
+mod sessions;
+mod stall;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+pub use self::access::Access;
+use self::sessions::Sessions;
+use self::stall::Impatient;
+use super::hub::Hub;
+use super::line::LAST_WORDS;
+use crate::error::Result;
+
+/// Beyond this, new connections wait in the system's queue.
+const MOST_CONNECTIONS: usize = 16_384;
+
+/// How long a connection may take over a request's head, which includes lying idle. Longer than
+/// the 90 s after which most clients drop an idle connection themselves.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Also the largest head of a request.
+const BUFFER_BYTES: usize = 64 * 1024;
+
+/// The pause after a failed `accept`, which mostly means that file descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+struct Front {
+    hub: Arc<Hub>,
+    access: Access,
+    /// The address that we listen on.
+    address: IpAddr,
+    sessions: Sessions,
+}
+
+pub(super) async fn serve(
+    hub: &Arc<Hub>,
+    listener: std::net::TcpListener,
+    access: Access,
+) -> Result<()> {
+    let broken = |error| super::broken("the listener", &error);
+    let address = listener.local_addr().map_err(broken)?;
+    access.check(address)?;
+    listener.set_nonblocking(true).map_err(broken)?;
+    let listener = TcpListener::from_std(listener).map_err(broken)?;
+    hub.strays.open_front(None);
+    let sessions = Sessions::new(Arc::clone(hub));
+    let front = Arc::new(Front { hub: Arc::clone(hub), access, address: address.ip(), sessions });
+
+    let (mut connections, mut expiring) = (JoinSet::new(), pin!(front.sessions.expire()));
+    // Requests are refused while calls drain, but the answers that those calls need still come in.
+    loop {
+        tokio::select! {
+            biased;
+            _ = hub.drained.wait() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                Ok((stream, _)) => _ = connections.spawn(connect(Arc::clone(&front), stream)),
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+            never = &mut expiring => match never {},
+        }
+    }
+    drop(listener);
+    front.sessions.end_streams();
+    let _ = timeout(LAST_WORDS, async { while connections.join_next().await.is_some() {} }).await;
+    Ok(())
+}
+
+async fn connect(front: Arc<Front>, stream: TcpStream) {
+    let _ = stream.set_nodelay(true);
+    let service = service_fn(|request| async { Ok::<_, Infallible>(front.respond(request).await) });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(BUFFER_BYTES)
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(Impatient::new(stream)), service);
+    let mut connection = pin!(connection);
+    let outcome = tokio::select! {
+        biased;
+        outcome = &mut connection => outcome,
+        _ = front.hub.drained.wait() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!("a client's connection ended: {error}");
+    }
+}

@@ -1,0 +1,197 @@
+//! A fleet served as one MCP server, to clients of both eras at once.
+//!
+//! ```text
+//! line, http          the fronts: bytes to messages, and back
+//!   dispatch          which era a request is of, and what answers it
+//!     forward         a call to a server: conversation, rounds, translate
+//!     directory       the merged lists and the way back to a server: shelf, uris
+//!     audience        who hears of changes
+//! ```
+//!
+//! Whatever belongs to one client is in its [`peer`] or its request, never in the [`hub`], so no id
+//! or token of a client is ever seen by a server or by another client.
+
+mod audience;
+mod caller;
+mod conversation;
+mod directory;
+mod dispatch;
+mod forward;
+mod greeting;
+mod http;
+mod hub;
+mod limits;
+mod line;
+mod message;
+mod metrics;
+mod outbox;
+mod peer;
+mod reply;
+mod rounds;
+mod seal;
+mod shelf;
+mod stdio;
+mod strays;
+mod task;
+mod translate;
+mod uris;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use self::http::Access;
+use self::hub::Hub;
+use self::limits::Limits;
+use crate::client::Host;
+use crate::config::{Config, LONGEST};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fleet::Fleet;
+
+/// The servers of a configuration, offered as one MCP server.
+///
+/// Clones share the servers and the clients. Dropping a `serve_` future cuts its clients off;
+/// [`shutdown`](Self::shutdown) lets their calls finish first.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// use mcpmoor::{Access, Config, Gateway};
+///
+/// let gateway = Gateway::builder(Config::load("mcp.json")?).start()?;
+/// let listener = std::net::TcpListener::bind("127.0.0.1:8931")?;
+/// gateway.serve_http(listener, Access::token("a long random secret")).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Gateway(Arc<Hub>);
+
+/// The settings of a [`Gateway`] that has not started yet.
+#[derive(Debug)]
+#[must_use]
+pub struct GatewayBuilder {
+    config: Config,
+    host: Host,
+    bridge: Option<String>,
+    limits: Limits,
+}
+
+impl Gateway {
+    /// A gateway to the servers of a configuration, with tools named `<server>__<tool>`.
+    pub fn builder(config: Config) -> GatewayBuilder {
+        GatewayBuilder { config, host: Host::new(), bridge: None, limits: Limits::default() }
+    }
+
+    /// The servers behind it, for their status and events.
+    pub fn fleet(&self) -> &Fleet {
+        self.0.directory.fleet()
+    }
+
+    /// Changes what differs, as [`Fleet::reload`] does, and tells the clients.
+    ///
+    /// # Errors
+    ///
+    /// As for [`GatewayBuilder::start`]. Everything then keeps running as it was.
+    pub fn reload(&self, config: Config) -> Result<()> {
+        self.0.reload(config)
+    }
+
+    /// Serves one client on this process's stdin and stdout, until its input has ended and its
+    /// calls are answered. Nothing else may use the two meanwhile.
+    pub async fn serve_stdio(&self) -> Result<()> {
+        stdio::serve(&self.0).await.map_err(|error| broken("stdin and stdout", &error))
+    }
+
+    /// Serves one client on a connected socket, in the same way.
+    #[cfg(unix)]
+    pub async fn serve_socket(&self, socket: std::os::unix::net::UnixStream) -> Result<()> {
+        stdio::serve_socket(&self.0, socket).await.map_err(|error| broken("the socket", &error))
+    }
+
+    /// Serves Streamable HTTP at `/mcp`, with `/healthz` and `/metrics`, until
+    /// [`shutdown`](Self::shutdown).
+    ///
+    /// # Errors
+    ///
+    /// The listener is unusable, or `access` is [open](Access::open) and it is not on loopback.
+    pub async fn serve_http(&self, listener: TcpListener, access: Access) -> Result<()> {
+        http::serve(&self.0, listener, access).await
+    }
+
+    /// Takes no more requests, lets those in flight finish within the
+    /// [drain timeout](GatewayBuilder::drain_timeout), and stops the servers. Keep awaiting the
+    /// `serve_` futures meanwhile: they deliver the last replies, and then end.
+    pub async fn shutdown(&self) {
+        self.0.shutdown().await;
+    }
+}
+
+impl GatewayBuilder {
+    /// The host on whose behalf the servers run. Its handlers are not used: what a server asks
+    /// goes to the gateway's clients.
+    pub fn host(self, host: Host) -> Self {
+        Self { host, ..self }
+    }
+
+    /// Serves this one server of the configuration, with its names, URIs and instructions as they
+    /// are.
+    pub fn bridge(self, server: impl Into<String>) -> Self {
+        Self { bridge: Some(server.into()), ..self }
+    }
+
+    /// The largest message that a client may send. Default: 32 MiB.
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+        self.limits.message_bytes = bytes;
+        self
+    }
+
+    /// Requests in flight for one session or connection; all clients together may have eight times
+    /// as many. More are refused. Default: 1024.
+    pub fn max_requests(mut self, requests: usize) -> Self {
+        self.limits.requests = requests;
+        self
+    }
+
+    /// HTTP sessions at a time; more are refused. Default: 10,000.
+    pub fn max_sessions(mut self, sessions: usize) -> Self {
+        self.limits.sessions = sessions;
+        self
+    }
+
+    /// How long an HTTP session lasts with no request and no open stream. Default: one hour. Many
+    /// clients do not recover from an expired session.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.session_idle = timeout.min(LONGEST);
+        self
+    }
+
+    /// How long calls may go on after a shutdown, or the end of a client's input. Default: 10 s.
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.drain = timeout.min(LONGEST);
+        self
+    }
+
+    /// Starts the servers in the background, and returns at once.
+    ///
+    /// # Errors
+    ///
+    /// The server to bridge is not configured, or one of the entries is the very one by which
+    /// another gateway started this process, so that gateways would start each other for ever.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Result<Gateway> {
+        Hub::start(self).map(Gateway)
+    }
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Gateway").field(self.fleet()).finish()
+    }
+}
+
+fn broken(what: &str, error: &io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("cannot serve on {what}: {error}"))
+}

@@ -1,0 +1,225 @@
+//! One client that lasts beyond a request: a connection, or an HTTP session.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::future::{AbortHandle, AbortRegistration};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce, oneshot};
+
+use super::audience::Listener;
+use super::caller::Terms;
+use super::outbox::Outbox;
+use super::reply::{self, Fault, INVALID_REQUEST};
+use crate::session::Refusal;
+use crate::wire::model::LogLevel;
+use crate::wire::{Json, Object, View, code};
+
+/// Visits to a URL whose completion the client may still be told of.
+const MOST_VISITS: usize = 64;
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+pub(super) struct Peer {
+    /// Never 0.
+    pub(super) id: u64,
+    /// Takes what belongs to no request.
+    pub(super) outbox: Outbox,
+    /// Hears of changes, from the handshake on.
+    pub(super) listener: Arc<Listener>,
+    /// Set once it can be asked questions (`true`), or it is known that it never can.
+    pub(super) can_be_asked: SetOnce<bool>,
+    /// Set once it will send nothing more.
+    pub(super) silent: SetOnce<()>,
+    request_ended: Notify,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    terms: Option<Terms>,
+    /// By their id, as it was written.
+    requests: HashMap<Box<str>, AbortHandle>,
+    questions: HashMap<u64, oneshot::Sender<Result<Json, Json>>>,
+    last_question: u64,
+    /// For each server, the serial number of the newest connection that it has used.
+    used: HashMap<String, u64>,
+    /// Server and `elicitationId`.
+    visits: VecDeque<(String, String)>,
+}
+
+impl Peer {
+    pub(super) fn new() -> Arc<Self> {
+        let outbox = Outbox::default();
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            listener: Arc::new(Listener::of_session(outbox.clone())),
+            outbox,
+            can_be_asked: SetOnce::new(),
+            silent: SetOnce::new(),
+            request_ended: Notify::new(),
+            state: Mutex::default(),
+        })
+    }
+
+    /// `None` before a handshake.
+    pub(super) fn terms(&self) -> Option<Terms> {
+        self.state.lock().terms.clone()
+    }
+
+    pub(super) fn agree(&self, terms: Terms) {
+        self.state.lock().terms = Some(terms);
+    }
+
+    pub(super) fn set_log_level(&self, level: LogLevel) {
+        if let Some(terms) = &mut self.state.lock().terms {
+            terms.log_level = Some(level);
+        }
+    }
+
+    /// Enters a request, until [`end`](Self::end).
+    pub(super) fn begin(&self, id: &Json, limit: usize) -> Result<AbortRegistration, Fault> {
+        let requests = &mut self.state.lock().requests;
+        if requests.len() >= limit {
+            return Err(Fault::busy(429, format!("this client has {limit} requests in flight")));
+        }
+        if requests.contains_key(id.as_str()) {
+            return Err(Fault::malformed(INVALID_REQUEST, "a request with this id is in flight"));
+        }
+        let (handle, registration) = AbortHandle::new_pair();
+        requests.insert(id.as_str().into(), handle);
+        Ok(registration)
+    }
+
+    pub(super) fn end(&self, id: &Json) {
+        self.state.lock().requests.remove(id.as_str());
+        self.request_ended.notify_waiters();
+    }
+
+    pub(super) fn cancel(&self, id: View<'_>) {
+        if let Some(request) = self.state.lock().requests.get(id.raw()) {
+            request.abort();
+        }
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.state.lock().requests.len()
+    }
+
+    /// Waits until it has fewer requests in flight than this.
+    pub(super) async fn fewer_than(&self, requests: usize) {
+        loop {
+            let ended = self.request_ended.notified();
+            if self.in_flight() < requests {
+                return;
+            }
+            ended.await;
+        }
+    }
+
+    /// Notes that no more messages will come, and so no answers.
+    pub(super) fn fall_silent(&self) {
+        let _ = (self.silent.set(()), self.can_be_asked.set(false));
+    }
+
+    /// Cancels all that it has in flight.
+    pub(super) fn close(&self) {
+        self.fall_silent();
+        self.state.lock().requests.values().for_each(AbortHandle::abort);
+        self.outbox.close();
+    }
+
+    /// Puts a question, on the stream of the call that caused it if that is still open. Dropping
+    /// the future withdraws the question.
+    pub(super) async fn ask(
+        &self,
+        stream: &Outbox,
+        method: &str,
+        params: &Json,
+    ) -> Result<Json, Refusal> {
+        let (sender, answer) = oneshot::channel();
+        let id = {
+            let mut state = self.state.lock();
+            state.last_question += 1;
+            let id = state.last_question;
+            state.questions.insert(id, sender);
+            id
+        };
+        let _open = Question { peer: self, stream, id };
+        let text = reply::question(id, method, params);
+        let failed = |why| Refusal::coded(code::INTERNAL_ERROR, why);
+        if !(stream.send(text.clone()) || self.outbox.send(text)) {
+            return Err(failed("the client is not reading"));
+        }
+        tokio::select! {
+            biased;
+            Ok(answer) = answer => answer.map_err(|error| {
+                let error = error.view();
+                let code = error.get("code").and_then(View::as_i64).unwrap_or(code::INTERNAL_ERROR);
+                Refusal::coded(code, error.text("message").unwrap_or_default())
+            }),
+            _ = self.silent.wait() => Err(failed("the client has gone")),
+        }
+    }
+
+    /// An answer to a question that is not open, or was never this client's, is dropped.
+    pub(super) fn answered(&self, id: &Json, outcome: Result<Json, Json>) {
+        let id = id.view().as_i64().and_then(|id| u64::try_from(id).ok());
+        if let Some(asker) = id.and_then(|id| self.state.lock().questions.remove(&id)) {
+            let _ = asker.send(outcome);
+        }
+    }
+
+    /// Notes that a request went to a server's connection, and so may have left something there.
+    pub(super) fn note_use(&self, server: &str, serial: u64) {
+        self.state.lock().used.entry(server.to_owned()).or_insert(serial);
+    }
+
+    /// Notes the use of a server's connection, and says whether the client used an earlier one.
+    pub(super) fn has_moved_on(&self, server: &str, serial: u64) -> bool {
+        let used = &mut self.state.lock().used;
+        let Some(newest) = used.get_mut(server) else {
+            used.insert(server.to_owned(), serial);
+            return false;
+        };
+        let before = *newest;
+        *newest = serial.max(before);
+        before < serial
+    }
+
+    /// Notes the `elicitationId` of a request to visit a URL.
+    pub(super) fn note_visit(&self, server: &str, elicitation: View<'_>) {
+        let Some(id) = elicitation.text("elicitationId") else { return };
+        let visits = &mut self.state.lock().visits;
+        if visits.len() == MOST_VISITS {
+            visits.pop_front();
+        }
+        visits.push_back((server.to_owned(), id.into_owned()));
+    }
+
+    /// Whether the visit was this client's.
+    pub(super) fn end_visit(&self, server: &str, id: &str) -> bool {
+        let visits = &mut self.state.lock().visits;
+        let at = visits.iter().position(|visit| visit.0 == server && visit.1 == id);
+        at.and_then(|at| visits.remove(at)).is_some()
+    }
+}
+
+struct Question<'a> {
+    peer: &'a Peer,
+    stream: &'a Outbox,
+    id: u64,
+}
+
+impl Drop for Question<'_> {
+    fn drop(&mut self) {
+        if self.peer.state.lock().questions.remove(&self.id).is_some() {
+            let params = Object::default().number("requestId", self.id);
+            let notice = reply::notification("notifications/cancelled", &params);
+            if !self.stream.send(notice.clone()) {
+                self.peer.outbox.offer(notice);
+            }
+        }
+    }
+}

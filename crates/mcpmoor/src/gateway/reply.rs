@@ -1,0 +1,168 @@
+//! What a client gets back: a result, or a fault with the HTTP status that goes with it.
+
+use bytes::Bytes;
+use memchr::memchr2;
+
+use crate::wire::{Json, Object, code, encode};
+
+pub(super) const PARSE_ERROR: i64 = -32700;
+pub(super) const INVALID_REQUEST: i64 = -32600;
+/// The handshake era's code for a missing resource.
+pub(super) const NO_SUCH_RESOURCE: i64 = -32002;
+/// Revision 2025-11-25: the user has to visit some URLs, and the call can then be repeated.
+pub(super) const VISITS_REQUIRED: i64 = -32042;
+/// Ours: a limit was reached or we are shutting down, and the request did not run.
+pub(super) const BUSY: i64 = -31000;
+
+pub(super) type Outcome = Result<Json, Fault>;
+
+/// A JSON-RPC error.
+#[derive(Debug, Clone)]
+pub(super) struct Fault {
+    pub(super) code: i64,
+    pub(super) message: String,
+    pub(super) data: Option<Json>,
+    /// The HTTP status, where it does not follow from the era and the code.
+    status: Option<u16>,
+}
+
+impl Fault {
+    pub(super) fn new(code: i64, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None, status: None }
+    }
+
+    pub(super) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(code::INVALID_PARAMS, message)
+    }
+
+    pub(super) fn malformed(code: i64, message: impl Into<String>) -> Self {
+        Self::new(code, message).with_status(400)
+    }
+
+    pub(super) fn busy(status: u16, message: impl Into<String>) -> Self {
+        let data = Object::default().text("delivery", "not_sent");
+        Self::new(BUSY, message).with_data(&data).with_status(status)
+    }
+
+    pub(super) fn too_large(limit: usize) -> Self {
+        let why = format!("the message is larger than the limit of {limit} bytes");
+        Self::new(INVALID_REQUEST, why).with_status(413)
+    }
+
+    /// `capabilities` is an object such as `{"sampling":{}}`.
+    pub(super) fn missing_capability(capabilities: &str) -> Self {
+        let why = format!("the server needs the client capabilities {capabilities}");
+        Self::new(code::MISSING_CAPABILITY, why)
+            .with_data(&Object::default().raw("requiredCapabilities", capabilities))
+    }
+
+    pub(super) fn with_data(self, data: &Object) -> Self {
+        Self { data: Some(data.to_json()), ..self }
+    }
+
+    pub(super) fn with_code(self, code: i64) -> Self {
+        Self { code, ..self }
+    }
+
+    /// Adds the URI that is customary in the error for a missing resource.
+    pub(super) fn about_resource(self, uri: &str) -> Self {
+        if self.data.is_some() || ![NO_SUCH_RESOURCE, code::INVALID_PARAMS].contains(&self.code) {
+            return self;
+        }
+        self.with_data(&Object::default().text("uri", uri))
+    }
+
+    pub(super) fn with_status(self, status: u16) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    /// In the handshake era an error travels under 200: a 404 would say that the session is gone.
+    pub(super) fn reply(&self, id: Option<&Json>, stateless: bool) -> Reply {
+        let error = Object::default().number("code", self.code).text("message", &self.message);
+        let error = self.data.iter().fold(error, |error, data| error.raw("data", data.as_str()));
+        let written = id.map_or("null", Json::as_str);
+        let text = format!(r#"{{"jsonrpc":"2.0","id":{written},"error":{}}}"#, error.to_json());
+        let status = self.status.unwrap_or(match self.code {
+            code::METHOD_NOT_FOUND if stateless => 404,
+            code if stateless && code::is_stateless(code) => 400,
+            _ => 200,
+        });
+        Reply { text: one_line(text.into_bytes()), id: id.cloned(), status }
+    }
+}
+
+/// One message, or one batch of them, on one line.
+#[derive(Debug)]
+pub(super) struct Reply {
+    pub(super) text: Bytes,
+    /// The request's id, unless it had none or this is a batch.
+    pub(super) id: Option<Json>,
+    pub(super) status: u16,
+}
+
+impl Reply {
+    pub(super) fn to(id: Json, outcome: Outcome, stateless: bool) -> Self {
+        match outcome {
+            Ok(result) => {
+                let parts = [
+                    r#"{"jsonrpc":"2.0","id":"#,
+                    id.as_str(),
+                    r#","result":"#,
+                    result.as_str(),
+                    "}",
+                ];
+                Self { text: one_line(parts.concat().into_bytes()), id: Some(id), status: 200 }
+            }
+            Err(fault) => fault.reply(Some(&id), stateless),
+        }
+    }
+
+    /// `None` if there is nothing to say.
+    pub(super) fn batch(replies: impl Iterator<Item = Self>) -> Option<Self> {
+        let mut text = Vec::new();
+        for reply in replies {
+            text.push(if text.is_empty() { b'[' } else { b',' });
+            text.extend_from_slice(&reply.text);
+        }
+        (!text.is_empty()).then(|| {
+            text.push(b']');
+            Self { text: text.into(), id: None, status: 200 }
+        })
+    }
+}
+
+pub(super) fn notification(method: &str, params: &Object) -> Bytes {
+    one_line(encode::notification(method, params))
+}
+
+pub(super) fn question(id: u64, method: &str, params: &Json) -> Bytes {
+    let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
+    one_line(text.into_bytes())
+}
+
+/// A JSON string.
+pub(super) fn string(text: &str) -> String {
+    serde_json::to_string(text).expect("writing a string to memory cannot fail")
+}
+
+/// A JSON array of values.
+pub(super) fn array(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut text = String::from("[");
+    for item in items {
+        if text.len() > 1 {
+            text.push(',');
+        }
+        text.push_str(item.as_ref());
+    }
+    text + "]"
+}
+
+/// A remote server may have pretty-printed its part.
+fn one_line(mut json: Vec<u8>) -> Bytes {
+    let mut from = 0;
+    while let Some(at) = memchr2(b'\n', b'\r', &json[from..]) {
+        from += at;
+        json[from] = b' ';
+    }
+    json.into()
+}

@@ -1,0 +1,182 @@
+//! The `requestState` that clients carry between the rounds of a call.
+//!
+//! It comes back from the client, so it is believed only under an HMAC that also covers who is
+//! asking and what for. The key lives as long as the gateway does.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use tokio::time::Instant;
+
+use super::reply::Fault;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::View;
+
+/// Twice the time that a person has for an answer by default.
+pub(super) const LIFETIME: Duration = Duration::from_secs(600);
+
+/// Where a call stands.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    /// A stateless server ended the request, with this state of its own as JSON text.
+    Relayed(String),
+    /// We hold the call open under this number.
+    Held(u64),
+    /// The server refused the call until the user has visited some URLs.
+    Visiting,
+}
+
+/// What a state is good for.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    /// The client's connection; 0 over HTTP, where all who have the token are one caller.
+    pub(super) caller: u64,
+    pub(super) server: &'a str,
+    pub(super) method: &'a str,
+    pub(super) subject: &'a str,
+    pub(super) arguments: Option<View<'a>>,
+}
+
+pub(super) struct Seal {
+    key: Hmac<Sha256>,
+    epoch: Instant,
+}
+
+impl Seal {
+    pub(super) fn new() -> Result<Self> {
+        let key =
+            Hmac::new_from_slice(&random::<32>()?).expect("an HMAC takes a key of any length");
+        Ok(Self { key, epoch: Instant::now() })
+    }
+
+    pub(super) fn close(&self, stage: &Stage, scope: Scope<'_>) -> String {
+        let expiry = (self.epoch.elapsed() + LIFETIME).as_secs();
+        let contents = serde_json::to_vec(&(expiry, stage)).expect("a stage has no map in it");
+        let tag = self.mac(&contents, scope).finalize().into_bytes();
+        format!("{}.{}", BASE64.encode(contents), BASE64.encode(tag))
+    }
+
+    pub(super) fn open(&self, state: View<'_>, scope: Scope<'_>) -> Result<Stage, Fault> {
+        let verified = state.as_str().and_then(|state| {
+            let (contents, tag) = state.split_once('.')?;
+            let contents = BASE64.decode(contents).ok()?;
+            self.mac(&contents, scope).verify_slice(&BASE64.decode(tag).ok()?).ok()?;
+            serde_json::from_slice::<(u64, Stage)>(&contents).ok()
+        });
+        match verified {
+            Some((expiry, stage)) if self.epoch.elapsed().as_secs() <= expiry => Ok(stage),
+            Some(_) => Err(Fault::invalid("the `requestState` has expired")),
+            None => Err(Fault::invalid("the `requestState` was not issued for this request")),
+        }
+    }
+
+    fn mac(&self, contents: &[u8], scope: Scope<'_>) -> Hmac<Sha256> {
+        let Scope { caller, server, method, subject, arguments } = scope;
+        let mut mac = self.key.clone();
+        for part in [
+            contents,
+            &caller.to_le_bytes(),
+            server.as_bytes(),
+            method.as_bytes(),
+            subject.as_bytes(),
+        ] {
+            feed(&mut mac, b'p', part);
+        }
+        // A client may write no arguments as `{}` on its second try.
+        if let Some(arguments) =
+            arguments.filter(|it| !it.is_object() || it.members().next().is_some())
+        {
+            feed_value(&mut mac, arguments);
+        }
+        mac
+    }
+}
+
+/// A client writes the arguments anew for each round, perhaps in another order or with other
+/// escapes. The parser has bounded their depth.
+fn feed_value(mac: &mut Hmac<Sha256>, value: View<'_>) {
+    if let Some(text) = value.as_str() {
+        return feed(mac, b's', text.as_bytes());
+    }
+    if !value.is_object() && !value.is_array() {
+        return feed(mac, b'v', value.raw().as_bytes());
+    }
+    feed(mac, b'(', &value.raw().as_bytes()[..1]);
+    let mut members: Vec<_> = value.members().collect();
+    members.sort_by_cached_key(|(key, _)| key.as_str());
+    for part in members.into_iter().flat_map(<[_; 2]>::from).chain(value.items()) {
+        feed_value(mac, part);
+    }
+    feed(mac, b')', &[]);
+}
+
+fn feed(mac: &mut Hmac<Sha256>, kind: u8, bytes: &[u8]) {
+    mac.update(&[kind]);
+    mac.update(&(bytes.len() as u64).to_le_bytes());
+    mac.update(bytes);
+}
+
+/// A text that nobody can guess, for a token or a session id.
+pub(super) fn secret() -> Result<String> {
+    Ok(random::<24>()?.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::new(ErrorKind::Unavailable, format!("the system gives no random numbers: {error}"))
+    })?;
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Json;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_state_opens_only_for_its_own_request_and_only_in_time() {
+        let json = |text: &str| Json::checked(text).unwrap();
+        let [arguments, reordered, other] =
+            [r#"{"a":"é","b":[1]}"#, r#"{ "b":[1], "a":"\u00e9" }"#, r#"{"a":"é","b":[2]}"#]
+                .map(json);
+        let scope = Scope {
+            caller: 1,
+            server: "s",
+            method: "m",
+            subject: "t",
+            arguments: Some(arguments.view()),
+        };
+        let seal = Seal::new().unwrap();
+        let sealed = seal.close(&Stage::Held(7), scope);
+        let state = json(&format!("{sealed:?}"));
+        let open = |scope| seal.open(state.view(), scope).ok();
+
+        assert_eq!(
+            open(Scope { arguments: Some(reordered.view()), ..scope }),
+            Some(Stage::Held(7))
+        );
+        for wrong in [
+            Scope { caller: 2, ..scope },
+            Scope { server: "z", ..scope },
+            Scope { method: "z", ..scope },
+            Scope { subject: "z", ..scope },
+            Scope { arguments: Some(other.view()), ..scope },
+            Scope { arguments: None, ..scope },
+        ] {
+            assert_eq!(open(wrong), None);
+        }
+        for at in 0..sealed.len() {
+            let mut changed = sealed.clone();
+            changed.replace_range(at..=at, if &sealed[at..=at] == "A" { "B" } else { "A" });
+            assert!(seal.open(json(&format!("{changed:?}")).view(), scope).is_err());
+        }
+        assert!(Seal::new().unwrap().open(state.view(), scope).is_err());
+        tokio::time::advance(LIFETIME + Duration::from_secs(1)).await;
+        assert!(seal.open(state.view(), scope).unwrap_err().message.contains("expired"));
+    }
+}

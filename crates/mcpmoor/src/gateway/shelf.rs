@@ -1,0 +1,256 @@
+//! One server as the gateway knows it: what it last listed, and under which names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, timeout_at};
+
+use super::audience::Audience;
+use super::metrics::Tally;
+use super::task::Task;
+use crate::catalog::names;
+use crate::client::{Call, Client, State};
+use crate::wire::model::{List, Listed, Listing, Prompt, Resource, ResourceTemplate, Tool};
+
+/// A host puts its own prefix before our names, and the whole must fit in 64 characters.
+const LONGEST_NAME: usize = 50;
+
+/// How long a listing waits for a server of which nothing is known.
+const FIRST_WAIT: Duration = Duration::from_secs(5);
+
+/// How long it waits for a fresh list before it makes do with the last one.
+const REFRESH_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Shelf {
+    pub(super) client: Client,
+    pub(super) tally: Tally,
+    audience: Arc<Audience>,
+    tool_names: Names<Tool>,
+    prompt_names: Names<Prompt>,
+    /// The tools that clients last heard of; the outer `None` while they have heard nothing.
+    told_tools: Mutex<Option<Option<Listing<Tool>>>>,
+    prompts: Mutex<Slot<Prompt>>,
+    resources: Mutex<Slot<Resource>>,
+    templates: Mutex<Slot<ResourceTemplate>>,
+}
+
+/// One of the lists that, unlike the tools, the server's client does not keep.
+pub(super) struct Slot<T> {
+    last: Option<Listing<T>>,
+    /// Clients have been answered without the next listing, so they must hear if it differs.
+    is_owed: bool,
+    fetch: Option<Fetch>,
+}
+
+struct Fetch {
+    began: Instant,
+    done: Arc<SetOnce<()>>,
+    _task: Task<()>,
+}
+
+pub(super) trait Kept: Listed {
+    fn slot(shelf: &Shelf) -> &Mutex<Slot<Self>>;
+    fn list(client: &Client) -> Call<Listing<Self>>;
+}
+
+macro_rules! kept {
+    ($($item:ty: $slot:ident, $list:ident;)+) => {$(
+        impl Kept for $item {
+            fn slot(shelf: &Shelf) -> &Mutex<Slot<Self>> {
+                &shelf.$slot
+            }
+
+            fn list(client: &Client) -> Call<Listing<Self>> {
+                client.$list()
+            }
+        }
+    )+};
+}
+
+kept! {
+    Prompt: prompts, prompts;
+    Resource: resources, resources;
+    ResourceTemplate: templates, resource_templates;
+}
+
+impl Shelf {
+    /// `was_listed` says whether a client has had a list without this server.
+    pub(super) fn new(
+        client: Client,
+        audience: Arc<Audience>,
+        was_listed: impl Fn(List) -> bool,
+    ) -> Self {
+        fn slot<T: Listed>(was_listed: impl Fn(List) -> bool) -> Mutex<Slot<T>> {
+            Mutex::new(Slot { last: None, is_owed: was_listed(T::LIST), fetch: None })
+        }
+        Self {
+            client,
+            tally: Tally::default(),
+            audience,
+            tool_names: Names(Mutex::default()),
+            prompt_names: Names(Mutex::default()),
+            told_tools: Mutex::new(was_listed(List::Tools).then_some(None)),
+            prompts: slot(&was_listed),
+            resources: slot(&was_listed),
+            templates: slot(&was_listed),
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.client.name()
+    }
+
+    /// The tools for a listing, after a short wait if the server is on its first attempt.
+    pub(super) async fn tools(&self) -> Option<Listing<Tool>> {
+        let tools = self.client.first_tools(FIRST_WAIT).await;
+        self.told_tools.lock().get_or_insert_with(|| tools.clone());
+        tools
+    }
+
+    pub(super) fn named_tools(&self, tools: Listing<Tool>) -> Arc<Named<Tool>> {
+        self.tool_names.of(self.name(), tools, Tool::name)
+    }
+
+    pub(super) fn named_prompts(&self, prompts: Listing<Prompt>) -> Arc<Named<Prompt>> {
+        self.prompt_names.of(self.name(), prompts, Prompt::name)
+    }
+
+    pub(super) fn last<T: Kept>(&self) -> Option<Listing<T>> {
+        T::slot(self).lock().last.clone()
+    }
+
+    /// A list, fresh if the server is quick. A server that is not running is not started for it.
+    pub(super) async fn listing<T: Kept>(self: &Arc<Self>) -> Option<Listing<T>> {
+        let asked = Instant::now();
+        self.client.first_tools(FIRST_WAIT).await;
+        let mut is_fresh = false;
+        if self.client.status().state == State::Ready {
+            let (began, done) = self.fetch::<T>();
+            let wait = if self.last::<T>().is_some() { REFRESH_WAIT } else { FIRST_WAIT };
+            is_fresh = timeout_at(began.min(asked) + wait, done.wait()).await.is_ok();
+        }
+        let mut slot = T::slot(self).lock();
+        slot.is_owed |= !is_fresh || slot.last.is_none();
+        slot.last.clone()
+    }
+
+    /// Asks the server now, starting it if need be.
+    pub(super) async fn ask<T: Kept>(&self) -> crate::Result<Listing<T>> {
+        let listing = T::list(&self.client).await?;
+        self.keep(Some(listing.clone()));
+        Ok(listing)
+    }
+
+    /// Tells clients if the tools differ from those that they know. The server's first ones are
+    /// no news to clients that have yet to list.
+    pub(super) fn tools_changed(&self) {
+        let tools = self.client.known_tools();
+        let before = self.told_tools.lock().replace(tools.clone());
+        if before.is_some_and(|before| differ(before.as_ref(), tools.as_ref())) {
+            self.audience.list_changed(List::Tools);
+        }
+    }
+
+    /// Brings the other lists in line with the server's state.
+    pub(super) fn state_changed(self: &Arc<Self>, state: State) {
+        self.follow::<Prompt>(state);
+        self.follow::<Resource>(state);
+        self.follow::<ResourceTemplate>(state);
+        if state == State::Ready {
+            self.told_tools.lock().get_or_insert_with(|| self.client.known_tools());
+        }
+    }
+
+    fn follow<T: Kept>(self: &Arc<Self>, state: State) {
+        let mut slot = T::slot(self).lock();
+        if !slot.is_owed && slot.last.is_none() {
+            return;
+        }
+        slot.is_owed = true;
+        drop(slot);
+        match state {
+            State::Ready => _ = self.fetch::<T>(),
+            State::Disabled | State::LoginNeeded | State::Parked | State::Closed => {
+                self.keep::<T>(None)
+            }
+            State::Idle | State::Connecting | State::Reconnecting => {}
+        }
+    }
+
+    /// Joins the fetch that is running, or starts one.
+    fn fetch<T: Kept>(self: &Arc<Self>) -> (Instant, Arc<SetOnce<()>>) {
+        let mut slot = T::slot(self).lock();
+        slot.fetch.take_if(|fetch| fetch.done.initialized());
+        let fetch = slot.fetch.get_or_insert_with(|| {
+            let done = Arc::new(SetOnce::new());
+            let (shelf, list, ended) =
+                (Arc::downgrade(self), T::list(&self.client), Arc::clone(&done));
+            let task = Task::spawn(async move {
+                match (list.await, shelf.upgrade()) {
+                    (Ok(listing), Some(shelf)) => shelf.keep(Some(listing)),
+                    (Ok(_), None) => {}
+                    (Err(error), _) => tracing::info!(operation = T::LIST.method(), "{error}"),
+                }
+                let _ = ended.set(());
+            });
+            Fetch { began: Instant::now(), done, _task: task }
+        });
+        (fetch.began, Arc::clone(&fetch.done))
+    }
+
+    fn keep<T: Kept>(&self, listing: Option<Listing<T>>) {
+        let mut slot = T::slot(self).lock();
+        let is_news = slot.is_owed && differ(slot.last.as_ref(), listing.as_ref());
+        slot.is_owed &= listing.is_none();
+        slot.last = listing;
+        drop(slot);
+        if is_news {
+            self.audience.list_changed(T::LIST);
+        }
+    }
+}
+
+fn differ<T: Listed>(one: Option<&Listing<T>>, other: Option<&Listing<T>>) -> bool {
+    let [one, other] = [one, other].map(|listing| listing.into_iter().flatten().map(T::source));
+    !one.eq(other)
+}
+
+/// The names for the latest listing, worked out once.
+struct Names<T>(Mutex<Option<Arc<Named<T>>>>);
+
+/// A listing under the names of the merged view.
+pub(super) struct Named<T> {
+    listing: Listing<T>,
+    names: Vec<Arc<str>>,
+    positions: HashMap<Arc<str>, usize>,
+}
+
+impl<T> Names<T> {
+    fn of(&self, server: &str, listing: Listing<T>, name: fn(&T) -> &str) -> Arc<Named<T>> {
+        let mut named = self.0.lock();
+        named.take_if(|named| !named.listing.is(&listing));
+        Arc::clone(named.get_or_insert_with(|| {
+            let shown = |item| names::for_model(server, name(item), LONGEST_NAME).into();
+            let names: Vec<Arc<str>> = listing.iter().map(shown).collect();
+            // An item may be named just what another's name was changed to. The first keeps it.
+            let positions =
+                names.iter().cloned().enumerate().rev().map(|(at, it)| (it, at)).collect();
+            Arc::new(Named { listing, names, positions })
+        }))
+    }
+}
+
+impl<T> Named<T> {
+    pub(super) fn find(&self, name: &str) -> Option<&T> {
+        self.listing.get(*self.positions.get(name)?)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
+        let all = self.names.iter().zip(self.listing.iter()).enumerate();
+        all.filter(|(at, (name, _))| self.positions[*name] == *at)
+            .map(|(_, (name, item))| (&**name, item))
+    }
+}

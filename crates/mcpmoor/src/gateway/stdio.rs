@@ -1,0 +1,101 @@
+//! This process's stdin and stdout as a pair of byte streams.
+//!
+//! Pipes and sockets, which is what hosts give us, are read and written by the runtime itself.
+//! Only a file, a terminal or a Windows handle takes the detour through a blocking thread.
+
+use std::io;
+use std::sync::Arc;
+
+use super::hub::Hub;
+use super::line;
+
+#[cfg(not(unix))]
+pub(super) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
+    line::serve(hub, tokio::io::stdin(), tokio::io::stdout(), std::future::pending()).await
+}
+
+#[cfg(unix)]
+pub(super) use unix::{serve, serve_socket};
+
+#[cfg(unix)]
+mod unix {
+    use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+    use std::os::unix::net;
+    use std::time::Duration;
+
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
+    use tokio::io::{AsyncRead, AsyncWrite};
+    use tokio::net::UnixStream;
+    use tokio::net::unix::pipe;
+
+    use super::{Arc, Hub, io, line};
+
+    /// How often, once the input has ended, we look whether anyone still waits for the replies.
+    const LOOK: Duration = Duration::from_millis(100);
+
+    pub(in crate::gateway) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
+        let (stdin, stdout) = (Lent::new(io::stdin().as_fd())?, Lent::new(io::stdout().as_fd())?);
+        let input: Box<dyn AsyncRead + Send + Unpin> = match stdin.kind {
+            FileType::Fifo => Box::new(pipe::Receiver::from_owned_fd(stdin.fd.try_clone()?)?),
+            FileType::Socket => Box::new(socket(stdin.fd.try_clone()?.into())?),
+            _ => Box::new(tokio::io::stdin()),
+        };
+        let output: Box<dyn AsyncWrite + Send + Unpin> = match stdout.kind {
+            FileType::Fifo => Box::new(pipe::Sender::from_owned_fd(stdout.fd.try_clone()?)?),
+            FileType::Socket => Box::new(socket(stdout.fd.try_clone()?.into())?),
+            _ => Box::new(tokio::io::stdout()),
+        };
+        line::serve(hub, input, output, hung_up(stdout.fd.as_fd())).await
+    }
+
+    pub(in crate::gateway) async fn serve_socket(
+        hub: &Arc<Hub>,
+        stream: net::UnixStream,
+    ) -> io::Result<()> {
+        let mut stream = socket(stream)?;
+        let (input, output) = stream.split();
+        let watched = output.as_ref().as_fd().try_clone_to_owned()?;
+        line::serve(hub, input, output, hung_up(watched.as_fd())).await
+    }
+
+    fn socket(stream: net::UnixStream) -> io::Result<UnixStream> {
+        stream.set_nonblocking(true)?;
+        UnixStream::from_std(stream)
+    }
+
+    /// Ends when the other side of `output` has been closed: the host is dead, not just done.
+    async fn hung_up(output: BorrowedFd<'_>) {
+        loop {
+            let mut polled = [PollFd::new(&output, PollFlags::OUT)];
+            let closed = PollFlags::ERR | PollFlags::HUP;
+            if poll(&mut polled, Some(&Timespec::default())).is_ok()
+                && polled[0].revents().intersects(closed)
+            {
+                return;
+            }
+            tokio::time::sleep(LOOK).await;
+        }
+    }
+
+    /// A standard stream. Whoever shares it, such as the next command of a script, gets it back in
+    /// the mode that it had.
+    struct Lent {
+        fd: OwnedFd,
+        kind: FileType,
+        flags: OFlags,
+    }
+
+    impl Lent {
+        fn new(fd: BorrowedFd<'_>) -> io::Result<Self> {
+            let kind = FileType::from_raw_mode(fstat(fd)?.st_mode);
+            Ok(Self { fd: fd.try_clone_to_owned()?, kind, flags: fcntl_getfl(fd)? })
+        }
+    }
+
+    impl Drop for Lent {
+        fn drop(&mut self) {
+            let _ = fcntl_setfl(&self.fd, self.flags);
+        }
+    }
+}

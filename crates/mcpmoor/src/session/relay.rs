@@ -1,0 +1,71 @@
+//! A request on behalf of a gateway's client, under that client's capabilities.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::call::{Begun, OnUpdate, unusable};
+use super::{Deadline, Failed, Handlers, Request, Session, Step};
+use crate::wire::{Json, Object, TASKS_EXTENSION, View};
+
+/// How long a stand-in waits for a server that is busy, or that ignores `ping`.
+const STAND_IN: Duration = Duration::from_secs(10);
+
+impl Session {
+    /// Like [`call`](Self::call), for a stateless server. If `takes_rounds`, an `input_required`
+    /// result is returned, held to the entry's limits; a task is followed either way.
+    pub(crate) async fn relay(
+        &self,
+        request: Request<'_>,
+        capabilities: View<'_>,
+        takes_rounds: bool,
+        deadline: &mut Deadline<'_>,
+        on_update: &mut OnUpdate<'_>,
+    ) -> Result<Json, Failed> {
+        let desk = &self.connection.router.desk;
+        let extensions = capabilities.get("extensions").filter(|_| takes_rounds);
+        let mut extensions = extensions
+            .iter()
+            .fold(Object::default(), |all, it| all.and_members(*it, &[TASKS_EXTENSION]));
+        if self.info.has_extension(TASKS_EXTENSION) {
+            extensions = extensions.raw(TASKS_EXTENSION, "{}");
+        }
+        let mut offered = desk.permitted(capabilities);
+        if !extensions.is_empty() {
+            offered = offered.object("extensions", &extensions);
+        }
+        let terms = &self.identity.terms(self.info.revision(), &offered);
+        if takes_rounds {
+            desk.screen_answers(request.params)?;
+        }
+        let result = self.connection.send(terms, request)?.answer(deadline, on_update).await?;
+        let result = match result.view().text("resultType").as_deref() {
+            None | Some("complete") => result,
+            Some("input_required") if takes_rounds => {
+                desk.screen_questions(&result).map_err(Failed::midway)?
+            }
+            Some(_) => {
+                let begun = Begun { session: self, terms, request, deadline, on_update };
+                Box::pin(begun.finish(result)).await.map_err(Failed::midway)?
+            }
+        };
+        match result.view() {
+            view if view.is_object() => Ok(result),
+            view if view.is_null() => Ok(Json::trusted("{}")),
+            _ => {
+                Err(unusable(format!("its result for `{}` is not an object", request.method))
+                    .into())
+            }
+        }
+    }
+
+    /// Stands in for a cancelled call until the server has read the cancellation: a `ping` under
+    /// the call's handlers.
+    pub(crate) async fn stand_in(&self, handlers: &Handlers) {
+        let request = Request { handlers: Some(handlers), ..Request::plain("ping", Object::EMPTY) };
+        if let Ok(mut ping) = self.send(request) {
+            let _ =
+                timeout(STAND_IN, async { while let Step::Update(_) = ping.next().await {} }).await;
+        }
+    }
+}
