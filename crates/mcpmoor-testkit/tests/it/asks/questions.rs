@@ -21,8 +21,8 @@ async fn one_set_of_handlers_serves_every_era_and_transport_and_outlasts_a_recon
             assert_eq!(pair.ask("roots/list", json!({})).await, Ok(roots), "{way:?}");
             pair.client.mark_dead();
         }
-        // HTTP+SSE is found by being refused.
-        assert!(way == Way::Sse || pair.transcript.refusals().is_empty(), "{way:?}");
+        // The other transport and the other era are each found by one refusal per attempt at most.
+        assert!(pair.transcript.refusals().len() <= 2, "{:?}", pair.transcript.refusals());
     }
 }
 
