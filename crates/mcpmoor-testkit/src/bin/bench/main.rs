@@ -1,6 +1,7 @@
 //! Measures mcpmoor beside its peers, taking turns within one run. Start it with `scripts/bench`.
 
 mod footprint;
+mod gateway;
 mod launch;
 mod library;
 mod report;
@@ -18,6 +19,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("npx", launch::npx),
     ("guardian", footprint::guardian),
     ("idle", footprint::idle),
+    ("gateway", gateway::gateway),
+    ("relay", gateway::relay),
 ];
 
 /// What is measured runs in a fresh process, as `bench worker NAME ARG...`, and prints numbers.
@@ -27,6 +30,7 @@ const WORKERS: &[(&str, Worker)] = &[
     ("calls", library::calls_worker),
     ("blob", library::blob_worker),
     ("fleet", footprint::fleet_worker),
+    ("gateways", gateway::gateways_worker),
 ];
 
 fn main() -> ExitCode {
