@@ -5,6 +5,7 @@ mod support;
 mod call;
 #[cfg(unix)]
 mod ending;
+mod interop;
 mod listing;
 mod local;
 mod logs;

@@ -145,7 +145,7 @@ fn modern(exchange: &Exchange) -> Result<(), Refusal> {
         match exchange.method() {
             "tools/call" | "prompts/get" => mirrored(exchange, "Mcp-Name", &params["name"])?,
             "resources/read" => mirrored(exchange, "Mcp-Name", &params["uri"])?,
-            method if method.starts_with("tasks/") && params["taskId"].is_string() => {
+            "tasks/get" | "tasks/update" | "tasks/cancel" => {
                 mirrored(exchange, "Mcp-Name", &params["taskId"])?;
             }
             _ => {}

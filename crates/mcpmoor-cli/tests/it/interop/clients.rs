@@ -1,0 +1,201 @@
+//! The official SDKs' clients use three real servers through the gateway, while those are killed.
+//!
+//! Each client is a small program in `testbed/`, started as `CLIENT ERA URL` or
+//! `CLIENT ERA COMMAND ARG...`. It fills in every form with the name Ada, and ends at the first
+//! error that its SDK raises. It speaks to the test in lines of JSON:
+//!
+//! | It reads | It writes |
+//! |---|---|
+//! | | `{"revision"}`, once it is connected |
+//! | `{}` | `{"tools"}`, their names |
+//! | `{"name", "arguments"}` | `{"progress"}` for each report, then the tool's result |
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use mcpmoor_testkit::real::{self, PythonSdk};
+use mcpmoor_testkit::{CommandLine, PATIENCE, Sandbox, eventually_blocking};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use super::{LEGACY, MODERN, gateway};
+
+const SERVERS: [&str; 3] = ["everything", "files", "time"];
+const TOOLS: [&str; 4] = [
+    "everything__get-sum",
+    "everything__trigger-elicitation-request",
+    "files__read_text_file",
+    "time__get_current_time",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Over {
+    Stdio,
+    Http,
+}
+
+struct Client {
+    process: Child,
+    lines: Receiver<String>,
+}
+
+impl Client {
+    fn start(sandbox: &Sandbox, command: &CommandLine) -> Self {
+        let mut command = command.command();
+        sandbox.apply(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = command.spawn().expect("the client starts");
+        let stdout = BufReader::new(process.stdout.take().expect("stdout is piped"));
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            stdout.lines().map_while(Result::ok).try_for_each(|it| sender.send(it))
+        });
+        Self { process, lines }
+    }
+
+    fn send(&mut self, request: Value) {
+        writeln!(self.process.stdin.as_mut().unwrap(), "{request}").expect("the client is running");
+    }
+
+    fn next(&self) -> Value {
+        serde_json::from_str(&self.lines.recv_timeout(PATIENCE).expect("the client goes on"))
+            .unwrap()
+    }
+
+    fn reply(&self) -> Value {
+        std::iter::repeat_with(|| self.next()).find(|line| line.get("progress").is_none()).unwrap()
+    }
+
+    #[track_caller]
+    fn expect_result(&self, words: &str) {
+        let result = self.reply();
+        let said = result["content"].to_string().contains(words);
+        assert!(said && result["isError"] != true, "no `{words}` in {result}");
+    }
+
+    #[track_caller]
+    fn expect(&mut self, tool: &str, arguments: Value, words: &str) {
+        self.send(json!({ "name": tool, "arguments": arguments }));
+        self.expect_result(words);
+    }
+
+    /// A server that is slow to start joins the list late.
+    fn use_every_server(&mut self, sandbox: &Sandbox) {
+        eventually_blocking("the tools of all servers", || {
+            self.send(json!({}));
+            let listed = self.reply();
+            TOOLS.iter().all(|tool| listed["tools"].as_array().unwrap().contains(&json!(tool)))
+        });
+        let [sum, form, read, time] = TOOLS;
+        self.expect(sum, json!({ "a": 2, "b": 40 }), "is 42");
+        self.expect(form, json!({}), "Name: Ada");
+        self.expect(read, json!({ "path": sandbox.join("files/note") }), "moored");
+        self.expect(time, json!({ "timezone": "UTC" }), "+00:00");
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Two servers of the handshake era and a modern one. Each notes its process id in `NAME.pid`.
+fn three_servers() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("files/note", "moored");
+    let commands = [real::everything(), real::filesystem(&sandbox.join("files")), real::time()];
+    let entry = |(name, server): (&'static str, CommandLine)| {
+        let mut shell = CommandLine::new("sh").arg("-c").arg(r#"echo $$ >"$0" && exec "$@""#);
+        shell = shell.arg(sandbox.join(format!("{name}.pid"))).arg(server.program);
+        shell.args.extend(server.args);
+        (name, shell.entry())
+    };
+    let servers: Value = SERVERS.into_iter().zip(commands).map(entry).collect();
+    sandbox.write("home/mcpmoor.json", json!({ "mcpServers": servers }).to_string());
+    sandbox
+}
+
+fn pids(sandbox: &Sandbox) -> [Pid; 3] {
+    SERVERS.map(|name| {
+        let text = fs::read_to_string(sandbox.join(format!("{name}.pid"))).unwrap();
+        Pid::from_raw(text.trim().parse().unwrap()).unwrap()
+    })
+}
+
+fn outlives_its_servers(program: CommandLine, revision: &str, over: Over) {
+    let sandbox = three_servers();
+    let gateway = (over == Over::Http).then(|| gateway(&sandbox, &[]));
+    let program = program.arg(if revision == MODERN { "modern" } else { "legacy" });
+    let command = match &gateway {
+        Some((_, url)) => program.arg(url),
+        None => program.arg(env!("CARGO_BIN_EXE_mcpmoor")).arg("serve"),
+    };
+    let mut client = Client::start(&sandbox, &command);
+    assert_eq!(client.next(), json!({ "revision": revision }));
+    client.use_every_server(&sandbox);
+
+    // One server dies in mid-call. Its tool is marked read-only, so the gateway runs it again.
+    let killed = pids(&sandbox);
+    let long = "everything__trigger-long-running-operation";
+    client.send(json!({ "name": long, "arguments": { "duration": 1, "steps": 20 } }));
+    assert!(client.next()["progress"].is_number());
+    killed.iter().for_each(|pid| kill_process(*pid, Signal::KILL).unwrap());
+    client.expect_result("completed");
+
+    client.use_every_server(&sandbox);
+    assert!(pids(&sandbox).iter().all(|pid| !killed.contains(pid)));
+
+    client.process.stdin = None;
+    eventually_blocking("the client to end", || client.process.try_wait().unwrap().is_some());
+    assert!(client.process.wait().unwrap().success());
+}
+
+fn python(sdk: PythonSdk) -> CommandLine {
+    let folder = if sdk == PythonSdk::V1 { "python/sdk1" } else { "python/sdk2" };
+    sdk.python().arg(real::testbed(folder).join("client.py"))
+}
+
+/// `require` looks in `NODE_PATH`, so the script need not lie beside its packages.
+fn typescript(script: &str) -> CommandLine {
+    let modules = real::installed("node/clients").join("node_modules");
+    let node = CommandLine::new("env").arg(format!("NODE_PATH={}", modules.display())).arg("node");
+    node.arg(real::testbed("node/clients").join(script))
+}
+
+fn rmcp() -> CommandLine {
+    CommandLine::new(real::installed("rust/rmcp").join("bin/rmcp-client"))
+}
+
+#[test]
+fn python_2_modern_over_http() {
+    outlives_its_servers(python(PythonSdk::V2), MODERN, Over::Http);
+}
+
+#[test]
+fn python_2_legacy_over_stdio() {
+    outlives_its_servers(python(PythonSdk::V2), LEGACY, Over::Stdio);
+}
+
+#[test]
+fn python_1_over_http() {
+    outlives_its_servers(python(PythonSdk::V1), LEGACY, Over::Http);
+}
+
+#[test]
+fn typescript_2_modern_over_http() {
+    outlives_its_servers(typescript("client2.cjs"), MODERN, Over::Http);
+}
+
+#[test]
+fn typescript_1_over_stdio() {
+    outlives_its_servers(typescript("client1.cjs"), LEGACY, Over::Stdio);
+}
+
+#[test]
+fn rmcp_modern_over_stdio() {
+    outlives_its_servers(rmcp(), MODERN, Over::Stdio);
+}
