@@ -66,6 +66,19 @@ pub fn git(repository: &Path) -> CommandLine {
     PythonSdk::V2.python().arg("-m").arg("mcp_server_git").arg("--repository").arg(repository)
 }
 
+/// The five published servers by name, for their listings. `files` becomes a Git repository.
+pub fn all(files: &Sandbox) -> [(&'static str, CommandLine); 5] {
+    let made = files.command("git").args(["init", "--quiet"]).status();
+    assert!(made.expect("git runs").success(), "`git init` failed");
+    [
+        ("everything", everything()),
+        ("filesystem", filesystem(files.path())),
+        ("memory", memory()),
+        ("time", time()),
+        ("git", git(files.path())),
+    ]
+}
+
 impl PythonSdk {
     /// The interpreter that has this SDK.
     pub fn python(self) -> CommandLine {

@@ -34,6 +34,7 @@ mod store;
 mod transport;
 mod wire;
 
+pub use catalog::{Export, NamedTool, Provider, ToolChange, ToolIndex, fit_for_model};
 pub use client::{Call, Client, Event, Events, Host, Pool, State, Status, Subscription};
 pub use config::{Config, ConfigWarning, Protocol, SamplingLimits, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};

@@ -1,11 +1,9 @@
 //! What `tools`, `resources` and `prompts` share: servers are asked side by side, and one that
 //! fails takes nothing from the others.
 
-use std::fmt::Write;
-
 use console::style;
 use futures_util::future::join_all;
-use mcpmoor::{Client, Config, Json, Listing, State};
+use mcpmoor::{Client, Config, FleetTool, Json, Listing, State, Tool};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::context::Context;
@@ -17,7 +15,7 @@ use crate::server::Server;
 pub struct Args {
     /// A configured name, an http(s) URL, or 'stdio:COMMAND LINE' [default: all configured]
     #[arg(value_name = "SERVER")]
-    servers: Vec<String>,
+    pub servers: Vec<String>,
 }
 
 /// One of the lists that a server keeps.
@@ -29,6 +27,10 @@ pub trait Item: Sized {
     async fn fetch(client: &Client) -> mcpmoor::Result<Listing<Self>>;
     fn json(&self) -> &Json;
     fn row(&self) -> Row;
+
+    fn as_tool(&self) -> Option<&Tool> {
+        None
+    }
 }
 
 /// One list of one server.
@@ -37,13 +39,14 @@ pub struct Section {
     noun: &'static str,
     objects: Vec<Json>,
     rows: Vec<Row>,
+    tools: Vec<Tool>,
     error: Option<mcpmoor::Error>,
 }
 
 /// Fetches a list. With no client there is nothing to ask, and the list is empty.
 pub async fn section<T: Item>(client: Option<&Client>, context: &Context) -> Section {
-    let mut section =
-        Section { key: T::KEY, noun: T::NOUN, objects: Vec::new(), rows: Vec::new(), error: None };
+    let (objects, rows, tools) = Default::default();
+    let mut section = Section { key: T::KEY, noun: T::NOUN, objects, rows, tools, error: None };
     let Some(client) = client else { return section };
     match T::fetch(client).await {
         Ok(listing) => {
@@ -55,6 +58,7 @@ pub async fn section<T: Item>(client: Option<&Client>, context: &Context) -> Sec
                 };
                 output::warn(&format!("server `{server}`: {what} is set aside: {reason}"));
             }
+            section.tools = listing.iter().filter_map(T::as_tool).cloned().collect();
             match context.json() {
                 true => section.objects = listing.iter().map(|item| item.json().clone()).collect(),
                 false => section.rows = listing.iter().map(T::row).collect(),
@@ -77,19 +81,7 @@ pub async fn run(
     context: &Context,
     list: impl AsyncFn(Option<&Client>) -> Vec<Section>,
 ) -> Result<Exit> {
-    let servers = context.servers(&args.servers).await?;
-    if servers.is_empty() {
-        explain_no_servers();
-    }
-    let spinner = Spinner::start(&match &servers[..] {
-        [server] => format!("connecting to {}", server.name),
-        _ => format!("connecting to {} servers", servers.len()),
-    });
-    let were_named = !args.servers.is_empty();
-    let reports =
-        join_all(servers.into_iter().map(|one| ask(one, were_named, context, &list))).await;
-    drop(spinner);
-
+    let reports = gather(&args.servers, context, list).await?;
     if context.json() {
         #[derive(serde::Serialize)]
         struct Document<'a> {
@@ -101,11 +93,43 @@ pub async fn run(
     } else {
         output::print(lines(&reports)).await?;
     }
+    Ok(report_failures(&reports))
+}
 
+/// The tools of the servers under their names for a model, and the exit code that their failures
+/// call for, which have been reported.
+pub async fn tools(servers: &[String], context: &Context) -> Result<(Vec<FleetTool>, Exit)> {
+    let list = async |client: Option<&Client>| vec![section::<Tool>(client, context).await];
+    let reports = gather(servers, context, list).await?;
+    let exit = report_failures(&reports);
+    let named = |Report { name, sections, .. }: Report| {
+        let tools = sections.into_iter().flat_map(|section| section.tools);
+        tools.map(move |tool| FleetTool::new(&name, tool))
+    };
+    Ok((reports.into_iter().flat_map(named).collect(), exit))
+}
+
+async fn gather(
+    words: &[String],
+    context: &Context,
+    list: impl AsyncFn(Option<&Client>) -> Vec<Section>,
+) -> Result<Vec<Report>> {
+    let servers = context.servers(words).await?;
+    if servers.is_empty() {
+        explain_no_servers();
+    }
+    let _spinner = Spinner::start(&match &servers[..] {
+        [server] => format!("connecting to {}", server.name),
+        _ => format!("connecting to {} servers", servers.len()),
+    });
+    Ok(join_all(servers.into_iter().map(|one| ask(one, !words.is_empty(), context, &list))).await)
+}
+
+fn report_failures(reports: &[Report]) -> Exit {
     let failures = reports.iter().filter_map(|report| report.failure.as_ref());
     let exits = failures.map(|failure| failure.report(false));
     let exit = exits.reduce(|one, other| if one == other { one } else { Exit::NotSent });
-    Ok(exit.unwrap_or(Exit::Success))
+    exit.unwrap_or(Exit::Success)
 }
 
 async fn ask(
@@ -161,18 +185,19 @@ fn tables(reports: &[Report]) -> String {
     reports.iter().map(table).collect::<Vec<_>>().join("\n")
 }
 
-/// One line for each item, with tabs between server, subject and description.
 fn lines(reports: &[Report]) -> String {
-    let field = |text: &str| text.replace(['\t', '\n', '\r'], " ");
     let mut text = String::new();
     for report in reports {
-        for row in report.sections.iter().flat_map(|section| &section.rows) {
-            let [server, subject, about] =
-                [&report.name, &row.subject, &row.description].map(|text| field(text));
-            let _ = writeln!(text, "{server}\t{subject}\t{about}");
-        }
+        let rows = report.sections.iter().flat_map(|section| &section.rows);
+        text.extend(rows.map(|row| line(&report.name, row)));
     }
     text
+}
+
+/// An item for a pipe: one line, with tabs between server, subject and description.
+pub fn line(server: &str, row: &Row) -> String {
+    let field = |text: &str| text.replace(['\t', '\n', '\r'], " ");
+    [server, &row.subject, &row.description].map(field).join("\t") + "\n"
 }
 
 impl Serialize for Report {

@@ -8,6 +8,7 @@ mod prompt;
 mod prompts;
 mod read;
 mod resources;
+mod search;
 mod serve;
 mod tools;
 
@@ -18,7 +19,9 @@ use crate::signals::Signals;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// List tools, with their signatures
-    Tools(listing::Args),
+    Tools(tools::Args),
+    /// Find the tools for a task
+    Search(search::Args),
     /// Call a tool and print its result
     Call(call::Args),
     /// List resources and resource templates
@@ -56,6 +59,7 @@ impl Command {
         match self {
             Self::Serve(_) => unreachable!("a gateway has its own way with signals"),
             Self::Tools(args) => tools::run(args, context).await,
+            Self::Search(args) => search::run(args, context).await,
             Self::Call(args) => call::run(args, context).await,
             Self::Resources(args) => resources::run(args, context).await,
             Self::Read(args) => read::run(args, context).await,

@@ -3,6 +3,7 @@
 mod support;
 
 mod call;
+mod catalog;
 #[cfg(unix)]
 mod ending;
 mod interop;

@@ -1,6 +1,7 @@
 //! The library's public API against scripted and real servers, and the test kit itself.
 
 mod asks;
+mod catalog;
 mod filters;
 mod kit;
 mod life;

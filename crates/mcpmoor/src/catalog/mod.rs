@@ -1,3 +1,54 @@
-//! Tools as a model sees them.
+//! Tools as a model sees them: their names, their shape for each API, search, and the lock.
 
+mod export;
+pub(crate) mod lock;
 pub(crate) mod names;
+mod search;
+mod text;
+mod tree;
+
+pub use self::export::{Export, Provider};
+pub use self::lock::ToolChange;
+pub use self::search::ToolIndex;
+pub use self::text::fit_for_model;
+use crate::wire::model::Tool;
+
+/// A tool, and the name by which a model is to call it.
+pub trait NamedTool {
+    /// The name for the model.
+    fn name(&self) -> &str;
+
+    /// The tool as its server describes it.
+    fn tool(&self) -> &Tool;
+}
+
+/// A tool under its server's own name for it.
+impl NamedTool for Tool {
+    fn name(&self) -> &str {
+        self.name()
+    }
+
+    fn tool(&self) -> &Tool {
+        self
+    }
+}
+
+impl<T: NamedTool> NamedTool for &T {
+    fn name(&self) -> &str {
+        T::name(self)
+    }
+
+    fn tool(&self) -> &Tool {
+        T::tool(self)
+    }
+}
+
+#[cfg(test)]
+fn tool(text: &str) -> Tool {
+    use crate::wire::Json;
+    use crate::wire::model::Listed;
+
+    let json = Json::checked(text).unwrap();
+    let name = json.view().text("name").unwrap().into();
+    Tool::read(json, name).unwrap()
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::catalog::names;
+use crate::catalog::{NamedTool, names};
 use crate::client::Client;
 use crate::wire::model::{Listing, Tool};
 
@@ -18,6 +18,12 @@ pub struct FleetTool {
 }
 
 impl FleetTool {
+    /// Names a server's tool as a fleet would, for a host that keeps its own [`Client`]s.
+    pub fn new(server: &str, tool: Tool) -> Self {
+        let name = names::for_model(server, tool.name(), names::LONGEST).into();
+        Self { name, server: server.into(), tool }
+    }
+
     /// The name to show a model and to pass to [`Fleet::call`](super::Fleet::call):
     /// `<server>__<tool>` in `A-Za-z0-9_-`, at most 64 characters. One that had to be changed ends
     /// in a hash of the originals. It is the same on every run.
@@ -32,6 +38,16 @@ impl FleetTool {
 
     /// The tool as its server describes it.
     pub fn tool(&self) -> &Tool {
+        &self.tool
+    }
+}
+
+impl NamedTool for FleetTool {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn tool(&self) -> &Tool {
         &self.tool
     }
 }

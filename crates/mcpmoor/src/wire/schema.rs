@@ -9,7 +9,7 @@ const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boo
 
 /// Visits a schema and every schema inside it. The second argument is the names of the properties
 /// that lead there, or `None` if the way goes through anything but `properties`.
-pub(super) fn walk<'a>(
+pub(crate) fn walk<'a>(
     schema: View<'a>,
     visit: &mut impl FnMut(View<'a>, Option<&[View<'a>]>) -> Result<(), String>,
 ) -> Result<(), String> {

@@ -5,6 +5,7 @@ mod gateway;
 mod launch;
 mod library;
 mod report;
+mod search;
 
 use std::process::{Command, ExitCode, Stdio};
 
@@ -21,6 +22,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("idle", footprint::idle),
     ("gateway", gateway::gateway),
     ("relay", gateway::relay),
+    ("search", search::search),
 ];
 
 /// What is measured runs in a fresh process, as `bench worker NAME ARG...`, and prints numbers.

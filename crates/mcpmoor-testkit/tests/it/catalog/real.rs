@@ -1,0 +1,82 @@
+//! Export and search, on the tools of real servers.
+
+use futures_util::future::join_all;
+use mcpmoor::{Client, Config, Fleet, FleetTool, Provider, ToolIndex};
+use mcpmoor_testkit::real::{self, PythonSdk};
+use mcpmoor_testkit::{CommandLine, Script};
+use serde_json::{Value, json};
+
+use super::rules;
+use crate::support::{Home, local};
+
+async fn tools_of(
+    home: &Home,
+    servers: impl IntoIterator<Item = (&str, CommandLine)>,
+) -> Vec<FleetTool> {
+    let mut config = Config::new();
+    for (name, command) in servers {
+        config.insert(name, local(&command));
+    }
+    let fleet = Fleet::start_with(config, &home.host);
+    join_all(fleet.clients().iter().map(Client::ready))
+        .await
+        .into_iter()
+        .for_each(|it| _ = it.unwrap());
+    let tools = fleet.tools().await;
+    fleet.shutdown().await;
+    tools
+}
+
+#[tokio::test]
+async fn every_tool_exports_for_every_provider_with_all_its_parameters() {
+    let home = Home::new();
+    let odd = Script::new().tools([
+        json!({ "name": "bare" }),
+        json!({ "name": "tree", "inputSchema": { "properties": { "kids": { "type": "list", "items": { "$ref": "#" } } } } }),
+        json!({ "name": "old", "inputSchema": { "properties": { "n": { "type": ["int", "string", "null"], "exclusiveMinimum": true } } } }),
+    ]);
+    let odd = odd.stdio();
+    let own =
+        [("sdk1", PythonSdk::V1.stdio()), ("sdk2", PythonSdk::V2.stdio()), ("odd", (*odd).clone())];
+    let tools = tools_of(&home, real::all(&home.files).into_iter().chain(own)).await;
+    assert!(tools.len() >= 60, "{}", tools.len());
+
+    for provider in [Provider::OpenAi, Provider::Anthropic, Provider::Gemini] {
+        let export = provider.export(&tools);
+        assert_eq!(export.warnings(), [""; 0]);
+        let exported: Value = export.json().parse().unwrap();
+        let declared = rules::check(provider, &exported);
+        assert_eq!(declared.len(), tools.len());
+        for ((name, schema), tool) in declared.into_iter().zip(&tools) {
+            let original: Value = tool.tool().input_schema().parse().unwrap();
+            assert_eq!(name, tool.name());
+            assert!(rules::keys(&schema["properties"]).eq(rules::keys(&original["properties"])));
+            let required =
+                |schema: &Value| schema["required"].as_array().cloned().unwrap_or_default();
+            assert_eq!(required(schema), required(&original), "{name}");
+        }
+    }
+}
+
+/// Run with `--no-capture` for the figures.
+#[tokio::test]
+async fn a_search_finds_the_tool_for_most_tasks() {
+    let home = Home::new();
+    let index = ToolIndex::new(tools_of(&home, real::all(&home.files)).await);
+    let halves =
+        [("tuning", include_str!("tuning.tsv")), ("held out", include_str!("held-out.tsv"))];
+    for (half, lines) in halves {
+        let place = |(task, wanted): (&str, &str)| {
+            assert!(index.tools().iter().all(|tool| !task.contains(tool.tool().name())), "{task}");
+            let is_wanted = |tool: &FleetTool| wanted.split(',').any(|name| name == tool.name());
+            assert!(index.tools().iter().any(is_wanted), "{wanted}");
+            index.search(task, 5).into_iter().position(is_wanted)
+        };
+        let places: Vec<_> =
+            lines.lines().filter_map(|line| line.split_once('\t')).map(place).collect();
+        let (tasks, found) = (places.len(), places.iter().flatten().count());
+        let first = places.iter().filter(|place| **place == Some(0)).count();
+        println!("{half}: of {tasks} tasks, {first} first and {found} among the first five");
+        assert!(tasks >= 50 && found * 100 >= tasks * 75, "{half}: {found} of {tasks}");
+    }
+}

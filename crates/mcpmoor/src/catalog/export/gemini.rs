@@ -1,0 +1,165 @@
+//! Narrows a portable schema to the part of OpenAPI 3.0 that Gemini's `parameters` takes.
+//!
+//! There every value has one type, null is a flag, a union stands alone, an object has properties,
+//! and only strings have an `enum`. A schema with no such form, as when a value may be anything,
+//! goes into `parametersJsonSchema` instead, so that no type has to be guessed.
+
+use super::plain::{self, COPIED_BYTES, types};
+use crate::catalog::tree::{Map, Node};
+
+/// The field of a function declaration and its value. A function without parameters has none.
+pub(super) fn parameters(schema: Map) -> Option<(&'static str, Map)> {
+    let is_open = schema.contains_key("patternProperties")
+        || schema.get("additionalProperties").is_some_and(|it| !it.is_literal("false"));
+    if !is_open && schema.get("properties").and_then(Node::as_map).is_none_or(Map::is_empty) {
+        return None;
+    }
+    Some(match (Narrower { room: COPIED_BYTES }).narrow(schema.clone()) {
+        Some(narrow) => ("parameters", narrow),
+        None => ("parametersJsonSchema", schema),
+    })
+}
+
+struct Narrower {
+    /// The bytes that may still be copied into the branches of unions.
+    room: usize,
+}
+
+impl Narrower {
+    fn narrow(&mut self, schema: Map) -> Option<Map> {
+        let mut branches = Vec::new();
+        self.split(schema, &mut branches)?;
+        let is_nullable = branches.iter().any(|(kind, _)| kind == "null");
+        branches.retain(|(kind, _)| kind != "null");
+        let typed = branches.into_iter().map(|(kind, it)| self.typed(&kind, it, is_nullable));
+        let mut typed: Vec<_> = typed.collect::<Option<_>>()?;
+        if typed.len() < 2 {
+            return typed.pop();
+        }
+        let union = Node::List(typed.into_iter().map(Node::Map).collect());
+        Some(Node::object([("anyOf", union)]).into_map())
+    }
+
+    /// Takes unions and lists of types apart, into schemas of one type each.
+    fn split(&mut self, mut schema: Map, branches: &mut Vec<(String, Map)>) -> Option<()> {
+        if let Some(Node::List(union)) = schema.shift_remove("anyOf") {
+            for (index, branch) in union.into_iter().map(Node::into_map).enumerate() {
+                let mut whole = self.copy(&schema, index)?;
+                if branch.contains_key("type") {
+                    whole.shift_remove("type");
+                }
+                // The union's description tells of the parameter, and the branch's of one choice.
+                if let Some(own) = branch.get("description").and_then(Node::as_text) {
+                    plain::remark(&mut whole, own);
+                }
+                plain::merge(&mut whole, branch);
+                self.split(whole, branches)?;
+            }
+            return Some(());
+        }
+        let mut kinds: Vec<_> = types(&schema).collect();
+        if kinds.is_empty() {
+            kinds = implied_types(&schema)?;
+        }
+        let (null, others): (Vec<_>, Vec<_>) = kinds.into_iter().partition(|kind| *kind == "null");
+        for (index, kind) in others.into_iter().enumerate() {
+            branches.push((kind.to_owned(), self.copy(&schema, index)?));
+        }
+        branches.extend(null.into_iter().map(|kind| (kind.to_owned(), Map::new())));
+        Some(())
+    }
+
+    /// The first copy takes the original's place, and so costs nothing.
+    fn copy(&mut self, schema: &Map, index: usize) -> Option<Map> {
+        if index > 0 {
+            let size = schema.iter().map(|(keyword, value)| keyword.len() + value.size()).sum();
+            self.room = self.room.checked_sub(size)?;
+        }
+        Some(schema.clone())
+    }
+
+    fn typed(&mut self, kind: &str, schema: Map, is_nullable: bool) -> Option<Map> {
+        let mut narrow = Node::object([("type", Node::text(kind))]).into_map();
+        if is_nullable {
+            narrow.insert("nullable".to_owned(), Node::literal("true"));
+        }
+        let mut remarks = Vec::new();
+        for (keyword, value) in schema {
+            let value = match (kind, keyword.as_str()) {
+                (_, "title" | "description" | "default")
+                | ("number" | "integer", "minimum" | "maximum")
+                | ("string", "minLength" | "maxLength" | "pattern")
+                | ("array", "minItems" | "maxItems")
+                | ("object", "required" | "minProperties" | "maxProperties") => value,
+                (_, "format") if takes_format(kind, value.as_text()?) => value,
+                ("array", "items") => Node::Map(self.narrow(value.into_map())?),
+                ("array", "prefixItems") | ("object", "patternProperties") => return None,
+                ("object", "properties") => {
+                    let narrowed = value.into_map().into_iter().map(|(name, property)| {
+                        Some((name, Node::Map(self.narrow(property.into_map())?)))
+                    });
+                    Node::Map(narrowed.collect::<Option<_>>()?)
+                }
+                (_, "enum" | "const") => {
+                    let mut choices =
+                        if keyword == "enum" { value.items().to_vec() } else { vec![value] };
+                    choices.retain(|choice| !choice.is_literal("null"));
+                    let is_word = |choice: &Node| choice.as_text().is_some_and(|it| !it.is_empty());
+                    if kind == "string" && !choices.is_empty() && choices.iter().all(is_word) {
+                        narrow.insert("enum".to_owned(), Node::List(choices));
+                    } else {
+                        remarks.push(format!("(one of: {})", Node::List(choices)));
+                    }
+                    continue;
+                }
+                ("number" | "integer", "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf")
+                | ("array", "uniqueItems")
+                | ("string", "format") => {
+                    remarks.push(format!("({keyword}: {value})"));
+                    continue;
+                }
+                _ => continue,
+            };
+            narrow.insert(keyword, value);
+        }
+        remarks.iter().for_each(|remark| plain::remark(&mut narrow, remark));
+        let has =
+            |keyword| narrow.get(keyword).and_then(Node::as_map).is_some_and(|it| !it.is_empty());
+        let is_whole = match kind {
+            "object" => has("properties"),
+            "array" => has("items"),
+            _ => true,
+        };
+        is_whole.then_some(narrow)
+    }
+}
+
+/// The types of a schema that states none, if its other keywords settle them.
+fn implied_types(schema: &Map) -> Option<Vec<&'static str>> {
+    let choices = schema.get("enum").into_iter().flat_map(Node::items).chain(schema.get("const"));
+    let kinds = choices.map(|choice| match choice {
+        Node::Text(_) => "string",
+        Node::List(_) => "array",
+        Node::Map(_) => "object",
+        Node::Literal(text) => match text.as_str() {
+            "null" => "null",
+            "true" | "false" => "boolean",
+            _ => "number",
+        },
+    });
+    let mut kinds: Vec<_> = kinds.collect();
+    kinds.extend(schema.get("properties").map(|_| "object"));
+    kinds.extend(schema.get("items").map(|_| "array"));
+    kinds.sort_unstable();
+    kinds.dedup();
+    (!kinds.is_empty()).then_some(kinds)
+}
+
+fn takes_format(kind: &str, format: &str) -> bool {
+    matches!(
+        (kind, format),
+        ("string", "enum" | "date-time")
+            | ("integer", "int32" | "int64")
+            | ("number", "float" | "double")
+    )
+}

@@ -1,0 +1,145 @@
+//! Tools in the shape that a model's API takes.
+//!
+//! An API refuses a whole request for one schema that it dislikes, so each is rewritten:
+//! [`plain`] resolves references and keeps only well-formed keywords, [`portable`] meets the rules
+//! that the APIs share, and [`gemini`] narrows that to Gemini's subset. A rewrite may allow more
+//! than the server does, which checks the arguments anyway.
+
+mod gemini;
+mod plain;
+mod portable;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+
+use super::tree::{Map, Node};
+use super::{NamedTool, names};
+use crate::wire::{Json, without_hidden};
+
+/// A model's API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Provider {
+    /// OpenAI's Chat Completions API, and the many that imitate it.
+    OpenAi,
+    /// Anthropic's Messages API.
+    Anthropic,
+    /// Google's `generateContent` API.
+    Gemini,
+}
+
+/// Tools in a [`Provider`]'s shape. It serialises as its [`json`](Self::json).
+#[derive(Debug, Clone)]
+pub struct Export {
+    json: Json,
+    warnings: Vec<String>,
+}
+
+impl Export {
+    /// The value for a request's `tools` field.
+    pub fn json(&self) -> &Json {
+        &self.json
+    }
+
+    /// The tools and optional parameters that were left out, because the API would have refused
+    /// the whole request for their names.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl serde::Serialize for Export {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json.serialize(serializer)
+    }
+}
+
+impl Provider {
+    /// Puts tools in this API's shape, with each schema adapted to what it accepts. No tool or
+    /// parameter is renamed, so a model's call can be passed on as it is. Nothing is fetched.
+    ///
+    /// ```no_run
+    /// # async fn example(fleet: mcpmoor::Fleet) {
+    /// let tools = mcpmoor::Provider::Anthropic.export(fleet.tools().await);
+    /// let request = format!(r#"{{"model": "...", "tools": {}}}"#, tools.json());
+    /// # }
+    /// ```
+    pub fn export(self, tools: impl IntoIterator<Item = impl NamedTool>) -> Export {
+        let (mut declared, mut warnings, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for tool in tools {
+            let declaration = match seen.insert(tool.name().to_owned()) {
+                true => self.declare(&tool, &mut warnings),
+                false => Err("an earlier tool has that name".to_owned()),
+            };
+            match declaration {
+                Ok(declaration) => declared.push(declaration),
+                Err(why) => warnings.push(format!("tool `{}` is left out: {why}", tool.name())),
+            }
+        }
+        if self == Self::Gemini && !declared.is_empty() {
+            declared = vec![Node::object([("functionDeclarations", Node::List(declared))])];
+        }
+        Export { json: Json::trusted(Node::List(declared).to_string()), warnings }
+    }
+
+    fn declare(self, named: &impl NamedTool, warnings: &mut Vec<String>) -> Result<Node, String> {
+        let (name, tool) = (named.name(), named.tool());
+        if !is_plain(name, "_-") {
+            return Err("a name must be 1 to 64 of `A-Za-z0-9_-`".to_owned());
+        }
+        if self == Self::Gemini && name.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
+            return Err("for Gemini a name must start with a letter or `_`".to_owned());
+        }
+        let texts = [tool.description(), tool.title()].into_iter().flatten();
+        let mut texts = texts.map(|text| without_hidden(&text).into_owned());
+        let description = texts.find(|text| !text.trim().is_empty());
+        let mut schema = portable::schema(&Node::for_model(tool.input_schema().view()));
+        if self == Self::Anthropic {
+            let odd = take_odd_parameters(&mut schema)?;
+            let warn = |odd| format!("tool `{name}` loses its parameter `{odd}`: {ODD_NAME}");
+            warnings.extend(odd.into_iter().map(warn));
+        }
+
+        let mut function = Map::new();
+        function.insert("name".to_owned(), Node::text(name));
+        // Gemini requires a description.
+        function.insert("description".to_owned(), Node::Text(description.unwrap_or(name.into())));
+        function.extend(self.parameters(schema).map(|(key, it)| (key.to_owned(), Node::Map(it))));
+        let function = Node::Map(function);
+        Ok(match self {
+            Self::OpenAi => {
+                Node::object([("type", Node::text("function")), ("function", function)])
+            }
+            Self::Anthropic | Self::Gemini => function,
+        })
+    }
+
+    /// The field that holds a portable schema, and its value.
+    fn parameters(self, schema: Map) -> Option<(&'static str, Map)> {
+        match self {
+            Self::OpenAi => Some(("parameters", schema)),
+            Self::Anthropic => Some(("input_schema", schema)),
+            Self::Gemini => gemini::parameters(schema),
+        }
+    }
+}
+
+const ODD_NAME: &str = "for Anthropic a parameter's name must be 1 to 64 of `A-Za-z0-9_.-`";
+
+/// Removes the parameters whose names Anthropic refuses, unless the tool cannot do without one.
+fn take_odd_parameters(schema: &mut Map) -> Result<Vec<String>, String> {
+    let is_odd = |name: &str| !is_plain(name, "_.-");
+    if let Some(name) = plain::required(schema).find(|name| is_odd(name)) {
+        return Err(format!("it requires `{name}`, and {ODD_NAME}"));
+    }
+    let Some(Node::Map(properties)) = schema.get_mut("properties") else { return Ok(Vec::new()) };
+    let odd = properties.keys().filter(|name| is_odd(name)).cloned().collect();
+    properties.retain(|name, _| !is_odd(name));
+    Ok(odd)
+}
+
+fn is_plain(name: &str, marks: &str) -> bool {
+    (1..=names::LONGEST).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}

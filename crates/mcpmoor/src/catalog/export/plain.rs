@@ -1,0 +1,226 @@
+//! Rewrites a schema in a plain, well-formed part of JSON Schema 2020-12.
+//!
+//! The result has no `$ref` and no `allOf`, its only union is `anyOf`, and every keyword in it has
+//! a value of the right type. Conditions and negations are dropped: inside them, a rewrite that
+//! allows more would allow less.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+use percent_encoding::percent_decode_str;
+
+use crate::catalog::tree::{Map, Node};
+
+/// Objects and arrays within each other. Deeper ones keep their type and lose their contents.
+const DEEPEST: usize = 16;
+
+/// References and unions within each other, on the way to one value.
+const MOST_HOPS: usize = 12;
+
+/// What copies may add to a schema. Ten definitions that each use the next ten times would
+/// otherwise come to gigabytes.
+pub(super) const COPIED_BYTES: usize = 128 * 1024;
+
+const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
+
+pub(super) fn schema(root: &Node) -> Map {
+    let mut rewriter = Rewriter { root, open: vec![root], room: COPIED_BYTES };
+    rewriter.rewrite(root, Depth::default())
+}
+
+#[derive(Clone, Copy, Default)]
+struct Depth {
+    levels: usize,
+    hops: usize,
+}
+
+struct Rewriter<'a> {
+    root: &'a Node,
+    /// The schemas that are being copied. A reference to one of them is recursive.
+    open: Vec<&'a Node>,
+    room: usize,
+}
+
+impl<'a> Rewriter<'a> {
+    fn rewrite(&mut self, schema: &'a Node, depth: Depth) -> Map {
+        let Some(source) = schema.as_map() else { return Map::new() };
+        if depth.levels >= DEEPEST || depth.hops >= MOST_HOPS {
+            return outline(schema);
+        }
+        let mut plain = Map::new();
+        for (keyword, value) in source {
+            let is_tuple = keyword == "items" && matches!(value, Node::List(_));
+            let keyword = match keyword.as_str() {
+                "items" if is_tuple => "prefixItems",
+                "oneOf" => "anyOf",
+                other => other,
+            };
+            if let Some(value) = self.keyword(keyword, value, depth) {
+                plain.entry(keyword.to_owned()).or_insert(value);
+            }
+        }
+        let aside = Depth { hops: depth.hops + 1, ..depth };
+        if let Some(reference) = source.get("$ref").and_then(Node::as_text) {
+            merge(&mut plain, self.follow(reference, aside));
+        }
+        for part in source.get("allOf").map_or(&[][..], Node::items) {
+            merge(&mut plain, self.rewrite(part, aside));
+        }
+        if source.get("nullable").is_some_and(|flag| flag.is_literal("true")) {
+            allow_null(&mut plain);
+        }
+        plain
+    }
+
+    /// The value that a keyword is to have, if it is to stay.
+    fn keyword(&mut self, keyword: &str, value: &'a Node, depth: Depth) -> Option<Node> {
+        let within = Depth { levels: depth.levels + 1, hops: 0 };
+        let number = || if let Node::Literal(text) = value { text.parse().ok() } else { None };
+        let number = number().filter(|number: &f64| number.is_finite());
+        let kept = |is_sound: bool| is_sound.then(|| value.clone());
+        match keyword {
+            "type" => type_of(value),
+            "title" | "description" | "format" | "pattern" => kept(value.as_text().is_some()),
+            "default" | "const" => kept(true),
+            "enum" | "examples" => kept(!value.items().is_empty()),
+            "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => {
+                kept(number.is_some())
+            }
+            "multipleOf" => kept(number.is_some_and(|number| number > 0.0)),
+            "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties"
+            | "maxProperties" => {
+                let count = number.filter(|it| it.fract() == 0.0 && (0.0..1e15).contains(it))?;
+                Some(Node::Literal((count as u64).to_string()))
+            }
+            "uniqueItems" | "deprecated" => kept(value.is_literal("true")),
+            "required" => names(value.items().iter().filter_map(Node::as_text)),
+            "additionalProperties" if value.is_literal("true") || value.is_literal("false") => {
+                kept(true)
+            }
+            "items" | "additionalProperties" => Some(Node::Map(self.rewrite(value, within))),
+            "properties" | "patternProperties" => {
+                let allowed = value.as_map()?.iter().filter(|(_, it)| !it.is_literal("false"));
+                let rewritten =
+                    allowed.map(|(name, it)| (name.clone(), Node::Map(self.rewrite(it, within))));
+                Some(Node::Map(rewritten.collect()))
+            }
+            "prefixItems" => self.each(value, within),
+            "anyOf" => self.each(value, Depth { hops: depth.hops + 1, ..depth }),
+            _ => None,
+        }
+    }
+
+    fn each(&mut self, schemas: &'a Node, depth: Depth) -> Option<Node> {
+        let all: Vec<_> =
+            schemas.items().iter().map(|it| Node::Map(self.rewrite(it, depth))).collect();
+        (!all.is_empty()).then_some(Node::List(all))
+    }
+
+    /// A copy of what a reference points at. One that leads outside the schema allows anything.
+    fn follow(&mut self, reference: &str, depth: Depth) -> Map {
+        let Some(target) = resolve(self.root, reference) else { return Map::new() };
+        if self.open.iter().any(|open| std::ptr::eq(*open, target)) {
+            let mut outline = outline(target);
+            outline.insert("description".into(), Node::text("Nests: shaped like what holds it."));
+            return outline;
+        }
+        if self.room == 0 {
+            return outline(target);
+        }
+        self.room = self.room.saturating_sub(target.size());
+        self.open.push(target);
+        let copy = self.rewrite(target, depth);
+        self.open.pop();
+        copy
+    }
+}
+
+fn resolve<'a>(root: &'a Node, reference: &str) -> Option<&'a Node> {
+    let pointer = percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
+    let mut steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
+    let start = match steps.next().filter(|anchor| !anchor.is_empty()) {
+        Some(anchor) => root.as_map()?.get("$defs")?.as_map()?.values().find(|definition| {
+            definition.as_map().and_then(|it| it.get("$anchor")?.as_text()) == Some(&anchor)
+        })?,
+        None => root,
+    };
+    steps.try_fold(start, |node, step| match node {
+        Node::Map(map) => map.get(&step),
+        _ => node.items().get(step.parse::<usize>().ok()?),
+    })
+}
+
+/// A schema's type and nothing else.
+fn outline(schema: &Node) -> Map {
+    let kind = schema.as_map().and_then(|schema| type_of(schema.get("type")?));
+    kind.map(|kind| ("type".to_owned(), kind)).into_iter().collect()
+}
+
+fn type_of(value: &Node) -> Option<Node> {
+    let known = |name: &&str| TYPES.contains(name);
+    match value.as_text() {
+        Some(name) => known(&name).then(|| value.clone()),
+        None => names(value.items().iter().filter_map(Node::as_text).filter(known)),
+    }
+}
+
+/// A list of distinct names, if there are any.
+pub(super) fn names<'a>(names: impl Iterator<Item = &'a str>) -> Option<Node> {
+    let distinct: IndexSet<_> = names.collect();
+    (!distinct.is_empty()).then(|| Node::List(distinct.into_iter().map(Node::text).collect()))
+}
+
+pub(super) fn types(schema: &Map) -> impl Iterator<Item = &str> {
+    let kind = schema.get("type").into_iter();
+    kind.flat_map(|kind| kind.items().iter().chain([kind])).filter_map(Node::as_text)
+}
+
+pub(super) fn required(schema: &Map) -> impl Iterator<Item = &str> {
+    schema.get("required").into_iter().flat_map(Node::items).filter_map(Node::as_text)
+}
+
+/// Says in JSON Schema what OpenAPI says with `nullable`.
+fn allow_null(schema: &mut Map) {
+    let kinds: HashSet<_> = types(schema).collect();
+    if kinds.is_empty() || kinds.contains("null") {
+        return;
+    }
+    let kinds = names(types(schema).chain(["null"]));
+    schema.extend(kinds.map(|kinds| ("type".to_owned(), kinds)));
+    if let Some(Node::List(choices)) = schema.get_mut("enum")
+        && !choices.iter().any(|choice| choice.is_literal("null"))
+    {
+        choices.push(Node::literal("null"));
+    }
+}
+
+/// Adds what `other` demands. Where both have a keyword that cannot be joined, the first stays.
+pub(super) fn merge(schema: &mut Map, other: Map) {
+    for (keyword, value) in other {
+        match (keyword.as_str(), schema.get_mut(&keyword)) {
+            ("properties", Some(Node::Map(properties))) => {
+                for (name, property) in value.into_map() {
+                    match properties.get_mut(&name) {
+                        Some(Node::Map(known)) => merge(known, property.into_map()),
+                        _ => _ = properties.insert(name, property),
+                    }
+                }
+            }
+            ("required", Some(known)) => {
+                let both = known.items().iter().chain(value.items()).filter_map(Node::as_text);
+                *known = names(both).unwrap_or(value.clone());
+            }
+            (_, Some(_)) => {}
+            (_, None) => _ = schema.insert(keyword, value),
+        }
+    }
+}
+
+/// Adds a sentence to the description, for a rule that the schema can no longer state.
+pub(super) fn remark(schema: &mut Map, sentence: &str) {
+    let text = match schema.get("description").and_then(Node::as_text) {
+        Some(known) => format!("{known} {sentence}"),
+        None => sentence.to_owned(),
+    };
+    schema.insert("description".to_owned(), Node::Text(text));
+}

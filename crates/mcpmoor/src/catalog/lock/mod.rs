@@ -1,0 +1,140 @@
+//! The lock: what each tool said when a person last accepted it.
+//!
+//! A pin is a hash, which decides, and the definition that it was made from, which explains. The
+//! two must agree, so that what a reviewer reads in the file is what the file lets through.
+
+mod diff;
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub(crate) use self::file::{FILE_NAME, Lock};
+use super::tree::Node;
+use crate::store;
+use crate::wire::model::Tool;
+use crate::wire::{Object, show_invisible};
+
+/// What a model reads of a tool, and what a host decides by.
+const PINNED: [&str; 6] =
+    ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
+
+/// One server's pins, by the names of their tools.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Pins(BTreeMap<String, Pin>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Pin {
+    sha256: String,
+    definition: Node,
+    /// The definition quotes a secret, which is masked because the file is for version control.
+    is_masked: bool,
+}
+
+impl Pin {
+    fn of(tool: &Tool, mask: &impl Fn(&str) -> Option<String>) -> Self {
+        // Some parsers ignore case, and would show a model `Description`.
+        let is_pinned = |key: &str| PINNED.iter().any(|it| it.eq_ignore_ascii_case(key));
+        let members = tool.json().view().members();
+        let pinned = members
+            .filter(|(key, value)| {
+                !value.is_null() && key.as_str().is_some_and(|it| is_pinned(&it))
+            })
+            .fold(Object::default(), |all, (key, value)| all.member(key, value));
+        let definition = Node::canonical(pinned.to_json().view());
+        let masked = definition.masked(mask);
+        Self { sha256: hash(&definition), is_masked: masked != definition, definition: masked }
+    }
+}
+
+fn hash(definition: &Node) -> String {
+    // The file spells invisible characters as escapes, also in JSON that is kept as its text.
+    store::fingerprint([show_invisible(&definition.to_string())])
+}
+
+impl Pins {
+    /// `mask` gives the text to record in place of one that holds a secret.
+    pub(crate) fn of(tools: &[Tool], mask: impl Fn(&str) -> Option<String>) -> Self {
+        Self(tools.iter().map(|it| (it.name().to_owned(), Pin::of(it, &mask))).collect())
+    }
+
+    /// How `newer` differs from these, in the order of the tools' names.
+    pub(crate) fn changes(&self, newer: &Self) -> Vec<ToolChange> {
+        let present = newer.0.iter().map(|(name, pin)| (name, self.0.get(name), Some(pin)));
+        let gone = self.0.iter().filter(|(name, _)| !newer.0.contains_key(*name));
+        let all = present.chain(gone.map(|(name, pin)| (name, Some(pin), None)));
+        let mut changes: Vec<_> =
+            all.filter_map(|(name, old, new)| ToolChange::between(name, old, new)).collect();
+        changes.sort_by(|a, b| a.tool.cmp(&b.tool));
+        changes
+    }
+}
+
+/// How a tool differs from the lock. `Display` gives a heading and the [`diff`](Self::diff).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ToolChange {
+    tool: String,
+    kind: Kind,
+    diff: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    New,
+    Changed,
+    Removed,
+}
+
+impl ToolChange {
+    fn between(tool: &str, old: Option<&Pin>, new: Option<&Pin>) -> Option<Self> {
+        let kind = match (old, new) {
+            (Some(old), Some(new)) if old.sha256 == new.sha256 => return None,
+            (Some(_), Some(_)) => Kind::Changed,
+            (None, _) => Kind::New,
+            (_, None) => Kind::Removed,
+        };
+        let [old, new] = [old, new].map(|pin| pin.map(|pin| &pin.definition));
+        let diff = match old == new {
+            true => "  (only in a secret that it quotes)".to_owned(),
+            false => diff::between(old, new),
+        };
+        Some(Self { tool: tool.to_owned(), kind, diff })
+    }
+
+    /// The server's own name for the tool.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// The stable name of what happened: `new`, `changed` or `removed`.
+    pub fn kind(&self) -> &'static str {
+        match self.kind {
+            Kind::New => "new",
+            Kind::Changed => "changed",
+            Kind::Removed => "removed",
+        }
+    }
+
+    /// A line for each value that went (`- path: value`) or came (`+ path: value`). Invisible and
+    /// control characters are written as escapes. It is for a person: do not show it to a model.
+    pub fn diff(&self) -> &str {
+        &self.diff
+    }
+
+    /// Why the tool is withheld, unless it is gone. It repeats nothing that the server said.
+    pub(crate) fn objection(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::New => Some("it is not in the lock"),
+            Kind::Changed => Some("it has changed since it was locked"),
+            Kind::Removed => None,
+        }
+    }
+}
+
+impl fmt::Display for ToolChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tool `{}`\n{}", self.kind(), self.tool.escape_debug(), self.diff)
+    }
+}

@@ -1,0 +1,57 @@
+//! Makes a server's text fit to be shown to a model.
+
+use crate::wire::without_hidden;
+
+/// Makes text fit for a model's context, in at most `budget` bytes.
+///
+/// Unicode tag characters and direction overrides are removed: a model reads them, and a person
+/// who looks at the same text does not. If the rest is too long, its head and tail are kept, with
+/// a notice between them that counts towards the budget. A budget with no room for the notice
+/// gets the head alone.
+///
+/// ```
+/// let log = format!("started{}failed", ".".repeat(10_000));
+/// let short = mcpmoor::fit_for_model(&log, 200);
+/// assert!(short.len() <= 200 && short.starts_with("started") && short.ends_with("failed"));
+/// ```
+pub fn fit_for_model(text: &str, budget: usize) -> String {
+    let text = without_hidden(text);
+    if text.len() <= budget {
+        return text.into_owned();
+    }
+    let notice = |cut: usize| format!("\n[... {cut} of {} bytes left out ...]\n", text.len());
+    let Some(room) = budget.checked_sub(notice(text.len()).len()) else {
+        return text[..text.floor_char_boundary(budget)].to_owned();
+    };
+    let head = &text[..text.floor_char_boundary(room.div_ceil(2))];
+    let tail = &text[text.ceil_char_boundary(text.len() - (room - head.len()))..];
+    [head, &notice(text.len() - head.len() - tail.len()), tail].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_budget_is_kept_and_the_notice_counts_what_is_missing() {
+        let text = "aé😀".repeat(30);
+        for budget in 0..text.len() {
+            let short = fit_for_model(&text, budget);
+            assert!(short.len() <= budget && short.len() + 6 > budget, "{budget}: {short}");
+            let [head, notice, tail] = short.split('\n').collect::<Vec<_>>()[..] else {
+                assert!(text.starts_with(&short) && budget < 40);
+                continue;
+            };
+            assert!(text.starts_with(head) && text.ends_with(tail));
+            let cut = text.len() - head.len() - tail.len();
+            assert_eq!(notice, format!("[... {cut} of 210 bytes left out ...]"));
+        }
+        assert_eq!(fit_for_model(&text, text.len()), text);
+    }
+
+    #[test]
+    fn hidden_characters_go_before_the_budget_is_counted_and_joiners_stay() {
+        assert_eq!(fit_for_model("a\u{e0041}\u{202e}b\u{2066}", 2), "ab");
+        assert_eq!(fit_for_model("👩\u{200d}🔬", 99), "👩\u{200d}🔬");
+    }
+}
