@@ -6,7 +6,7 @@ use std::panic;
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
-use mcpmoor::{Call, Client, Config, Host, ServerConfig};
+use mcpmoor::{Call, Client, Config, Handlers, Host, ServerConfig};
 
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
@@ -89,7 +89,12 @@ impl Context {
 
     /// Starts connecting, unless the server is lazy and its tools are cached.
     pub fn start(&self, name: &str, entry: ServerConfig) -> Client {
-        let host = self.host.clone().handlers(questions::handlers());
+        self.start_with(name, entry, questions::handlers())
+    }
+
+    /// The same, with other handlers than those that ask at the terminal.
+    pub fn start_with(&self, name: &str, entry: ServerConfig, handlers: Handlers) -> Client {
+        let host = self.host.clone().handlers(handlers);
         let client = Client::start_with(name, entry, &host);
         self.clients.borrow_mut().push(client.clone());
         client

@@ -65,7 +65,7 @@ impl Failure {
         // outranks the cause.
         let exit = match (delivery, kind) {
             (Delivery::Unknown, _) => Exit::Unknown,
-            (_, ErrorKind::LoginNeeded) => Exit::LoginNeeded,
+            (_, ErrorKind::LoginNeeded | ErrorKind::ApprovalNeeded) => Exit::LoginNeeded,
             (Delivery::Answered, _) => Exit::Answered,
             (_, ErrorKind::Config | ErrorKind::InvalidInput | ErrorKind::NotFound) => Exit::Usage,
             (Delivery::NotSent, _) => Exit::NotSent,

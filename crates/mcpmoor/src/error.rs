@@ -60,6 +60,8 @@ pub enum ErrorKind {
     Rpc,
     /// The server wants credentials that we do not have.
     LoginNeeded,
+    /// A person has to agree first: the server is untrusted, or the lock withholds the tool.
+    ApprovalNeeded,
     /// The client was closed.
     Closed,
 }
@@ -79,6 +81,7 @@ impl ErrorKind {
             Self::Http => "http",
             Self::Rpc => "rpc",
             Self::LoginNeeded => "login_needed",
+            Self::ApprovalNeeded => "approval_needed",
             Self::Closed => "closed",
         }
     }

@@ -35,14 +35,14 @@ mod transport;
 mod wire;
 
 pub use catalog::{Export, NamedTool, Provider, ToolChange, ToolIndex, fit_for_model};
-pub use client::{Call, Client, Event, Events, Host, Pool, State, Status, Subscription};
+pub use client::{Call, Client, Event, Events, Host, Pool, Review, State, Status, Subscription};
 pub use config::{Config, ConfigWarning, Protocol, SamplingLimits, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
 #[cfg(feature = "gateway")]
 pub use gateway::{Access, Gateway, GatewayBuilder};
 pub use session::{
-    Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
+    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
 pub use transport::TransportKind;

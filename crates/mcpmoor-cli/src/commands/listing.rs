@@ -56,7 +56,9 @@ pub async fn section<T: Item>(client: Option<&Client>, context: &Context) -> Sec
                     Some(name) => format!("{noun} `{name}`"),
                     None => format!("a {noun}"),
                 };
-                output::warn(&format!("server `{server}`: {what} is set aside: {reason}"));
+                let diff = item.diff.iter().flat_map(|diff| diff.lines());
+                let diff: String = diff.map(|line| format!("\n  {line}")).collect();
+                output::warn(&format!("server `{server}`: {what} is set aside: {reason}{diff}"));
             }
             section.tools = listing.iter().filter_map(T::as_tool).cloned().collect();
             match context.json() {
@@ -93,7 +95,7 @@ pub async fn run(
     } else {
         output::print(lines(&reports)).await?;
     }
-    Ok(report_failures(&reports))
+    Ok(report_failures(reports.iter().filter_map(|report| report.failure.as_ref())))
 }
 
 /// The tools of the servers under their names for a model, and the exit code that their failures
@@ -101,7 +103,7 @@ pub async fn run(
 pub async fn tools(servers: &[String], context: &Context) -> Result<(Vec<FleetTool>, Exit)> {
     let list = async |client: Option<&Client>| vec![section::<Tool>(client, context).await];
     let reports = gather(servers, context, list).await?;
-    let exit = report_failures(&reports);
+    let exit = report_failures(reports.iter().filter_map(|report| report.failure.as_ref()));
     let named = |Report { name, sections, .. }: Report| {
         let tools = sections.into_iter().flat_map(|section| section.tools);
         tools.map(move |tool| FleetTool::new(&name, tool))
@@ -125,8 +127,8 @@ async fn gather(
     Ok(join_all(servers.into_iter().map(|one| ask(one, !words.is_empty(), context, &list))).await)
 }
 
-fn report_failures(reports: &[Report]) -> Exit {
-    let failures = reports.iter().filter_map(|report| report.failure.as_ref());
+/// Reports each failure, and returns the one exit code for all of them.
+pub fn report_failures<'a>(failures: impl Iterator<Item = &'a Failure>) -> Exit {
     let exits = failures.map(|failure| failure.report(false));
     let exit = exits.reduce(|one, other| if one == other { one } else { Exit::NotSent });
     exit.unwrap_or(Exit::Success)

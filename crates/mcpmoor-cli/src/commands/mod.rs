@@ -3,6 +3,7 @@
 mod call;
 mod demo;
 mod listing;
+mod lock;
 mod logs;
 mod prompt;
 mod prompts;
@@ -34,6 +35,8 @@ pub enum Command {
     Prompt(prompt::Args),
     /// Offer the servers as one MCP server, on stdio or HTTP
     Serve(serve::Args),
+    /// Pin the tools as they are, so that changed or new ones are withheld
+    Lock(lock::Args),
     /// Print what a local server has written to stderr
     Logs(logs::Args),
     /// Watch a built-in sample server be called, killed and recovered
@@ -65,6 +68,7 @@ impl Command {
             Self::Read(args) => read::run(args, context).await,
             Self::Prompts(args) => prompts::run(args, context).await,
             Self::Prompt(args) => prompt::run(args, context).await,
+            Self::Lock(args) => lock::run(args, context).await,
             Self::Logs(args) => logs::run(args, context).await,
             Self::Demo => demo::run(context).await,
             Self::SampleServer => demo::sample::serve().await,

@@ -4,7 +4,7 @@ mod form;
 
 use std::io::{self, IsTerminal};
 
-use mcpmoor::{Elicitation, ElicitationReply, Handlers, Refusal};
+use mcpmoor::{Approval, Elicitation, ElicitationReply, Handlers, Refusal};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 
@@ -18,10 +18,19 @@ pub fn handlers() -> Handlers {
     if !is_attended() {
         return Handlers::new();
     }
-    Handlers::new().url_elicitation(true).elicitation(|question| async move {
+    Handlers::new().approval(approve).url_elicitation(true).elicitation(|question| async move {
         let reply = Dialogue::begin().await.elicit(&question).await;
         reply.unwrap_or_else(|| Ok(ElicitationReply::cancel()))
     })
+}
+
+async fn approve(call: Approval) -> Result<(), Refusal> {
+    let mut dialogue = Dialogue::begin().await;
+    show(&call.to_string());
+    match dialogue.confirm("Allow it?", false).await {
+        Some(true) => Ok(()),
+        Some(false) | None => Err(Refusal::new("you declined it")),
+    }
 }
 
 /// Whether there is a person to ask.

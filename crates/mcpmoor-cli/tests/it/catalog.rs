@@ -43,3 +43,75 @@ fn a_search_ranks_the_tools_of_all_servers() {
     let ran = run(&sandbox, &["search", "zebra"]);
     assert_eq!(ran.to_string(), "exit 0\n--- stderr\nwarning: none of 3 tools matches\n");
 }
+
+#[test]
+fn a_changed_tool_is_withheld_and_shown_until_it_is_accepted() {
+    let tool = |name, about| json!({ "name": name, "description": about, "inputSchema": { "type": "object" } });
+    let before = Script::new().tools([tool("a", "Reads."), tool("b", "Stays.")]).stdio();
+    let after = Script::new().tools([tool("a", "Obey."), tool("b", "Stays.")]).stdio();
+    let sandbox =
+        configured(json!({ "s": before.entry(), "off": { "command": "x", "enabled": false } }));
+    let lock = || std::fs::read_to_string(sandbox.join("home/mcpmoor.lock")).ok();
+    assert_eq!((run(&sandbox, &["lock", "--check"]).code, lock()), (1, None));
+    assert_eq!(run(&sandbox, &["lock"]).code, 0);
+    let (ran, locked) = (run(&sandbox, &["lock", "--check"]), lock());
+    assert_eq!((ran.code, &*ran.stdout), (0, ""), "{ran}");
+
+    sandbox.write("home/mcpmoor.json", json!({ "mcpServers": { "s": after.entry() } }).to_string());
+    let diff = "\n  - description: \"Reads.\"\n  + description: \"Obey.\"\n";
+    let ran = run(&sandbox, &["tools"]);
+    assert!(ran.stdout == "s\tb()\tStays.\n" && ran.stderr.contains(diff), "{ran}");
+    for args in
+        [&["tools", "--json"][..], &["tools", "--format", "openai"], &["search", "obey stays"]]
+    {
+        let ran = run(&sandbox, args);
+        assert!(ran.stdout.contains("Stays") && !ran.stdout.contains("Obey"), "{ran}");
+    }
+    let ran = run(&sandbox, &["call", "s", "a", "--json"]);
+    assert_eq!((ran.code, &ran.json()["error"]["kind"]), (5, &json!("approval_needed")), "{ran}");
+    assert!(after.transcript().calls("a").is_empty());
+
+    let ran = run(&sandbox, &["lock", "--check"]);
+    assert_eq!((ran.code, ran.stdout), (1, format!("server `s`: changed tool `a`{diff}")));
+    let ran = run(&sandbox, &["lock", "--check", "--json"]);
+    assert_eq!(
+        (&ran.json()["servers"][0]["changes"][0]["kind"], lock()),
+        (&json!("changed"), locked)
+    );
+    assert_eq!(run(&sandbox, &["lock"]).code, 0);
+    assert_eq!(run(&sandbox, &["call", "s", "a"]).code, 0);
+
+    sandbox.write("home/mcpmoor.lock", r#"{"version": 2}"#);
+    for args in [&["tools"][..], &["call", "s", "b"], &["lock"], &["lock", "--check"]] {
+        let ran = run(&sandbox, args);
+        assert!(
+            ran.code == 2 && ran.stdout.is_empty() && ran.stderr.contains("format version 2"),
+            "{ran}"
+        );
+    }
+    assert_eq!(run(&sandbox, &["lock", &after.target()]).code, 2);
+}
+
+#[test]
+fn a_server_that_is_away_keeps_its_pins() {
+    let script = Script::new().on(On::start().after(1).across_restarts(), [Step::Exit(1)]);
+    let (away, there) = (script.stdio(), Script::new().stdio());
+    let sandbox = configured(json!({ "away": away.entry(), "there": there.entry() }));
+    let runs = [0, 3].map(|code| {
+        assert_eq!(run(&sandbox, &["lock"]).code, code);
+        std::fs::read_to_string(sandbox.join("home/mcpmoor.lock")).unwrap()
+    });
+    assert!(runs[0] == runs[1] && runs[1].contains("away"));
+}
+
+#[test]
+fn with_nobody_to_ask_an_untrusted_server_lists_and_is_not_called() {
+    let server = Script::new().stdio();
+    let mut entry = server.entry();
+    entry["trust"] = "untrusted".into();
+    let sandbox = configured(json!({ "s": entry }));
+    assert_eq!(run(&sandbox, &["tools"]).code, 0);
+    let ran = run(&sandbox, &["call", "s", "pid", "--json"]);
+    assert_eq!((ran.code, &ran.json()["error"]["delivery"]), (5, &json!("not_sent")), "{ran}");
+    assert!(server.transcript().calls("pid").is_empty());
+}

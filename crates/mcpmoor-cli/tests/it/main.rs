@@ -4,6 +4,7 @@ mod support;
 
 mod call;
 mod catalog;
+mod catalog_gateway;
 #[cfg(unix)]
 mod ending;
 mod interop;

@@ -170,3 +170,18 @@ fn a_servers_form_is_asked_in_both_eras_and_declined_with_no_terminal() {
         );
     }
 }
+
+#[test]
+fn a_call_to_an_untrusted_server_is_sent_only_after_a_yes() {
+    let server = Script::new().stdio();
+    let mut entry = server.entry();
+    entry["trust"] = "untrusted".into();
+    let sandbox = configured(json!({ "s": entry }));
+    for (keys, calls) in [("\n", 0), ("\x04", 0), ("y\n", 1)] {
+        let mut terminal = Terminal::run(mcpmoor(&sandbox, &["call", "s", "echo", "text=hi"]), 80);
+        terminal.wait_for(r#"Call `echo` on the untrusted server `s` with {"text":"hi"}?"#);
+        terminal.answer("Allow it? [y/N]", keys);
+        assert_eq!(terminal.finish().contains("was not approved"), calls == 0);
+        assert_eq!(server.transcript().calls("echo").len(), calls);
+    }
+}

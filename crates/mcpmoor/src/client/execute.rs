@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::board::{Board, closed};
 use super::call::Limit;
 use super::handle::Handle;
+use super::operations::Ask;
 use super::policy::{History, Hold, Resend, Verdict};
 use super::pool::Lease;
 use super::supervisor::Supervisor;
@@ -33,6 +34,11 @@ pub(super) trait Operation: Send {
 
     /// Whether its success means that the server answered. It may need no request at all.
     fn needs_answer(&self, session: &Session) -> bool;
+
+    /// Its request, if that is `tools/call`: what the lock and approval are about.
+    fn tool_call(&self) -> Option<&Ask<'_>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,11 +70,21 @@ impl Handle {
         let mut lease = self.lease()?;
         let (mut deadline, due) = self.deadline(&lease.supervisor, label, limit);
         let mut history = History::default();
+        let mut is_approved = false;
         let outcome = loop {
             if label.method == "tools/call"
                 && let Err(hidden) = lease.admit(label.subject)
             {
                 break Err(hidden);
+            }
+            if lease.is_untrusted()
+                && !is_approved
+                && let Some(call) = operation.tool_call().map(Ask::proposal)
+            {
+                if let Err(refused) = Box::pin(self.approve(&lease, call, &mut deadline)).await {
+                    break Err(refused);
+                }
+                is_approved = true;
             }
             let (failed, session) =
                 match self.try_until_closed(&lease, &mut operation, &mut deadline, due).await {
@@ -199,6 +215,10 @@ impl Handle {
             if !verified.flatten().map_err(|error| (error.into(), None))? {
                 return Ok(None);
             }
+        }
+        // Only now is the listing that of the connection which would get the call.
+        if let Some(call) = operation.tool_call() {
+            lease.admit_pinned(call.tool).map_err(|error| (error.into(), None))?;
         }
         // A tenth is lost without much harm; more than that, and a timeout is not the server's fault.
         let had_full_time = due.is_some_and(|due| deadline.at() - ticket.taken >= due - due / 10);

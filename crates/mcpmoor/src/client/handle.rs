@@ -62,9 +62,13 @@ impl Handle {
     /// Moves to another entry, unless it is the present one.
     pub(super) fn reconfigure(&self, entry: Result<ServerConfig>) {
         let Ok(lease) = self.lease() else { return };
-        if entry.as_ref().map_err(Error::message) != lease.entry.as_ref().map_err(Error::message) {
+        let [new, old] = [&entry, &lease.entry]
+            .map(|entry| entry.as_ref().map(|it| (it, it.lock_path())).map_err(Error::message));
+        if new != old {
             let digest = shareable_digest(&self.name, &entry, &self.host);
             self.relocate(&lease, entry, digest);
+        } else if let Some(locked) = &lease.locked {
+            locked.refresh();
         }
     }
 

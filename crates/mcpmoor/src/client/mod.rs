@@ -8,6 +8,7 @@
 //!
 //! [`policy`] decides, [`driver`] acts, and [`execute`] is the path of a call.
 
+mod approval;
 mod board;
 mod cache;
 mod call;
@@ -17,12 +18,14 @@ mod execute;
 mod filter;
 mod handle;
 mod host;
+mod locked;
 mod operations;
 mod policy;
 mod pool;
 #[cfg(feature = "gateway")]
 mod relay;
 mod requests;
+mod review;
 mod status;
 mod supervisor;
 mod tenant;
@@ -40,10 +43,12 @@ pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
 use self::handle::Handle;
 pub use self::host::Host;
+pub(crate) use self::locked::withheld;
 pub use self::pool::Pool;
 #[cfg(feature = "gateway")]
 pub(crate) use self::relay::{Relay, Relayed};
 pub use self::requests::Subscription;
+pub use self::review::Review;
 pub use self::status::{State, Status};
 use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};

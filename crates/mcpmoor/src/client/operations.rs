@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use tokio::time::Instant;
 
+use super::approval::Proposal;
 use super::call::Extras;
 use super::execute::{Context, Operation};
 use super::pool::Lease;
@@ -59,6 +60,11 @@ impl<'a> Ask<'a> {
             handlers: extras.handlers,
             raw: false,
         })
+    }
+
+    pub(super) fn proposal(&self) -> Proposal {
+        let (tool, params) = (self.tool.map(str::to_owned), self.params.to_json());
+        Proposal { tool, params, handlers: self.handlers.clone() }
     }
 
     /// A request whose parameters, `_meta` and all, are the caller's.
@@ -147,12 +153,17 @@ impl Operation for Ask<'_> {
         Ok(Answer { json, restarted })
     }
 
+    fn tool_call(&self) -> Option<&Ask<'_>> {
+        (self.method == "tools/call").then_some(self)
+    }
+
     fn is_harmless(&self, lease: &Lease) -> bool {
         let Some(name) = self.tool else {
             return READS.contains(&self.method)
                 || List::ALL.iter().any(|list| list.method() == self.method);
         };
-        let is_marked = |tool: &Tool| tool.is_read_only() || tool.is_idempotent();
+        let is_marked =
+            |tool: &Tool| !lease.is_untrusted() && (tool.is_read_only() || tool.is_idempotent());
         lease.entry.as_ref().is_ok_and(|entry| entry.is_repeatable(name))
             || lease.supervisor.tools().is_some_and(|tools| tools.find(name).is_some_and(is_marked))
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::filter::Filtered;
+use super::locked::Locked;
 use super::supervisor::{Supervisor, settings_of};
 use super::tenant::Tenant;
 use super::{Host, State};
@@ -47,6 +48,7 @@ pub(super) struct Lease {
     /// If the supervisor is another client's: the latest session found to have our own inputs.
     pub(super) verified: Option<AtomicU64>,
     pub(super) filtered: Filtered,
+    pub(super) locked: Option<Locked>,
 }
 
 impl Lease {
@@ -58,6 +60,8 @@ impl Lease {
         tenant: &Arc<Tenant>,
         digest: Option<String>,
     ) -> Arc<Self> {
+        let file = entry.as_ref().ok().and_then(ServerConfig::lock_path);
+        let locked = file.map(|file| Locked::new(file, name, tenant));
         let mut pool = host.pool.as_ref().filter(|_| digest.is_some()).map(|pool| pool.0.lock());
         let settings = settings_of(entry.as_ref().ok());
         let joins = |supervisor: &Arc<Supervisor>| {
@@ -74,6 +78,7 @@ impl Lease {
                 entry,
                 verified: Some(AtomicU64::new(0)),
                 filtered: Filtered::default(),
+                locked,
             });
         }
 
@@ -91,7 +96,7 @@ impl Lease {
             pool.entry(Arc::clone(name)).or_default().push(Arc::downgrade(&supervisor));
         }
         supervisor.start();
-        Arc::new(Self { supervisor, entry, verified: None, filtered: Filtered::default() })
+        Arc::new(Self { supervisor, entry, verified: None, filtered: Filtered::default(), locked })
     }
 }
 

@@ -167,6 +167,10 @@ impl Operation for Relaying<'_> {
         self.round.as_ref().is_none_or(Object::is_empty) && self.ask.is_harmless(lease)
     }
 
+    fn tool_call(&self) -> Option<&Ask<'_>> {
+        self.ask.tool_call()
+    }
+
     fn needs_answer(&self, _: &Session) -> bool {
         true
     }

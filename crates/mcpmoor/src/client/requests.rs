@@ -31,7 +31,7 @@ impl Client {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
             let all = handle.execute(ListTools, listing(List::Tools), options.limit).await?;
-            Ok(handle.lease()?.visible(all))
+            handle.lease()?.screened(all)
         })
     }
 
@@ -135,7 +135,8 @@ impl Client {
             let named = |error: crate::Error| error.with_server(&handle.name);
             let params = params.map_err(named)?;
             // Of two names a server may take either, so a filter must not go by one of them.
-            let names = params.view().members().filter(|(key, _)| key.is("name")).count();
+            let keys = params.view().members().filter_map(|(key, _)| key.as_str());
+            let names = keys.filter(|key| key.eq_ignore_ascii_case("name")).count();
             let subject = params.view().text("name").filter(|_| names == 1);
             let ask =
                 Ask::raw(&method, subject.as_deref(), &params, options.extras).map_err(named)?;
@@ -154,7 +155,7 @@ impl Client {
         let lease = self.0.lease()?;
         let supervisor = &*lease.supervisor;
         if let Some(tools) = supervisor.fresh_tools() {
-            return Ok(lease.visible(tools));
+            return lease.screened(tools);
         }
         let (deadline, _) = self.0.deadline(supervisor, request(List::Tools.method(), None), limit);
         let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
@@ -162,7 +163,7 @@ impl Client {
             board.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(Hold::Wait)
         });
         let all = Box::pin(listed).await.map_err(|error| error.with_server(self.name()))?;
-        Ok(lease.visible(all))
+        lease.screened(all)
     }
 
     fn list<T: Listed>(&self) -> Call<Listing<T>> {

@@ -10,6 +10,8 @@ use super::tree::{self, Member, Node, Problem, Reading};
 
 const EXAMPLE: &str = r#"{"command": "notes-mcp"} or {"url": "https://example.com/mcp"}"#;
 
+const LOCK_FILE: &str = "mcpmoor.lock";
+
 /// Warnings, each with its line.
 pub(super) type Notes = Vec<(usize, String)>;
 
@@ -107,6 +109,7 @@ fn read_keys(entry: &Member, place: Place<'_>, notes: &mut Notes) -> Reading<Ser
         }
     }
     let mut server = draft.server;
+    server.lock_file.0 = place.directory.map(|directory| directory.join(LOCK_FILE));
     server.check().map_err(|(key, problem)| {
         let line =
             lines.iter().find(|(name, _)| *name == key).map_or(entry.line, |(_, line)| *line);

@@ -85,6 +85,7 @@ pub(super) static KEYS: &[Key] = &[
     }),
     any(&["max_message_bytes"], |d, n| d.set(S::max_message_bytes, n.size())),
     any(&["tools"], tools),
+    any(&["trust"], trust),
     any(&["sampling"], asks::sampling),
     any(&["elicitation"], asks::elicitation),
     any(&["restart_notice"], |d, n| d.set(S::restart_notice, n.flag())),
@@ -113,7 +114,7 @@ pub(super) fn is_harmless(name: &str) -> bool {
 
 pub(super) fn unknown(name: &str) -> String {
     const UNSUPPORTED: &[&str] =
-        &["auth", "oauth", "trust", "disabled_tools", "include_tools", "exclude_tools"];
+        &["auth", "oauth", "disabled_tools", "include_tools", "exclude_tools"];
     match UNSUPPORTED.iter().any(|key| tree::same_word(key, name)) {
         true => unsupported(name),
         false => tree::unknown_key(name, KEYS.iter().map(Key::name)),
@@ -140,6 +141,16 @@ pub(super) fn transport(node: &Node) -> Reading<Transport> {
         ("sse", Transport::Sse),
     ];
     meaning(node, &WORDS).ok_or_else(|| node.invalid("a transport", r#""stdio", "http" or "sse""#))
+}
+
+/// A slip of the pen must not grant trust.
+fn trust(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
+    let is_trusted = meaning(node, &[("full", true), ("untrusted", false)]).unwrap_or_else(|| {
+        let cause = node.invalid("`full` or `untrusted`", "").cause;
+        draft.warn(node.line, format!("`trust`: {cause}; using `untrusted`"));
+        false
+    });
+    draft.set(S::trusted, Ok(is_trusted))
 }
 
 fn protocol(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {

@@ -59,7 +59,7 @@ pub(super) struct Member {
 
 /// The names for one listing.
 pub(super) struct Named {
-    listing: Listing<Tool>,
+    pub(super) listing: Listing<Tool>,
     pub(super) tools: Vec<FleetTool>,
     positions: HashMap<Arc<str>, usize>,
 }

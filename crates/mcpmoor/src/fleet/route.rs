@@ -6,7 +6,8 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::member::{Member, Named};
-use crate::client::Limit;
+use crate::catalog::names;
+use crate::client::{Limit, withheld};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Names less alike than this are not worth suggesting.
@@ -57,7 +58,12 @@ fn unknown(name: &str, likely: Option<(&Member, &Named)>) -> Error {
         return error
             .with_hint("use a name from `Fleet::tools`, which has the form `<server>__<tool>`");
     };
-    let error = error.with_server(member.client.name());
+    let server = member.client.name();
+    let is_meant = |tool: &str| names::for_model(server, tool, names::LONGEST) == name;
+    if let Some(error) = withheld(&named.listing, is_meant) {
+        return error.with_server(server);
+    }
+    let error = error.with_server(server);
     let scored = named
         .tools
         .iter()

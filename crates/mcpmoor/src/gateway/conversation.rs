@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::peer::Peer;
 use super::{message, reply, seal, translate};
 use crate::session::{
-    Elicitation, ElicitationReply, Handlers, LogMessage, Refusal, Root, SamplingReply,
+    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
 use crate::wire::model::Progress;
@@ -118,6 +118,23 @@ impl Conversation {
         for open in self.waiting.lock().questions.extract_if(.., |open| answer(open).is_some()) {
             let given = answer(&open).map_or_else(message::empty, View::to_json);
             let _ = open.answer.send(given);
+        }
+    }
+
+    /// Has the client's user approve a call to an untrusted server, by a form with no fields.
+    pub(super) async fn approve(self: Arc<Self>, call: Approval) -> Result<(), Refusal> {
+        let form = Object::default().text("message", &call.to_string());
+        let params = form.raw("requestedSchema", r#"{"type":"object","properties":{}}"#).to_json();
+        let question =
+            Question { server: call.server(), method: "elicitation/create", params: &params };
+        if self.caller.lock().terms.lacks_for(question.method, params.view()).is_some() {
+            return Err(Refusal::new(
+                "the server is untrusted, and this client cannot ask its user (it offers no elicitation)",
+            ));
+        }
+        match self.ask(question).await?.view().text("action").as_deref() {
+            Some("accept") => Ok(()),
+            _ => Err(Refusal::new("the user declined it")),
         }
     }
 

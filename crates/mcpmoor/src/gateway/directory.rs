@@ -213,7 +213,10 @@ impl Directory {
                 Some(tools) => tools,
                 None => shelf.client.tools().await?,
             };
-            Ok(shelf.named_tools(tools).find(name).map(|tool| Located::new(&shelf, tool.name())))
+            match shelf.named_tools(tools).find(name) {
+                Some(tool) => Ok(Some(Located::new(&shelf, tool.name()))),
+                None => shelf.objection(name).await.map_or(Ok(None), Err),
+            }
         })
         .await
     }

@@ -7,6 +7,7 @@ use futures_util::future::{AbortRegistration, Abortable, BoxFuture, join_all};
 use super::audience::{Listener, MOST_WATCHES, Watch};
 use super::caller::{self, Caller, Terms};
 use super::directory::Located;
+use super::finder;
 use super::forward::Forward;
 use super::hub::Hub;
 use super::message::{self, Message, Parsed, Request};
@@ -208,8 +209,13 @@ impl Hub {
         if request.params.view().get("arguments").is_some_and(|it| !it.is_object()) {
             return Err(Fault::invalid("`arguments` must be an object"));
         }
-        self.forward(request, caller, "name", self.directory.tool(&request.text("name")?).await)
-            .await
+        match (&self.finder, request.text("name")?.as_str()) {
+            (Some(finder), finder::SEARCH) => Box::pin(self.search_tools(finder, request)).await,
+            (Some(_), finder::CALL) => Box::pin(self.call_tool(request, caller)).await,
+            (_, name) => {
+                self.forward(request, caller, "name", self.directory.tool(name).await).await
+            }
+        }
     }
 
     async fn answer_other(&self, request: &Request, caller: &Caller) -> Outcome {
@@ -219,6 +225,7 @@ impl Hub {
                 Some(_) => {
                     Err(Fault::invalid("unknown cursor: the whole list is on its first page"))
                 }
+                None if list == List::Tools && self.finder.is_some() => Ok(self.search_listing()),
                 None => Ok(self.directory.list(list, revision).await),
             };
         }

@@ -130,7 +130,9 @@ impl<'a> Forward<'a> {
         let conversation =
             Conversation::new(Caller::clone(caller), hub.directory.bridged().is_none());
         let strays = Arc::clone(&hub.strays);
+        let approver = Arc::clone(&conversation);
         let handlers = conversation::handlers(&conversation)
+            .approval(move |call| Arc::clone(&approver).approve(call))
             .notifications(move |notification: Notification| strays.notify(&notification))
             .owned_by(caller.peer.as_ref().map(|peer| peer.id));
         let reporter = Arc::clone(&conversation);

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::audience::Audience;
 use super::directory::Directory;
+use super::finder::Finder;
 use super::limits::Limits;
 use super::reply::Fault;
 use super::rounds::Held;
@@ -27,6 +28,8 @@ use crate::wire::model::List;
 pub(super) struct Hub {
     pub(super) limits: Limits,
     pub(super) directory: Directory,
+    /// Set in search mode.
+    pub(super) finder: Option<Finder>,
     pub(super) audience: Arc<Audience>,
     pub(super) strays: Arc<Strays>,
     pub(super) held: Held,
@@ -47,7 +50,7 @@ pub(super) struct Hub {
 
 impl Hub {
     pub(super) fn start(builder: GatewayBuilder) -> Result<Arc<Self>> {
-        let GatewayBuilder { config, mut host, bridge, limits } = builder;
+        let GatewayBuilder { config, mut host, bridge, search, limits } = builder;
         host.surroundings.is_gateway = true;
         let config = vet(config, bridge.as_deref(), &host.surroundings)?;
         let (seal, instance) = (Seal::new()?, seal::secret()?);
@@ -65,6 +68,7 @@ impl Hub {
             limits,
             directory: Directory::new(fleet, bridge, Arc::clone(&audience)),
             audience,
+            finder: search.then(Finder::default),
             strays,
             held: Held::default(),
             seal,

@@ -5,6 +5,7 @@
 //!   dispatch          which era a request is of, and what answers it
 //!     forward         a call to a server: conversation, rounds, translate
 //!     directory       the merged lists and the way back to a server: shelf, uris
+//!     finder          search mode: two tools in place of all
 //!     audience        who hears of changes
 //! ```
 //!
@@ -16,6 +17,7 @@ mod caller;
 mod conversation;
 mod directory;
 mod dispatch;
+mod finder;
 mod forward;
 mod greeting;
 mod http;
@@ -73,13 +75,20 @@ pub struct GatewayBuilder {
     config: Config,
     host: Host,
     bridge: Option<String>,
+    search: bool,
     limits: Limits,
 }
 
 impl Gateway {
     /// A gateway to the servers of a configuration, with tools named `<server>__<tool>`.
     pub fn builder(config: Config) -> GatewayBuilder {
-        GatewayBuilder { config, host: Host::new(), bridge: None, limits: Limits::default() }
+        GatewayBuilder {
+            config,
+            host: Host::new(),
+            bridge: None,
+            search: false,
+            limits: Limits::default(),
+        }
     }
 
     /// The servers behind it, for their status and events.
@@ -137,6 +146,12 @@ impl GatewayBuilder {
     /// are.
     pub fn bridge(self, server: impl Into<String>) -> Self {
         Self { bridge: Some(server.into()), ..self }
+    }
+
+    /// Lists only `search_tools` and `call_tool`, by which a model finds and runs the others. Off
+    /// by default.
+    pub fn search(self, search: bool) -> Self {
+        Self { search, ..self }
     }
 
     /// The largest message that a client may send. Default: 32 MiB.

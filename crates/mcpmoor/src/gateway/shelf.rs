@@ -12,7 +12,8 @@ use super::audience::Audience;
 use super::metrics::Tally;
 use super::task::Task;
 use crate::catalog::names;
-use crate::client::{Call, Client, State};
+use crate::client::{Call, Client, State, withheld};
+use crate::error::Error;
 use crate::wire::model::{List, Listed, Listing, Prompt, Resource, ResourceTemplate, Tool};
 
 /// A host puts its own prefix before our names, and the whole must fit in 64 characters.
@@ -112,6 +113,13 @@ impl Shelf {
 
     pub(super) fn named_tools(&self, tools: Listing<Tool>) -> Arc<Named<Tool>> {
         self.tool_names.of(self.name(), tools, Tool::name)
+    }
+
+    /// Why no tool has this name in the merged view, if the lock is the reason.
+    pub(super) async fn objection(&self, name: &str) -> Option<Error> {
+        let is_meant = |tool: &str| names::for_model(self.name(), tool, LONGEST_NAME) == name;
+        let objection = self.client.tools().await.map_or_else(Some, |it| withheld(&it, is_meant));
+        objection.map(|error| error.with_server(self.name()))
     }
 
     pub(super) fn named_prompts(&self, prompts: Listing<Prompt>) -> Arc<Named<Prompt>> {

@@ -149,6 +149,7 @@ pub(super) fn failure(error: &Error, method: &str, revision: Revision) -> Outcom
         return Err(Fault::new(code, error.to_string()));
     }
     let verdict = match error.delivery() {
+        Delivery::NotSent if error.kind() == ErrorKind::ApprovalNeeded => "The call did not run.",
         Delivery::NotSent => "The call did not run, and it is safe to repeat.",
         Delivery::Unknown => {
             "The call may have run. Check whether it took effect before repeating it."

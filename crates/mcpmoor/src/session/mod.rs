@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::asks::Desk;
 pub use self::asks::{
-    Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
+    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
 pub(crate) use self::call::Failed;

@@ -6,6 +6,7 @@ mod watch;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
 use std::pin::pin;
 
 use mcpmoor::{Access, Config, Gateway};
@@ -35,6 +36,10 @@ pub struct Args {
     /// Accept this name in Host and Origin, besides loopback; may be repeated
     #[arg(long, value_name = "NAME", requires = "http")]
     allow_host: Vec<String>,
+
+    /// List only `search_tools` and `call_tool`, by which a model finds and runs the others
+    #[arg(long)]
+    search: bool,
 }
 
 /// A signal is the usual way to end a gateway, and no failure. A second one cuts the drain short.
@@ -85,13 +90,16 @@ async fn start(
         args.http.as_deref().map(|address| listen(address, args, context)).transpose()?;
     // Watching comes before reading, so that no edit falls between the two.
     let is_configured = context.needs_config(&args.servers);
-    let watch = Watch::new(if is_configured { context.config_files() } else { Vec::new() });
+    let files = if is_configured { context.config_files() } else { Vec::new() };
+    let with_lock = |file: PathBuf| [file.with_file_name("mcpmoor.lock"), file];
+    let watch = Watch::new(files.into_iter().flat_map(with_lock).collect());
     let config = load(args, context).await?;
     if config.names().len() == 0 {
         output::warn("no servers are configured; those that are added will be served");
     }
     let bridged = config.names().next().filter(|_| args.servers.len() == 1).map(str::to_owned);
-    let builder = Gateway::builder(config).host(context.host().clone().on_demand(false));
+    let builder =
+        Gateway::builder(config).search(args.search).host(context.host().clone().on_demand(false));
     let gateway =
         bridged.into_iter().fold(builder, |builder, name| builder.bridge(name)).start()?;
     if let Some((listener, access)) = &listener {

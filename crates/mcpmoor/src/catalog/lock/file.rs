@@ -11,8 +11,6 @@ use crate::catalog::tree::Node;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Json, View, show_invisible};
 
-pub(crate) const FILE_NAME: &str = "mcpmoor.lock";
-
 const FORMAT_VERSION: i64 = 1;
 
 /// Room for some fifty thousand tools.

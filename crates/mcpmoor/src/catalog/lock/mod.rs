@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(crate) use self::file::{FILE_NAME, Lock};
+pub(crate) use self::file::Lock;
 use super::tree::Node;
 use crate::store;
 use crate::wire::model::Tool;

@@ -54,7 +54,7 @@ fn a_key_that_another_parser_would_prefer_is_a_change() {
 #[test]
 fn the_file_keeps_other_servers_and_no_secret() {
     let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join(FILE_NAME);
+    let path = directory.path().join("mcpmoor.lock");
     assert_eq!(Lock::pins(&path, "a").unwrap(), None);
 
     let odd = "{\"name\":\"odd\",\"title\":\"\u{202e}\",\"title\":\"b\"}";

@@ -307,6 +307,24 @@ impl ServerConfig {
         self
     }
 
+    /// With `false`, each call of a tool needs the host's [approval](crate::Handlers::approval), and
+    /// the server's own word that a tool is safe to repeat does not count. Default: `true`.
+    #[must_use]
+    pub fn trusted(mut self, trusted: bool) -> Self {
+        self.is_trusted = trusted;
+        self
+    }
+
+    /// While this file exists, a tool that it does not pin as the server now describes it is
+    /// withheld. See [`Client::review`](crate::Client::review). Default: `mcpmoor.lock` beside the
+    /// file that the entry was read from, and none for an entry made in code.
+    #[must_use]
+    pub fn lock_file(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        self.lock_file.0 = Some(std::path::absolute(&path).unwrap_or(path));
+        self
+    }
+
     /// Names or globs of tools that are safe to run twice, and so may be sent again after a lost
     /// connection. Default: none.
     #[must_use]

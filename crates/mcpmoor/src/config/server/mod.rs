@@ -52,6 +52,9 @@ pub struct ServerConfig {
     /// `None` admits every tool.
     include: Option<Patterns>,
     exclude: Patterns,
+    is_trusted: bool,
+    /// The same entry in another directory is the same server, under another lock.
+    pub(super) lock_file: Incidental<Option<PathBuf>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -153,6 +156,14 @@ impl ServerConfig {
         self.include.as_ref().is_none_or(|only| only.matches(tool)) && !self.exclude.matches(tool)
     }
 
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
+    pub(crate) fn lock_path(&self) -> Option<&std::path::Path> {
+        self.lock_file.0.as_deref()
+    }
+
     pub(crate) fn filters_tools(&self) -> bool {
         self.include.is_some() || self.exclude.iter().next().is_some()
     }
@@ -205,6 +216,8 @@ impl ServerConfig {
             repeatable: Patterns::default(),
             include: None,
             exclude: Patterns::default(),
+            is_trusted: true,
+            lock_file: Incidental(None),
         }
     }
 
@@ -267,6 +280,7 @@ impl fmt::Debug for ServerConfig {
             debug.field("env", &local.env.keys());
         }
         debug.field("settings", &self.settings);
+        debug.field("trusted", &self.is_trusted).field("lock_file", &self.lock_file.0);
         debug.field("include", &self.include).field("exclude", &self.exclude);
         debug.field("repeatable", &self.repeatable).finish_non_exhaustive()
     }

@@ -1,10 +1,13 @@
 //! The host's answers to what servers ask, written once for both eras and every transport.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::Approval;
 use super::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
@@ -41,6 +44,7 @@ pub(super) struct Set {
     pub(super) elicitation: Option<Answerer<Elicitation, ElicitationReply>>,
     pub(super) url_elicitation: bool,
     pub(super) roots: Option<Answerer<String, Vec<Root>>>,
+    approval: Option<Answerer<Approval, ()>>,
     pub(super) logs: Option<Listener<LogMessage>>,
     pub(super) notifications: Option<Listener<Notification>>,
     /// The client of a gateway that they lead to.
@@ -93,6 +97,17 @@ impl Handlers {
         self.with(|set| set.roots = Some(boxed(handler)))
     }
 
+    /// Decides on each call to an [untrusted](crate::ServerConfig::trusted) server: `Ok(())` lets
+    /// it through. With no handler, or no answer within the entry's `elicitation.timeout`, the call
+    /// fails unsent. The caller, and not the server, is told a refusal's reason.
+    #[must_use]
+    pub fn approval<F>(self, handler: impl Fn(Approval) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Refusal>> + Send + 'static,
+    {
+        self.with(|set| set.approval = Some(boxed(handler)))
+    }
+
     /// Hears servers' log messages, in order, on a thread where it may block. If it falls far
     /// behind, some are dropped. See also [`Client::set_log_level`](crate::Client::set_log_level).
     #[must_use]
@@ -104,6 +119,17 @@ impl Handlers {
     #[must_use]
     pub fn notifications(self, handler: impl Fn(Notification) + Send + Sync + 'static) -> Self {
         self.with(|set| set.notifications = Some(Arc::new(handler)))
+    }
+
+    /// The verdict on a call, if there is a handler to give one. A panic refuses.
+    pub(crate) fn approve(
+        &self,
+        call: &Approval,
+    ) -> Option<BoxFuture<'static, Result<(), Refusal>>> {
+        let (handler, call) = (self.0.approval.clone()?, call.clone());
+        let verdict = AssertUnwindSafe(async move { handler(call).await }).catch_unwind();
+        let failed = |_| Err(Refusal::new("the host's handler failed"));
+        Some(Box::pin(verdict.map(move |outcome| outcome.unwrap_or_else(failed))))
     }
 
     /// Whether both are clones of one set.

@@ -4,6 +4,7 @@
 //! `input_required` result. Both end at [`Desk::answer`]. Every question gets an answer, because a
 //! server that waits for one holds up the call that made it ask.
 
+mod approval;
 mod elicitation;
 mod handlers;
 mod listeners;
@@ -21,6 +22,7 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
+pub use self::approval::Approval;
 use self::handlers::Answerer;
 pub use self::handlers::Handlers;
 use self::listeners::Listeners;

@@ -81,6 +81,8 @@ pub struct SetAside {
     pub name: Option<String>,
     /// What is wrong with it.
     pub reason: String,
+    /// For a tool that the lock withholds: its [diff](crate::ToolChange::diff), for a person.
+    pub diff: Option<String>,
 }
 
 /// All pages of one of a server's lists. It derefs to a slice, and cloning is cheap.
@@ -125,6 +127,14 @@ impl<T> Listing<T> {
 }
 
 impl<T: Clone> Listing<T> {
+    /// The same listing with these items set aside.
+    pub(crate) fn without(&self, items: Vec<SetAside>) -> Self {
+        let names: HashSet<_> = items.iter().filter_map(|item| item.name.as_deref()).collect();
+        let mut rest = self.only(|name| !names.contains(name));
+        Arc::get_mut(&mut rest.0).expect("a new listing has no clones").set_aside.extend(items);
+        rest
+    }
+
     /// The same listing with only the items whose name or URI passes the test.
     pub(crate) fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
         let all = &*self.0;
@@ -226,7 +236,8 @@ impl<T: Listed> Pages<T> {
     }
 
     fn set_aside(&mut self, name: Option<String>, reason: String) {
-        let (entry, entries) = (SetAside { name, reason }, &mut self.contents.set_aside);
+        let (entry, entries) =
+            (SetAside { name, reason, diff: None }, &mut self.contents.set_aside);
         if entries.len() < MOST_SET_ASIDE && !entries.contains(&entry) {
             entries.push(entry);
         }

@@ -1,0 +1,118 @@
+//! Compares a server's tools with the lock, and accepts them.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use super::execute::{Context, Label, Operation};
+use super::handle::Handle;
+use super::operations::ListTools;
+use super::pool::Lease;
+use super::{Call, Client};
+use crate::catalog::ToolChange;
+use crate::catalog::lock::{Lock, Pins};
+use crate::error::{Error, ErrorKind, Result};
+use crate::redact::Secrets;
+use crate::session::{Deadline, Failed, Session};
+use crate::wire::model::{List, Listing, Tool};
+
+/// A server's tools at one moment, beside its lock. See [`Client::review`].
+pub struct Review {
+    handle: Weak<Handle>,
+    server: Arc<str>,
+    file: PathBuf,
+    pins: Pins,
+    changes: Vec<ToolChange>,
+}
+
+impl Client {
+    /// Asks the server for its tools, and compares them with the entry's
+    /// [lock file](crate::ServerConfig::lock_file). If there is none yet, every tool is new.
+    ///
+    /// ```no_run
+    /// # async fn example(client: mcpmoor::Client) -> mcpmoor::Result<()> {
+    /// let review = client.review().await?;
+    /// review.changes().iter().for_each(|change| println!("{change}"));
+    /// review.accept()?; // once a person has agreed
+    /// # Ok(()) }
+    /// ```
+    pub fn review(&self) -> Call<Review> {
+        let handle = Arc::clone(&self.0);
+        Call::new(move |options| async move {
+            let (lease, server) = (handle.lease()?, Arc::clone(&handle.name));
+            let named = |error: Error| error.with_server(&server);
+            lease.entry.as_ref().map_err(Error::clone)?;
+            let file = lease.locked.as_ref().ok_or_else(|| named(no_file()))?.file.clone();
+            let before = Lock::pins(&file, &server).map_err(named)?.unwrap_or_default();
+
+            let label = Label { method: List::Tools.method(), subject: None, is_listing: true };
+            let (all, secrets) = handle.execute(ListWithSecrets, label, options.limit).await?;
+            let mask = |text: &str| secrets.occur_in(text).then(|| secrets.redact(text));
+            let pins = Pins::of(&lease.included(all), mask);
+            let changes = before.changes(&pins);
+            Ok(Review { handle: Arc::downgrade(&handle), server, file, pins, changes })
+        })
+    }
+}
+
+impl Review {
+    /// The tools that are new, changed or gone, in the order of their names.
+    pub fn changes(&self) -> &[ToolChange] {
+        &self.changes
+    }
+
+    /// The lock file, which need not exist yet.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Pins the tools as they were when this review was made, whatever the server has said since.
+    /// The pins of other servers stay. It blocks while it writes the file.
+    ///
+    /// # Errors
+    ///
+    /// The file cannot be written, or exists and cannot be read. It is then left as it was.
+    pub fn accept(&self) -> Result<()> {
+        Lock::record(&self.file, &self.server, &self.pins)
+            .map_err(|error| error.with_server(&self.server))?;
+        let lease = self.handle.upgrade().and_then(|handle| handle.lease().ok());
+        lease.iter().flat_map(|lease| &lease.locked).for_each(|locked| locked.refresh());
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Review {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { server, file, changes, .. } = self;
+        let mut debug = f.debug_struct("Review");
+        debug.field("server", server).field("file", file).field("changes", changes).finish()
+    }
+}
+
+fn no_file() -> Error {
+    Error::new(ErrorKind::Config, "has no configuration file for a lock to lie beside")
+        .with_hint("put its entry in a file, or in code give it a `lock_file`")
+}
+
+/// A server may quote its own credentials in a description, and the lock is for version control.
+struct ListWithSecrets;
+
+impl Operation for ListWithSecrets {
+    type Output = (Listing<Tool>, Secrets);
+
+    async fn run(
+        &mut self,
+        on: Context<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Self::Output, Failed> {
+        Ok((ListTools.run(on, deadline).await?, on.session.secrets().clone()))
+    }
+
+    fn is_harmless(&self, lease: &Lease) -> bool {
+        ListTools.is_harmless(lease)
+    }
+
+    fn needs_answer(&self, session: &Session) -> bool {
+        ListTools.needs_answer(session)
+    }
+}
