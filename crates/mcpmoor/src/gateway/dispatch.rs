@@ -266,7 +266,7 @@ impl Hub {
         }
     }
 
-    async fn forward(
+    pub(super) async fn forward(
         &self,
         request: &Request,
         caller: &Caller,

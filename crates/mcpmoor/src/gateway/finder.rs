@@ -7,14 +7,12 @@ use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
 use super::caller::Caller;
-use super::forward::Forward;
 use super::hub::Hub;
 use super::message::{self, Request};
 use super::reply::{self, Fault, Outcome};
 use super::shelf::Shelf;
 use super::translate::{self, tool_error};
 use crate::catalog::{NamedTool, ToolIndex, fit_for_model};
-use crate::error::ErrorKind;
 use crate::wire::model::{Listing, Tool};
 use crate::wire::{Json, Object, View, code, without_hidden};
 
@@ -109,15 +107,6 @@ impl Hub {
         let Some(arguments) = given("arguments").map_or(Some(message::empty()), object) else {
             return Ok(tool_error("`arguments` must be an object"));
         };
-        let target = match self.directory.tool(&name).await {
-            Ok(target) => target,
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(tool_error(&format!("{error}; use a name that `{SEARCH}` gives")));
-            }
-            Err(error) => {
-                return translate::failure(&error, &request.method, caller.terms.revision);
-            }
-        };
         let params = translate::without(request.params.view(), &["arguments"]);
         let inner = Request {
             id: request.id.clone(),
@@ -125,8 +114,17 @@ impl Hub {
             params: params.raw("arguments", arguments.as_str()).to_json(),
             meta: request.meta.clone(),
         };
-        let name = target.quoted();
-        Forward::new(self, &inner, caller, target).run(Some(("name", &name))).await
+        match self.forward(&inner, caller, "name", self.directory.tool(&name).await).await {
+            // In a later round the fault may be about the client's state instead.
+            Err(Fault { code: code::INVALID_PARAMS, message, .. })
+                if request.params.view().get("requestState").is_none() =>
+            {
+                Ok(tool_error(&format!(
+                    "{message}\n`{SEARCH}` gives the tools' names and schemas."
+                )))
+            }
+            outcome => outcome,
+        }
     }
 
     async fn index(&self, finder: &Finder) -> Result<Arc<ToolIndex<Offered>>, Fault> {

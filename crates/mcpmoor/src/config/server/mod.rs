@@ -160,7 +160,7 @@ impl ServerConfig {
         self.is_trusted
     }
 
-    pub(crate) fn lock_path(&self) -> Option<&std::path::Path> {
+    pub(crate) fn lock_path(&self) -> Option<&Path> {
         self.lock_file.0.as_deref()
     }
 

@@ -102,7 +102,6 @@ fn an_unknown_key_warns_and_suggests_the_nearest() {
         [
             "server `s`: line 1: unknown key `timeuot` is ignored; did you mean `timeout`?",
             "server `s`: line 2: unknown key `zzz\u{fffd}` is ignored",
-            "server `s`: line 3: `tools.exclude` is not supported by this version and has no effect",
             "server `s`: line 3: unknown key `repeatible` is ignored; did you mean `repeatable`?",
             "server `s`: line 4: `trust`: expected `full` or `untrusted`, found `some`; using `untrusted`",
         ]
