@@ -56,5 +56,7 @@ pub use wire::{Json, Revision};
 /// What the fuzz targets run. It exists in no other build.
 #[cfg(fuzzing)]
 pub mod fuzzing {
+    #[cfg(feature = "gateway")]
+    pub use crate::gateway::checks::requests;
     pub use crate::wire::checks::{events, lines};
 }

@@ -7,6 +7,7 @@ mod catalog;
 mod catalog_gateway;
 #[cfg(unix)]
 mod ending;
+mod gateway;
 mod interop;
 mod listing;
 mod local;

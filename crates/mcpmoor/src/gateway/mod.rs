@@ -14,6 +14,8 @@
 
 mod audience;
 mod caller;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod conversation;
 mod directory;
 mod dispatch;

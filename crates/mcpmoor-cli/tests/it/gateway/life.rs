@@ -1,0 +1,113 @@
+//! Restarts, reloads and the ways in which a gateway ends.
+
+use std::fs;
+
+use mcpmoor_testkit::{On, Sandbox, Script, Step, eventually_blocking, is_alive};
+use serde_json::json;
+
+use super::rig::{Gate, HTTP, LEGACY, http, text};
+
+#[test]
+fn a_crash_is_a_tool_error_and_each_client_hears_of_the_restart_once() {
+    let server = Script::new().on(On::tool("fail"), [Step::Exit(1)]).stdio();
+    let mut gate = Gate::start(json!({ "s": server.entry() }), &HTTP);
+    let mut clients = [LEGACY; 2].map(|it| gate.client(it));
+    clients[1].call("s__pid", json!({}));
+    let cut = clients[0].call("s__fail", json!({}));
+    assert!(cut["result"]["isError"] == true && text(&cut).contains("may have run"), "{cut}");
+    for client in &mut clients {
+        let told = [(); 2]
+            .map(|()| client.call("s__pid", json!({})).to_string().contains("was restarted"));
+        assert_eq!(told, [true, false]);
+    }
+    let metrics = http(gate.port, "GET /metrics", &[], "").text();
+    for line in [
+        r#"mcpmoor_calls_total{server="s",outcome="ok"} 5"#,
+        r#"mcpmoor_calls_total{server="s",outcome="failed"} 1"#,
+        r#"mcpmoor_call_duration_seconds_count{server="s"} 6"#,
+        r#"mcpmoor_server_restarts_total{server="s"} 1"#,
+        r#"mcpmoor_server_state{server="s",state="ready"} 1"#,
+        "mcpmoor_sessions 2",
+    ] {
+        assert!(metrics.lines().any(|it| it == line), "no {line} in {metrics}");
+    }
+}
+
+#[test]
+fn an_edit_changes_only_what_differs_and_a_broken_file_changes_nothing() {
+    let [kept, gone, added] = [(); 3].map(|()| Script::new().stdio());
+    let mut gate = Gate::start(json!({ "kept": kept.entry(), "gone": gone.entry() }), &[]);
+    let mut client = gate.client(LEGACY);
+    client.call("gone__pid", json!({}));
+    client.request("tools/list", json!({}));
+    let save = |text: &str| {
+        fs::rename(gate.sandbox.write("new", text), gate.sandbox.join("home/mcpmoor.json")).unwrap()
+    };
+    save("{");
+    gate.says("could not reload");
+    assert!(client.call("gone__pid", json!({}))["result"].is_object());
+
+    save(&json!({ "mcpServers": { "kept": kept.entry(), "added": added.entry() } }).to_string());
+    client.hears("tools/list_changed");
+    eventually_blocking("the removed server's end", || !is_alive(gone.transcript().starts()[0]));
+    assert_eq!(client.call("gone__pid", json!({}))["error"]["code"], -32602);
+    assert_eq!(text(&client.call("added__echo", json!({ "text": "new" }))), "new");
+    assert_eq!(
+        text(&client.call("kept__pid", json!({}))),
+        kept.transcript().starts()[0].to_string()
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_lets_calls_finish_and_refuses_new_ones() {
+    use rustix::process::{Pid, Signal, kill_process};
+    for front in [&HTTP[..0], &HTTP] {
+        let files = Sandbox::new();
+        let server = Script::new()
+            .on(On::tool("pid"), [Step::UntilFile(files.join("go")), Step::Reply])
+            .stdio();
+        let mut gate = Gate::start(json!({ "s": server.entry() }), front);
+        let mut client = gate.client(LEGACY);
+        client.begin("tools/call", json!({ "name": "s__pid" }));
+        let pid = server.transcript().wait_for_blocking("tools/call").pid;
+        kill_process(Pid::from_child(&gate.child), Signal::TERM).unwrap();
+        eventually_blocking("a refusal", || client.request("ping", json!({}))["error"].is_object());
+        files.write("go", "");
+        assert_eq!(text(&client.next()), pid.to_string());
+        assert!(gate.child.wait().unwrap().success() && !is_alive(pid));
+    }
+}
+
+#[test]
+fn requests_before_the_end_of_input_are_all_answered() {
+    let server = Script::new().stdio();
+    let mut gate = Gate::start(json!({}), &[&server.target()]);
+    let mut client = gate.client(LEGACY);
+    for _ in 0..1500 {
+        client.begin("tools/call", json!({ "name": "echo", "arguments": { "text": "hi" } }));
+    }
+    client.stdin = None;
+    (0..1500).for_each(|_| assert_eq!(text(&client.next()), "hi"));
+    assert!(gate.child.wait().unwrap().success() && !is_alive(server.transcript().starts()[0]));
+}
+
+#[test]
+fn a_gateway_does_not_start_itself_for_ever() {
+    let (server, files) = (Script::new().stdio(), Sandbox::new());
+    let file = files.join("mcp.json").display().to_string();
+    let own = json!({
+        "command": env!("CARGO_BIN_EXE_mcpmoor"),
+        "args": ["serve", "--config", file],
+        "env": { "MCPMOOR_HOME": files.home(), "MCPMOOR_OSV_URL": "off" },
+    });
+    files.write(
+        "mcp.json",
+        json!({ "mcpServers": { "own": own, "s": server.entry() } }).to_string(),
+    );
+    let mut gate = Gate::start(json!({}), &["--config", &file]);
+    let mut client = gate.client(LEGACY);
+    assert!(text(&client.call("own__s__pid", json!({}))).contains("is the gateway itself"));
+    client.call("s__pid", json!({}));
+    assert_eq!(server.transcript().starts().len(), 1);
+}

@@ -1,0 +1,8 @@
+//! `mcpmoor serve`, between clients and servers that share no code with it.
+
+mod crowd;
+mod eras;
+mod guards;
+mod life;
+mod merged;
+mod rig;
