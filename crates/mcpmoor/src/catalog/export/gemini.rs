@@ -90,7 +90,10 @@ impl Narrower {
                 | ("number" | "integer", "minimum" | "maximum")
                 | ("string", "minLength" | "maxLength" | "pattern")
                 | ("array", "minItems" | "maxItems")
-                | ("object", "required" | "minProperties" | "maxProperties") => value,
+                | ("object", "minProperties" | "maxProperties") => value,
+                ("object", "required") => {
+                    plain::names(value.items().iter().filter_map(Node::as_text))?
+                }
                 (_, "format") if takes_format(kind, value.as_text()?) => value,
                 ("array", "items") => Node::Map(self.narrow(value.into_map())?),
                 ("array", "prefixItems") | ("object", "patternProperties") => return None,

@@ -4,7 +4,7 @@
 //! a value of the right type. Conditions and negations are dropped: inside them, a rewrite that
 //! allows more would allow less.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use percent_encoding::percent_decode_str;
@@ -24,7 +24,12 @@ pub(super) const COPIED_BYTES: usize = 128 * 1024;
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
 pub(super) fn schema(root: &Node) -> Map {
-    let mut rewriter = Rewriter { root, open: vec![root], room: COPIED_BYTES };
+    let definitions = root.as_map().and_then(|root| root.get("$defs")?.as_map());
+    let anchors = definitions.into_iter().flat_map(Map::values).filter_map(|definition| {
+        Some((definition.as_map()?.get("$anchor")?.as_text()?, definition))
+    });
+    let anchors = anchors.chain([("", root)]).collect();
+    let mut rewriter = Rewriter { anchors, open: vec![root], room: COPIED_BYTES };
     rewriter.rewrite(root, Depth::default())
 }
 
@@ -35,7 +40,8 @@ struct Depth {
 }
 
 struct Rewriter<'a> {
-    root: &'a Node,
+    /// Where a reference can start. The root has the empty name.
+    anchors: HashMap<&'a str, &'a Node>,
     /// The schemas that are being copied. A reference to one of them is recursive.
     open: Vec<&'a Node>,
     room: usize,
@@ -118,7 +124,7 @@ impl<'a> Rewriter<'a> {
 
     /// A copy of what a reference points at. One that leads outside the schema allows anything.
     fn follow(&mut self, reference: &str, depth: Depth) -> Map {
-        let Some(target) = resolve(self.root, reference) else { return Map::new() };
+        let Some(target) = self.resolve(reference) else { return Map::new() };
         if self.open.iter().any(|open| std::ptr::eq(*open, target)) {
             let mut outline = outline(target);
             outline.insert("description".into(), Node::text("Nests: shaped like what holds it."));
@@ -133,21 +139,16 @@ impl<'a> Rewriter<'a> {
         self.open.pop();
         copy
     }
-}
 
-fn resolve<'a>(root: &'a Node, reference: &str) -> Option<&'a Node> {
-    let pointer = percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
-    let mut steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
-    let start = match steps.next().filter(|anchor| !anchor.is_empty()) {
-        Some(anchor) => root.as_map()?.get("$defs")?.as_map()?.values().find(|definition| {
-            definition.as_map().and_then(|it| it.get("$anchor")?.as_text()) == Some(&anchor)
-        })?,
-        None => root,
-    };
-    steps.try_fold(start, |node, step| match node {
-        Node::Map(map) => map.get(&step),
-        _ => node.items().get(step.parse::<usize>().ok()?),
-    })
+    fn resolve(&self, reference: &str) -> Option<&'a Node> {
+        let pointer = percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
+        let mut steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
+        let start = *self.anchors.get(steps.next()?.as_str())?;
+        steps.try_fold(start, |node, step| match node {
+            Node::Map(map) => map.get(&step),
+            _ => node.items().get(step.parse::<usize>().ok()?),
+        })
+    }
 }
 
 /// A schema's type and nothing else.
@@ -160,6 +161,7 @@ fn type_of(value: &Node) -> Option<Node> {
     let known = |name: &&str| TYPES.contains(name);
     match value.as_text() {
         Some(name) => known(&name).then(|| value.clone()),
+        None if value.items().len() > 2 * TYPES.len() => None,
         None => names(value.items().iter().filter_map(Node::as_text).filter(known)),
     }
 }
@@ -195,6 +197,7 @@ fn allow_null(schema: &mut Map) {
 }
 
 /// Adds what `other` demands. Where both have a keyword that cannot be joined, the first stays.
+/// `required` may then repeat a name: sorting that out at each of many merges would be quadratic.
 pub(super) fn merge(schema: &mut Map, other: Map) {
     for (keyword, value) in other {
         match (keyword.as_str(), schema.get_mut(&keyword)) {
@@ -206,10 +209,7 @@ pub(super) fn merge(schema: &mut Map, other: Map) {
                     }
                 }
             }
-            ("required", Some(known)) => {
-                let both = known.items().iter().chain(value.items()).filter_map(Node::as_text);
-                *known = names(both).unwrap_or(value.clone());
-            }
+            ("required", Some(Node::List(known))) => known.extend_from_slice(value.items()),
             (_, Some(_)) => {}
             (_, None) => _ = schema.insert(keyword, value),
         }

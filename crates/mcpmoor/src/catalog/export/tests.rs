@@ -169,6 +169,17 @@ fn recursive_deep_and_explosive_schemas_stay_small() {
     assert_eq!(adapted(Provider::OpenAi, &recursive)["properties"]["p0"]["type"], "object");
 }
 
+#[test]
+fn many_parts_and_anchors_are_merged_with_each_name_required_once() {
+    let names = || (0..5000).map(|at| format!("p{at}"));
+    let part = |name: String| json!({ "properties": { &name: { "$ref": format!("#{name}") } }, "required": [name, "p0"] });
+    let definition = |name: String| (name.clone(), json!({ "$anchor": name, "type": "string" }));
+    let schema = json!({ "allOf": Value::from_iter(names().map(part)), "$defs": Value::from_iter(names().map(definition)) });
+    let adapted = adapted(Provider::Gemini, &schema);
+    assert_eq!(adapted["required"], Value::from_iter(names()));
+    assert_eq!(adapted["properties"]["p4999"], json!({ "type": "string" }));
+}
+
 /// Schemas with references in every direction, and now and then a keyword with a senseless value.
 fn schemas() -> impl Strategy<Value = Value> {
     use proptest::collection::vec;
