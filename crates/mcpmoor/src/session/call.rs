@@ -55,12 +55,24 @@ impl Session {
     ) -> Result<Json, Failed> {
         let own_terms = self.terms_for(request.handlers);
         let terms = own_terms.as_ref().unwrap_or(&self.terms);
+        // The TypeScript SDK drops a question if the standing stream is not open yet, and the call
+        // that asked it hangs.
+        if let Some(listening) = self.connection.transport.until_listening()
+            && self.takes_questions()
+        {
+            deadline.wait("waiting for the server's stream", listening).await?;
+        }
         let result = self.connection.send(terms, request)?.answer(deadline, on_update).await?;
         if !request.as_task && (!self.is_stateless() || is_complete(&result)) {
             return Ok(result);
         }
         let begun = Begun { session: self, terms, request, deadline, on_update };
         Box::pin(begun.finish(result)).await.map_err(Failed::midway)
+    }
+
+    fn takes_questions(&self) -> bool {
+        let desk = &self.connection.router.desk;
+        !desk.capabilities(desk.offered(), self.info().revision()).is_empty()
     }
 }
 

@@ -69,6 +69,11 @@ pub(crate) trait Transport: Send + Sync {
         Box::pin(std::future::ready(self.send(notification)))
     }
 
+    /// A short wait for the stream on which the server speaks unasked, while that is being opened.
+    fn until_listening(&self) -> Option<BoxFuture<'_, ()>> {
+        None
+    }
+
     /// Gives up on a request. [`Delivery::NotSent`] promises that the server has not seen it and
     /// never will; anything else is [`Delivery::Unknown`].
     fn withdraw(&self, id: RequestId) -> Delivery;

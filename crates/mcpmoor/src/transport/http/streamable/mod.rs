@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method};
-use tokio::time::timeout;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
 use self::call::Call;
@@ -28,6 +29,10 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 /// A session id this long is hard to guess, which is what some servers rely on.
 const SECRET_SESSION_BYTES: usize = 16;
+
+/// How long after the handshake a call may wait for the standing stream. Servers that hold back its
+/// headers cost this much, once.
+const STANDING_HEAD_START: Duration = Duration::from_millis(500);
 
 pub(super) struct Streamable(Arc<Link>);
 
@@ -46,6 +51,10 @@ struct Link {
     speaks_mcp: AtomicBool,
     /// There is a standing stream, or the hope of one.
     listening: AtomicBool,
+    /// When the standing stream's head start ends.
+    standing_due: OnceLock<Instant>,
+    /// The first request for the standing stream has had its outcome.
+    standing_tried: SetOnce<()>,
 }
 
 /// How far a stream has been read, kept from one response to the next.
@@ -77,6 +86,8 @@ impl Streamable {
             session_over: AtomicBool::new(false),
             speaks_mcp: AtomicBool::new(false),
             listening: AtomicBool::new(false),
+            standing_due: OnceLock::new(),
+            standing_tried: SetOnce::new(),
         }))
     }
 }
@@ -105,8 +116,17 @@ impl Transport for Streamable {
             }
             self.0.notify(notification).await?;
             self.0.listening.store(true, Ordering::Relaxed);
+            self.0.standing_due.get_or_init(|| Instant::now() + STANDING_HEAD_START);
             self.0.flights.spawn(standing::listen(Arc::clone(&self.0)))
         })
+    }
+
+    fn until_listening(&self) -> Option<BoxFuture<'_, ()>> {
+        let Link { standing_due, standing_tried, .. } = &*self.0;
+        let due = *standing_due
+            .get()
+            .filter(|due| !standing_tried.initialized() && Instant::now() < **due)?;
+        Some(Box::pin(async move { _ = timeout_at(due, standing_tried.wait()).await }))
     }
 
     fn withdraw(&self, id: RequestId) -> Delivery {

@@ -69,7 +69,9 @@ impl Standing {
     async fn attempt(&mut self) -> Next {
         // Some servers hold back the headers until they have an event to send.
         let opening = Box::pin(timeout(SILENCE, self.link.get(&self.cursor)));
-        let answer = match opening.await {
+        let opened = opening.await;
+        let _ = self.link.standing_tried.set(());
+        let answer = match opened {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => {
                 tracing::debug!(%error, "could not open the standing stream");
