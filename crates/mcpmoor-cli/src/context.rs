@@ -11,8 +11,8 @@ use mcpmoor::{Call, Client, Config, Handlers, Host, ServerConfig};
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Spinner};
-use crate::questions;
 use crate::server::{self, Server};
+use crate::{logins, questions};
 
 #[derive(Debug)]
 pub struct Context {
@@ -20,12 +20,20 @@ pub struct Context {
     host: Host,
     clients: RefCell<Vec<Client>>,
     awaited: RefCell<Option<String>>,
+    /// The name of each chosen server, and what the user calls it.
+    chosen: RefCell<Vec<(String, String)>>,
 }
 
 impl Context {
     pub fn new(globals: Globals) -> Self {
         let host = Host::new().on_demand(true);
-        Self { globals, host, clients: RefCell::default(), awaited: RefCell::default() }
+        Self {
+            globals,
+            host,
+            clients: RefCell::default(),
+            awaited: RefCell::default(),
+            chosen: RefCell::default(),
+        }
     }
 
     pub fn json(&self) -> bool {
@@ -73,6 +81,9 @@ impl Context {
     pub async fn servers(&self, words: &[String]) -> Result<Vec<Server>> {
         let config = if self.needs_config(words) { self.config().await? } else { Config::new() };
         let servers = server::select(words, &config);
+        let distinct = words.iter().enumerate().filter(|(at, word)| !words[..*at].contains(word));
+        let named = servers.iter().flatten().zip(distinct);
+        self.chosen.replace(named.map(|(it, (_, word))| (it.name.clone(), word.clone())).collect());
         let is_chosen = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
         for warning in config.warnings() {
             if warning.server().is_none_or(is_chosen) {
@@ -87,6 +98,14 @@ impl Context {
         Ok(servers.into_iter().next().expect("each word selects a server"))
     }
 
+    /// The host for one server, which knows the command that logs in to it.
+    pub fn host_for(&self, name: &str) -> Host {
+        let chosen = self.chosen.borrow();
+        let word = chosen.iter().find(|(own, _)| own == name).map_or(name, |(_, word)| word);
+        let hint = logins::hint(word, &self.globals.configs);
+        self.host.clone().login_hint(move |_| hint.clone())
+    }
+
     /// Starts connecting, unless the server is lazy and its tools are cached.
     pub fn start(&self, name: &str, entry: ServerConfig) -> Client {
         self.start_with(name, entry, questions::handlers())
@@ -94,8 +113,16 @@ impl Context {
 
     /// The same, with other handlers than those that ask at the terminal.
     pub fn start_with(&self, name: &str, entry: ServerConfig, handlers: Handlers) -> Client {
-        let host = self.host.clone().handlers(handlers);
-        let client = Client::start_with(name, entry, &host);
+        let mut host = self.host_for(name).handlers(handlers);
+        // A listing of many servers does not stop to log in to each.
+        if questions::is_attended() && self.chosen.borrow().len() == 1 {
+            host = host.on_login(|prompt| logins::prompt(prompt, true));
+        }
+        self.keep(Client::start_with(name, entry, &host))
+    }
+
+    /// Has a client closed when the command ends.
+    pub fn keep(&self, client: Client) -> Client {
         self.clients.borrow_mut().push(client.clone());
         client
     }

@@ -10,6 +10,7 @@ mod context;
 mod deadline;
 mod failure;
 mod json;
+mod logins;
 mod output;
 mod questions;
 mod schema;

@@ -43,12 +43,15 @@
 //!
 //! # Everything else
 //!
+//! [`oauth`] puts a login in front of a script, and [`conformance`] runs the official suite.
 //! [`real`] starts other people's servers and proxies.
 //! [`Sandbox`] keeps a command away from the user's files, [`eventually`] waits for a condition,
 //! and [`binary`] finds `echo-server` and the workspace's other programs.
 
+pub mod conformance;
 mod launch;
 mod measure;
+pub mod oauth;
 pub mod real;
 mod script;
 mod server;

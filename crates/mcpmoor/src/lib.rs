@@ -18,6 +18,8 @@
 
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 
+#[cfg(feature = "oauth")]
+mod auth;
 mod catalog;
 mod client;
 mod config;
@@ -34,9 +36,11 @@ mod store;
 mod transport;
 mod wire;
 
+#[cfg(feature = "oauth")]
+pub use auth::{CredentialStore, FileStore, LoginPrompt, LoginReply, Logout};
 pub use catalog::{Export, NamedTool, Provider, ToolChange, ToolIndex, fit_for_model};
 pub use client::{Call, Client, Event, Events, Host, Pool, Review, State, Status, Subscription};
-pub use config::{Config, ConfigWarning, Protocol, SamplingLimits, ServerConfig};
+pub use config::{Config, ConfigWarning, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig};
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
 #[cfg(feature = "gateway")]

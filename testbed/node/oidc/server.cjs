@@ -2,7 +2,7 @@
 //
 // usage: server.cjs PORT UPSTREAM_PORT [CLIENT_ID PUBLIC_KEY_PEM]...
 //
-// POST /forget makes /mcp refuse every token that it has seen. Each grant is logged as a line.
+// A request for /forget makes /mcp refuse every token that it has seen. Each grant is logged as a line.
 "use strict";
 
 const { createPublicKey } = require("node:crypto");

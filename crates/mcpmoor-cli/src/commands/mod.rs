@@ -4,6 +4,8 @@ mod call;
 mod demo;
 mod listing;
 mod lock;
+mod login;
+mod logout;
 mod logs;
 mod prompt;
 mod prompts;
@@ -37,6 +39,10 @@ pub enum Command {
     Serve(serve::Args),
     /// Pin the tools as they are, so that changed or new ones are withheld
     Lock(lock::Args),
+    /// Log in to a remote server
+    Login(login::Args),
+    /// Delete a login, and have its tokens revoked
+    Logout(logout::Args),
     /// Print what a local server has written to stderr
     Logs(logs::Args),
     /// Watch a built-in sample server be called, killed and recovered
@@ -69,6 +75,8 @@ impl Command {
             Self::Prompts(args) => prompts::run(args, context).await,
             Self::Prompt(args) => prompt::run(args, context).await,
             Self::Lock(args) => lock::run(args, context).await,
+            Self::Login(args) => login::run(args, context).await,
+            Self::Logout(args) => logout::run(args, context).await,
             Self::Logs(args) => logs::run(args, context).await,
             Self::Demo => demo::run(context).await,
             Self::SampleServer => demo::sample::serve().await,

@@ -96,7 +96,7 @@ impl Dialogue {
         Some(ElicitationReply::accept(content))
     }
 
-    async fn ask(&mut self, prompt: &str) -> Option<String> {
+    pub async fn ask(&mut self, prompt: &str) -> Option<String> {
         output::prompt(prompt);
         let read = || tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok());
         let line = self.keyboard.get_or_insert_with(read).await;

@@ -11,6 +11,7 @@ mod gateway;
 mod interop;
 mod listing;
 mod local;
+mod login;
 mod logs;
 mod real;
 mod remote;

@@ -185,3 +185,17 @@ fn a_call_to_an_untrusted_server_is_sent_only_after_a_yes() {
         assert_eq!(server.transcript().calls("echo").len(), calls);
     }
 }
+
+#[test]
+fn a_call_that_needs_a_login_shows_the_page_and_then_goes_on() {
+    let gate = mcpmoor_testkit::oauth::Gate::new(Script::legacy());
+    let sandbox = configured(json!({ "notes": { "url": gate.url() } }));
+    let mut command = mcpmoor(&sandbox, &["call", "notes", "echo", "text=done-at-last"]);
+    command.env("BROWSER", "true");
+    let mut terminal = Terminal::run(command, 80);
+    terminal.wait_for("URL here:");
+    let seen = String::from_utf8_lossy(&terminal.seen).into_owned();
+    let page = seen.split_whitespace().find(|word| word.starts_with("http")).unwrap();
+    mcpmoor_testkit::oauth::browse_blocking(page, false);
+    assert!(terminal.finish().contains("done-at-last\n"));
+}

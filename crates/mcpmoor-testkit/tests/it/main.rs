@@ -2,9 +2,11 @@
 
 mod asks;
 mod catalog;
+mod conformance;
 mod filters;
 mod kit;
 mod life;
+mod oauth;
 mod protocol;
 mod remote;
 mod schema;

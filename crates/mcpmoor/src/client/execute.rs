@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::board::{Board, closed};
 use super::call::Limit;
 use super::handle::Handle;
+use super::login::Logins;
 use super::operations::Ask;
 use super::policy::{History, Hold, Resend, Verdict};
 use super::pool::Lease;
@@ -69,7 +70,7 @@ impl Handle {
     ) -> Result<O::Output> {
         let mut lease = self.lease()?;
         let (mut deadline, due) = self.deadline(&lease.supervisor, label, limit);
-        let mut history = History::default();
+        let (mut history, mut logins) = (History::default(), Logins::default());
         let mut is_approved = false;
         let outcome = loop {
             if label.method == "tools/call"
@@ -98,6 +99,15 @@ impl Handle {
                     },
                     Err(failure) => failure,
                 };
+            if !failed.begun {
+                let login =
+                    logins.mend(&failed.error, &self.host, &lease.supervisor, Some(&mut deadline));
+                match Box::pin(login).await {
+                    Ok(true) => continue,
+                    Ok(false) => {}
+                    Err(error) => break Err(error),
+                }
+            }
             let Some(session) = session else { break Err(failed.error) };
             let resend = if failed.begun {
                 Resend::No
@@ -239,7 +249,9 @@ impl Handle {
                     self.note_use(session);
                 }
                 // Opening it again resolves the entry afresh, and so picks up a rotated credential.
+                // A 403 is about this call alone.
                 if failed.error.kind() == ErrorKind::LoginNeeded
+                    && failed.error.http_status() != Some(403)
                     && session.transport() != TransportKind::Stdio
                 {
                     session.retire(failed.error.clone());

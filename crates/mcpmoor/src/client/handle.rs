@@ -22,7 +22,7 @@ use crate::session::Session;
 pub(super) struct Handle {
     pub(super) name: Arc<str>,
     pub(super) tenant: Arc<Tenant>,
-    host: Host,
+    pub(super) host: Host,
     hold: RwLock<Hold>,
     /// The serial number of the newest session that a result has been reported from; 0 for none.
     last_used: AtomicU64,

@@ -29,6 +29,8 @@ const STARTS_AT_A_TIME: usize = 8;
 pub struct Host {
     pub(crate) identity: Identity,
     pub(crate) handlers: Handlers,
+    #[cfg(feature = "oauth")]
+    pub(crate) login: super::login::LoginSetup,
     pub(crate) surroundings: Surroundings,
     pub(crate) dirs: Option<Dirs>,
     pub(crate) on_demand: bool,
@@ -46,6 +48,8 @@ impl Host {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
             },
             handlers: Handlers::new(),
+            #[cfg(feature = "oauth")]
+            login: super::login::LoginSetup::default(),
             surroundings: Surroundings::default(),
             dirs: Dirs::locate(),
             on_demand: false,

@@ -19,6 +19,8 @@ mod filter;
 mod handle;
 mod host;
 mod locked;
+#[cfg_attr(not(feature = "oauth"), path = "no_login.rs")]
+mod login;
 mod operations;
 mod policy;
 mod pool;
@@ -44,6 +46,7 @@ pub use self::events::{Event, Events};
 use self::handle::Handle;
 pub use self::host::Host;
 pub(crate) use self::locked::withheld;
+use self::login::Logins;
 pub use self::pool::Pool;
 #[cfg(feature = "gateway")]
 pub(crate) use self::relay::{Relay, Relayed};
@@ -116,9 +119,21 @@ impl Client {
 
     /// Waits for the attempt that is running, starting one if the server is idle, and returns what
     /// the server said about itself. Concurrent callers share one attempt, whose every step has
-    /// its `connect_timeout`; dropping the future does not stop it.
+    /// its `connect_timeout`; dropping the future does not stop it. If the server needs a login and
+    /// the host has a handler for that, this waits for the login too.
     pub async fn ready(&self) -> Result<ServerInfo> {
-        let lease = self.0.lease()?;
+        let mut logins = Logins::default();
+        loop {
+            let lease = self.0.lease()?;
+            match self.attempted(&lease).await {
+                Err(error)
+                    if logins.mend(&error, &self.0.host, &lease.supervisor, None).await? => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempted(&self, lease: &pool::Lease) -> Result<ServerInfo> {
         let since = Instant::now();
         let ready = lease.supervisor.granted(|board| {
             board.machine.demand(Instant::now(), since)?;

@@ -157,13 +157,25 @@ impl Client {
         if let Some(tools) = supervisor.fresh_tools() {
             return lease.screened(tools);
         }
-        let (deadline, _) = self.0.deadline(supervisor, request(List::Tools.method(), None), limit);
-        let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
-            board.machine.demand(supervisor.clocks().now, wait_until)?;
-            board.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(Hold::Wait)
-        });
-        let all = Box::pin(listed).await.map_err(|error| error.with_server(self.name()))?;
-        lease.screened(all)
+        let (mut deadline, _) =
+            self.0.deadline(supervisor, request(List::Tools.method(), None), limit);
+        let mut logins = super::Logins::default();
+        let outcome = loop {
+            let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
+                board.machine.demand(supervisor.clocks().now, wait_until)?;
+                board.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(Hold::Wait)
+            });
+            let error = match Box::pin(listed).await {
+                Ok(tools) => break lease.screened(tools),
+                Err(error) => error,
+            };
+            match logins.mend(&error, &self.0.host, supervisor, Some(&mut deadline)).await {
+                Ok(true) => {}
+                Ok(false) => break Err(error),
+                Err(error) => break Err(error),
+            }
+        };
+        outcome.map_err(|error| error.with_server(self.name()))
     }
 
     fn list<T: Listed>(&self) -> Call<Listing<T>> {

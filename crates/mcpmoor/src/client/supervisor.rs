@@ -25,6 +25,8 @@ pub(super) struct Supervisor {
     pub(super) settings: Settings,
     pub(super) host: Host,
     pub(super) desk: Arc<Desk>,
+    #[cfg(feature = "oauth")]
+    pub(super) credentials: crate::auth::Provider,
     pub(super) created: Instant,
     /// One permit for each call in flight. Waiters are served in order.
     pub(super) slots: Semaphore,
@@ -66,6 +68,8 @@ impl Supervisor {
             settings,
             host,
             desk,
+            #[cfg(feature = "oauth")]
+            credentials: crate::auth::Provider::default(),
             created,
             leases: AtomicUsize::new(0),
             nudge: Notify::new(),

@@ -4,7 +4,7 @@ use super::entry::Draft;
 use super::patterns::Patterns;
 use super::server::{ServerConfig as S, Transport};
 use super::tree::{self, Node, Problem, Reading, Value};
-use super::{Protocol, asks};
+use super::{Protocol, asks, oauth};
 
 pub(super) struct Key {
     /// Our own spelling first. Case, `_` and `-` make no difference.
@@ -64,6 +64,8 @@ pub(super) static KEYS: &[Key] = &[
     remote(&["client_cert"], client_cert),
     remote(&["client_key"], client_key),
     remote(&["proxy"], proxy),
+    remote(&["oauth"], oauth::oauth),
+    remote(&["auth"], oauth::auth),
     remote(&["liveness"], liveness),
     remote(&["live_endpoint"], live_endpoint),
     any(&["env_file"], |d, n| d.set(S::env_file, n.path())),
@@ -113,8 +115,7 @@ pub(super) fn is_harmless(name: &str) -> bool {
 }
 
 pub(super) fn unknown(name: &str) -> String {
-    const UNSUPPORTED: &[&str] =
-        &["auth", "oauth", "disabled_tools", "include_tools", "exclude_tools"];
+    const UNSUPPORTED: &[&str] = &["disabled_tools", "include_tools", "exclude_tools"];
     match UNSUPPORTED.iter().any(|key| tree::same_word(key, name)) {
         true => unsupported(name),
         false => tree::unknown_key(name, KEYS.iter().map(Key::name)),
@@ -126,7 +127,7 @@ fn unsupported(name: &str) -> String {
 }
 
 /// What the node's word means, by a table of spellings.
-fn meaning<T: Copy>(node: &Node, words: &[(&str, T)]) -> Option<T> {
+pub(super) fn meaning<T: Copy>(node: &Node, words: &[(&str, T)]) -> Option<T> {
     let text = node.text().ok()?;
     words.iter().find(|(word, _)| tree::same_word(word, text)).map(|(_, meaning)| *meaning)
 }

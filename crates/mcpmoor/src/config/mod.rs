@@ -14,6 +14,7 @@ mod keys;
 mod lineage;
 mod live;
 mod local;
+mod oauth;
 mod patterns;
 mod remote;
 mod resolve;
@@ -29,8 +30,14 @@ mod variables;
 
 pub use asks::SamplingLimits;
 pub use file::{Config, ConfigWarning};
+pub(crate) use oauth::OAuthSettings;
+#[cfg(feature = "oauth")]
+pub(crate) use oauth::{Assertion, ClientAuth, IdentityProvider};
+pub use oauth::{OAuth, OAuthFlow};
 pub(crate) use resolved::{ClientCert, Launch, Proxy, Remote, Resolved, Target, Verify};
 pub use server::ServerConfig;
 pub use settings::Protocol;
 pub(crate) use settings::{LONGEST, Settings};
+#[cfg(feature = "oauth")]
+pub(crate) use source::read as read_file;
 pub(crate) use surroundings::Surroundings;

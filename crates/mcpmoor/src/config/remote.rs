@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
@@ -10,7 +11,7 @@ use url::Url;
 use super::resolve::{Resolver, Unset, percent_decode};
 use super::server::{Fault, ProxyKey, RemoteKeys, Transport};
 use super::tree::{self, Problem, Reading};
-use super::{ClientCert, Proxy, Remote, Target, Verify, inherit, live, variables};
+use super::{ClientCert, Proxy, Remote, Target, Verify, inherit, live, oauth, variables};
 use crate::error::Result;
 use crate::store;
 
@@ -90,18 +91,28 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     };
     let client_cert = client_cert(resolver, &mut inputs)?;
     let proxy = proxy(resolver, &mut inputs)?;
+    let oauth = oauth::resolve(resolver, headers.contains_key(AUTHORIZATION), &mut inputs)?;
 
     let headers = headers.into_iter().map(|(name, value)| (name, value.into())).collect();
-    let remote = Remote { url, sse, headers, strict_redirect_headers, verify, client_cert, proxy };
+    let remote = Remote {
+        url,
+        sse,
+        headers,
+        strict_redirect_headers,
+        verify,
+        client_cert,
+        proxy,
+        oauth: oauth.map(Arc::new),
+    };
     Ok((Target::Remote(Box::new(remote)), store::fingerprint(inputs.0)))
 }
 
 /// What goes into the digest.
 #[derive(Default)]
-struct Inputs(Vec<Vec<u8>>);
+pub(super) struct Inputs(Vec<Vec<u8>>);
 
 impl Inputs {
-    fn add(&mut self, label: &str, value: impl Into<Vec<u8>>) {
+    pub(super) fn add(&mut self, label: &str, value: impl Into<Vec<u8>>) {
         self.0.extend([label.into(), value.into()]);
     }
 

@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use secrecy::SecretString;
 use url::Url;
 
+use super::OAuthSettings;
 use crate::redact::Secrets;
 
 /// The inputs of one attempt.
@@ -50,6 +52,8 @@ pub(crate) struct Remote {
     pub(crate) verify: Verify,
     pub(crate) client_cert: Option<ClientCert>,
     pub(crate) proxy: Proxy,
+    /// `None` if the entry has no use for OAuth.
+    pub(crate) oauth: Option<Arc<OAuthSettings>>,
 }
 
 /// Which certificate authorities to believe.

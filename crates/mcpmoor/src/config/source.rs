@@ -10,7 +10,7 @@ use super::tree::{Problem, Reading};
 const LARGEST_FILE: usize = 16 * 1024 * 1024;
 
 /// The contents of a regular file. Opening a FIFO or reading a device could take for ever.
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let metadata = path.metadata()?;
     if metadata.is_dir() {
         return Err(io::Error::other("it is a directory"));

@@ -88,6 +88,23 @@ impl<'a> Deadline<'a> {
         Self { quiet: None, ..*self }.wait(doing, wait).await
     }
 
+    /// Waits for a person. Their time counts against no setting, only against a caller's own bound.
+    #[cfg(feature = "oauth")]
+    pub(crate) async fn wait_for_person<T>(
+        &mut self,
+        doing: &str,
+        wait: impl Future<Output = T>,
+    ) -> Result<T> {
+        if self.whole.key.is_none() {
+            return self.wait(doing, wait).await;
+        }
+        let began = Instant::now();
+        let outcome = wait.await;
+        self.started += began.elapsed();
+        self.restart(Instant::now());
+        Ok(outcome)
+    }
+
     /// Logs the timeout, and returns it as the failure of something not sent.
     pub(crate) fn expired(&self, doing: &str) -> Error {
         let (Self { server, operation, .. }, Bound { length, key }) = (self, self.nearest().1);

@@ -22,6 +22,8 @@ pub(crate) struct Destination<'a> {
     pub(crate) dirs: Option<&'a Dirs>,
     /// Reach a remote server by HTTP+SSE.
     pub(crate) sse: bool,
+    #[cfg(feature = "http")]
+    pub(crate) authorizer: Option<&'a Arc<dyn super::http::Authorizer>>,
 }
 
 pub(crate) trait World: Send + Sync {
@@ -59,7 +61,7 @@ impl World for System {
             #[cfg(feature = "http")]
             Target::Remote(remote) => {
                 let dial = super::http::Dial { remote, sse: to.sse, settings, secrets };
-                Box::pin(super::http::open(dial, inbox))
+                Box::pin(super::http::open(dial, to.authorizer.cloned(), inbox))
             }
             #[cfg(not(feature = "http"))]
             Target::Remote(_) => Box::pin(async {

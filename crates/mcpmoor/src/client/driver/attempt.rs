@@ -69,6 +69,8 @@ async fn open(
     let resolved = resolve(name, entry.as_ref().map_err(Error::clone)?, host).await?;
     supervisor.with(|board| board.digest = Some(resolved.digest.clone()));
 
+    #[cfg(feature = "http")]
+    let (resolved, authorizer) = supervisor.authorize(resolved);
     let place = match resolved.target {
         Target::Local(_) => host.starts.acquire().await.ok(),
         Target::Remote(_) => None,
@@ -79,6 +81,8 @@ async fn open(
         settings,
         dirs: host.dirs.as_ref(),
         sse: false,
+        #[cfg(feature = "http")]
+        authorizer: authorizer.as_ref(),
     };
     let mut opener = Opener {
         world: &*host.world,

@@ -50,11 +50,13 @@ impl Driver {
                     biased;
                     () = self.supervisor.nudge.notified() => {}
                     () = alarm(until) => {}
+                    () = self.supervisor.woken_by_login() => {}
                 },
                 Duty::Close => break,
             }
         }
-        while self.leaving.join_next().await.is_some() {}
+        let left = async { while self.leaving.join_next().await.is_some() {} };
+        tokio::join!(left, self.supervisor.finish_renewal());
     }
 
     async fn connect(&mut self) {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::oauth::Auth;
 use super::patterns::Patterns;
 use super::tree::{self, Problem};
 use super::{Settings, Surroundings, local, remote};
@@ -91,6 +92,7 @@ pub(super) struct RemoteKeys {
     pub(super) proxy: ProxyKey,
     pub(super) live_endpoint: Option<PathBuf>,
     pub(super) live_fields: LiveFields,
+    pub(super) auth: Auth,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -236,6 +238,7 @@ impl ServerConfig {
         let others = [&self.env_file, &local.cwd, &remote.live_endpoint];
         let anchors = ["~", "${userHome}", "${workspaceFolder}"];
         (tls.into_iter().chain(others).map(Option::as_deref).chain([program]).flatten())
+            .chain(remote.auth.paths())
             .any(|path| path.is_relative() && !anchors.iter().any(|start| path.starts_with(start)))
     }
 }

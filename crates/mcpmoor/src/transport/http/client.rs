@@ -9,6 +9,7 @@ use http::{HeaderMap, Method, StatusCode};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
+use super::authorizer::{Authorizer, LoginAdvice, Remedy, Tried};
 use super::body::Body;
 use super::cookies::Cookies;
 use super::exchange::{Exchange, Parcel, Request, Response, is_loopback, shown};
@@ -38,6 +39,7 @@ pub(crate) struct HttpClient {
     configured: HeaderMap,
     strict: bool,
     cookies: Cookies,
+    authorizer: Option<Arc<dyn Authorizer>>,
     pub(super) secrets: Secrets,
     /// The most bytes in one body or event.
     pub(super) limit: usize,
@@ -67,6 +69,8 @@ pub(crate) struct Answer {
     pub(super) proxy: Option<Arc<str>>,
     /// A redirect left configured headers behind.
     pub(super) lost_headers: bool,
+    /// It is a refusal that a login would mend.
+    pub(super) login: Option<Box<LoginAdvice>>,
     /// What became of the request, if this turns out not to answer it.
     pub(super) delivery: Delivery,
 }
@@ -113,6 +117,12 @@ impl<'a> Ask<'a> {
         self
     }
 
+    #[cfg(feature = "oauth")]
+    pub(crate) fn headers(mut self, headers: HeaderMap) -> Self {
+        self.request.headers.extend(headers);
+        self
+    }
+
     pub(super) fn revision(self, revision: Option<Revision>) -> Self {
         match revision {
             Some(revision) => self.header(PROTOCOL_VERSION, revision.as_str()),
@@ -150,10 +160,15 @@ impl HttpClient {
             configured,
             strict: remote.strict_redirect_headers,
             cookies: Cookies::default(),
+            authorizer: None,
             secrets: secrets.clone(),
             limit: settings.max_message_bytes,
             patience: settings.connect_timeout,
         })
+    }
+
+    pub(super) fn authorized_by(self, authorizer: Option<Arc<dyn Authorizer>>) -> Self {
+        Self { authorizer, ..self }
     }
 
     /// Sends a request and follows its redirects. An error's delivery is exact.
@@ -171,7 +186,8 @@ impl HttpClient {
             request.headers = self.headers(&request, own_headers.clone(), abroad, session);
 
             let failed = |error: Error| error.with_delivery(delivery()).redact(&self.secrets);
-            let response = self.exchange.send(&request).await.map_err(failed)?;
+            let authorizer = self.authorizer.as_deref().filter(|_| !abroad);
+            let (response, login) = self.send(&mut request, authorizer).await.map_err(failed)?;
             let (status, method) = (response.status.as_u16(), request.method.as_str());
             tracing::trace!(method, url = %self.secrets.redact(&shown(&request.url)), status, "http");
 
@@ -189,8 +205,12 @@ impl HttpClient {
                 // unless the request has failed.
                 let open = response.status.is_success() && parcel.is_some();
                 let delivery = if open { Delivery::Unknown } else { delivery() };
-                let lost_headers = abroad && !self.configured.is_empty();
-                return Ok(Answer::new(request, response, lost_headers, delivery));
+                let lost_headers =
+                    abroad && (!self.configured.is_empty() || self.authorizer.is_some());
+                return Ok(Answer {
+                    login,
+                    ..Answer::new(request, response, lost_headers, delivery)
+                });
             };
             request.url = next_url(&request.url, &location)
                 .map_err(|error| failed(error.with_http_status(status)))?;
@@ -205,6 +225,35 @@ impl HttpClient {
             .with_hint("the redirects may form a loop; set `url` to the server's final address")
             .with_delivery(delivery())
             .redact(&self.secrets))
+    }
+
+    /// One hop, sent again for as long as the authorizer has a remedy for its refusal.
+    async fn send(
+        &self,
+        request: &mut Request,
+        authorizer: Option<&dyn Authorizer>,
+    ) -> Result<(Response, Option<Box<LoginAdvice>>)> {
+        let Some(authorizer) = authorizer else {
+            return Ok((self.exchange.send(request).await?, None));
+        };
+        let mut tried = Tried::default();
+        loop {
+            authorizer.sign(request).await?;
+            let response = self.exchange.send(request).await?;
+            if !matches!(response.status.as_u16(), 401 | 403) {
+                authorizer.admitted(request, &response.headers);
+                return Ok((response, None));
+            }
+            request.body.iter().for_each(Parcel::turned_away);
+            match authorizer
+                .refused(request, response.status, &response.headers, &mut tried)
+                .await?
+            {
+                Remedy::Resend => _ = request.headers.remove(header::AUTHORIZATION),
+                Remedy::Login(advice) => return Ok((response, Some(Box::new(advice)))),
+                Remedy::None => return Ok((response, None)),
+            }
+        }
     }
 
     fn headers(
@@ -268,7 +317,7 @@ impl Answer {
     fn new(request: Request, response: Response, lost_headers: bool, delivery: Delivery) -> Self {
         let Response { status, headers, body, proxy } = response;
         let (Request { method, url, .. }, body) = (request, Body::new(body, &headers));
-        Self { status, headers, body, method, url, proxy, lost_headers, delivery }
+        Self { status, headers, body, method, url, proxy, lost_headers, login: None, delivery }
     }
 
     /// Lets go of the headers, which hold on to a whole read buffer.

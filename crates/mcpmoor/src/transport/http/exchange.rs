@@ -105,7 +105,7 @@ impl Offer {
 
 /// A URL for a message: no credentials, and no values in its query, where keys and session ids
 /// travel under any name.
-pub(super) fn shown(url: &Url) -> String {
+pub(crate) fn shown(url: &Url) -> String {
     let mut text =
         format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
     for (index, pair) in url.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
@@ -117,7 +117,7 @@ pub(super) fn shown(url: &Url) -> String {
 }
 
 /// Whether a URL names this machine.
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
         Some(Host::Ipv6(address)) => {

@@ -3,7 +3,7 @@
 //! ```text
 //! streamable, sse     MCP: sessions, streams, and what became of each request
 //!       │
-//!     client          configured headers, redirects, decompression, the size cap
+//!     client          configured headers, tokens, redirects, decompression, the size cap
 //!       │
 //!    Exchange         one request in; a status, headers and bytes out
 //!       │
@@ -12,6 +12,7 @@
 //!
 //! Above [`Exchange`] there is no I/O and no clock but tokio's, so all of it can run on a script.
 
+mod authorizer;
 mod body;
 mod client;
 mod cookies;
@@ -27,11 +28,19 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::client::HttpClient;
+pub(crate) use self::authorizer::Authorizer;
+pub(crate) use self::client::HttpClient;
 pub(crate) use self::exchange::Exchange;
-#[cfg(test)]
+#[cfg(any(test, feature = "oauth"))]
 pub(crate) use self::exchange::{Request, Response};
-use self::network::Network;
+pub(crate) use self::network::Network;
+#[cfg(feature = "oauth")]
+pub(crate) use self::{
+    authorizer::{LoginAdvice, Remedy, Tried},
+    client::{Answer, Ask},
+    exchange::{Parcel, is_loopback, shown},
+    network::Lookup,
+};
 use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
 use crate::error::Result;
@@ -51,18 +60,32 @@ pub(crate) struct Dial<'a> {
 
 /// Opens a connection. Streamable HTTP dials with its first message; HTTP+SSE returns once the
 /// server has named its endpoint. The caller bounds the wait.
-pub(crate) async fn open(dial: Dial<'_>, inbox: Arc<dyn Inbox>) -> Result<Arc<dyn Transport>> {
+pub(crate) async fn open(
+    dial: Dial<'_>,
+    authorizer: Option<Arc<dyn Authorizer>>,
+    inbox: Arc<dyn Inbox>,
+) -> Result<Arc<dyn Transport>> {
     let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets).await?;
-    open_over(Arc::new(network), dial, inbox).await
+    let client = HttpClient::new(Arc::new(network), dial.remote, dial.settings, dial.secrets)?;
+    start(client.authorized_by(authorizer), dial, inbox).await
 }
 
 /// Like [`open`], with `exchange` in the place of the network.
+#[cfg(test)]
 pub(crate) async fn open_over(
     exchange: Arc<dyn Exchange>,
     dial: Dial<'_>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
     let client = HttpClient::new(exchange, dial.remote, dial.settings, dial.secrets)?;
+    start(client, dial, inbox).await
+}
+
+async fn start(
+    client: HttpClient,
+    dial: Dial<'_>,
+    inbox: Arc<dyn Inbox>,
+) -> Result<Arc<dyn Transport>> {
     let url = dial.remote.url.clone();
     Ok(if dial.sse {
         Arc::new(sse::Sse::open(client, url, inbox).await?)

@@ -189,6 +189,11 @@ fn describe(answer: &Answer, text: &str, client: &HttpClient) -> Error {
     }
     let kind = if status == 401 { ErrorKind::LoginNeeded } else { ErrorKind::Http };
     let error = Error::new(kind, message).with_http_status(status).with_delivery(answer.delivery);
+    if let Some(login) = &answer.login {
+        let cause = login.cause.as_ref().map(|cause| format!("; {cause}")).unwrap_or_default();
+        let error = error.reword(|message| format!("needs a login: {message}{cause}"));
+        return error.with_kind(ErrorKind::LoginNeeded).with_hint(&login.hint);
+    }
     // nginx finishes the TLS handshake whatever the client shows, and objects in HTTP.
     if matches!(status, 400 | 495 | 496) && is_page && text.contains("SSL certificate") {
         let hint = "the server wants a client certificate that it trusts; check `client_cert`";
@@ -197,7 +202,7 @@ fn describe(answer: &Answer, text: &str, client: &HttpClient) -> Error {
     let challenge = answer.header(WWW_AUTHENTICATE).unwrap_or_default();
     let hint = match status {
         401 | 403 if answer.lost_headers => {
-            "configured headers do not follow a redirect to another origin; if you trust this \
+            "tokens and configured headers do not follow a redirect to another origin; if you trust this \
              address, set `url` to it"
         }
         401 if answer.proxy.is_some() && challenge.starts_with("Basic") => {

@@ -93,6 +93,7 @@ impl Rig {
             verify: Verify::System,
             client_cert: None,
             proxy: Proxy::Direct,
+            oauth: None,
         };
         let secrets = Secrets::default();
         let dial = Dial { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };

@@ -20,6 +20,7 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
 
+pub(crate) use self::pools::Lookup;
 use self::pools::{Pool, Pools};
 use self::proxy::Proxies;
 use super::exchange::{Exchange, Offer, Parcel, Request, Response, is_loopback};
@@ -62,6 +63,13 @@ impl Network {
             })
         };
         network.map_err(|error| error.redact(secrets))
+    }
+
+    /// Has every name that is dialled without a proxy looked up by `lookup`.
+    #[cfg(feature = "oauth")]
+    pub(crate) fn with_lookup(mut self, lookup: std::sync::Arc<dyn Lookup>) -> Self {
+        self.pools.lookup = Some(lookup);
+        self
     }
 
     async fn exchange(&self, request: &Request) -> Result<Response> {

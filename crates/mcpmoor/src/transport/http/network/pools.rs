@@ -3,10 +3,14 @@
 //! A request written to a connection just as the server closes it has an unknown outcome, and no
 //! client can mend that afterwards. So we let go of an idle connection before servers do.
 
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use reqwest::dns;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 use url::{Origin, Url};
@@ -31,7 +35,25 @@ const PING_PATIENCE: Duration = Duration::from_secs(60);
 /// Redirects can lead to any number of origins; the oldest makes room.
 const MOST_ORIGINS: usize = 8;
 
+/// Decides which addresses a name may be reached at.
+pub(crate) trait Lookup: Send + Sync {
+    fn addresses<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>>;
+}
+
+struct Resolver(Arc<dyn Lookup>);
+
+impl dns::Resolve for Resolver {
+    fn resolve(&self, name: dns::Name) -> dns::Resolving {
+        let lookup = Arc::clone(&self.0);
+        Box::pin(async move {
+            let addresses = lookup.addresses(name.as_str()).await?.into_iter();
+            Ok(Box::new(addresses.map(|address| SocketAddr::new(address, 0))) as dns::Addrs)
+        })
+    }
+}
+
 pub(super) struct Pools {
+    pub(super) lookup: Option<Arc<dyn Lookup>>,
     tls: rustls::ClientConfig,
     proxies: Proxies,
     connect_timeout: Duration,
@@ -68,7 +90,7 @@ impl Pools {
         proxies: Proxies,
         connect_timeout: Duration,
     ) -> Self {
-        Self { tls, proxies, connect_timeout, lanes: Arc::default() }
+        Self { lookup: None, tls, proxies, connect_timeout, lanes: Arc::default() }
     }
 
     pub(super) fn get(&self, url: &Url) -> Result<Pool> {
@@ -130,6 +152,9 @@ impl Pools {
             if url.scheme() == "http" && route.name.starts_with("http") {
                 builder = builder.pool_max_idle_per_host(0);
             }
+        }
+        if let Some(lookup) = self.lookup.clone().filter(|_| route.is_none()) {
+            builder = builder.dns_resolver(Arc::new(Resolver(lookup)));
         }
         let client = builder.build().map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("could not set up HTTP: {error}"))

@@ -1,0 +1,50 @@
+//! `mcpmoor login`
+
+use mcpmoor::{Client, OAuthFlow};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::logins;
+use crate::output::{self, Stream};
+use crate::server::Server;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A configured name, or an http(s) URL
+    server: String,
+
+    /// Log in with a code that is entered on any device
+    #[arg(long)]
+    device: bool,
+
+    /// Only print the page's URL
+    #[arg(long)]
+    no_browser: bool,
+}
+
+pub async fn run(Args { server, device, no_browser }: Args, context: &Context) -> Result<Exit> {
+    let Server { name, entry } = context.server(&server).await?;
+    let entry = entry?;
+    let asked = if device {
+        entry.clone().oauth(|oauth| oauth.flow(OAuthFlow::Device))
+    } else {
+        entry.clone()
+    };
+    let host = context.host_for(&name).on_login(move |prompt| logins::prompt(prompt, !no_browser));
+    host.login(&name, &asked).await.map_err(|error| {
+        Failure::from(error).with_headline(format!("could not log in to server `{name}`"))
+    })?;
+
+    // Only the server can say whether it takes the token.
+    let client = context.keep(Client::start_with(&name, entry, &context.host_for(&name)));
+    client.ready().await.map_err(|error| {
+        Failure::from(error)
+            .with_headline(format!("logged in, but could not connect to server `{name}`"))
+    })?;
+    output::note(&Stream::Stderr.clean(&format!("Logged in to server `{name}`.")));
+    if context.json() {
+        output::print_json(&json!({ "server": name, "logged_in": true })).await?;
+    }
+    Ok(Exit::Success)
+}

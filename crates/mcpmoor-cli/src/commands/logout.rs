@@ -1,0 +1,34 @@
+//! `mcpmoor logout`
+
+use mcpmoor::Logout;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{self, Stream};
+use crate::server::Server;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A configured name, or an http(s) URL
+    server: String,
+}
+
+pub async fn run(Args { server }: Args, context: &Context) -> Result<Exit> {
+    let Server { name, entry } = context.server(&server).await?;
+    let outcome = context.host().logout(&name, &entry?).await?;
+    let news = match outcome {
+        Logout::NotLoggedIn => format!("You were not logged in to server `{name}`."),
+        _ => format!("Logged out of server `{name}`."),
+    };
+    output::note(&Stream::Stderr.clean(&news));
+    if let Logout::Forgotten(cause) = &outcome {
+        output::warn(&format!("its tokens are deleted, but not revoked: {}", cause.message()));
+    }
+    if context.json() {
+        let revoked = matches!(outcome, Logout::Revoked);
+        output::print_json(&json!({ "server": name, "logged_in": false, "revoked": revoked }))
+            .await?;
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,108 @@
+//! The command line's part in a login: the page to visit, and the command to run.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use mcpmoor::{LoginPrompt, LoginReply};
+
+use crate::output::{self, Stream};
+use crate::questions::Dialogue;
+use crate::server;
+
+/// Tells the user where to log in. `may_open` allows starting a browser.
+pub async fn prompt(prompt: LoginPrompt, may_open: bool) -> LoginReply {
+    let show = |text: String| output::note(&Stream::Stderr.clean(&text));
+    match prompt {
+        LoginPrompt::Browser { server, url, .. } => {
+            let mut dialogue = Dialogue::begin().await;
+            show(format!("To log in to server `{server}`, open:\n\n  {url}\n"));
+            if may_open {
+                open(&url);
+            }
+            show("If the browser is on another machine, its last page will not load.".into());
+            while let Some(line) = dialogue.ask("Then paste that page's URL here:").await {
+                if line.contains("state=") {
+                    return LoginReply::Redirected(line);
+                }
+            }
+        }
+        LoginPrompt::Device { server, url, code, .. } => {
+            show(format!("To log in to server `{server}`, enter the code {code} at:\n\n  {url}\n"));
+        }
+        LoginPrompt::Elsewhere { server, .. } => {
+            show(format!("Another process is logging in to server `{server}`; waiting for it."));
+        }
+        _ => return LoginReply::Declined,
+    }
+    LoginReply::Shown
+}
+
+/// The hint for a server that the user called `word`, under these `--config` files.
+pub fn hint(word: &str, configs: &[PathBuf]) -> String {
+    let is_hidden = server::is_ad_hoc(word) && !is_plain_url(word);
+    let mut words =
+        vec!["mcpmoor".into(), "login".into(), if is_hidden { "URL" } else { word }.into()];
+    words.extend(configs.iter().flat_map(|file| ["--config".into(), file.to_string_lossy()]));
+    let note = if is_hidden { ", with the same URL" } else { "" };
+    format!("run `{}`{note}", shell_words::join(words))
+}
+
+/// Whether a URL has no place where a key could be.
+fn is_plain_url(text: &str) -> bool {
+    let is_usual = |part: &str| {
+        let is_version = part.len() <= 3 && part.starts_with('v');
+        is_version || ["", "mcp", "sse", "api"].contains(&part)
+    };
+    !text.contains(['@', '?', '#']) && text.split('/').skip(3).all(is_usual)
+}
+
+/// Starts a browser if there is a screen for it. The URL is printed anyway, so a failure is quiet.
+fn open(url: &str) {
+    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
+    let has_display = match env::consts::OS {
+        "macos" | "windows" => !is_set("SSH_CONNECTION"),
+        _ => is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"),
+    };
+    if !has_display {
+        return;
+    }
+    let chosen = env::var_os("BROWSER").filter(|program| !program.is_empty());
+    let (program, argument) = match (chosen, env::consts::OS) {
+        (Some(program), _) => (program, None),
+        (None, "macos") => ("open".into(), None),
+        (None, "windows") => ("rundll32".into(), Some("url.dll,FileProtocolHandler")),
+        (None, _) => ("xdg-open".into(), None),
+    };
+    let mut command = Command::new(program);
+    command
+        .args(argument)
+        .arg(url)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    // Ctrl-C here must not close the user's browser.
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    match command.spawn() {
+        Ok(mut browser) => drop(std::thread::spawn(move || browser.wait())),
+        Err(error) => tracing::info!("could not start a browser: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hint_can_be_pasted_and_holds_no_key() {
+        assert_eq!(
+            hint("my notes", &["a.json".into()]),
+            "run `mcpmoor login 'my notes' --config a.json`"
+        );
+        assert_eq!(hint("https://h/v1/mcp", &[]), "run `mcpmoor login https://h/v1/mcp`");
+        for url in ["https://h/hunter2/mcp", "https://h/mcp?k=hunter2", "https://a:hunter2@h"] {
+            assert_eq!(hint(url, &[]), "run `mcpmoor login URL`, with the same URL");
+        }
+    }
+}

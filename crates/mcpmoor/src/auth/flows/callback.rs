@@ -1,0 +1,172 @@
+//! The loopback listener that a browser comes back to. Any program or web page can reach it, so
+//! only a request that knows this login's `state` counts, and none can hold it up.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use url::{Host, Url, form_urlencoded};
+
+use crate::auth::login_failed;
+use crate::config::OAuthSettings;
+use crate::error::Result;
+use crate::transport::http::is_loopback;
+
+/// Browsers open spare connections and leave them silent.
+const MOST_VISITORS: usize = 32;
+const VISIT: Duration = Duration::from_secs(10);
+
+/// Room for a long code, and for the cookies of everything else on localhost.
+const LONGEST_HEAD: u64 = 256 * 1024;
+
+/// Keeps a lack of file descriptors from becoming a busy loop.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Callback {
+    pub(super) uri: String,
+    /// None at all for a redirect that only the host can see.
+    listeners: Vec<TcpListener>,
+}
+
+/// The parameters that a login ended with.
+pub(super) struct Redirect(HashMap<String, String>);
+
+impl Redirect {
+    /// Reads a URL or a request's target, if it has this `state` and no parameter twice.
+    pub(super) fn parse(url: &str, state: &str) -> Option<Self> {
+        let (_, query) = url.trim().split('#').next()?.split_once('?')?;
+        let mut parameters = HashMap::new();
+        for (name, value) in form_urlencoded::parse(query.as_bytes()).into_owned() {
+            if parameters.insert(name, value).is_some() {
+                return None;
+            }
+        }
+        let is_ours = aws_lc_rs::constant_time::verify_slices_are_equal(
+            parameters.get("state")?.as_bytes(),
+            state.as_bytes(),
+        );
+        is_ours.ok().map(|()| Self(parameters))
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+}
+
+impl Callback {
+    /// `registered` is the redirect URI of an earlier registration, whose port is worth having.
+    pub(super) async fn bind(oauth: &OAuthSettings, registered: Option<&str>) -> Result<Self> {
+        if let Some(uri) = &oauth.redirect_uri {
+            let listeners = listen_for(uri, oauth.redirect_port).await.map_err(|error| {
+                login_failed(format!("cannot listen for the login at {uri}: {error}"))
+                    .with_hint("stop what is using that port, or change `oauth.redirect_uri`")
+            })?;
+            return Ok(Self { uri: uri.clone(), listeners });
+        }
+        // An issuer has to take any port on loopback (RFC 8252), so this one is only a preference.
+        let preferred = oauth.redirect_port.or_else(|| Url::parse(registered?).ok()?.port());
+        let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, preferred.unwrap_or(0))).await
+        {
+            Err(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await,
+            bound => bound,
+        };
+        let callback = listener.and_then(|listener| {
+            let uri = format!("http://{}/callback", listener.local_addr()?);
+            Ok(Self { uri, listeners: vec![listener] })
+        });
+        callback.map_err(|error| login_failed(format!("cannot listen for the login: {error}")))
+    }
+
+    /// Waits for the browser. The caller sets the deadline.
+    pub(super) async fn wait(&self, state: &str) -> Result<Redirect> {
+        let mut visits = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                visitor = self.accept(), if visits.len() < MOST_VISITORS => match visitor {
+                    Ok(stream) => visits.push(timeout(VISIT, receive(stream, state))),
+                    Err(_) => sleep(ACCEPT_PAUSE).await,
+                },
+                Some(visit) = visits.next() => if let Ok(Some(redirect)) = visit {
+                    return Ok(redirect);
+                },
+            }
+        }
+    }
+
+    async fn accept(&self) -> io::Result<TcpStream> {
+        std::future::poll_fn(|context| {
+            let mut polls = self.listeners.iter().map(|listener| listener.poll_accept(context));
+            polls.find(Poll::is_ready).unwrap_or(Poll::Pending).map_ok(|(stream, _)| stream)
+        })
+        .await
+    }
+}
+
+/// A URI elsewhere may be a tunnel to `port`, or the host's own page.
+async fn listen_for(uri: &str, port: Option<u16>) -> io::Result<Vec<TcpListener>> {
+    let url = Url::parse(uri).ok().filter(|url| url.scheme() == "http" && is_loopback(url));
+    let Some(port) = port.or_else(|| url.as_ref()?.port_or_known_default()) else {
+        return Ok(Vec::new());
+    };
+    let host = url.as_ref().and_then(Url::host);
+    let address: IpAddr = match host {
+        Some(Host::Ipv4(address)) if address.is_loopback() => address.into(),
+        Some(Host::Ipv6(_)) => Ipv6Addr::LOCALHOST.into(),
+        _ => Ipv4Addr::LOCALHOST.into(),
+    };
+    let mut listeners = vec![TcpListener::bind((address, port)).await?];
+    if let Some(Host::Domain(_)) = host {
+        listeners.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await);
+    }
+    Ok(listeners)
+}
+
+async fn receive(mut stream: TcpStream, state: &str) -> Option<Redirect> {
+    let mut head = BufReader::new((&mut stream).take(LONGEST_HEAD));
+    let (mut first, mut line) = (String::new(), Vec::new());
+    head.read_line(&mut first).await.ok()?;
+    // Closing with headers unread would reset the connection, and the browser show an error.
+    while head.read_until(b'\n', &mut line).await.ok()? > 2 {
+        line.clear();
+    }
+    let target = first.strip_prefix("GET ").and_then(|rest| rest.split(' ').next());
+    let redirect = target.and_then(|target| Redirect::parse(target, state));
+    // The page repeats nothing of the request.
+    let (status, words) = match &redirect {
+        Some(redirect) if redirect.get("error").is_none() => {
+            ("200 OK", "You can close this tab and go back to the application.")
+        }
+        Some(_) => ("200 OK", "The login was refused. The application has the details."),
+        None => ("404 Not Found", "This is not the login that the application is waiting for."),
+    };
+    let page =
+        format!("<!doctype html><title>Login</title><p style=\"font:1.2em sans-serif\">{words}");
+    let response = format!(
+        "HTTP/1.1 {status}\r\ncontent-type: text/html; charset=utf-8\r\ncontent-length: {}\r\n\
+         cache-control: no-store\r\nreferrer-policy: no-referrer\r\nconnection: close\r\n\r\n{page}",
+        page.len()
+    );
+    let _ = stream.write_all(response.as_bytes()).await;
+    redirect
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_redirect_with_our_state_and_no_repeats_counts() {
+        let redirect = Redirect::parse(" http://h/cb?code=a%2Bb&state=s#_=_\n", "s").unwrap();
+        assert_eq!(redirect.get("code"), Some("a+b"));
+        for url in ["/cb?code=a", "/cb?code=a&state=S", "/cb?state=s&iss=a&iss=b", "/cb#?state=s"] {
+            assert!(Redirect::parse(url, "s").is_none(), "{url}");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The ways of getting a first token. Each starts from a challenge and ends in a [`Record`].
+
+mod browser;
+mod callback;
+mod device;
+mod machine;
+
+pub(super) use self::device::GRANT as DEVICE_GRANT;
+pub(super) use self::machine::machine;
+use super::challenge::Challenge;
+use super::discovery::{Discovery, discover, same_issuer};
+use super::dpop::ProofKey;
+use super::prompt::Prompter;
+use super::record::{Client, Record, Tokens};
+use super::scope::Scopes;
+use super::token::{Caller, Denial};
+use super::web::Web;
+use super::{client, jose, misconfigured};
+use crate::config::OAuthFlow;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A person's login.
+pub(super) struct Login<'a> {
+    pub(super) web: &'a Web<'a>,
+    pub(super) prompter: &'a Prompter,
+    /// `None` if the server has not asked for a login.
+    pub(super) challenge: Option<&'a Challenge>,
+    pub(super) earlier: Option<&'a Record>,
+    /// Whether the earlier registration may be used again.
+    pub(super) keeps_client: bool,
+}
+
+/// What is to be asked of whom.
+struct Plan<'a> {
+    web: &'a Web<'a>,
+    found: Discovery,
+    /// The last login, if it was at the same issuer.
+    earlier: Option<&'a Record>,
+    scope: Scopes,
+    wanted: Scopes,
+    proof_key: Option<ProofKey>,
+}
+
+impl Login<'_> {
+    pub(super) async fn run(&self) -> Result<Record, Denial> {
+        let challenge = self.challenge.cloned().unwrap_or_default();
+        let mut plan = Plan::make(self.web, &challenge, self.earlier).await?;
+        let (oauth, issuer) = (&self.web.account.oauth, &plan.found.issuer);
+        if self.challenge.is_none() && issuer.is_assumed {
+            let message = "asks for no login, and names no authorization server";
+            return Err(Error::new(ErrorKind::InvalidInput, message).into());
+        }
+        // Alone, it would take the place of the issuer's default scopes.
+        if !plan.scope.is_empty() && issuer.metadata.list("scopes_supported").contains(&OFFLINE) {
+            plan.scope.add(OFFLINE);
+        }
+        let has_only_device = issuer.metadata.url(browser::ENDPOINT).is_none()
+            && issuer.metadata.url(device::ENDPOINT).is_some();
+        let (client, tokens) = match oauth.flow {
+            Some(OAuthFlow::Device) => device::run(self, &plan).await?,
+            None if has_only_device => device::run(self, &plan).await?,
+            _ => browser::run(self, &plan).await?,
+        };
+        Ok(plan.into_record(client, tokens))
+    }
+
+    async fn client(&self, plan: &Plan<'_>, redirect_uri: Option<&str>) -> Result<Client> {
+        let earlier = plan.earlier.filter(|_| self.keeps_client).map(|record| &record.client);
+        client::for_login(self.web, &plan.found.issuer, earlier, redirect_uri, &plan.scope).await
+    }
+}
+
+/// The scope that asks for a refresh token.
+const OFFLINE: &str = "offline_access";
+
+impl<'a> Plan<'a> {
+    async fn make(
+        web: &'a Web<'a>,
+        challenge: &Challenge,
+        earlier: Option<&'a Record>,
+    ) -> Result<Self> {
+        let found = discover(web, challenge, earlier.map(|record| &*record.issuer)).await?;
+        let moved = earlier.filter(|record| !same_issuer(&record.issuer, &found.issuer.id));
+        if let Some(old) = moved.filter(|_| web.account.oauth.client_id.is_some()) {
+            let (old, new) = (web.excerpt(&old.issuer), web.excerpt(&found.issuer.id));
+            let message = format!("its authorization server has changed from {old} to {new}");
+            return Err(misconfigured(message).with_hint(
+                "`oauth.client_id` belongs to the old one; if it holds for the new one too, name \
+                 that in `oauth.issuer`",
+            ));
+        }
+        let earlier = earlier.filter(|_| moved.is_none());
+        let mut wanted = earlier.map(|record| record.wanted.clone()).unwrap_or_default();
+        if challenge.has_error("insufficient_scope") {
+            wanted = wanted.union(&challenge.scope);
+        }
+        let proof_key = found.dpop.then(ProofKey::generate).transpose()?;
+        Ok(Self { web, scope: found.scope.union(&wanted), found, earlier, wanted, proof_key })
+    }
+
+    fn caller<'c>(&'c self, client: &'c Client) -> Caller<'c> {
+        let proof_key = self.proof_key.as_ref();
+        Caller { web: self.web, issuer: &self.found.issuer.id, client, proof_key }
+    }
+
+    fn into_record(self, client: Client, tokens: Tokens) -> Record {
+        let Discovery { resource, issuer, .. } = self.found;
+        Record {
+            login: jose::random(),
+            resource,
+            revocation_endpoint: issuer.metadata.url("revocation_endpoint").map(Into::into),
+            token_endpoint: issuer.token_endpoint.into(),
+            issuer: issuer.id,
+            client,
+            requested: self.scope,
+            wanted: self.wanted,
+            dpop_key: self.proof_key.map(|key| key.stored),
+            tokens: Some(tokens),
+        }
+    }
+}

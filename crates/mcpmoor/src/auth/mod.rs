@@ -1,0 +1,91 @@
+//! OAuth: getting a remote server's tokens, keeping them fresh, and never losing them.
+//!
+//! ```text
+//! transport --Authorizer--> account --> renewal      no person: refresh, or a machine's grant
+//! a caller  --------------> login   --> flows        a person, reached through the host
+//!                              |           |
+//!                            vault       token, client, discovery
+//!                              |           |
+//!                            store       web --> guard --> the transport's HTTP client
+//! ```
+//!
+//! Two rules hold throughout. Only a caller's own task ever reaches [`login`], so nothing opens in
+//! the background and no connection's deadline runs while a person thinks. And stored credentials
+//! change only under the store's lock, after being read again, so that processes which share them
+//! spend a refresh token once.
+
+mod account;
+mod challenge;
+mod client;
+mod discovery;
+mod dpop;
+mod flight;
+mod flows;
+mod guard;
+mod jose;
+mod login;
+mod prompt;
+mod record;
+mod renewal;
+mod scope;
+mod store;
+mod token;
+mod vault;
+mod web;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::account::{Account, Owner};
+pub use self::login::Logout;
+pub(crate) use self::prompt::Prompter;
+pub use self::prompt::{LoginPrompt, LoginReply};
+pub use self::store::{CredentialStore, FileStore};
+use crate::config::{Resolved, Target};
+use crate::error::{Error, ErrorKind};
+
+/// One server's credentials, over all its connections.
+#[derive(Default)]
+pub(crate) struct Provider(Mutex<Option<(String, Arc<Account>)>>);
+
+impl Provider {
+    /// The account for an attempt, unless the entry has no use for OAuth. Attempts with equal
+    /// inputs share an account, and with it their list of secrets, which tokens join.
+    pub(crate) fn bind<'a>(
+        &self,
+        owner: impl FnOnce() -> Owner<'a>,
+        resolved: &mut Resolved,
+    ) -> Option<Arc<Account>> {
+        let Target::Remote(remote) = &resolved.target else { return None };
+        let mut bound = self.0.lock();
+        bound.take_if(|(digest, _)| *digest != resolved.digest);
+        if bound.is_none() {
+            let account = Account::new(owner(), remote, &resolved.secrets)?;
+            *bound = Some((resolved.digest.clone(), account));
+        }
+        let (_, account) = bound.as_ref()?;
+        account.vault.doubt();
+        resolved.secrets = account.secrets.clone();
+        Some(Arc::clone(account))
+    }
+
+    /// The account of the latest attempt.
+    pub(crate) fn account(&self) -> Option<Arc<Account>> {
+        self.0.lock().as_ref().map(|(_, account)| Arc::clone(account))
+    }
+}
+
+/// A login that did not come about.
+fn login_failed(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::LoginNeeded, message)
+}
+
+/// Something that a server or its authorization server must not do.
+fn violation(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Protocol, message).permanent()
+}
+
+fn misconfigured(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Config, message).permanent()
+}

@@ -1,0 +1,114 @@
+//! Where credentials are kept.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use crate::store::create_private_dir;
+
+/// Keeps OAuth credentials between runs: in a keychain, say, in place of the default [`FileStore`].
+///
+/// A key is made of ASCII letters, digits and `-`, and stands for one profile's login to one
+/// server. A value is a few kilobytes of secret text with its own format version. Every method is
+/// called on a thread where it may block, and has 30 seconds.
+pub trait CredentialStore: Send + Sync + 'static {
+    /// What was last saved under a key, by any process.
+    fn load(&self, key: &str) -> io::Result<Option<String>>;
+
+    /// Replaces a value, wholly or not at all, and returns once it would survive a crash. The
+    /// caller holds the lock that has the key's name.
+    fn save(&self, key: &str, credentials: &str) -> io::Result<()>;
+
+    /// Removes a value. It is no error if there is none.
+    fn remove(&self, key: &str) -> io::Result<()>;
+
+    /// Takes a lock, or returns `None` at once if it is taken. It must exclude everyone who shares
+    /// the store, this process included, and end when it is dropped or its holder dies. A store
+    /// that only one machine uses can leave this to a [`FileStore`].
+    fn try_lock(&self, name: &str) -> io::Result<Option<Box<dyn Send>>>;
+}
+
+/// Credentials as files in one directory, which only their owner can read.
+///
+/// On Windows the files have the permissions of the directory, so choose one in the user's profile.
+#[derive(Debug, Clone)]
+pub struct FileStore {
+    directory: PathBuf,
+}
+
+impl FileStore {
+    /// A store in `directory`, which is made when it is first needed.
+    pub fn new(directory: impl Into<PathBuf>) -> Self {
+        Self { directory: directory.into() }
+    }
+
+    fn path(&self, key: &str, extension: &str) -> io::Result<PathBuf> {
+        if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a key of the store"));
+        }
+        Ok(self.directory.join(format!("{key}.{extension}")))
+    }
+
+    fn private_file(&self) -> io::Result<OpenOptions> {
+        create_private_dir(&self.directory)?;
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options.write(true);
+        Ok(options)
+    }
+
+    fn delete(&self, key: &str, extension: &str) -> io::Result<()> {
+        match fs::remove_file(self.path(key, extension)?) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn replace(&self, key: &str, credentials: &str) -> io::Result<()> {
+        // One name for every draft, so that a killed process leaves no more than one behind.
+        self.delete(key, "draft")?;
+        let draft = self.path(key, "draft")?;
+        let mut file = self.private_file()?.create_new(true).open(&draft)?;
+        file.write_all(credentials.as_bytes())?;
+        file.sync_all()?;
+        drop(file);
+        fs::rename(draft, self.path(key, "json")?)?;
+        // The rename is in the directory. Windows and some network file systems cannot sync one.
+        let _ = File::open(&self.directory).and_then(|directory| directory.sync_all());
+        Ok(())
+    }
+
+    fn located(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("`{}`: {error}", self.directory.display()))
+    }
+}
+
+impl CredentialStore for FileStore {
+    fn load(&self, key: &str) -> io::Result<Option<String>> {
+        match fs::read(self.path(key, "json")?) {
+            Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.located(error)),
+        }
+    }
+
+    fn save(&self, key: &str, credentials: &str) -> io::Result<()> {
+        self.replace(key, credentials).map_err(|error| self.located(error))
+    }
+
+    fn remove(&self, key: &str) -> io::Result<()> {
+        self.delete(key, "draft").and(self.delete(key, "json")).map_err(|error| self.located(error))
+    }
+
+    fn try_lock(&self, name: &str) -> io::Result<Option<Box<dyn Send>>> {
+        // A lock's file is never deleted: two processes could then lock two files of one name.
+        let open = || self.private_file()?.create(true).open(self.path(name, "lock")?);
+        let file = open().map_err(|error| self.located(error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(self.located(error)),
+        }
+    }
+}

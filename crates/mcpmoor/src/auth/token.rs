@@ -1,0 +1,189 @@
+//! Requests that a client makes in its own name: for tokens, for a device code, and to revoke.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue, Method};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use url::{Url, form_urlencoded};
+
+use super::dpop::{self, ProofKey};
+use super::jose::{self, SigningKey};
+use super::record::{Client, Tokens};
+use super::web::{Document, FORM, Reply, Web};
+use super::{login_failed, misconfigured};
+use crate::config::ClientAuth;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A signed JWT is used at once. This allows for an issuer whose clock is ahead.
+const ASSERTION_SECONDS: u64 = 120;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A form's fields. One without a value is left out.
+pub(super) type Fields<'a> = [(&'a str, Option<&'a str>)];
+
+/// A client, face to face with an issuer.
+pub(super) struct Caller<'a> {
+    pub(super) web: &'a Web<'a>,
+    pub(super) issuer: &'a str,
+    pub(super) client: &'a Client,
+    pub(super) proof_key: Option<&'a ProofKey>,
+}
+
+/// Why a request came to nothing.
+pub(super) struct Denial {
+    /// The issuer's error code, if it has said no. An outage has none.
+    code: Option<String>,
+    pub(super) error: Error,
+}
+
+impl Denial {
+    pub(super) fn new(code: &str, error: Error) -> Self {
+        Self { code: Some(code.to_owned()), error }
+    }
+
+    pub(super) fn code(&self) -> &str {
+        self.code.as_deref().unwrap_or_default()
+    }
+}
+
+impl From<Error> for Denial {
+    fn from(error: Error) -> Self {
+        Self { code: None, error }
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        denial.error
+    }
+}
+
+impl Caller<'_> {
+    pub(super) async fn tokens(&self, url: &Url, fields: &Fields<'_>) -> Result<Tokens, Denial> {
+        // A token's life may have begun as soon as we asked.
+        let issued_at = jose::now();
+        let reply = self.post(url, fields).await?;
+        let granted = document(&reply);
+        let is_sendable = |token: &&str| HeaderValue::from_str(token).is_ok();
+        let Some(access_token) = granted.text("access_token").filter(is_sendable) else {
+            let message = format!("{}, without a usable access token", self.web.describe(&reply));
+            return Err(Error::new(ErrorKind::Unavailable, message).into());
+        };
+        let kind = granted.text("token_type").unwrap_or_default();
+        Ok(Tokens {
+            access_token: access_token.to_owned(),
+            refresh_token: granted.text("refresh_token").map(str::to_owned),
+            is_bound: self.proof_key.is_some() && kind.eq_ignore_ascii_case("dpop"),
+            issued_at,
+            expires_at: granted.seconds("expires_in").map(|life| issued_at.saturating_add(life)),
+        })
+    }
+
+    /// Posts a form, and returns the reply if it is a success.
+    pub(super) async fn post(&self, url: &Url, fields: &Fields<'_>) -> Result<Reply, Denial> {
+        let mut has_retried = false;
+        loop {
+            let (body, headers) = self.compose(url, fields)?;
+            let reply = self.web.post(url, FORM, body, headers).await?;
+            let has_nonce = self.web.account.issuer_nonce.take_from(&reply.headers);
+            // GitHub sends its errors with status 200.
+            let code = document(&reply).text("error").map(str::to_owned);
+            match code.as_deref() {
+                None if reply.status.is_success() => return Ok(reply),
+                Some(dpop::NONCE_ERROR) if has_nonce && !has_retried => has_retried = true,
+                _ => return Err(self.denial(&reply, code)),
+            }
+        }
+    }
+
+    fn denial(&self, reply: &Reply, code: Option<String>) -> Denial {
+        let cause = self.web.describe(reply);
+        let is_passing =
+            matches!(code.as_deref(), Some("server_error" | "temporarily_unavailable"));
+        // Without a code, this may as well be a firewall or a network's login page speaking.
+        let is_verdict = code.is_some() || matches!(reply.status.as_u16(), 400 | 401);
+        if reply.is_outage() || is_passing || !is_verdict {
+            let message = format!("its authorization server is not available: {cause}");
+            return Error::new(ErrorKind::Unavailable, message).into();
+        }
+        let error = login_failed(format!("its authorization server refused: {cause}"));
+        let error = match code.as_deref() {
+            Some("invalid_client" | "unauthorized_client")
+                if self.client.registration.is_none() =>
+            {
+                error.with_hint("check `oauth.client_id`, its secret or key, and `oauth.flow`")
+            }
+            Some("invalid_scope") => error.with_hint("set `oauth.scope` to scopes that it grants"),
+            _ => error,
+        };
+        Denial { code, error }
+    }
+
+    fn compose(&self, url: &Url, fields: &Fields<'_>) -> Result<(String, HeaderMap)> {
+        let account = self.web.account;
+        let (mut form, mut headers) =
+            (form_urlencoded::Serializer::new(String::new()), HeaderMap::new());
+        form.extend_pairs(fields.iter().filter_map(|(name, value)| Some((name, (*value)?))));
+        if let Some(key) = self.proof_key {
+            headers
+                .insert(dpop::PROOF, key.prove(&Method::POST, url, None, &account.issuer_nonce)?);
+        }
+        let Some(id) = self.client.id.as_deref() else { return Ok((form.finish(), headers)) };
+        let secret = match &self.client.registration {
+            Some(registration) => registration.secret.as_deref(),
+            None => account.oauth.client_secret.as_ref().map(ExposeSecret::expose_secret),
+        };
+        match (self.client.auth, secret) {
+            (ClientAuth::Basic, Some(secret)) => {
+                let [id, secret] = [id, secret].map(|part| utf8_percent_encode(part, RESERVED));
+                let pair = BASE64_STANDARD.encode(format!("{id}:{secret}"));
+                account.secrets.add(&pair);
+                let mut value =
+                    HeaderValue::try_from(format!("Basic {pair}")).expect("it is Base64");
+                value.set_sensitive(true);
+                headers.insert(AUTHORIZATION, value);
+            }
+            (ClientAuth::Post, Some(secret)) => {
+                form.extend_pairs([("client_id", id), ("client_secret", secret)]);
+            }
+            (ClientAuth::PrivateKeyJwt, _) => {
+                let kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+                form.extend_pairs([("client_id", id), ("client_assertion_type", kind)]);
+                form.append_pair("client_assertion", &self.assertion(id)?);
+            }
+            (ClientAuth::None | ClientAuth::Basic | ClientAuth::Post, _) => {
+                form.append_pair("client_id", id);
+            }
+        }
+        Ok((form.finish(), headers))
+    }
+
+    fn assertion(&self, id: &str) -> Result<String> {
+        let oauth = &self.web.account.oauth;
+        let pem = oauth.private_key.as_ref().ok_or_else(|| {
+            misconfigured("its client has to sign a JWT").with_hint("set `oauth.private_key`")
+        })?;
+        let mut header = json!({"typ": "JWT"});
+        if let Some(key_id) = &oauth.key_id {
+            header["kid"] = key_id.as_str().into();
+        }
+        let now = jose::now();
+        let claims = json!({
+            "iss": id, "sub": id, "aud": self.issuer,
+            "jti": jose::random(), "iat": now, "exp": now + ASSERTION_SECONDS,
+        });
+        let key = SigningKey::from_pem(pem.expose_secret(), &self.client.algorithms)?;
+        key.jwt(header, &claims).inspect(|jwt| self.web.account.secrets.add(jwt))
+    }
+}
+
+/// Some servers answer with a form, whatever they were asked for.
+pub(super) fn document(reply: &Reply) -> Document {
+    reply.document().unwrap_or_else(|| {
+        let pairs = form_urlencoded::parse(&reply.body);
+        Document(pairs.map(|(name, value)| (name.into_owned(), Value::from(value))).collect())
+    })
+}

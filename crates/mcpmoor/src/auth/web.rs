@@ -1,0 +1,296 @@
+//! OAuth's requests, made with the server's own HTTP settings and checked at every hop.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, Method, StatusCode};
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+use url::{Origin, Url};
+
+use super::guard::{Guard, Objection, Zone};
+use super::{Account, violation};
+use crate::config::Remote;
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::transport::http::{
+    Answer, Ask, Exchange, HttpClient, Lookup, Network, Parcel, Request, Response, shown,
+};
+
+/// For one request. It is long because giving up on a refresh can cost the refresh token.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Metadata and tokens come to a few kilobytes.
+const LARGEST_BODY: usize = 1024 * 1024;
+
+const EXCERPT_CHARS: usize = 300;
+
+pub(super) const FORM: &str = "application/x-www-form-urlencoded";
+pub(super) const JSON: &str = "application/json";
+
+pub(super) struct Web<'a> {
+    pub(super) account: &'a Account,
+    remote: Remote,
+    network: Arc<Network>,
+    warden: Arc<Warden>,
+}
+
+pub(super) struct Reply {
+    pub(super) status: StatusCode,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
+    url: Url,
+}
+
+/// A JSON object from a server, read leniently: a field of the wrong type counts as absent.
+#[derive(Default)]
+pub(super) struct Document(pub(super) Map<String, Value>);
+
+impl<'a> Web<'a> {
+    pub(super) async fn new(account: &'a Account) -> Result<Self> {
+        Self::trusting(account, None).await
+    }
+
+    /// Also admits a host that the user named, and not the server.
+    pub(super) async fn trusting(account: &'a Account, host: Option<&str>) -> Result<Self> {
+        // The server's headers are no business of an authorization server elsewhere.
+        let remote = Remote { strict_redirect_headers: true, ..account.remote.clone() };
+        let mut allowed_hosts = account.oauth.allow_hosts.clone();
+        allowed_hosts.extend(host.map(str::to_owned));
+        let guard = Guard { server: remote.url.clone(), allowed_hosts };
+        let warden = Arc::new(Warden { guard, home: OnceCell::new(), refusal: Mutex::default() });
+        let network = Network::new(&remote, PATIENCE, &account.secrets).await?;
+        let network = Arc::new(network.with_lookup(Arc::clone(&warden) as Arc<dyn Lookup>));
+        Ok(Self { account, remote, network, warden })
+    }
+
+    /// Checks a URL that a person is to be sent to.
+    pub(super) async fn vet(&self, url: &Url) -> Result<()> {
+        self.warden.vet(url).await
+    }
+
+    pub(super) async fn get(&self, url: &Url) -> Result<Reply> {
+        self.exchange(url, Ask::new(Method::GET, url, None), false).await
+    }
+
+    pub(super) async fn post(
+        &self,
+        url: &Url,
+        content_type: &'static str,
+        body: String,
+        headers: HeaderMap,
+    ) -> Result<Reply> {
+        let ask = Ask::new(Method::POST, url, Some(Parcel::new(body)));
+        self.exchange(url, ask.header(CONTENT_TYPE, content_type).headers(headers), true).await
+    }
+
+    /// How the server itself meets a request without credentials.
+    pub(super) async fn knock(&self) -> Result<(StatusCode, HeaderMap)> {
+        const PING: &str = r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#;
+        let url = &self.remote.url;
+        let ask = if self.remote.sse {
+            Ask::new(Method::GET, url, None)
+        } else {
+            Ask::new(Method::POST, url, Some(Parcel::new(PING))).header(CONTENT_TYPE, JSON)
+        };
+        let ask = ask.header(ACCEPT, "application/json, text/event-stream");
+        let answer = self.bounded(url, self.fetch(ask, None)).await?;
+        Ok((answer.status, answer.headers))
+    }
+
+    async fn exchange(&self, url: &Url, ask: Ask<'_>, is_secret: bool) -> Result<Reply> {
+        self.bounded(url, async {
+            let confined = is_secret.then(|| url.origin());
+            let mut answer = self.fetch(ask.header(ACCEPT, JSON), confined).await?;
+            let body = match answer.body.whole(LARGEST_BODY).await {
+                Err(error) if error.kind() == ErrorKind::TooLarge => Bytes::new(),
+                body => body?,
+            };
+            Ok(Reply { status: answer.status, headers: answer.headers, body, url: answer.url })
+        })
+        .await
+    }
+
+    async fn fetch(&self, ask: Ask<'_>, confined: Option<Origin>) -> Result<Answer> {
+        let Account { settings, secrets, .. } = self.account;
+        let (network, warden) = (Arc::clone(&self.network), Arc::clone(&self.warden));
+        let hops = Arc::new(Hops { network, warden, confined });
+        HttpClient::new(hops, &self.remote, settings, secrets)?.fetch(ask).await
+    }
+
+    /// Whatever became of this request, the caller's own was not sent.
+    async fn bounded<T>(&self, url: &Url, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = timeout(PATIENCE, work).await.unwrap_or_else(|_| {
+            let message = format!("{} did not answer within {PATIENCE:?}", shown(url));
+            Err(Error::new(ErrorKind::Unavailable, message))
+        });
+        outcome.map_err(|error| {
+            let kind = if error.is_permanent() { error.kind() } else { ErrorKind::Unavailable };
+            error.with_kind(kind).with_delivery(Delivery::NotSent)
+        })
+    }
+
+    /// Such as `https://as.example/token answered 503: try later`.
+    pub(super) fn describe(&self, reply: &Reply) -> String {
+        let headline = format!("{} answered {}", shown(&reply.url), reply.status.as_u16());
+        let document = reply.document().unwrap_or_default();
+        let words = match (document.text("error"), document.text("error_description")) {
+            (Some(code), Some(description)) => format!("{code} ({description})"),
+            (Some(code), None) => code.to_owned(),
+            // A success may hold tokens under names that we do not know.
+            (None, _) if reply.status.is_success() || reply.body.starts_with(b"<") => String::new(),
+            (None, _) => String::from_utf8_lossy(&reply.body).into_owned(),
+        };
+        match self.excerpt(&words) {
+            words if words.is_empty() => headline,
+            words => format!("{headline}: {words}"),
+        }
+    }
+
+    pub(super) fn excerpt(&self, text: &str) -> String {
+        self.account.secrets.excerpt(text, EXCERPT_CHARS)
+    }
+}
+
+impl Reply {
+    pub(super) fn document(&self) -> Option<Document> {
+        serde_json::from_slice(&self.body).ok().map(Document)
+    }
+
+    /// Whether the status tells of trouble that may pass.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self.status.as_u16(), 408 | 429 | 500 | 502..)
+    }
+}
+
+impl Document {
+    pub(super) fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn url(&self, name: &str) -> Option<Url> {
+        parse_url(self.text(name)?)
+    }
+
+    pub(super) fn flag(&self, name: &str) -> bool {
+        self.0.get(name) == Some(&Value::Bool(true))
+    }
+
+    /// Some servers write numbers as strings.
+    pub(super) fn seconds(&self, name: &str) -> Option<u64> {
+        let value = self.0.get(name)?;
+        let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+        (number >= 1.0).then_some(number as u64)
+    }
+
+    pub(super) fn list(&self, name: &str) -> Vec<&str> {
+        let items = self.0.get(name).and_then(Value::as_array);
+        items.into_iter().flatten().filter_map(Value::as_str).collect()
+    }
+}
+
+/// A URL that a server supplied, without the credentials that could disguise its host.
+pub(super) fn parse_url(text: &str) -> Option<Url> {
+    let mut url = Url::parse(text).ok()?;
+    let _ = (url.set_username(""), url.set_password(None));
+    Some(url)
+}
+
+/// The hops of one request.
+struct Hops {
+    network: Arc<Network>,
+    warden: Arc<Warden>,
+    /// The only origin that may see the request.
+    confined: Option<Origin>,
+}
+
+impl Exchange for Hops {
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
+        Box::pin(async move {
+            if self.confined.as_ref().is_some_and(|origin| *origin != request.url.origin()) {
+                let to = shown(&request.url);
+                return Err(violation(format!(
+                    "its authorization server redirects credentials to another origin, {to}"
+                )));
+            }
+            self.warden.vet(&request.url).await?;
+            let response = self.network.send(request).await;
+            response.map_err(|error| self.warden.refusal.lock().take().unwrap_or(error))
+        })
+    }
+}
+
+/// Gives the [`Guard`] the addresses that it needs.
+struct Warden {
+    guard: Guard,
+    /// The server's own zone, looked up only if it matters.
+    home: OnceCell<Zone>,
+    /// Why the last look-up was refused. The HTTP client keeps only an error's words.
+    refusal: Mutex<Option<Error>>,
+}
+
+impl Warden {
+    async fn vet(&self, url: &Url) -> Result<()> {
+        // An https name is judged when it is dialled, by the very addresses that are dialled.
+        let is_judged_later = url.scheme() != "http" && Zone::written(url).is_none();
+        let target = if is_judged_later { Zone::Public } else { zone_of(url).await };
+        let home = if target == Zone::Public { target } else { self.home().await };
+        let host = url.host_str().unwrap_or_default();
+        self.guard.judge(url, target, home).map_err(|objection| refusal(host, objection))
+    }
+
+    async fn home(&self) -> Zone {
+        *self.home.get_or_init(|| zone_of(&self.guard.server)).await
+    }
+}
+
+impl Lookup for Warden {
+    fn addresses<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
+        Box::pin(async move {
+            let mut addresses = look_up(host).await?;
+            let is_public = |address: &IpAddr| Zone::of(*address) == Zone::Public;
+            if self.guard.knows(host) || addresses.iter().all(is_public) {
+                return Ok(addresses);
+            }
+            let (zone, home) = (Zone::of_all(&addresses), self.home().await);
+            addresses.retain(|address| home.may_reach(Zone::of(*address)));
+            if addresses.is_empty() {
+                *self.refusal.lock() = Some(refusal(host, Objection::Inside(zone)));
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            Ok(addresses)
+        })
+    }
+}
+
+async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
+    Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip()).collect())
+}
+
+/// A name that cannot be looked up counts as public, which earns it nothing.
+async fn zone_of(url: &Url) -> Zone {
+    match Zone::written(url) {
+        Some(zone) => zone,
+        None => {
+            Zone::of_all(&look_up(url.host_str().unwrap_or_default()).await.unwrap_or_default())
+        }
+    }
+}
+
+fn refusal(host: &str, objection: Objection) -> Error {
+    let cause = match objection {
+        Objection::NotWeb => {
+            return violation("its login leads to a URL that is not http or https");
+        }
+        Objection::NotEncrypted => "without https".to_owned(),
+        Objection::Inside(zone) => format!("at a {} address", zone.name()),
+    };
+    violation(format!("its login leads to `{host}`, {cause}"))
+        .with_hint(format!("if you trust that host, add \"{host}\" to `oauth.allow_hosts`"))
+}

@@ -1,0 +1,203 @@
+//! Where OAuth meets a supervised server. The driver only renews tokens and watches for a login; a
+//! person is asked from a caller's own task, and by nobody else.
+
+use std::sync::Arc;
+
+use super::supervisor::Supervisor;
+use super::{Host, State, driver};
+use crate::auth::{
+    Account, CredentialStore, FileStore, LoginPrompt, LoginReply, Logout, Owner, Prompter, Provider,
+};
+use crate::config::{Resolved, ServerConfig, Settings};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::session::Deadline;
+use crate::transport::http::Authorizer;
+
+/// For one operation, of each kind: logins, and steps up. A server that moves to another issuer
+/// needs a second login.
+const MOST_LOGINS: u8 = 2;
+
+type Advice = dyn Fn(&str) -> String + Send + Sync;
+
+/// What a host has said about logins.
+#[derive(Clone, Default)]
+pub(crate) struct LoginSetup {
+    store: Option<Arc<dyn CredentialStore>>,
+    prompter: Option<Prompter>,
+    advice: Option<Arc<Advice>>,
+}
+
+/// # OAuth
+impl Host {
+    /// How a person is told to log in. Without this nobody is, and a server that wants a login
+    /// fails with [`ErrorKind::LoginNeeded`].
+    ///
+    /// The handler runs only for someone who is waiting for that server: in [`login`](Self::login),
+    /// [`Client::connect`](crate::Client::connect), [`ready`](crate::Client::ready) or a call, and
+    /// never in the background. Its future is dropped when the login ends. The wait is bounded by
+    /// `oauth.timeout` and a call's own [`timeout`](crate::Call::timeout), and by no other setting.
+    ///
+    /// ```
+    /// use mcpmoor::{Host, LoginPrompt, LoginReply};
+    ///
+    /// let host = Host::new().on_login(async |prompt| {
+    ///     match prompt {
+    ///         LoginPrompt::Browser { url, .. } => eprintln!("log in at {url}"),
+    ///         LoginPrompt::Device { url, code, .. } => eprintln!("enter {code} at {url}"),
+    ///         _ => {}
+    ///     }
+    ///     LoginReply::Shown
+    /// });
+    /// ```
+    pub fn on_login<F>(mut self, handler: impl Fn(LoginPrompt) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = LoginReply> + Send + 'static,
+    {
+        self.login.prompter = Some(Prompter::new(handler));
+        self
+    }
+
+    /// The [hint](Error::hint) for a server that needs a login, given its name. By default it says
+    /// to run `mcpmoor login`.
+    pub fn login_hint(mut self, hint: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        self.login.advice = Some(Arc::new(hint));
+        self
+    }
+
+    /// Where credentials are kept. The default is a [`FileStore`] among our other files, which the
+    /// `mcpmoor` command shares.
+    pub fn credential_store(mut self, store: impl CredentialStore) -> Self {
+        self.login.store = Some(Arc::new(store));
+        self
+    }
+
+    /// Logs in to a server afresh, without connecting to it. Clients that are waiting for a login,
+    /// in any process, reconnect within a second. If this fails, or the future is dropped, earlier
+    /// credentials stay as they were.
+    pub async fn login(&self, name: &str, server: &ServerConfig) -> Result<()> {
+        let account = self.account(name, server).await?;
+        let outcome = Box::pin(account.log_in(self.login.prompter.as_ref())).await;
+        outcome.map_err(|error| error.with_server(name))
+    }
+
+    /// Deletes a server's credentials, and has its authorization server revoke them. Connected
+    /// clients stop using them within five seconds. If the future is dropped they may be deleted
+    /// and not revoked.
+    pub async fn logout(&self, name: &str, server: &ServerConfig) -> Result<Logout> {
+        let account = self.account(name, server).await?;
+        Box::pin(account.log_out()).await.map_err(|error| error.with_server(name))
+    }
+
+    async fn account(&self, name: &str, server: &ServerConfig) -> Result<Arc<Account>> {
+        let resolved = driver::resolve(&name.into(), server, self).await;
+        let mut resolved = resolved.map_err(|error| error.with_server(name))?;
+        let account =
+            Provider::default().bind(|| self.owner(name, server.settings()), &mut resolved);
+        account.ok_or_else(|| {
+            let why = match server.is_remote() {
+                true => "its entry has its own `Authorization` header, or sets `auth` to `none`",
+                false => "it is a local server",
+            };
+            Error::new(ErrorKind::InvalidInput, format!("has no login: {why}")).with_server(name)
+        })
+    }
+
+    fn owner<'a>(&'a self, server: &'a str, settings: &'a Settings) -> Owner<'a> {
+        let files = self.dirs.as_ref().map(|dirs| FileStore::new(dirs.data.join("credentials")));
+        let store = self.login.store.clone().or_else(|| Some(Arc::new(files?)));
+        let hint = match &self.login.advice {
+            Some(advice) => advice(server),
+            None => format!("run `mcpmoor login {}`", shell_words::quote(server)),
+        };
+        let (application, profile) = (&*self.identity.name, &*self.surroundings.profile);
+        Owner { server, settings, application, profile, store, hint }
+    }
+}
+
+impl Supervisor {
+    /// Finds who signs an attempt's requests, and has the attempt mask their secrets.
+    pub(super) fn authorize(
+        &self,
+        mut resolved: Resolved,
+    ) -> (Resolved, Option<Arc<dyn Authorizer>>) {
+        let account =
+            self.credentials.bind(|| self.host.owner(&self.name, &self.settings), &mut resolved);
+        (resolved, account.map(|account| account as _))
+    }
+
+    /// Returns when a server that was waiting for a login has been woken by one.
+    pub(super) async fn woken_by_login(&self) {
+        let is_waiting = self.with(|board| board.machine.state() == State::LoginNeeded);
+        match self.credentials.account().filter(|_| is_waiting && !self.host.on_demand) {
+            Some(account) => Box::pin(account.next_login()).await,
+            None => std::future::pending().await,
+        }
+        self.with(|board| board.machine.wake());
+    }
+
+    pub(super) async fn finish_renewal(&self) {
+        if let Some(account) = self.credentials.account() {
+            account.settle().await;
+        }
+    }
+}
+
+/// The logins of one operation.
+#[derive(Default)]
+pub(super) struct Logins {
+    logins: u8,
+    steps_up: u8,
+}
+
+impl Logins {
+    /// Has the host's user log in, if that would mend `error`, and says whether they did.
+    pub(super) async fn mend(
+        &mut self,
+        error: &Error,
+        host: &Host,
+        supervisor: &Supervisor,
+        deadline: Option<&mut Deadline<'_>>,
+    ) -> Result<bool> {
+        let count =
+            if error.http_status() == Some(403) { &mut self.steps_up } else { &mut self.logins };
+        let is_mendable = error.kind() == ErrorKind::LoginNeeded
+            && error.delivery() == Delivery::NotSent
+            && *count < MOST_LOGINS;
+        let account = supervisor.credentials.account().filter(|it| is_mendable && it.wants_login());
+        let Some((account, prompter)) = account.zip(host.login.prompter.as_ref()) else {
+            return Ok(false);
+        };
+        *count += 1;
+        let login = Box::pin(log_in(supervisor, &account, prompter));
+        match deadline {
+            Some(deadline) => deadline.wait_for_person("waiting for a login", login).await?,
+            None => login.await,
+        }
+        .map(|()| true)
+    }
+}
+
+async fn log_in(
+    supervisor: &Supervisor,
+    account: &Arc<Account>,
+    prompter: &Prompter,
+) -> Result<()> {
+    let outcome = tokio::select! {
+        outcome = account.meet_demand(prompter) => outcome,
+        () = supervisor.closed() => return Err(super::board::closed()),
+    };
+    let outcome = outcome.map_err(|error| error.with_server(&supervisor.name));
+    // An attempt that began before the login may yet fail for the lack of it.
+    let settled = supervisor.until(|board| {
+        let is_attempting =
+            matches!(board.machine.state(), State::Connecting | State::Reconnecting)
+                && board.machine.next_attempt().is_none();
+        (!is_attempting).then(|| match &outcome {
+            Ok(()) => board.machine.wake(),
+            Err(error) if board.session.is_none() => board.last_error = Some(error.clone()),
+            Err(_) => {}
+        })
+    });
+    settled.await;
+    outcome
+}

@@ -1,0 +1,50 @@
+//! How the HTTP client reaches whoever has a server's tokens.
+
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, StatusCode};
+
+use super::exchange::Request;
+use crate::error::Result;
+
+/// It sees only requests to the server's own origin, and never waits for a person.
+pub(crate) trait Authorizer: Send + Sync {
+    /// Adds credentials to a request, if there are any.
+    fn sign<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
+
+    /// Hears of a response that is neither 401 nor 403.
+    fn admitted(&self, request: &Request, headers: &HeaderMap);
+
+    /// Meets a 401 or a 403. It keeps count in `tried`, so that resending ends.
+    fn refused<'a>(
+        &'a self,
+        request: &'a Request,
+        status: StatusCode,
+        headers: &'a HeaderMap,
+        tried: &'a mut Tried,
+    ) -> BoxFuture<'a, Result<Remedy>>;
+}
+
+/// What has been done for one request so far.
+#[derive(Default)]
+pub(crate) struct Tried {
+    pub(crate) nonces: u8,
+    /// A token that someone else had got meanwhile.
+    pub(crate) newer_token: bool,
+    pub(crate) renewal: bool,
+    pub(crate) step_up: bool,
+}
+
+pub(crate) enum Remedy {
+    /// Sign the request afresh, and send it again.
+    Resend,
+    /// The refusal stands until someone logs in.
+    Login(LoginAdvice),
+    /// The refusal stands.
+    None,
+}
+
+pub(crate) struct LoginAdvice {
+    /// What the response itself does not tell.
+    pub(crate) cause: Option<String>,
+    pub(crate) hint: String,
+}
