@@ -107,10 +107,13 @@ pub(super) fn value(json: &Json) {
     Progress::read(json.view());
     valid(&ServerInfo::new(Revision::NEWEST_STATELESS, json.clone()).capabilities());
 
-    let block = |block: Content| drop((block.text(), block.data(), block.mime_type()));
+    let block = |block: Content| {
+        valid(block.json());
+        drop((block.text(), block.data(), block.mime_type()));
+    };
     let result = ToolResult::new(json.clone(), false);
     drop((result.text(), result.is_error()));
-    result.content().inspect(|block| valid(block.json())).for_each(block);
+    result.content().for_each(block);
     let prompt = PromptResult::new(json.clone());
     prompt.messages().for_each(|message| message.content().for_each(block));
     let read = ReadResult::new(json.clone());
@@ -132,7 +135,10 @@ pub(super) fn value(json: &Json) {
 fn listed<T: Listed>(page: &Json, check: impl Fn(&T)) {
     let mut pages = Pages::<T>::new(false);
     let _ = pages.add(page);
-    pages.finish().iter().inspect(|item| valid(item.source())).for_each(check);
+    for item in &pages.finish() {
+        valid(item.source());
+        check(item);
+    }
 }
 
 fn mended_schema(schema: View<'_>) {
