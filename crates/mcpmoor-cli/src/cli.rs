@@ -5,6 +5,7 @@ use std::{env, iter};
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, value_parser};
+use mcpmoor::Dialect;
 
 use crate::commands::Command;
 use crate::failure::{Exit, Failure};
@@ -19,7 +20,7 @@ Examples:
 
 Exit codes:
   0  success
-  1  the server answered with an error
+  1  the server answered with an error, or a check found a fault
   2  wrong usage or configuration
   3  not sent: repeating is safe
   4  outcome unknown: the call may have run
@@ -44,6 +45,7 @@ pub struct Invocation {
 #[derive(Debug, Default)]
 pub struct Globals {
     pub configs: Vec<PathBuf>,
+    pub dialect: Option<Dialect>,
     pub json: bool,
     pub verbosity: u8,
 }
@@ -59,6 +61,11 @@ impl Globals {
                 .value_parser(value_parser!(PathBuf))
                 .action(ArgAction::Append)
                 .help("Read servers from this file and no other; may be repeated"),
+            flag("dialect")
+                .value_name("HOST")
+                .value_parser(dialect)
+                .overrides_with("dialect")
+                .help("Read the named files as this host's, whatever their paths say"),
             flag("json")
                 .action(ArgAction::SetTrue)
                 .overrides_with("json")
@@ -74,11 +81,16 @@ impl Globals {
         let mut globals = Self::default();
         for level in iter::successors(Some(matches), |level| Some(level.subcommand()?.1)) {
             globals.configs.extend(level.get_many("config").into_iter().flatten().cloned());
+            globals.dialect = level.get_one("dialect").copied().or(globals.dialect);
             globals.json |= level.get_flag("json");
             globals.verbosity = globals.verbosity.saturating_add(level.get_count("verbose"));
         }
         globals
     }
+}
+
+fn dialect(name: &str) -> Result<Dialect, String> {
+    name.parse().map_err(|error: mcpmoor::Error| error.hint().unwrap_or_default().to_owned())
 }
 
 /// An `Err` means that help, the version or a usage error has been printed.

@@ -2,19 +2,20 @@
 //! when the command ends.
 
 use std::cell::RefCell;
-use std::panic;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::{env, fmt, panic};
 
 use futures_util::future::join_all;
-use mcpmoor::{Call, Client, Config, Handlers, Host, ServerConfig};
+use mcpmoor::setup::Project;
+use mcpmoor::{Call, Client, Config, Dialect, Handlers, Host, ServerConfig};
 
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Spinner};
 use crate::server::{self, Server};
-use crate::{logins, questions};
+use crate::{inputs, logins, questions};
 
-#[derive(Debug)]
 pub struct Context {
     globals: Globals,
     host: Host,
@@ -22,6 +23,15 @@ pub struct Context {
     awaited: RefCell<Option<String>>,
     /// The name of each chosen server, and what the user calls it.
     chosen: RefCell<Vec<(String, String)>>,
+    /// What the user has typed for `${input:…}`, by its variable.
+    answers: RefCell<BTreeMap<String, String>>,
+}
+
+/// Leaves out the answers, which may be secrets.
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("globals", &self.globals).finish_non_exhaustive()
+    }
 }
 
 impl Context {
@@ -33,6 +43,7 @@ impl Context {
             clients: RefCell::default(),
             awaited: RefCell::default(),
             chosen: RefCell::default(),
+            answers: RefCell::default(),
         }
     }
 
@@ -44,17 +55,29 @@ impl Context {
         &self.host
     }
 
-    /// The files named by `--config`, later ones over earlier, or else the user's own.
+    pub fn named_files(&self) -> &[PathBuf] {
+        &self.globals.configs
+    }
+
+    pub fn dialect(&self) -> Option<Dialect> {
+        self.globals.dialect
+    }
+
+    /// The files named by `--config`, later ones over earlier, or else the user's own and those of
+    /// a trusted project.
     pub async fn config(&self) -> Result<Config> {
-        let files = self.globals.configs.clone();
+        let (files, dialect) = (self.globals.configs.clone(), self.dialect());
         // A file may be a pipe.
         let load = move || {
             if files.is_empty() {
-                return Config::load_default();
+                return Config::discover(".");
             }
             let mut config = Config::new();
             for file in files {
-                config.merge(Config::load(file)?);
+                config.merge(match dialect {
+                    Some(dialect) => Config::load_as(file, dialect)?,
+                    None => Config::load(file)?,
+                });
             }
             Ok(config)
         };
@@ -63,9 +86,25 @@ impl Context {
 
     /// The files that [`config`](Self::config) reads, or would if they existed.
     pub fn config_files(&self) -> Vec<PathBuf> {
-        match &self.globals.configs[..] {
-            [] => Config::user_file().into_iter().collect(),
-            named => named.to_vec(),
+        if !self.globals.configs.is_empty() {
+            return self.globals.configs.clone();
+        }
+        let project = Project::find(".").unwrap_or_else(|| Project::at("."));
+        Config::user_file().into_iter().chain(project.depends_on()).collect()
+    }
+
+    /// Asks for the inputs of these servers that no variable supplies, if there is someone to ask.
+    pub async fn ask_for_inputs(&self, servers: &[Server], config: &Config) {
+        let enabled =
+            servers.iter().filter(|it| it.entry.as_ref().is_ok_and(ServerConfig::is_enabled));
+        for server in enabled.filter(|_| inputs::can_ask()) {
+            for input in config.definition(&server.name).map_or(&[][..], |it| it.inputs()) {
+                let is_known = env::var_os(&input.variable).is_some()
+                    || self.answers.borrow().contains_key(&input.variable);
+                if !is_known && let Some(answer) = inputs::ask(&server.name, input).await {
+                    self.answers.borrow_mut().insert(input.variable.clone(), answer);
+                }
+            }
         }
     }
 
@@ -79,6 +118,18 @@ impl Context {
     /// The servers that `SERVER` arguments stand for; with none, all that are configured. Prints
     /// the configuration's warnings about them.
     pub async fn servers(&self, words: &[String]) -> Result<Vec<Server>> {
+        let (servers, config) = self.select(words).await?;
+        self.ask_for_inputs(&servers, &config).await;
+        Ok(servers)
+    }
+
+    /// The name of a server that is not going to be started.
+    pub async fn name_of(&self, word: &str) -> Result<String> {
+        let (servers, _) = self.select(&[word.to_owned()]).await?;
+        Ok(servers.into_iter().next().expect("each word selects a server").name)
+    }
+
+    async fn select(&self, words: &[String]) -> Result<(Vec<Server>, Config)> {
         let config = if self.needs_config(words) { self.config().await? } else { Config::new() };
         let servers = server::select(words, &config);
         let distinct = words.iter().enumerate().filter(|(at, word)| !words[..*at].contains(word));
@@ -90,7 +141,7 @@ impl Context {
                 output::warn(&warning.to_string());
             }
         }
-        servers
+        Ok((servers?, config))
     }
 
     pub async fn server(&self, word: &str) -> Result<Server> {
@@ -98,12 +149,17 @@ impl Context {
         Ok(servers.into_iter().next().expect("each word selects a server"))
     }
 
-    /// The host for one server, which knows the command that logs in to it.
+    /// The host for one server, which knows the command that logs in to it, and what the user has
+    /// typed for its inputs.
     pub fn host_for(&self, name: &str) -> Host {
         let chosen = self.chosen.borrow();
         let word = chosen.iter().find(|(own, _)| own == name).map_or(name, |(_, word)| word);
         let hint = logins::hint(word, &self.globals.configs);
-        self.host.clone().login_hint(move |_| hint.clone())
+        let host = self.host.clone().login_hint(move |_| hint.clone());
+        match self.answers.borrow().clone() {
+            answers if answers.is_empty() => host,
+            answers => host.secrets(move |name| answers.get(name).cloned()),
+        }
     }
 
     /// Starts connecting, unless the server is lazy and its tools are cached.

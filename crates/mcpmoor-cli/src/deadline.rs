@@ -19,7 +19,7 @@ pub struct Timeout {
     timeout: Option<Duration>,
 }
 
-fn parse(text: &str) -> Result<Duration, &'static str> {
+pub fn parse(text: &str) -> Result<Duration, &'static str> {
     let length = match text.parse::<f64>() {
         Ok(seconds) if seconds > LONGEST.as_secs_f64() => Some(LONGEST),
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

@@ -128,6 +128,14 @@ impl Failure {
         }
     }
 
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
     pub fn exit(&self) -> Exit {
         self.0.exit
     }

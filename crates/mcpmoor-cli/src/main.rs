@@ -9,6 +9,7 @@ mod commands;
 mod context;
 mod deadline;
 mod failure;
+mod inputs;
 mod json;
 mod logins;
 mod output;

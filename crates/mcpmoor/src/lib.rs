@@ -33,14 +33,20 @@ mod session;
 #[cfg(all(test, feature = "http"))]
 mod sim;
 mod store;
+mod trail;
 mod transport;
 mod wire;
 
 #[cfg(feature = "oauth")]
 pub use auth::{CredentialStore, FileStore, LoginPrompt, LoginReply, Logout};
 pub use catalog::{Export, NamedTool, Provider, ToolChange, ToolIndex, fit_for_model};
-pub use client::{Call, Client, Event, Events, Host, Pool, Review, State, Status, Subscription};
-pub use config::{Config, ConfigWarning, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig};
+pub use client::{
+    Call, Checkup, Client, Event, Events, Host, Pool, Review, State, Status, Step, Subscription,
+};
+pub use config::{
+    Config, ConfigWarning, Definition, Dialect, Input, OAuth, OAuthFlow, Protocol, SamplingLimits,
+    ServerConfig, setup,
+};
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
 #[cfg(feature = "gateway")]
@@ -49,6 +55,7 @@ pub use session::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
+pub use trail::Stage;
 pub use transport::TransportKind;
 pub use wire::model::{
     Completion, Content, Listing, LogLevel, Progress, Prompt, PromptArgument, PromptMessage,

@@ -3,7 +3,7 @@
 
 use console::style;
 use futures_util::future::join_all;
-use mcpmoor::{Client, Config, FleetTool, Json, Listing, State, Tool};
+use mcpmoor::{Client, FleetTool, Json, Listing, State, Tool};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::context::Context;
@@ -158,8 +158,9 @@ async fn ask(
 
 fn explain_no_servers() {
     output::warn("no servers are configured");
-    let file = Config::user_file().map_or("a file".to_owned(), |path| path.display().to_string());
-    output::hint(&format!("name one, as in 'stdio:uvx mcp-server-time', or add it to {file}"));
+    output::hint(
+        "name one, as in 'stdio:uvx mcp-server-time', or run `mcpmoor import` or `mcpmoor add`",
+    );
 }
 
 fn tables(reports: &[Report]) -> String {

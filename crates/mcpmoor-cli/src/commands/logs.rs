@@ -31,8 +31,8 @@ pub async fn run(Args { server, follow }: Args, context: &Context) -> Result<Exi
         return Err(Failure::usage("`--follow` never ends, so it cannot print one JSON document")
             .with_hint("leave out `--follow` or `--json`"));
     }
-    let name = match context.server(&server).await {
-        Ok(server) => server.name,
+    let name = match context.name_of(&server).await {
+        Ok(name) => name,
         // A log outlasts its entry, and a library's host or another file may have named it.
         Err(_) if context.host().log_file(&server).is_some_and(|path| path.exists()) => server,
         Err(failure) => return Err(failure),

@@ -2,6 +2,7 @@
 
 mod call;
 mod demo;
+mod doctor;
 mod listing;
 mod lock;
 mod login;
@@ -13,6 +14,7 @@ mod read;
 mod resources;
 mod search;
 mod serve;
+mod setup;
 mod tools;
 
 use crate::context::Context;
@@ -45,6 +47,21 @@ pub enum Command {
     Logout(logout::Args),
     /// Print what a local server has written to stderr
     Logs(logs::Args),
+    /// Try each stage of connecting, and say what to fix
+    Doctor(doctor::Args),
+    /// Copy the servers of Claude, Cursor, VS Code, Codex and other hosts
+    Import(setup::import::Args),
+    /// Add a server by its command, its URL or the JSON from its README
+    Add(setup::add::Args),
+    /// Remove a server
+    Remove(setup::remove::Args),
+    /// Point a host at the gateway
+    Install(setup::install::Args),
+    /// Show what this project's servers run, and allow it
+    Trust(setup::trust::Args),
+    /// Show the configuration
+    #[command(subcommand)]
+    Config(setup::show::Command),
     /// Watch a built-in sample server be called, killed and recovered
     Demo,
     /// The server that `demo` starts
@@ -78,6 +95,13 @@ impl Command {
             Self::Login(args) => login::run(args, context).await,
             Self::Logout(args) => logout::run(args, context).await,
             Self::Logs(args) => logs::run(args, context).await,
+            Self::Doctor(args) => doctor::run(args, context).await,
+            Self::Import(args) => setup::import::run(args, context).await,
+            Self::Add(args) => setup::add::run(args, context).await,
+            Self::Remove(args) => setup::remove::run(args, context).await,
+            Self::Install(args) => setup::install::run(args, context).await,
+            Self::Trust(args) => setup::trust::run(args, context).await,
+            Self::Config(command) => setup::show::run(command, context).await,
             Self::Demo => demo::run(context).await,
             Self::SampleServer => demo::sample::serve().await,
         }

@@ -98,8 +98,13 @@ pub fn is_stdout_closed() -> bool {
 }
 
 fn document(value: &impl Serialize) -> String {
-    let json = serde_json::to_string(value).expect("our documents have only strings for keys");
-    (if Stream::Stdout.is_terminal() { text::escape_controls(&json) } else { json }) + "\n"
+    printable(serde_json::to_string(value).expect("our documents have only strings for keys"))
+        + "\n"
+}
+
+/// JSON of the same value, which is safe on a terminal if stdout is one.
+pub fn printable(json: String) -> String {
+    if Stream::Stdout.is_terminal() { text::escape_controls(&json) } else { json }
 }
 
 fn write_stdout(bytes: &[u8]) -> io::Result<()> {

@@ -15,6 +15,8 @@ mod login;
 mod logs;
 mod real;
 mod remote;
+#[cfg(target_os = "linux")]
+mod setup;
 #[cfg(unix)]
 mod terminal;
 mod usage;

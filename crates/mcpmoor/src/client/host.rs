@@ -12,6 +12,7 @@ use crate::config::Surroundings;
 use crate::process;
 use crate::session::{Handlers, Identity};
 use crate::store::Dirs;
+use crate::trail::Trail;
 use crate::transport::{System, World};
 
 /// Local servers that start at a time. More would only fight over the processor.
@@ -36,6 +37,7 @@ pub struct Host {
     pub(crate) on_demand: bool,
     pub(crate) pool: Option<Pool>,
     pub(crate) starts: Arc<Semaphore>,
+    pub(crate) trail: Trail,
     pub(crate) world: Arc<dyn World>,
 }
 
@@ -55,6 +57,7 @@ impl Host {
             on_demand: false,
             pool: None,
             starts: Arc::new(Semaphore::new(STARTS_AT_A_TIME)),
+            trail: Trail::default(),
             world: Arc::new(System),
         }
     }

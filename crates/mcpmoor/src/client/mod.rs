@@ -12,6 +12,7 @@ mod approval;
 mod board;
 mod cache;
 mod call;
+mod checkup;
 mod driver;
 mod events;
 mod execute;
@@ -41,6 +42,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::call::Call;
 pub(crate) use self::call::Limit;
+pub use self::checkup::{Checkup, Step};
 pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
 use self::handle::Handle;

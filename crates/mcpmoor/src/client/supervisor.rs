@@ -82,7 +82,7 @@ impl Supervisor {
 
     /// Starts the one task that owns its connections. [`finished`](Self::finished) joins it.
     pub(super) fn start(self: &Arc<Self>) {
-        tokio::spawn(driver::Driver::new(Arc::clone(self)).run());
+        tokio::spawn(self.host.trail.clone().follow(driver::Driver::new(Arc::clone(self)).run()));
     }
 
     pub(super) fn clocks(&self) -> Clocks {
@@ -187,6 +187,14 @@ impl Supervisor {
             let (name, reason) =
                 (tool.name.as_deref(), session.secrets().excerpt(&tool.reason, 300));
             tracing::info!(server, tool = name, reason, "set a tool aside");
+            let tool = name.map_or("a tool".to_owned(), |name| {
+                format!("the tool `{}`", session.secrets().excerpt(name, 80))
+            });
+            self.host.trail.note(&format!("set aside {tool}: {reason}"));
+        }
+        for (tool, fault) in listing.iter().filter_map(|tool| Some((tool, tool.mended()?))) {
+            let note = format!("mended the tool `{}`: {fault}", tool.name());
+            self.host.trail.note(&session.secrets().excerpt(&note, 300));
         }
         let save = |cache: &ToolCache| {
             cache.save(listing, session.secrets(), self.host.world.wall_clock())

@@ -8,7 +8,8 @@ use super::keys::{self, Key, Scope};
 use super::server::{Origin, ServerConfig, Transport};
 use super::tree::{self, Member, Node, Problem, Reading};
 
-const EXAMPLE: &str = r#"{"command": "notes-mcp"} or {"url": "https://example.com/mcp"}"#;
+pub(super) const EXAMPLE: &str =
+    r#"{"command": "notes-mcp"} or {"url": "https://example.com/mcp"}"#;
 
 const LOCK_FILE: &str = "mcpmoor.lock";
 
@@ -76,10 +77,10 @@ pub(super) fn is_comment(key: &str) -> bool {
 }
 
 pub(super) fn looks_like_one(node: &Node) -> bool {
-    node.member("command").is_some() || node.member("url").is_some()
+    ["command", "url", "server_url", "http_url"].iter().any(|key| node.member(key).is_some())
 }
 
-fn is_switched_off(node: &Node) -> bool {
+pub(super) fn is_switched_off(node: &Node) -> bool {
     let flag = |key| node.member(key).and_then(|member| member.node.flag().ok());
     flag("enabled") == Some(false) || flag("disabled") == Some(true)
 }
@@ -115,7 +116,9 @@ fn read_keys(entry: &Member, place: Place<'_>, notes: &mut Notes) -> Reading<Ser
             lines.iter().find(|(name, _)| *name == key).map_or(entry.line, |(_, line)| *line);
         problem.at(line).under(key)
     })?;
-    if server.has_relative_paths() {
+    if server.has_relative_paths()
+        || entry.node.all_texts().iter().any(|text| text.contains("${file:"))
+    {
         server.base = place.directory.map(Into::into);
     }
     server.origin.0 = Some(Arc::new(Origin { file: place.file.map(Into::into), lines }));
@@ -142,7 +145,9 @@ fn recognise<'n>(node: &'n Node, notes: &mut Notes) -> Reading<Vec<(&'static Key
 fn choose_transport(node: &Node, given: &[(&Key, &Member)]) -> Reading<Transport> {
     let find = |name| given.iter().find(|(key, _)| key.name() == name).map(|(_, member)| *member);
     let mut stated = None;
-    for member in [find("transport"), find("type")].into_iter().flatten() {
+    for member in
+        [find("transport"), find("type")].into_iter().flatten().filter(|it| !it.node.is_empty())
+    {
         let transport = keys::transport(&member.node).map_err(|error| error.under(&member.name))?;
         if stated.replace(transport).is_some_and(|other| other != transport) {
             return Err(

@@ -1,30 +1,27 @@
-//! A set of named servers, and the top level of the file that holds them.
+//! A set of named servers.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fmt, io};
+use std::sync::Arc;
+use std::{env, fmt, io};
 
-use super::entry;
+use super::definition::Definition;
+use super::dialect::Dialect;
+use super::document::{Document, EXAMPLE};
 use super::server::ServerConfig;
-use super::tree::{self, Member, Node, Problem, Reading, Value};
+use super::syntax::Syntax;
+use super::tree::{self, Problem};
 use super::{jsonc, source};
 use crate::error::{Error, Result};
 use crate::redact;
 use crate::store::Dirs;
 
-/// The newest format that this build reads.
-const FORMAT_VERSION: usize = 1;
-
-const SERVERS: &str = "mcpServers";
-const TOP_KEYS: [&str; 3] = [SERVERS, "version", "$schema"];
-const EXAMPLE: &str = r#"{"mcpServers": {"notes": {"command": "notes-mcp"}}}"#;
-
 /// Named servers, read from files or put together in code.
 ///
-/// A file is JSON with comments. Only a fault in the file as a whole stops it from loading: a bad
-/// entry fails that server alone, when it is [asked for](Self::get). Variables are kept as they
-/// are written until a server is started.
+/// Our own file is JSON with comments, and those of other hosts are read in their [`Dialect`]. Only
+/// a fault in the file as a whole stops it from loading: a bad entry fails that server alone, when
+/// it is [asked for](Self::get). Variables are kept as they are written until a server is started.
 ///
 /// ```
 /// use mcpmoor::{Config, ServerConfig};
@@ -47,7 +44,10 @@ const EXAMPLE: &str = r#"{"mcpServers": {"notes": {"command": "notes-mcp"}}}"#;
 pub struct Config {
     order: Vec<String>,
     entries: HashMap<String, Result<ServerConfig>>,
+    definitions: HashMap<String, Arc<Definition>>,
     warnings: Vec<ConfigWarning>,
+    /// Entries that are part of their host and no servers, each with the reason.
+    pub(super) internal: Vec<(String, &'static str)>,
 }
 
 impl Config {
@@ -56,20 +56,31 @@ impl Config {
         Self::default()
     }
 
-    /// Reads a file. Relative paths in its entries start at the file's directory.
+    /// Reads a file of ours or of another host's, whose dialect its path or else its shape tells.
+    /// Relative paths in its entries start at the file's directory.
     ///
     /// `/dev/stdin` and the shell's `<(…)` are read too, for at most 10 seconds.
     ///
     /// # Errors
     ///
-    /// The file cannot be read, is not JSON, has no `mcpServers` object, or is of a newer format.
+    /// The file cannot be read, cannot be parsed, is of the wrong shape, or is of a newer format.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::from_contents(path, source::read_file_or_stream(path))
+        Self::from_contents(path, source::read_file_or_stream(path), None)
+    }
+
+    /// Like [`load`](Self::load), for a file whose dialect is known.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load).
+    pub fn load_as(path: impl AsRef<Path>, dialect: Dialect) -> Result<Self> {
+        let path = path.as_ref();
+        Self::from_contents(path, source::read_file_or_stream(path), Some(dialect))
     }
 
     /// Reads the [user's file](Self::user_file), or gives an empty configuration if there is none.
-    /// A project's file can start programs, so it is read only by [`load`](Self::load).
+    /// A project's file can start programs, so it is left to [`discover`](Self::discover).
     ///
     /// # Errors
     ///
@@ -90,10 +101,12 @@ impl Config {
         self.drop_warnings(|server| other.entries.contains_key(server));
         for name in other.order {
             if let Some(entry) = other.entries.remove(&name) {
-                self.put(name, entry);
+                let definition = other.definitions.remove(&name);
+                self.put(name, entry, definition);
             }
         }
         self.warnings.append(&mut other.warnings);
+        self.internal.append(&mut other.internal);
         self
     }
 
@@ -101,7 +114,7 @@ impl Config {
     pub fn insert(&mut self, name: impl Into<String>, server: ServerConfig) -> &mut Self {
         let name = name.into();
         self.drop_warnings(|server| server == name);
-        self.put(name, Ok(server));
+        self.put(name, Ok(server), None);
         self
     }
 
@@ -116,11 +129,18 @@ impl Config {
         self.entries.get(name).map(|entry| entry.as_ref().map_err(Error::clone))
     }
 
+    /// How the entry of that name is written, and where. `None` for a bad one, and for one that
+    /// was made in code.
+    pub fn definition(&self, name: &str) -> Option<&Definition> {
+        self.definitions.get(name).map(Arc::as_ref)
+    }
+
     /// Keeps only the servers whose names pass the test, and the warnings about them.
     pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
-        let Self { order, entries, warnings } = self;
+        let Self { order, entries, definitions, warnings, .. } = self;
         for name in order.extract_if(.., |name| !keep(name)) {
             entries.remove(&name);
+            definitions.remove(&name);
         }
         warnings.retain(|warning| warning.server().is_none_or(|name| entries.contains_key(name)));
     }
@@ -130,7 +150,28 @@ impl Config {
         &self.warnings
     }
 
-    fn put(&mut self, name: String, entry: Result<ServerConfig>) {
+    pub(super) fn warn(&mut self, warning: ConfigWarning) {
+        self.warnings.push(warning);
+    }
+
+    /// Makes a directory the workspace of every entry.
+    pub(super) fn of_project(mut self, directory: &Path) -> Self {
+        for server in self.entries.values_mut().flatten() {
+            server.project = Some(directory.to_owned());
+        }
+        self
+    }
+
+    pub(super) fn put(
+        &mut self,
+        name: String,
+        entry: Result<ServerConfig>,
+        definition: Option<Arc<Definition>>,
+    ) {
+        match definition {
+            Some(definition) => self.definitions.insert(name.clone(), definition),
+            None => self.definitions.remove(&name),
+        };
         if self.entries.insert(name.clone(), entry).is_none() {
             self.order.push(name);
         }
@@ -143,113 +184,34 @@ impl Config {
     pub(super) fn load_if_present(path: &Path) -> Result<Self> {
         match source::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::new()),
-            contents => Self::from_contents(path, contents),
+            contents => Self::from_contents(path, contents, Some(Dialect::Mcpmoor)),
         }
     }
 
-    fn from_contents(path: &Path, contents: io::Result<Vec<u8>>) -> Result<Self> {
-        let file = path.display().to_string();
-        // Made absolute now, in case the host changes its directory later.
-        let absolute = std::path::absolute(path).ok().filter(|_| !source::is_stream(path));
-        let place =
-            Place { file: Some(&file), directory: absolute.as_deref().and_then(Path::parent) };
+    pub(super) fn from_contents(
+        path: &Path,
+        contents: io::Result<Vec<u8>>,
+        dialect: Option<Dialect>,
+    ) -> Result<Self> {
         contents
             .map_err(|error| {
                 let cause = format!("cannot read the configuration: {}", source::why(&error));
                 Problem::new(cause, format!("name a JSON file such as {EXAMPLE}"))
             })
-            .and_then(|bytes| Self::read(&source::decode(&bytes)?, place))
-            .map_err(|problem| problem.into_error(place.file))
+            .and_then(|bytes| Document::of_file(&source::decode(&bytes)?, path, dialect))
+            .and_then(|document| document.read_file(path, env::current_dir().ok().as_deref()))
+            .map_err(|problem| problem.into_error(Some(&path.display().to_string())))
     }
-
-    fn read(text: &str, place: Place<'_>) -> Reading<Self> {
-        let mut config = Self::new();
-        let Some(root) = jsonc::parse(text)? else {
-            // A failed export or `<(command)` leaves just this, so it does not pass in silence.
-            config.warnings.push(ConfigWarning::new(None, place, 1, "the file is empty"));
-            return Ok(config);
-        };
-        let members = root.members(EXAMPLE)?;
-        if let Some(version) = root.member("version") {
-            check_version(&version.node)?;
-        }
-        let is = |member: &Member, key| tree::same_word(&member.name, key);
-        let mut maps = members.iter().filter(|member| is(member, SERVERS));
-        let mut strays = members.iter().filter(|member| {
-            !TOP_KEYS.iter().any(|key| is(member, key)) && !entry::is_comment(&member.name)
-        });
-        let Some(servers) = maps.next() else {
-            return strays.next().map_or(Ok(config), |stray| Err(misplaced(stray)));
-        };
-        if let Some(again) = maps.next() {
-            return Err(tree::written_twice(servers.line, again));
-        }
-        for stray in strays {
-            let text = match entry::looks_like_one(&stray.node) {
-                true => {
-                    format!("{} is outside `{SERVERS}` and is ignored", tree::quoted(&stray.name))
-                }
-                false => tree::unknown_key(&stray.name, TOP_KEYS),
-            };
-            config.warnings.push(ConfigWarning::new(None, place, stray.line, &text));
-        }
-        config.read_servers(&servers.node, place).map_err(|problem| problem.under(SERVERS))?;
-        Ok(config)
-    }
-
-    fn read_servers(&mut self, servers: &Node, place: Place<'_>) -> Reading<()> {
-        let Value::Map(members) = &servers.value else { return servers.members(EXAMPLE).map(drop) };
-        let mut lines = HashMap::new();
-        for member in members {
-            if entry::is_comment(&member.name) && !matches!(member.node.value, Value::Map(_)) {
-                continue;
-            }
-            let mut notes = Vec::new();
-            let entry = match lines.insert(&member.name, member.line) {
-                Some(first) => Err(tree::written_twice(first, member)),
-                None => entry::read(member, place, &mut notes),
-            };
-            let name = &member.name;
-            let warn =
-                |(line, text): (_, String)| ConfigWarning::new(Some(name), place, line, &text);
-            notes.sort();
-            self.warnings.extend(notes.into_iter().map(warn));
-            let report = |problem: Problem| problem.into_error(place.file).with_server(name);
-            self.put(name.clone(), entry.map_err(report));
-        }
-        Ok(())
-    }
-}
-
-fn check_version(version: &Node) -> Reading<()> {
-    let number =
-        version.count().map_err(|_| version.invalid("a format version", "1").under("version"))?;
-    if number > FORMAT_VERSION {
-        let cause = format!(
-            "the file has format version {number}, and this mcpmoor reads up to {FORMAT_VERSION}"
-        );
-        return Err(Problem::new(cause, "upgrade mcpmoor").at(version.line));
-    }
-    Ok(())
-}
-
-/// Explains a file that has something in it, but no `mcpServers`.
-fn misplaced(stray: &Member) -> Problem {
-    let holds_servers = matches!(&stray.node.value, Value::Map(members)
-        if members.iter().any(|member| entry::looks_like_one(&member.node)));
-    let fix = match holds_servers {
-        true => format!("rename {} to `{SERVERS}`", tree::quoted(&stray.name)),
-        false => format!("put the servers under `{SERVERS}`, as in {EXAMPLE}"),
-    };
-    Problem::new(format!("there is no `{SERVERS}` object"), fix).at(stray.line)
 }
 
 impl FromStr for Config {
     type Err = Error;
 
-    /// Reads the text of a file. Relative paths in its entries start at the workspace.
+    /// Reads the text of a file of ours. Relative paths in its entries start at the workspace.
     fn from_str(text: &str) -> Result<Self> {
-        Self::read(&source::tidy(text), Place::default())
+        jsonc::parse(&source::tidy(text))
+            .map(|root| Document::new(root, Syntax::Json, None, Some(Dialect::Mcpmoor)))
+            .and_then(|document| document.read(Place::default()))
             .map_err(|problem| problem.into_error(None))
     }
 }
@@ -267,7 +229,14 @@ impl fmt::Debug for Config {
 pub(super) struct Place<'a> {
     /// As the user named it.
     pub(super) file: Option<&'a str>,
+    /// Absolute; `None` for a pipe.
+    pub(super) path: Option<&'a Path>,
+    /// Where relative paths start.
     pub(super) directory: Option<&'a Path>,
+    /// The project that the file belongs to.
+    pub(super) project: Option<&'a Path>,
+    /// The project that servers are wanted for, from a file that has those of many.
+    pub(super) workspace: Option<&'a Path>,
 }
 
 /// Something in a configuration that looks wrong but stops nothing.
@@ -277,12 +246,23 @@ pub(super) struct Place<'a> {
 pub struct ConfigWarning {
     server: Option<String>,
     message: String,
+    cause: String,
 }
 
 impl ConfigWarning {
-    fn new(server: Option<&str>, place: Place<'_>, line: usize, text: &str) -> Self {
+    pub(super) fn new(server: Option<&str>, place: Place<'_>, line: usize, text: &str) -> Self {
         let message = redact::patterns(&tree::located(place.file, Some(line), text));
-        Self { server: server.map(str::to_owned), message }
+        Self { server: server.map(str::to_owned), message, cause: redact::patterns(text) }
+    }
+
+    pub(super) fn general(text: &str) -> Self {
+        let message = redact::patterns(text);
+        Self { server: None, cause: message.clone(), message }
+    }
+
+    /// What looks wrong, without the server, the file and the line.
+    pub fn cause(&self) -> &str {
+        &self.cause
     }
 
     /// The server's name, unless the warning is about the file as a whole.

@@ -51,6 +51,14 @@ pub(super) fn describes_session(name: &str) -> bool {
         || ((name.starts_with("LC_") || name.starts_with("XDG_")) && !is_secret_name(name))
 }
 
+/// Whether a server might well rely on this variable, and does not inherit it.
+pub(super) fn is_missed(name: &str) -> bool {
+    const WORDS: &str = "URL URI HOST ENDPOINT PROFILE REGION PROJECT ACCOUNT TENANT CREDENTIALS \
+        AWS AZURE GOOGLE KUBECONFIG PYTHONPATH VIRTUAL JAVA NODE PGHOST PGUSER PGDATABASE";
+    let is_setting = is_secret_name(name) || name.split('_').any(|word| lists(WORDS, word));
+    is_setting && !is_inherited(name) && !name.starts_with("MCPMOOR_")
+}
+
 pub(super) fn decides_route(name: &str) -> bool {
     lists(ROUTE, &name.to_ascii_uppercase())
 }

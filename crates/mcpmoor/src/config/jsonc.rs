@@ -8,24 +8,31 @@ use super::tree::{Member, Node, Problem, Reading, Value};
 
 /// `None` for a text of nothing but space and comments. The parser bounds the depth of nesting.
 pub(super) fn parse(text: &str) -> Reading<Option<Node>> {
-    // These would turn a slip into another meaning: `"C:\x64"` into `C:d`, `0x10` into a string.
-    let options = ParseOptions {
-        allow_missing_commas: false,
-        allow_hexadecimal_numbers: false,
-        allow_extended_string_escapes: false,
-        ..ParseOptions::default()
-    };
-    let lines = Lines(memchr::memchr_iter(b'\n', text.as_bytes()).collect());
-    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
+    let lines = Lines::new(text);
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options())
         .map_err(|error| explain(&error, text).at(lines.of(error.range().start)))?;
     Ok(parsed.value.map(|value| convert(value, &lines)))
 }
 
+pub(super) fn options() -> ParseOptions {
+    // These would turn a slip into another meaning: `"C:\x64"` into `C:d`, `0x10` into a string.
+    ParseOptions {
+        allow_missing_commas: false,
+        allow_hexadecimal_numbers: false,
+        allow_extended_string_escapes: false,
+        ..ParseOptions::default()
+    }
+}
+
 /// The offsets of a text's line feeds.
-struct Lines(Vec<usize>);
+pub(super) struct Lines(Vec<usize>);
 
 impl Lines {
-    fn of(&self, offset: usize) -> usize {
+    pub(super) fn new(text: &str) -> Self {
+        Self(memchr::memchr_iter(b'\n', text.as_bytes()).collect())
+    }
+
+    pub(super) fn of(&self, offset: usize) -> usize {
         1 + self.0.partition_point(|end| *end < offset)
     }
 }

@@ -69,6 +69,7 @@ pub(super) static KEYS: &[Key] = &[
     remote(&["liveness"], liveness),
     remote(&["live_endpoint"], live_endpoint),
     any(&["env_file"], |d, n| d.set(S::env_file, n.path())),
+    any(&["variables_file"], |d, n| d.set(S::variables_file, n.path())),
     any(&["protocol"], protocol),
     any(&["enabled"], |d, n| d.set(S::enabled, n.flag())),
     any(&["disabled"], |d, n| if n.flag()? { d.set(S::enabled, Ok(false)) } else { Ok(()) }),

@@ -1,11 +1,17 @@
 //! Configuration: entries as they are written, and as they are resolved for one attempt.
 //!
-//! A file becomes text ([`source`]), a tree that knows its lines ([`jsonc`], [`tree`]), and then
-//! one [`ServerConfig`] per entry ([`entry`], [`keys`]). Up to there nothing depends on the
-//! environment. Variables, paths and secrets become concrete only in [`resolve`].
+//! A file becomes text ([`source`]), a tree that knows its lines ([`syntax`], [`tree`]), entries in
+//! our own format ([`document`], [`dialect`]), and then one [`ServerConfig`] each ([`entry`],
+//! [`keys`]). Up to there nothing depends on the environment. Variables, paths and secrets become
+//! concrete only in [`resolve`]. [`setup`] changes files.
 
 mod asks;
+mod compose;
+mod definition;
+mod dialect;
+mod document;
 mod dotenv;
+mod doubts;
 mod entry;
 mod file;
 mod inherit;
@@ -14,6 +20,8 @@ mod keys;
 mod lineage;
 mod live;
 mod local;
+mod mask;
+mod normal;
 mod oauth;
 mod patterns;
 mod remote;
@@ -21,14 +29,20 @@ mod resolve;
 mod resolved;
 mod server;
 mod settings;
+pub mod setup;
 mod source;
 mod surroundings;
+mod syntax;
 #[cfg(test)]
 mod tests;
+mod toml;
 mod tree;
 mod variables;
+mod yaml;
 
 pub use asks::SamplingLimits;
+pub use definition::{Definition, Input};
+pub use dialect::Dialect;
 pub use file::{Config, ConfigWarning};
 pub(crate) use oauth::OAuthSettings;
 #[cfg(feature = "oauth")]

@@ -13,6 +13,7 @@ use super::variables::{self, Variable};
 use super::{Resolved, Surroundings, dotenv, inherit, local, remote, source};
 use crate::error::{Error, Result};
 use crate::redact::{Secrets, is_secret_name};
+use crate::trail::Trail;
 
 /// Values that variables often hold and no secret does. Masking them would only garble messages.
 const COMMON_VALUES: &str = "true false none null trace debug info warn warning error \
@@ -33,6 +34,7 @@ impl ServerConfig {
             surroundings,
             environment: surroundings.environment(),
             from_file: BTreeMap::new(),
+            unshared: BTreeMap::new(),
             secrets: Secrets::default(),
         };
         resolver.run().map_err(|error| error.with_server(server).redact(&resolver.secrets))
@@ -46,6 +48,8 @@ pub(super) struct Resolver<'a> {
     pub(super) environment: Environment,
     /// The variables of `env_file`.
     pub(super) from_file: BTreeMap<String, String>,
+    /// The variables of `variables_file`, which the server does not get.
+    unshared: BTreeMap<String, String>,
     pub(super) secrets: Secrets,
 }
 
@@ -65,7 +69,10 @@ impl Resolver<'_> {
         let entry = self.entry;
         entry.check().map_err(|fault| self.fail(fault))?;
         if let Some(path) = &entry.env_file {
-            self.from_file = self.read_env_file(path)?;
+            self.from_file = self.read_dotenv("env_file", path)?;
+        }
+        if let Some(path) = &entry.variables_file {
+            self.unshared = self.read_dotenv("variables_file", path)?;
         }
         let (target, digest) = if entry.is_remote() {
             if entry.local != LocalKeys::default() {
@@ -89,16 +96,18 @@ impl Resolver<'_> {
     }
 
     pub(super) fn warn(&self, text: &str) {
-        let server = crate::redact::patterns(self.server);
-        tracing::warn!(server, "{}", self.secrets.redact(text));
+        let (server, text) = (crate::redact::patterns(self.server), self.secrets.redact(text));
+        if !Trail::current().note(&text) {
+            tracing::warn!(server, "{text}");
+        }
     }
 
-    fn read_env_file(&self, written: &Path) -> Result<BTreeMap<String, String>> {
-        let (path, bytes) = self.read("env_file", written)?;
+    fn read_dotenv(&self, key: &'static str, written: &Path) -> Result<BTreeMap<String, String>> {
+        let (path, bytes) = self.read(key, written)?;
         source::decode(&bytes).and_then(|text| dotenv::parse(&text)).map_err(|problem| {
             let file = path.display().to_string();
             let cause = super::tree::located(Some(&file), problem.line, &problem.cause);
-            self.fail(("env_file", Problem::new(cause, problem.fix)))
+            self.fail((key, Problem::new(cause, problem.fix)))
         })
     }
 
@@ -139,7 +148,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn workspace(&self, key: &'static str) -> Result<PathBuf> {
-        self.surroundings.workspace().map_err(|error| {
+        self.entry.workspace(self.surroundings).map_err(|error| {
             let cause = format!("cannot use the current directory: {}", source::why(&error));
             self.fail((key, Problem::new(cause, "run from a directory that exists")))
         })
@@ -173,6 +182,20 @@ impl Resolver<'_> {
                     escape(text, reference.span.clone(), value)
                 }
                 (_, Some(fallback), _) => self.expand(key, fallback, unset)?,
+                _ if let Variable::Input(id) = reference.variable => {
+                    let fix = format!("set the variable `{}`", variables::input_variable(id));
+                    return Err(
+                        self.fail((key, Problem::new(format!("`{written}` has no value"), fix)))
+                    );
+                }
+                // The program is to expand it, from the environment that the entry gives it.
+                (_, None, Unset::Keep)
+                    if key == "args"
+                        && let Variable::Named(name) = reference.variable
+                        && self.entry.local.env.contains_key(name) =>
+                {
+                    continue;
+                }
                 (_, None, Unset::Keep) => {
                     self.warn(&format!(
                         "`{key}`: `{written}` is not set, so it is passed as written"
@@ -190,9 +213,6 @@ impl Resolver<'_> {
             expanded.extend([&text[copied..reference.span.start], &value]);
             copied = reference.span.end;
         }
-        if text.contains("${input:") {
-            self.warn(&format!("`{key}`: `${{input:…}}` is passed as written; use `${{NAME}}`"));
-        }
         Ok(expanded + &text[copied..])
     }
 
@@ -204,8 +224,17 @@ impl Resolver<'_> {
                 Some(self.workspace(key)?.file_name().unwrap_or_default().to_owned())
             }
             Variable::Separator => Some(MAIN_SEPARATOR_STR.into()),
+            Variable::Input(id) => {
+                return self.value(key, Variable::Named(&variables::input_variable(id)));
+            }
+            Variable::File(path) => {
+                let (_, bytes) = self.read(key, Path::new(path))?;
+                let text = source::decode(&bytes).map_err(|problem| self.fail((key, problem)))?;
+                self.secrets.add(&text);
+                Some(text.trim().into())
+            }
             Variable::Named(name) => {
-                let value = (self.from_file.get(name).cloned())
+                let value = (self.from_file.get(name).or(self.unshared.get(name)).cloned())
                     .or_else(|| self.host_secret(name))
                     .map(Into::into)
                     .or_else(|| self.environment.get(&variable_name(name)).cloned());

@@ -121,20 +121,55 @@ pub(super) mod stream {
 
 /// Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and [tidies](tidy) it.
 pub(super) fn decode(bytes: &[u8]) -> Reading<String> {
-    // Without a mark the zeros tell, because a file starts with an ASCII character.
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [1..=255, 0, 0, 0, ..] => utf32(bytes, u32::from_le_bytes),
-        [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, 1..=255, ..] => utf32(bytes, u32::from_be_bytes),
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map(str::to_owned)
-            .map_err(|error| String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()),
-    };
-    text.map(|text| tidy(&text)).map_err(|before| {
-        Problem::new("the text is not valid UTF-8 or UTF-16", "save the file as UTF-8")
-            .at(1 + before.matches('\n').count())
-    })
+    Encoding::of(bytes).decode(bytes).map(|text| tidy(&text))
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Encoding {
+    Utf8,
+    Utf16Le,
+    Utf16Be,
+    Utf32Le,
+    Utf32Be,
+}
+
+impl Encoding {
+    pub(super) fn of(bytes: &[u8]) -> Self {
+        // Without a mark the zeros tell, because a file starts with an ASCII character.
+        match bytes {
+            [0xff, 0xfe, 0, 0, ..] | [1..=255, 0, 0, 0, ..] => Self::Utf32Le,
+            [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, 1..=255, ..] => Self::Utf32Be,
+            [0xff, 0xfe, ..] | [1..=255, 0, ..] => Self::Utf16Le,
+            [0xfe, 0xff, ..] | [0, 1..=255, ..] => Self::Utf16Be,
+            _ => Self::Utf8,
+        }
+    }
+
+    pub(super) fn decode(self, bytes: &[u8]) -> Reading<String> {
+        let text = match self {
+            Self::Utf32Le => utf32(bytes, u32::from_le_bytes),
+            Self::Utf32Be => utf32(bytes, u32::from_be_bytes),
+            Self::Utf16Le => utf16(bytes, u16::from_le_bytes),
+            Self::Utf16Be => utf16(bytes, u16::from_be_bytes),
+            Self::Utf8 => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+                String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()
+            }),
+        };
+        text.map_err(|before| {
+            Problem::new("the text is not valid UTF-8 or UTF-16", "save the file as UTF-8")
+                .at(1 + before.matches('\n').count())
+        })
+    }
+
+    pub(super) fn encode(self, text: &str) -> Vec<u8> {
+        match self {
+            Self::Utf8 => text.into(),
+            Self::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            Self::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            Self::Utf32Le => text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
+            Self::Utf32Be => text.chars().flat_map(|c| u32::from(c).to_be_bytes()).collect(),
+        }
+    }
 }
 
 /// Drops a byte-order mark and the end-of-file marks of DOS, and makes each line end a line feed.

@@ -11,11 +11,13 @@ use crate::redact::Secrets;
 /// Enough to recognise a name or a value in a message.
 const SHOWN_CHARS: usize = 80;
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub(super) line: usize,
     pub(super) value: Value,
 }
 
+#[derive(Clone)]
 pub(super) enum Value {
     Null,
     Bool(bool),
@@ -27,6 +29,7 @@ pub(super) enum Value {
     Map(Vec<Member>),
 }
 
+#[derive(Clone)]
 pub(super) struct Member {
     pub(super) name: String,
     pub(super) line: usize,

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::tree::Node;
+
 /// How deeply fallbacks may nest, as in `${A:-${B:-c}}`.
 const DEEPEST: usize = 8;
 
@@ -15,6 +17,10 @@ pub(super) struct Reference<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Variable<'a> {
     Named(&'a str),
+    /// `${input:id}`, which VS Code asks a person for.
+    Input(&'a str),
+    /// `${file:path}`: a file's contents.
+    File(&'a str),
     Home,
     Workspace,
     WorkspaceName,
@@ -34,6 +40,30 @@ pub(super) fn has_any(text: &str) -> bool {
     references(text).next().is_some()
 }
 
+/// Replaces each reference for which `with` has something.
+pub(super) fn replace(text: &str, with: impl Fn(&Reference<'_>) -> Option<String>) -> String {
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for reference in references(text) {
+        if let Some(new) = with(&reference) {
+            replaced.extend([&text[copied..reference.span.start], &new]);
+            copied = reference.span.end;
+        }
+    }
+    replaced + &text[copied..]
+}
+
+/// The variable that supplies `${input:id}`.
+pub(super) fn input_variable(id: &str) -> String {
+    let name = id.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
+    format!("MCPMOOR_INPUT_{name}")
+}
+
+/// What a file of VS Code's says about an input.
+pub(super) fn declared_input<'a>(root: &'a Node, id: &str) -> Option<&'a Node> {
+    let inputs = root.find(&["inputs"]).or_else(|| root.find(&["mcp", "inputs"]))?;
+    inputs.items().iter().find(|input| input.find_text("id") == Some(id))
+}
+
 fn reference_at(text: &str, start: usize) -> Option<Reference<'_>> {
     let end = closing_brace(text, start + 2)?;
     let body = &text[start + 2..end];
@@ -43,6 +73,12 @@ fn reference_at(text: &str, start: usize) -> Option<Reference<'_>> {
         "workspaceFolder" => Variable::Workspace,
         "workspaceFolderBasename" => Variable::WorkspaceName,
         "pathSeparator" | "/" => Variable::Separator,
+        _ if let Some(id) = name.strip_prefix("input:").filter(|id| !id.is_empty()) => {
+            Variable::Input(id)
+        }
+        _ if let Some(path) = name.strip_prefix("file:").filter(|path| !path.is_empty()) => {
+            Variable::File(path)
+        }
         _ => Variable::Named(
             Some(name.strip_prefix("env:").unwrap_or(name)).filter(|name| is_name(name))?,
         ),
@@ -63,7 +99,7 @@ fn closing_brace(text: &str, from: usize) -> Option<usize> {
     None
 }
 
-fn is_name(name: &str) -> bool {
+pub(super) fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

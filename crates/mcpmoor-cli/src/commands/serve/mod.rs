@@ -2,6 +2,7 @@
 //!
 //! On stdio, stdout belongs to the protocol, so all that is said here goes to stderr.
 
+mod own_entry;
 mod watch;
 
 use std::convert::Infallible;
@@ -121,6 +122,7 @@ async fn load(args: &Args, context: &Context) -> Result<Config> {
             _ => {}
         }
     }
+    own_entry::leave_out(&mut config, context);
     Ok(config)
 }
 

@@ -97,8 +97,8 @@ fn a_gateway_does_not_start_itself_for_ever() {
     let (server, files) = (Script::new().stdio(), Sandbox::new());
     let file = files.join("mcp.json").display().to_string();
     let own = json!({
-        "command": env!("CARGO_BIN_EXE_mcpmoor"),
-        "args": ["serve", "--config", file],
+        "command": "sh",
+        "args": ["-c", r#"exec "$0" serve --config "$1""#, env!("CARGO_BIN_EXE_mcpmoor"), file],
         "env": { "MCPMOOR_HOME": files.home(), "MCPMOOR_OSV_URL": "off" },
     });
     files.write(

@@ -15,6 +15,7 @@ use crate::config::{Resolved, ServerConfig, Target};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::session::{Bound, Connection, Deadline, Memory, Opener, Session};
+use crate::trail::Stage;
 use crate::transport::Destination;
 
 /// How long a starting server holds its place. By then it is through the worst of its start, or
@@ -54,7 +55,10 @@ pub(in crate::client) async fn resolve(
     let bound = Bound::setting("connect_timeout", entry.settings().connect_timeout);
     let (server, entry, surroundings) =
         (Arc::clone(name), entry.clone(), host.surroundings.clone());
-    let task = tokio::task::spawn_blocking(move || entry.resolve(&server, &surroundings));
+    let trail = host.trail.clone();
+    let task = tokio::task::spawn_blocking(move || {
+        trail.follow_blocking(|| entry.resolve(&server, &surroundings))
+    });
     let resolved =
         Deadline::new(name, "connect", bound).wait("waiting for the host's secrets", task).await?;
     resolved.map_err(|_| Error::new(ErrorKind::Config, "the host's source of secrets panicked"))?
@@ -66,6 +70,7 @@ async fn open(
     connection: &mut Option<Arc<Connection>>,
 ) -> Result<Session> {
     let Supervisor { name, entry, settings, host, .. } = supervisor;
+    host.trail.enter(Stage::Variables);
     let resolved = resolve(name, entry.as_ref().map_err(Error::clone)?, host).await?;
     supervisor.with(|board| board.digest = Some(resolved.digest.clone()));
 
@@ -119,6 +124,7 @@ async fn make_ready(
     session: &Arc<Session>,
     watcher: &mut Watcher<'_>,
 ) -> Result<()> {
+    supervisor.host.trail.enter(Stage::Listing);
     // Watching comes first, or a change just after the listing would go unnoticed.
     watcher.tell_server().await;
     let bound = Bound::setting("list_timeout", supervisor.settings.list_timeout);

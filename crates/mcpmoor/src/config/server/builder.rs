@@ -50,6 +50,14 @@ impl ServerConfig {
         self
     }
 
+    /// A dotenv file that only supplies `${NAME}`, after [`env_file`](Self::env_file). The server
+    /// gets none of its variables unasked, so several servers can share one. Default: none.
+    #[must_use]
+    pub fn variables_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.variables_file = Some(path.into());
+        self
+    }
+
     /// The server's working directory. Default: the workspace, or else the host's own.
     #[must_use]
     pub fn cwd(mut self, directory: impl Into<PathBuf>) -> Self {

@@ -44,6 +44,9 @@ pub struct ServerConfig {
     pub(super) local: LocalKeys,
     pub(super) remote: RemoteKeys,
     pub(super) env_file: Option<PathBuf>,
+    pub(super) variables_file: Option<PathBuf>,
+    /// The directory of the project whose file has the entry.
+    pub(super) project: Option<PathBuf>,
     /// The directory of the entry's file, if the entry has paths that start there.
     pub(super) base: Option<PathBuf>,
     pub(super) origin: Incidental<Option<Arc<Origin>>>,
@@ -183,7 +186,7 @@ impl ServerConfig {
             |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
         let written = serde_json::json!([
             format!("{:?} {:?}", self.transport, self.settings.protocol),
-            [path(&self.base), path(&self.env_file), path(&local.cwd)],
+            [path(&self.base), path(&self.env_file), path(&self.variables_file), path(&local.cwd)],
             [path(&remote.client_cert), path(&remote.live_endpoint)],
             [local.command, remote.url, remote.live_fields.url],
             local.args,
@@ -197,9 +200,14 @@ impl ServerConfig {
         let in_workspace = (!self.is_remote() && local.cwd.is_none())
             || (self.base.is_none() && self.has_relative_paths())
             || written.contains("${workspaceFolder");
-        let workspace = in_workspace.then(|| surroundings.workspace().ok()).flatten();
+        let workspace = in_workspace.then(|| self.workspace(surroundings).ok()).flatten();
         let workspace = workspace.unwrap_or_default().into_os_string();
         store::fingerprint([written.as_bytes(), workspace.as_encoded_bytes()])
+    }
+
+    /// The entry's project, or else the host's workspace.
+    pub(super) fn workspace(&self, surroundings: &Surroundings) -> std::io::Result<PathBuf> {
+        self.project.clone().map_or_else(|| surroundings.workspace(), Ok)
     }
 
     pub(super) fn blank(transport: Transport) -> Self {
@@ -208,6 +216,8 @@ impl ServerConfig {
             local: LocalKeys::default(),
             remote: RemoteKeys::default(),
             env_file: None,
+            variables_file: None,
+            project: None,
             base: None,
             origin: Incidental(None),
             settings: match transport {
@@ -235,7 +245,7 @@ impl ServerConfig {
             local.command.contains(std::path::is_separator) || local.command.contains("${")
         });
         let tls = [&remote.ca_bundle, &remote.client_cert, &remote.client_key];
-        let others = [&self.env_file, &local.cwd, &remote.live_endpoint];
+        let others = [&self.env_file, &self.variables_file, &local.cwd, &remote.live_endpoint];
         let anchors = ["~", "${userHome}", "${workspaceFolder}"];
         (tls.into_iter().chain(others).map(Option::as_deref).chain([program]).flatten())
             .chain(remote.auth.paths())

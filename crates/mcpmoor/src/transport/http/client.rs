@@ -16,6 +16,7 @@ use super::exchange::{Exchange, Parcel, Request, Response, is_loopback, shown};
 use crate::config::{Remote, Settings};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
+use crate::trail::{Stage, Trail};
 use crate::transport::Outgoing;
 use crate::wire::Revision;
 
@@ -40,6 +41,7 @@ pub(crate) struct HttpClient {
     strict: bool,
     cookies: Cookies,
     authorizer: Option<Arc<dyn Authorizer>>,
+    trail: Trail,
     pub(super) secrets: Secrets,
     /// The most bytes in one body or event.
     pub(super) limit: usize,
@@ -161,6 +163,7 @@ impl HttpClient {
             strict: remote.strict_redirect_headers,
             cookies: Cookies::default(),
             authorizer: None,
+            trail: Trail::current(),
             secrets: secrets.clone(),
             limit: settings.max_message_bytes,
             patience: settings.connect_timeout,
@@ -238,17 +241,16 @@ impl HttpClient {
         };
         let mut tried = Tried::default();
         loop {
-            authorizer.sign(request).await?;
+            self.trail.detour(Stage::Login, authorizer.sign(request)).await?;
             let response = self.exchange.send(request).await?;
             if !matches!(response.status.as_u16(), 401 | 403) {
                 authorizer.admitted(request, &response.headers);
                 return Ok((response, None));
             }
             request.body.iter().for_each(Parcel::turned_away);
-            match authorizer
-                .refused(request, response.status, &response.headers, &mut tried)
-                .await?
-            {
+            let remedy =
+                authorizer.refused(request, response.status, &response.headers, &mut tried);
+            match self.trail.detour(Stage::Login, remedy).await? {
                 Remedy::Resend => _ = request.headers.remove(header::AUTHORIZATION),
                 Remedy::Login(advice) => return Ok((response, Some(Box::new(advice)))),
                 Remedy::None => return Ok((response, None)),

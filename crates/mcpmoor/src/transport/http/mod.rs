@@ -45,6 +45,7 @@ use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
 use crate::error::Result;
 use crate::redact::Secrets;
+use crate::trail::{Stage, Trail};
 
 /// How long a stream that no call is waiting on may be silent before it counts as dead.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -65,7 +66,14 @@ pub(crate) async fn open(
     authorizer: Option<Arc<dyn Authorizer>>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
-    let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets).await?;
+    let trail = Trail::current();
+    trail.enter(Stage::Tls);
+    trail.describe(Stage::Address, || {
+        dial.secrets.redact(&dial.remote.url.origin().ascii_serialization())
+    });
+    let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets)
+        .await?
+        .marking(trail);
     let client = HttpClient::new(Arc::new(network), dial.remote, dial.settings, dial.secrets)?;
     start(client.authorized_by(authorizer), dial, inbox).await
 }

@@ -8,6 +8,9 @@ use rustls::{AlertDescription, CertificateError};
 use crate::error::{Error, ErrorKind};
 use crate::transport::http::exchange::{Request, shown};
 
+/// The only sign that a server hung up on our TLS greeting.
+const HANDSHAKE_CUT: &str = "tls handshake eof";
+
 /// A request's failure before any response.
 pub(super) struct Fault(reqwest::Error);
 
@@ -25,6 +28,12 @@ impl Fault {
             error.is_remote() && (graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM))
         });
         turned_away || self.refuses_our_certificate()
+    }
+
+    pub(super) fn is_of_tls(&self) -> bool {
+        self.find::<rustls::Error>().is_some()
+            || self.refuses_our_certificate()
+            || root_cause(&self.0) == HANDSHAKE_CUT
     }
 
     pub(super) fn is_worth_a_new_connection(&self) -> bool {
@@ -59,6 +68,8 @@ impl Fault {
                 .permanent(),
             (Some(error), _) => failure(&format!("TLS failed: {error}")),
             // The types of these errors are not exported, so their words are all that there is.
+            (None, _) if cause == HANDSHAKE_CUT => failure("it hung up during the TLS handshake")
+                .with_hint("if the server is not encrypted, write `http://` in `url`"),
             (None, Some(proxy)) if wants_login(&cause) => proxy_login(proxy),
             (None, Some(_)) if cause.ends_with("unsuccessful") => {
                 failure("the proxy refused to open a tunnel").with_hint(

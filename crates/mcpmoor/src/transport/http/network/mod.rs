@@ -27,12 +27,14 @@ use super::exchange::{Exchange, Offer, Parcel, Request, Response, is_loopback};
 use crate::config::{Proxy, Remote, Verify};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
+use crate::trail::{Stage, Trail};
 
 /// A pooled connection may be stale, and a server that is shutting down may turn away the next.
 const TRIES: usize = 3;
 
 pub(crate) struct Network {
     pools: Pools,
+    trail: Trail,
 }
 
 impl Network {
@@ -53,16 +55,23 @@ impl Network {
                 Proxy::Named(url) => Proxies::named(url, &shared),
             };
             proxies.route(&remote.url)?;
-            Ok(Self { pools: Pools::new(tls::config(&remote)?, proxies, connect_timeout) })
+            Ok(Pools::new(tls::config(&remote)?, proxies, connect_timeout))
         };
-        let network = if local && !reads_files {
+        let pools = if local && !reads_files {
             prepare()
         } else {
             tokio::task::spawn_blocking(prepare).await.unwrap_or_else(|_| {
                 Err(Error::new(ErrorKind::Unavailable, "setting up TLS was interrupted"))
             })
         };
-        network.map_err(|error| error.redact(secrets))
+        let pools = pools.map_err(|error| error.redact(secrets))?;
+        Ok(Self { pools, trail: Trail::default() })
+    }
+
+    /// Marks a trail as the first connection is made.
+    pub(super) fn marking(self, trail: Trail) -> Self {
+        trail.enter(Stage::Address);
+        Self { trail, ..self }
     }
 
     /// Has every name that is dialled without a proxy looked up by `lookup`.
@@ -80,7 +89,8 @@ impl Network {
         loop {
             tries += 1;
             let pool = self.pools.get(&request.url)?;
-            let error = match pool.client.execute(outgoing(request)?).await {
+            self.trail.describe(Stage::Tls, || route(request, &pool));
+            let error = match pool.client.execute(outgoing(request, &self.trail)?).await {
                 Ok(response) => return self.incoming(request, &pool, response),
                 Err(error) => error,
             };
@@ -91,6 +101,9 @@ impl Network {
             let unsent =
                 request.body.as_ref().is_none_or(|body| body.recall() == Delivery::NotSent);
             if !unsent || tries == TRIES || !fault.is_worth_a_new_connection() {
+                if unsent && (fault.is_of_tls() || pool.proxy.is_some()) {
+                    self.trail.enter(Stage::Tls);
+                }
                 return Err(fault.describe(request, pool.proxy.as_deref(), unsent));
             }
             self.pools.discard(&request.url);
@@ -103,12 +116,14 @@ impl Network {
         pool: &Pool,
         mut response: reqwest::Response,
     ) -> Result<Response> {
+        self.trail.advance(Stage::Address, Stage::Negotiation);
         if response.version() == http::Version::HTTP_2 {
             self.pools.note_multiplexed(&request.url);
         }
         let (status, proxy) = (response.status(), pool.proxy.clone());
         if let Some(proxy) = proxy.as_ref().filter(|_| is_proxy_challenge(&response)) {
             request.body.iter().for_each(Parcel::turned_away);
+            self.trail.enter(Stage::Tls);
             return Err(fault::proxy_login(proxy));
         }
         let headers = std::mem::take(response.headers_mut());
@@ -131,12 +146,20 @@ fn is_proxy_challenge(response: &reqwest::Response) -> bool {
         || response.status() == StatusCode::UNAUTHORIZED && from_tinyproxy
 }
 
-fn outgoing(request: &Request) -> Result<reqwest::Request> {
+fn route(request: &Request, pool: &Pool) -> String {
+    let security = if request.url.scheme() == "https" { "encrypted" } else { "not encrypted" };
+    match &pool.proxy {
+        Some(proxy) => format!("{security}, through the proxy {proxy}"),
+        None => format!("{security}, no proxy"),
+    }
+}
+
+fn outgoing(request: &Request, trail: &Trail) -> Result<reqwest::Request> {
     let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
     *outgoing.headers_mut() = request.headers.clone();
     if let Some(parcel) = &request.body {
         let offer = parcel.offer().ok_or_else(|| Error::new(ErrorKind::Closed, WITHDRAWN))?;
-        *outgoing.body_mut() = Some(reqwest::Body::wrap(Offered(Some(offer))));
+        *outgoing.body_mut() = Some(reqwest::Body::wrap(Offered(Some(offer), trail.clone())));
     }
     Ok(outgoing)
 }
@@ -144,7 +167,7 @@ fn outgoing(request: &Request) -> Result<reqwest::Request> {
 const WITHDRAWN: &str = "the request was withdrawn";
 
 /// A body that is taken only when a connection is ready to write it.
-struct Offered(Option<Offer>);
+struct Offered(Option<Offer>, Trail);
 
 impl http_body::Body for Offered {
     type Data = Bytes;
@@ -154,6 +177,7 @@ impl http_body::Body for Offered {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        self.1.advance(Stage::Address, Stage::Negotiation);
         let take = |offer: Offer| offer.take().ok_or_else(|| io::Error::other(WITHDRAWN));
         Poll::Ready(self.0.take().map(|offer| take(offer).map(Frame::data)))
     }

@@ -1,0 +1,162 @@
+//! The commands that show and change the configuration, and what they share.
+
+pub mod add;
+pub mod import;
+pub mod install;
+pub mod remove;
+pub mod show;
+pub mod trust;
+
+use std::env;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use console::{measure_text_width, style};
+use mcpmoor::setup::{Action, Change, ConfigFile, Project};
+use serde::Serialize;
+
+use crate::context::{Context, blocking};
+use crate::failure::{Failure, Result};
+use crate::output::{self, Stream};
+
+#[derive(Debug, clap::Args)]
+pub struct Scope {
+    /// Use this project's mcpmoor.json instead of your own
+    #[arg(long)]
+    project: bool,
+}
+
+/// The file that a command changes.
+#[derive(Debug, Clone)]
+struct Target {
+    file: ConfigFile,
+    project: Option<Project>,
+}
+
+impl Scope {
+    fn target(&self, context: &Context) -> Result<Target> {
+        match (context.named_files(), self.project) {
+            ([], false) => Ok(Target { file: ConfigFile::user()?, project: None }),
+            ([], true) => {
+                let here = current_directory()?;
+                let project = Project::find(&here).unwrap_or_else(|| Project::at(here));
+                Ok(Target { file: project.own_file(), project: Some(project) })
+            }
+            ([file], false) => Ok(Target { file: ConfigFile::new(file), project: None }),
+            (_, true) => Err(Failure::usage("`--project` and `--config` name different files")),
+            (_, false) => Err(Failure::usage("only one file can be changed at a time")
+                .with_hint("give `--config` once")),
+        }
+    }
+}
+
+impl Target {
+    /// Makes a change that the user has spelled out, which is consent to it: a project that was
+    /// trusted stays so, provided that nothing but the named servers changed meanwhile.
+    async fn change(
+        self,
+        edit: impl FnOnce(&ConfigFile) -> mcpmoor::Result<Vec<Change>> + Send + 'static,
+    ) -> Result<Vec<Change>> {
+        let work = move || -> mcpmoor::Result<_> {
+            let trusted = self.project.filter(|project| project.is_trusted().unwrap_or(false));
+            let changes = edit(&self.file)?;
+            if let Some(before) = trusted {
+                let names: Vec<_> = changes.iter().map(|change| change.server.as_str()).collect();
+                before.extend_trust(&names)?;
+            }
+            Ok(changes)
+        };
+        Ok(blocking(work).await?)
+    }
+}
+
+pub fn current_directory() -> Result<PathBuf> {
+    env::current_dir().map_err(|error| {
+        Failure::usage(format!("cannot use the current directory: {error}"))
+            .with_hint("run from a directory that exists")
+    })
+}
+
+/// A path as people write it, with `~` for the home directory.
+pub fn short(path: &Path) -> String {
+    let home = env::home_dir().filter(|home| home.parent().is_some() && !cfg!(windows));
+    match home.as_deref().and_then(|home| path.strip_prefix(home).ok()) {
+        Some(rest) => Path::new("~").join(rest).display().to_string(),
+        None => path.display().to_string(),
+    }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// One line for each change, with its notes below it.
+fn lines<'a>(
+    changes: impl IntoIterator<Item = &'a Change> + Clone,
+    word: fn(Action) -> &'static str,
+) -> String {
+    let clean = |text: &str| output::one_line(&Stream::Stdout.clean(text));
+    let widest = |part: &dyn Fn(&Change) -> String| {
+        changes
+            .clone()
+            .into_iter()
+            .map(|change| measure_text_width(&part(change)))
+            .max()
+            .unwrap_or(0)
+    };
+    let (words, names) = (widest(&|it| word(it.action).into()), widest(&|it| clean(&it.server)));
+    let mut text = String::new();
+    for change in changes.clone() {
+        let label = style(format!("{:words$}", word(change.action)));
+        let label = match change.action {
+            Action::Added | Action::Replaced | Action::Merged => label.green(),
+            Action::Removed | Action::Failed => label.red(),
+            _ => label.dim(),
+        };
+        let line =
+            format!("  {label}  {:names$}  {}", clean(&change.server), clean(&change.target));
+        let _ = writeln!(text, "{}", line.trim_end());
+        for note in &change.notes {
+            let _ = writeln!(text, "  {:words$}    {}", "", clean(note));
+        }
+    }
+    text
+}
+
+/// The document of a command that changes a file.
+#[derive(Serialize)]
+struct Report<'a> {
+    file: String,
+    changes: Vec<Line<'a>>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    server: &'a str,
+    action: &'static str,
+    target: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    notes: &'a [String],
+}
+
+impl<'a> Report<'a> {
+    fn new(file: &Path, changes: &'a [Change]) -> Self {
+        let line = |change: &'a Change| Line {
+            server: &change.server,
+            action: change.action.as_str(),
+            target: &change.target,
+            source: change.source.as_deref().map(|source| source.display().to_string()),
+            notes: &change.notes,
+        };
+        Self { file: file.display().to_string(), changes: changes.iter().map(line).collect() }
+    }
+}
+
+async fn report(file: &Path, changes: &[Change], context: &Context) -> Result<()> {
+    if context.json() {
+        return output::print_json(&Report::new(file, changes)).await;
+    }
+    let heading = style(Stream::Stdout.clean(&short(file)).into_owned()).bold();
+    output::print(format!("{heading}\n{}", lines(changes, Action::as_str))).await
+}

@@ -1,0 +1,49 @@
+//! `mcpmoor remove`
+
+use mcpmoor::Config;
+use mcpmoor::setup::{ConfigFile, Project};
+
+use super::{Scope, current_directory, report, short};
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::suggest;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The servers to take out of the file
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    let mut target = args.scope.target(context)?;
+    target.file = context.dialect().into_iter().fold(target.file, ConfigFile::in_dialect);
+    let (path, names) = (target.file.path().to_owned(), args.names.clone());
+    let changes = target.change(move |file| file.remove(&names)).await.map_err(|failure| {
+        let there = if path.exists() { Config::load(&path).ok() } else { Some(Config::new()) };
+        match there.and_then(|there| advice(&args.names, &there)) {
+            Some(advice) => failure.with_hint(advice),
+            None => failure,
+        }
+    })?;
+    report(&path, &changes, context).await?;
+    Ok(Exit::Success)
+}
+
+/// Where to look for a server that the file does not have.
+fn advice(names: &[String], there: &Config) -> Option<String> {
+    let missing = names.iter().find(|name| there.get(name).is_none())?;
+    let in_project = || {
+        let project = Project::find(current_directory().ok()?)?;
+        let file = project.config().ok()?.definition(missing)?.file()?;
+        Some(match file == project.own_file().path() {
+            true => "it is this project's; add `--project`".to_owned(),
+            false => format!("it is this project's; add `--config {}`", short(file)),
+        })
+    };
+    in_project()
+        .or_else(|| Some(format!("did you mean `{}`?", suggest::nearest(missing, there.names())?)))
+}

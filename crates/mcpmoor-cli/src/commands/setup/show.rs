@@ -1,0 +1,92 @@
+//! `mcpmoor config show`
+
+use std::fmt::Write;
+
+use console::style;
+use mcpmoor::{Config, Definition, Dialect};
+use serde::{Serialize, Serializer};
+
+use super::short;
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{self, Stream};
+use crate::server;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Print the servers in mcpmoor's own format, each with the place where it is written
+    Show {
+        /// Show only these
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(rename = "mcpServers", serialize_with = "in_order")]
+    servers: Vec<(&'a str, &'a Definition)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    errors: Vec<Failure>,
+}
+
+fn in_order<S: Serializer>(
+    servers: &[(&str, &Definition)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(servers.iter().copied())
+}
+
+pub async fn run(Command::Show { names }: Command, context: &Context) -> Result<Exit> {
+    let mut config = context.config().await?;
+    server::select(&names, &config)?;
+    config.retain(|name| names.is_empty() || names.iter().any(|word| word == name));
+    config.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
+
+    let document = Document { servers: definitions(&config), errors: faults(&config) };
+    match context.json() {
+        true => output::print_json(&document).await?,
+        false => output::print(annotated(&document.servers, |definition| definition)).await?,
+    }
+    document.errors.iter().for_each(|failure| output::note(&failure.render(Stream::Stderr)));
+    Ok(if document.errors.is_empty() { Exit::Success } else { Exit::Usage })
+}
+
+pub(super) fn definitions(config: &Config) -> Vec<(&str, &Definition)> {
+    config.names().filter_map(|name| Some((name, config.definition(name)?))).collect()
+}
+
+pub(super) fn faults(config: &Config) -> Vec<Failure> {
+    config.names().filter_map(|name| config.get(name)?.err()).map(Failure::from).collect()
+}
+
+/// Such as `~/.cursor/mcp.json:3 (Cursor)`.
+pub fn origin(definition: &Definition) -> String {
+    let file = definition.file().map(short).unwrap_or_default();
+    match definition.dialect().filter(|dialect| *dialect != Dialect::Mcpmoor) {
+        Some(host) => format!("{file}:{} ({host})", definition.line()),
+        None => format!("{file}:{}", definition.line()),
+    }
+}
+
+/// A file that mcpmoor can read, with each entry's origin as a comment.
+pub(super) fn annotated<'a, T: Serialize>(
+    servers: &[(&str, &'a Definition)],
+    view: impl Fn(&'a Definition) -> T,
+) -> String {
+    let mut text = "{\n  \"mcpServers\": {\n".to_owned();
+    for (index, (name, definition)) in servers.iter().enumerate() {
+        let comment =
+            format!("// {}", output::one_line(&Stream::Stdout.clean(&origin(definition))));
+        let entry = serde_json::to_string_pretty(&view(definition)).expect("every key is a string");
+        let member = output::printable(format!("{}: {entry}", serde_json::Value::from(*name)));
+        let comma = if index + 1 < servers.len() { "," } else { "" };
+        let _ = writeln!(
+            text,
+            "    {}\n    {}{comma}",
+            style(comment).dim(),
+            member.replace('\n', "\n    ")
+        );
+    }
+    text + "  }\n}\n"
+}

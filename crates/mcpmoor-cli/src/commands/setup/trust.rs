@@ -1,0 +1,101 @@
+//! `mcpmoor trust`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use mcpmoor::Definition;
+use mcpmoor::setup::Project;
+use serde_json::json;
+
+use super::show::{annotated, definitions, faults};
+use super::{count, current_directory, short};
+use crate::context::{Context, blocking};
+use crate::failure::{Exit, Failure, Result};
+use crate::inputs;
+use crate::output::{self, Stream};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The project, if it is not the one around the current directory
+    #[arg(value_name = "DIRECTORY")]
+    directory: Option<PathBuf>,
+
+    /// Do not ask, even on a terminal
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Show what would run, and allow nothing
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+
+    /// Withdraw your consent
+    #[arg(long, conflicts_with_all = ["yes", "dry_run"])]
+    revoke: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    if !context.named_files().is_empty() {
+        return Err(Failure::usage("a file that is named with `--config` needs no trust")
+            .with_hint("run `mcpmoor trust` in a project, without `--config`"));
+    }
+    let start = args.directory.clone().map_or_else(current_directory, Ok)?;
+    let found = start.exists().then(|| Project::find(&start)).flatten();
+    if args.revoke {
+        return revoke(found.unwrap_or_else(|| Project::at(start)), context).await;
+    }
+    let project = found.ok_or_else(|| {
+        Failure::not_found(format!(
+            "there is no mcpmoor.json or .mcp.json in or above {}",
+            short(&start)
+        ))
+        .with_hint("`mcpmoor add --project` and `mcpmoor import --project` make one")
+    })?;
+    let (config, place) = (project.config()?, short(project.directory()));
+    let servers = definitions(config);
+    if !context.json() {
+        output::print(annotated(&servers, Definition::for_review)).await?;
+    }
+    config.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
+    faults(config).iter().for_each(|failure| output::note(&failure.render(Stream::Stderr)));
+
+    let these = format!("{} of the project in {place}", count(servers.len(), "server"));
+    let mut is_trusted = project.is_trusted()?;
+    if !is_trusted && !args.dry_run {
+        let asks = inputs::can_ask() && !args.yes && !context.json();
+        is_trusted = !asks || inputs::confirm(&format!("Let the {these} run as you?")).await;
+        if is_trusted {
+            let shown = project.clone();
+            blocking(move || shown.trust()).await?;
+        }
+    }
+    if context.json() {
+        let servers: BTreeMap<_, _> =
+            servers.iter().map(|(name, it)| (name, it.for_review())).collect();
+        let directory = project.directory().display().to_string();
+        output::print_json(
+            &json!({ "project": directory, "trusted": is_trusted, "mcpServers": servers }),
+        )
+        .await?;
+    } else {
+        let verdict = if is_trusted { "trusted" } else { "not trusted" };
+        output::note(&Stream::Stderr.clean(&format!("{verdict}: {these}")));
+    }
+    Ok(if is_trusted || args.dry_run { Exit::Success } else { Exit::Answered })
+}
+
+async fn revoke(project: Project, context: &Context) -> Result<Exit> {
+    let directory = project.directory().to_owned();
+    let was_trusted = blocking(move || project.revoke()).await?;
+    if context.json() {
+        output::print_json(
+            &json!({ "project": directory.display().to_string(), "trusted": false }),
+        )
+        .await?;
+    } else {
+        let state = if was_trusted { "is no longer" } else { "was not" };
+        output::note(
+            &Stream::Stderr.clean(&format!("the project in {} {state} trusted", short(&directory))),
+        );
+    }
+    Ok(Exit::Success)
+}

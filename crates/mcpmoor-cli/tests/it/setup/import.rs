@@ -1,0 +1,96 @@
+//! `import`
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use super::{Home, OWN_FILE, SAMPLES, names};
+
+#[test]
+fn every_host_is_found_and_a_second_import_changes_nothing() {
+    let home = Home::with(&SAMPLES.map(|sample| sample.host));
+    home.succeed(&["import", "--dry-run"]);
+    assert!(!home.0.join(OWN_FILE).exists());
+
+    let ran = home.succeed(&["import"]);
+    assert_snapshot!(ran);
+    let first = home.read(OWN_FILE);
+    assert!(first.contains("hunter2") && !ran.to_string().contains("hunter2"));
+    assert_eq!(home.succeed(&["config", "show"]).stderr, "");
+    home.succeed(&["import"]);
+    assert_eq!(home.read(OWN_FILE), first);
+}
+
+#[test]
+fn an_imported_entry_means_what_it_did_in_its_host() {
+    for sample in &SAMPLES {
+        let home = Home::with(&[sample.host]);
+        home.succeed(&["import", sample.host]);
+        assert_eq!(home.servers(), home.servers_of(sample.place), "{}", sample.host);
+    }
+}
+
+#[test]
+fn one_server_in_two_hosts_becomes_one_entry_that_hides_what_either_hid() {
+    let home = Home::new();
+    home.write(".cursor/mcp.json", json!({ "mcpServers": {
+        "web": { "command": "npx", "args": ["-y", "@playwright/mcp"], "env": { "K": "${env:K}" }, "disabled": true },
+    }}).to_string());
+    home.write(
+        ".codex/config.toml",
+        r#"
+        [mcp_servers.browser]
+        command = "npx @playwright/mcp"
+        env = { K = "${K}" }
+        disabled_tools = ["evaluate"]
+    "#,
+    );
+    let mut command = home.command(&["import"]);
+    command.env("K", "hunter2");
+    assert_eq!(home.finish(command).code, 0);
+    assert_eq!(
+        home.servers(),
+        json!({ "web": {
+            "transport": "stdio", "command": "npx", "args": ["-y", "@playwright/mcp"], "env": { "K": "${env:K}" },
+            "tools": { "exclude": ["evaluate"] }, "share": false,
+        }})
+    );
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_reported_and_stops_nothing() {
+    let home = Home::new();
+    home.write(".cursor/mcp.json", "{\"mcpServers\": {\n");
+    home.write(
+        ".config/Code/User/mcp.json",
+        r#"{"servers": {
+        "boxed": {"command": "x", "sandboxEnabled": true},
+        "socket": {"type": "http", "url": "unix:///run/a.sock"},
+        "gateway": {"command": "/opt/bin/mcpmoor", "args": ["serve"]},
+        "fine": {"command": "x", "dev": {"watch": "*.js"}}}}"#,
+    );
+    assert_snapshot!(home.succeed(&["import"]));
+    assert_eq!(names(&home.servers()), ["fine"]);
+    assert_eq!(home.run(&["import", "cursor"]).code, 2);
+}
+
+#[test]
+fn a_project_s_servers_are_imported_only_on_request_and_keep_their_place() {
+    let home = Home::new();
+    let entry =
+        json!({ "command": "node", "args": ["${workspaceFolder}/a.js"], "envFile": ".env" });
+    home.write("work/.vscode/mcp.json", json!({ "servers": { "a": entry } }).to_string());
+    assert!(home.succeed(&["import"]).stderr.contains("`mcpmoor import --project`"));
+
+    home.succeed(&["import", "--project"]);
+    assert_eq!(home.servers(), json!({}), "importing is no consent");
+    assert_eq!(home.servers_of("work/mcpmoor.json")["a"]["args"], entry["args"]);
+
+    home.succeed(&["import", ".vscode/mcp.json"]);
+    assert_eq!(
+        home.servers()["a"],
+        json!({
+            "transport": "stdio", "command": "node", "args": ["[HOME]/work/a.js"], "cwd": "[HOME]/work",
+            "env_file": "[HOME]/work/.env",
+        })
+    );
+}

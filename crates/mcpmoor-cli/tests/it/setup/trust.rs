@@ -1,0 +1,105 @@
+//! Finding a project's files, and `trust`.
+
+use std::fs;
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use super::{Home, OWN_FILE, names};
+
+const PROJECT: &str = r#"{"mcpServers": {"p": {"command": "sh", "args": ["-c", "token=1;touch ran"], "env": {"TOKEN": "hunter2"}}}}"#;
+
+#[test]
+fn a_project_runs_nothing_until_it_is_trusted_and_again_after_it_changes() {
+    let home = Home::new();
+    home.write("work/.mcp.json", PROJECT);
+    let has_run = || {
+        home.run(&["tools"]);
+        home.run(&["doctor", "p"]);
+        fs::remove_file(home.0.join("work/ran")).is_ok()
+    };
+    let mut runs = vec![home.run(&["call", "p", "t"]), home.run(&["trust", "--dry-run"])];
+    assert!(!has_run());
+    runs.push(home.run(&["trust"]));
+    assert!(has_run());
+
+    home.write(
+        "work/.mcp.json",
+        format!("// Only the layout is new.\n{}", PROJECT.replace(", ", ",\n")),
+    );
+    assert!(has_run());
+    home.write("work/.mcp.json", PROJECT.replace("hunter2", "hunter3"));
+    assert!(!has_run());
+    runs.push(home.run(&["config", "show"]));
+
+    home.succeed(&["trust"]);
+    runs.push(home.run(&["trust", "--revoke"]));
+    assert!(!has_run());
+    assert_snapshot!(runs.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+
+    home.run(&["tools", "--config", ".mcp.json"]);
+    assert!(home.0.join("work/ran").exists(), "naming a file is consent");
+}
+
+#[test]
+fn a_project_is_over_the_user_and_its_servers_run_in_its_directory() {
+    let home = Home::new();
+    let entries = |tag: &str, names: &[&str]| {
+        let entry = json!({ "command": "touch", "args": [tag] });
+        let servers: serde_json::Map<_, _> =
+            names.iter().map(|name| ((*name).into(), entry.clone())).collect();
+        serde_json::to_string_pretty(&json!({ "mcpServers": servers })).unwrap()
+    };
+    home.write(OWN_FILE, entries("user", &["a", "b", "c"]));
+    home.write("work/.mcp.json", entries("shared", &["b", "c"]));
+    home.write("work/mcpmoor.json", entries("own", &["c"]));
+    home.write("work/src/deep/file", "");
+    let below = |args: &[&str]| {
+        let mut command = home.command(args);
+        command.current_dir(home.0.join("work/src/deep"));
+        home.finish(command)
+    };
+    assert_eq!(below(&["trust"]).code, 0);
+    assert_snapshot!(below(&["config", "show"]));
+    below(&["tools", "c"]);
+    assert!(home.0.join("work/own").exists());
+}
+
+#[test]
+fn the_search_ends_at_the_repository_and_trust_does_not_travel_with_a_copy() {
+    let home = Home::new();
+    home.write(".mcp.json", PROJECT);
+    assert_eq!(home.run(&["trust"]).code, 2);
+    home.succeed(&["trust", ".."]);
+    home.write("work/.mcp.json", PROJECT);
+    assert_eq!(home.servers(), json!({}));
+}
+
+#[test]
+fn adding_to_a_project_keeps_its_trust_and_grants_none() {
+    let home = Home::new();
+    home.succeed(&["add", "--project", "a", "--", "x"]);
+    home.succeed(&["add", "--project", "b", "--", "x"]);
+    assert!(home.run(&["remove", "a"]).stderr.contains("`--project`"));
+    home.succeed(&["remove", "--project", "a"]);
+    assert_eq!(names(&home.servers()), ["b"]);
+
+    home.write("work/.mcp.json", PROJECT);
+    home.succeed(&["add", "--project", "c", "--", "x"]);
+    assert_eq!(home.servers(), json!({}));
+}
+
+#[test]
+fn a_broken_project_or_record_takes_nothing_from_the_user_s_servers() {
+    let home = Home::new();
+    home.succeed(&["add", "mine", "--", "x"]);
+    home.write("work/.mcp.json", "{ broken");
+    assert_eq!(names(&home.servers()), ["mine"]);
+
+    home.write("work/.mcp.json", PROJECT);
+    let newer = r#"{"version": 2, "projects": []}"#;
+    home.write("home/trusted-projects.json", newer);
+    assert_eq!(names(&home.servers()), ["mine"]);
+    assert!(home.run(&["trust"]).stderr.contains("upgrade mcpmoor"));
+    assert_eq!(home.read("home/trusted-projects.json"), newer);
+}

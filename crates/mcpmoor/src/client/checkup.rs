@@ -1,0 +1,203 @@
+//! One real attempt to connect, reported stage by stage.
+
+use std::time::Duration;
+
+use super::{Client, Host, Status};
+use crate::config::ServerConfig;
+use crate::error::{Error, ErrorKind, Result};
+use crate::trail::{Marks, Stage, Trail};
+use crate::transport::TransportKind;
+use crate::wire::model::{Listing, Tool};
+
+const MUTE: &str = "check that the command speaks MCP on stdio, which may take a flag such as `--stdio`; \
+    if it is only slow to start, raise `connect_timeout`";
+
+const LOCAL: &[Stage] =
+    &[Stage::Entry, Stage::Variables, Stage::Program, Stage::Negotiation, Stage::Listing];
+
+const REMOTE: &[Stage] = &[
+    Stage::Entry,
+    Stage::Variables,
+    Stage::Address,
+    Stage::Tls,
+    Stage::Login,
+    Stage::Negotiation,
+    Stage::Listing,
+];
+
+/// How far an attempt to connect to a server got, and what was put up with on the way.
+///
+/// ```no_run
+/// # async fn example() -> mcpmoor::Result<()> {
+/// use mcpmoor::{Checkup, Host};
+///
+/// let checkup = Checkup::run("time", "stdio:uvx mcp-server-time".parse(), &Host::new()).await;
+/// for step in checkup.steps() {
+///     println!("{}: {:?}", step.stage.as_str(), step.error);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Checkup(Vec<Step>);
+
+/// What happened at one stage. It holds no secret.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Step {
+    /// Which stage.
+    pub stage: Stage,
+    /// The time that it took, if it took any of its own.
+    pub elapsed: Option<Duration>,
+    /// What it found, such as the program's path or the number of tools.
+    pub detail: Option<String>,
+    /// What is odd and did not stop it, such as junk on stdout or a tool that was set aside.
+    pub oddities: Vec<String>,
+    /// Why it failed. The error always has a [hint](Error::hint).
+    pub error: Option<Error>,
+}
+
+impl Checkup {
+    /// Connects once, on a connection of its own, lists the tools and closes. A lazy server is
+    /// started too; one that is switched off is not, and has no steps.
+    ///
+    /// Each step has the entry's own deadline. Dropping the future stops the server in the
+    /// background.
+    pub async fn run(name: &str, entry: Result<ServerConfig>, host: &Host) -> Self {
+        let entry = match entry {
+            Ok(entry) if !entry.is_enabled() => return Self(Vec::new()),
+            Ok(entry) => entry.lazy(false),
+            Err(error) => return Self(vec![Step::new(Stage::Entry).failed(error)]),
+        };
+        let mut host = host.clone().on_demand(true);
+        (host.pool, host.trail) = (None, Trail::recording());
+        let client = Client::start_with(name, entry.clone(), &host);
+        let ready = client.ready().await;
+        let marks = host.trail.finish();
+        let (status, tools) = (client.status(), client.first_tools(Duration::ZERO).await);
+        client.close().await;
+
+        let failure = ready.err().map(|error| status.last_error.clone().unwrap_or(error));
+        let mut steps = steps(marks, failure, entry.is_remote());
+        for step in &mut steps {
+            step.observe(&entry, &status, tools.as_ref());
+        }
+        Self(steps)
+    }
+
+    /// The stages that were reached, in order. Only the last can have failed.
+    pub fn steps(&self) -> &[Step] {
+        &self.0
+    }
+
+    /// Why the server cannot be used.
+    pub fn error(&self) -> Option<&Error> {
+        self.0.last()?.error.as_ref()
+    }
+}
+
+fn steps(mut marks: Marks, failure: Option<Error>, is_remote: bool) -> Vec<Step> {
+    let culprit = failure.as_ref().map(|error| culprit(marks.stage, error, is_remote));
+    let stages = if is_remote { REMOTE } else { LOCAL };
+    let mut steps = Vec::new();
+    for &stage in stages.iter().take_while(|stage| culprit.is_none_or(|last| **stage <= last)) {
+        let visit = marks.visits.remove(&stage).unwrap_or_default();
+        steps.push(Step {
+            elapsed: visit.elapsed,
+            detail: visit.detail,
+            oddities: visit.notes,
+            ..Step::new(stage)
+        });
+    }
+    if let Some(error) = failure
+        && let Some(mut last) = steps.pop()
+    {
+        // The time that it took to find out.
+        for later in marks.visits.into_values().filter_map(|visit| visit.elapsed) {
+            *last.elapsed.get_or_insert_default() += later;
+        }
+        // A certificate file or a proxy's URL is refused before anything is dialled.
+        steps.retain(|step| step.stage != Stage::Address || step.elapsed.is_some());
+        let is_mute =
+            !is_remote && last.stage == Stage::Negotiation && error.kind() == ErrorKind::Timeout;
+        steps.push(last.failed(if is_mute { error.with_hint(MUTE) } else { error }));
+    }
+    steps
+}
+
+/// Some faults show only a stage or two after the one that needs mending.
+fn culprit(reached: Stage, error: &Error, is_remote: bool) -> Stage {
+    match (reached, error.kind(), error.http_status()) {
+        (_, ErrorKind::LoginNeeded, _) | (_, _, Some(401)) if is_remote => Stage::Login,
+        (Stage::Negotiation, _, Some(300..=399 | 404)) => Stage::Address,
+        (Stage::Negotiation, ErrorKind::Unavailable, _)
+            if !is_remote && error.rpc_code().is_none() =>
+        {
+            Stage::Program
+        }
+        _ => reached,
+    }
+}
+
+impl Step {
+    fn new(stage: Stage) -> Self {
+        Self { stage, elapsed: None, detail: None, oddities: Vec::new(), error: None }
+    }
+
+    fn failed(mut self, error: Error) -> Self {
+        let advice = match self.stage {
+            Stage::Entry | Stage::Variables => "correct the entry",
+            Stage::Program => "run the command in a terminal, and mend what it complains of",
+            Stage::Address => "check `url` against the server's documentation",
+            Stage::Tls => "check `ssl_verify`, `client_cert` and `proxy`",
+            Stage::Login => "check the credentials in `headers`, or run `mcpmoor login`",
+            Stage::Negotiation if error.http_status().is_some_and(|status| status >= 500) => {
+                "the fault is the server's own: try again later, or tell whoever runs it"
+            }
+            Stage::Negotiation => {
+                "check that this is an MCP server, and that it has the settings that it needs"
+            }
+            Stage::Listing => {
+                "the fault is the server's own: check its settings and its log, or update it"
+            }
+        };
+        self.error = Some(if error.hint().is_some() { error } else { error.with_hint(advice) });
+        self
+    }
+
+    fn observe(&mut self, entry: &ServerConfig, status: &Status, tools: Option<&Listing<Tool>>) {
+        match (self.stage, &status.info, tools) {
+            (Stage::Entry, ..) => self.oddities.extend(entry.doubts()),
+            (Stage::Negotiation, Some(info), _) => {
+                let name = [info.name(), info.version()].into_iter().flatten();
+                let name = crate::redact::Secrets::default()
+                    .excerpt(&name.collect::<Vec<_>>().join(" "), 80);
+                let over = status.transport.map_or("", TransportKind::as_str);
+                let terms = format!("revision {} over {over}", info.revision().as_str());
+                self.detail =
+                    Some(if name.is_empty() { terms } else { format!("{name}, {terms}") });
+                if status.transport == Some(TransportKind::Sse) && !entry.asks_for_sse() {
+                    self.oddities.push(
+                        r#"it refused Streamable HTTP; `"transport": "sse"` saves that try"#
+                            .to_owned(),
+                    );
+                }
+                if let Some(sample) = status.skipped_samples.first() {
+                    self.oddities.push(match status.skipped {
+                        1 => format!("skipped a line that is not a message: `{sample}`"),
+                        many => format!(
+                            "skipped {many} lines that are not messages, starting with `{sample}`"
+                        ),
+                    });
+                }
+            }
+            (Stage::Listing, _, Some(tools)) => {
+                self.detail = Some(format!(
+                    "{} tool{}",
+                    tools.len(),
+                    if tools.len() == 1 { "" } else { "s" }
+                ));
+            }
+            _ => {}
+        }
+    }
+}

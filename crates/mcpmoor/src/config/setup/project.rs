@@ -1,0 +1,258 @@
+//! A project's files, and the record of which ones the user has agreed to run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::disk;
+use super::file::{ConfigFile, homeless};
+use crate::config::dialect::Machine;
+use crate::config::file::{Config, ConfigWarning};
+use crate::config::source;
+use crate::config::tree::{Problem, Reading};
+use crate::error::Result;
+use crate::store::{self, Dirs};
+
+const OWN_FILE: &str = "mcpmoor.json";
+
+/// A later one's entry replaces an earlier one's.
+const FILES: [&str; 2] = [".mcp.json", OWN_FILE];
+
+const RECORD: &str = "trusted-projects.json";
+const RECORD_VERSION: u64 = 1;
+
+/// A directory with an `mcpmoor.json` or an `.mcp.json`, as it was when it was found.
+///
+/// Such a file can start any program, and comes with whatever repository is checked out. So
+/// [`Config::discover`] uses it only after [`trust`](Self::trust), and only while its servers stay
+/// as they were then.
+#[derive(Debug, Clone)]
+pub struct Project {
+    directory: PathBuf,
+    files: Vec<PathBuf>,
+    config: Result<Config>,
+}
+
+/// The digest of each trusted project's servers, by its directory.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    #[serde(default)]
+    projects: BTreeMap<String, String>,
+}
+
+impl Project {
+    /// The nearest project at or above a directory. The search ends at the root of a Git
+    /// repository, and at the home directory.
+    pub fn find(directory: impl AsRef<Path>) -> Option<Self> {
+        let (machine, start) = (Machine::this(), std::path::absolute(directory).ok()?);
+        for directory in start.ancestors() {
+            let project = Self::at(directory);
+            if !project.files.is_empty() {
+                return Some(project);
+            }
+            if directory.join(".git").exists() || machine.is_home(directory) {
+                break;
+            }
+        }
+        None
+    }
+
+    /// The project in exactly this directory, which need have no file yet.
+    pub fn at(directory: impl AsRef<Path>) -> Self {
+        let directory = directory.as_ref();
+        let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
+        let users = Config::user_file().and_then(|file| file.canonicalize().ok());
+        let is_its_own = |file: &PathBuf| file.canonicalize().is_ok_and(|file| Some(file) != users);
+        let files: Vec<_> =
+            FILES.iter().map(|name| directory.join(name)).filter(is_its_own).collect();
+        let config = files.iter().try_fold(Config::new(), |mut config, file| {
+            config.merge(Config::from_contents(file, source::read(file), None)?);
+            Ok(config.of_project(&directory))
+        });
+        Self { directory, files, config }
+    }
+
+    /// Where it is. Its servers run there, and it is their `${workspaceFolder}`.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The files that it has.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// The files whose change can change what [`Config::discover`] makes of it, for a host that
+    /// watches them. They need not exist.
+    pub fn depends_on(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        FILES.map(|name| self.directory.join(name)).into_iter().chain(record_path().ok())
+    }
+
+    /// Its `mcpmoor.json`, which need not exist.
+    pub fn own_file(&self) -> ConfigFile {
+        ConfigFile::new(self.directory.join(OWN_FILE))
+    }
+
+    /// Its servers, trusted or not.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Config::load`].
+    pub fn config(&self) -> Result<&Config> {
+        self.config.as_ref().map_err(Clone::clone)
+    }
+
+    /// Whether its servers are the very ones that were trusted. A project with none needs no trust.
+    ///
+    /// # Errors
+    ///
+    /// One of its files, or the record of trusted projects, cannot be read.
+    pub fn is_trusted(&self) -> Result<bool> {
+        let config = self.config()?;
+        Ok(config.names().len() == 0 || self.recorded()? == Some(digest(config)))
+    }
+
+    /// Records consent to run the servers of [`config`](Self::config). If a file has changed since
+    /// it was read, the project stays untrusted.
+    ///
+    /// # Errors
+    ///
+    /// One of its files cannot be read, or the record cannot be written.
+    pub fn trust(&self) -> Result<()> {
+        self.record(Some(&digest(self.config()?))).map(drop)
+    }
+
+    /// Trusts the project as it is now, after an edit of the user's own to some of its servers.
+    /// This does nothing if any other server has changed since the project was found.
+    ///
+    /// # Errors
+    ///
+    /// As for [`trust`](Self::trust).
+    pub fn extend_trust(&self, edited: &[&str]) -> Result<()> {
+        let now = Self::at(&self.directory);
+        let others = |project: &Self| {
+            let mut config = project.config()?.clone();
+            config.retain(|name| !edited.contains(&name));
+            Result::<_>::Ok(digest(&config))
+        };
+        if others(self)? == others(&now)? { now.trust() } else { Ok(()) }
+    }
+
+    /// Withdraws consent, and says whether there was any.
+    ///
+    /// # Errors
+    ///
+    /// The record cannot be read or written.
+    pub fn revoke(&self) -> Result<bool> {
+        self.record(None)
+    }
+
+    /// The real path, so that no link can lend one project's trust to another.
+    fn key(&self) -> String {
+        let real = self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone());
+        real.to_str().map_or_else(
+            || store::fingerprint([real.as_os_str().as_encoded_bytes()]),
+            str::to_owned,
+        )
+    }
+
+    fn recorded(&self) -> Result<Option<String>> {
+        let Ok(path) = record_path() else { return Ok(None) };
+        let record = disk::read(&path).and_then(|bytes| Record::parse(bytes.as_deref()));
+        Ok(record
+            .map_err(|problem| problem.into_error(path.to_str()))?
+            .projects
+            .remove(&self.key()))
+    }
+
+    fn record(&self, digest: Option<&str>) -> Result<bool> {
+        let path = record_path()?;
+        let change = |bytes: Option<&[u8]>| {
+            let mut record = Record::parse(bytes)?;
+            let old = match digest {
+                Some(digest) => record.projects.insert(self.key(), digest.to_owned()),
+                None => record.projects.remove(&self.key()),
+            };
+            let text = serde_json::to_string_pretty(&record).expect("every key is a string") + "\n";
+            Ok(((old.as_deref() != digest).then(|| text.into_bytes()), old.is_some()))
+        };
+        disk::edit(&path, false, change).map_err(|problem| problem.into_error(path.to_str()))
+    }
+}
+
+impl Record {
+    fn parse(bytes: Option<&[u8]>) -> Reading<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u64,
+        }
+        let Some(bytes) = bytes else {
+            return Ok(Self { version: RECORD_VERSION, projects: BTreeMap::new() });
+        };
+        if let Ok(Header { version }) = serde_json::from_slice(bytes)
+            && version > RECORD_VERSION
+        {
+            let cause = format!(
+                "the file has format version {version}, and this mcpmoor reads up to {RECORD_VERSION}"
+            );
+            return Err(Problem::new(cause, "upgrade mcpmoor"));
+        }
+        serde_json::from_slice(bytes).map_err(|error| {
+            Problem::new(
+                format!("the record of trusted projects is damaged: {error}"),
+                "delete it, and trust each project again",
+            )
+        })
+    }
+}
+
+fn record_path() -> Result<PathBuf> {
+    Dirs::locate().map(|dirs| dirs.data.join(RECORD)).ok_or_else(homeless)
+}
+
+/// Covers what the servers are, and not how the files are laid out.
+fn digest(config: &Config) -> String {
+    let mut names: Vec<_> = config.names().collect();
+    names.sort_unstable();
+    store::fingerprint(names.into_iter().flat_map(|name| {
+        [
+            name.to_owned(),
+            config.definition(name).map(|it| it.entry.sorted().to_json()).unwrap_or_default(),
+        ]
+    }))
+}
+
+impl Config {
+    /// The [user's servers](Self::load_default) and, over them, those of the [`Project`] at or
+    /// above a directory. A project that is not trusted is left out, with a
+    /// [warning](Self::warnings).
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load), for the user's file and those of a project that has been trusted.
+    pub fn discover(directory: impl AsRef<Path>) -> Result<Self> {
+        let mut config = Self::load_default()?;
+        let Some(project) = Project::find(directory) else { return Ok(config) };
+        let place = project.directory.display();
+        let warning = match (project.recorded(), &project.config) {
+            (Ok(Some(_)), Err(error)) => return Err(error.clone()),
+            (_, Ok(servers)) if servers.names().len() == 0 => return Ok(config),
+            (Ok(Some(trusted)), Ok(servers)) if trusted == digest(servers) => {
+                config.merge(servers.clone());
+                return Ok(config);
+            }
+            (Ok(Some(_)), Ok(_)) => format!(
+                "the servers of the project in {place} have changed, and are left out until you run `mcpmoor trust` again"
+            ),
+            (Ok(None), Ok(_)) => format!(
+                "the project in {place} has servers, which are left out until you run `mcpmoor trust`"
+            ),
+            (Ok(None), Err(error)) => format!("the project in {place} is left out: {error}"),
+            (Err(error), _) => format!("the project in {place} is left out: {error}"),
+        };
+        config.warn(ConfigWarning::general(&warning));
+        Ok(config)
+    }
+}

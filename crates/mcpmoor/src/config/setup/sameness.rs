@@ -1,0 +1,122 @@
+//! When two entries are one server, and how an entry stays the same server in another file.
+
+use std::path::{Path, PathBuf};
+
+use crate::config::definition::{self, Definition};
+use crate::config::tree::{Node, Value};
+use crate::config::variables::{self, Variable};
+
+const PATHS: [&str; 7] = [
+    "cwd",
+    "env_file",
+    "variables_file",
+    "ssl_verify",
+    "client_cert",
+    "client_key",
+    "live_endpoint",
+];
+
+/// What decides which server an entry reaches, and as whom. Equal for one server.
+pub(super) fn identity(entry: &Node) -> String {
+    let mut identity = Node::object(0);
+    let mut words = definition::words(entry);
+    // With nobody at a terminal, npx installs without asking either way.
+    if words.len() > 2 && words[0] == "npx" && ["-y", "--yes"].contains(&words[1].as_str()) {
+        words.remove(1);
+    }
+    identity.set("words", Node::strings(0, words));
+    for key in ["url", "env", "cwd", "env_file", "live_endpoint", "identity_header", "client_cert"]
+    {
+        if let Some(node) = entry.named(key) {
+            identity.set(key, node.clone());
+        }
+    }
+    for header in entry.named("headers").map_or(&[][..], Node::pairs) {
+        identity.child("headers").set(&header.name.to_ascii_lowercase(), header.node.clone());
+    }
+    identity.rewrite(&|text| {
+        variables::replace(text, |reference| match (reference.variable, reference.fallback) {
+            (Variable::Named(name), None | Some("")) => Some(format!("${{{name}}}")),
+            _ => None,
+        })
+    });
+    identity.sorted().to_json()
+}
+
+/// The keys that hold a server back. An entry that lacks one of another's cannot stand in for it.
+const RESTRICTIONS: [&str; 2] = ["tools", "trust"];
+
+/// Whether `ours` is no less restricted than `theirs`, which is the same server.
+pub(super) fn covers(ours: &Node, theirs: &Node) -> bool {
+    RESTRICTIONS.iter().all(|key| match (ours.named(key), theirs.named(key)) {
+        (_, None) => true,
+        (Some(ours), Some(theirs)) => ours.means(theirs),
+        (None, Some(_)) => false,
+    })
+}
+
+/// Whether two entries for one server restrict it in different ways.
+pub(super) fn conflict(a: &Node, b: &Node) -> bool {
+    RESTRICTIONS.iter().any(|key| a.named(key).zip(b.named(key)).is_some_and(|(a, b)| !a.means(b)))
+}
+
+pub(super) fn is_enabled(entry: &Node) -> bool {
+    entry.named("enabled").is_none()
+}
+
+/// The entry for a file in `directory`, or with `None` for a file anywhere.
+pub(super) fn moved(definition: &Definition, directory: Option<&Path>) -> Node {
+    let mut entry = definition.entry.clone();
+    let is_local = entry.named("command").is_some();
+    if let Some(project) = definition.project.as_deref().filter(|it| Some(*it) != directory) {
+        entry.rewrite(&|text| {
+            variables::replace(text, |reference| match reference.variable {
+                Variable::Workspace => Some(project.to_string_lossy().into_owned()),
+                Variable::WorkspaceName => {
+                    Some(project.file_name()?.to_string_lossy().into_owned())
+                }
+                _ => None,
+            })
+        });
+        if is_local && entry.named("cwd").is_none() {
+            entry.set("cwd", Node::string(0, project.to_string_lossy()));
+        }
+    }
+    let Some(base) = definition.base.as_deref().filter(|it| Some(*it) != directory) else {
+        return entry;
+    };
+    let anchor = |path: &str| match path.starts_with(['~', '$'])
+        || Path::new(path).has_root()
+        || path.contains(":\\")
+    {
+        true => path.to_owned(),
+        false => base.join(path).components().collect::<PathBuf>().to_string_lossy().into_owned(),
+    };
+    for member in entry.pairs_mut() {
+        let node = match (member.name.as_str(), &mut member.node.value) {
+            // The third is a passphrase.
+            ("client_cert", Value::List(parts)) => {
+                parts.iter_mut().take(2).for_each(|part| part.rewrite(&anchor));
+                continue;
+            }
+            ("live_endpoint", Value::Map(_)) => member.node.child("path"),
+            ("oauth", Value::Map(keys)) => {
+                let is_file = |node: &Node| node.text().is_ok_and(|path| base.join(path).is_file());
+                let files = keys
+                    .iter_mut()
+                    .filter(|it| ["private_key", "assertion_file"].contains(&it.name.as_str()));
+                files.filter(|it| is_file(&it.node)).for_each(|it| it.node.rewrite(&anchor));
+                continue;
+            }
+            ("command", Value::Text(command))
+                if command.contains(std::path::is_separator) && base.join(&command).is_file() =>
+            {
+                &mut member.node
+            }
+            (name, _) if PATHS.contains(&name) => &mut member.node,
+            _ => continue,
+        };
+        node.rewrite(&anchor);
+    }
+    entry
+}
