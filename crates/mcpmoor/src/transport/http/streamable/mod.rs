@@ -30,9 +30,12 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// A session id this long is hard to guess, which is what some servers rely on.
 const SECRET_SESSION_BYTES: usize = 16;
 
-/// How long after the handshake a call may wait for the standing stream. Servers that hold back its
-/// headers cost this much, once.
-const STANDING_HEAD_START: Duration = Duration::from_millis(500);
+/// How long the first calls wait for the standing stream. Servers that hold back its headers cost
+/// this much, once.
+const STANDING_HEAD_START: Duration = Duration::from_secs(1);
+
+/// By now the server has the request for the standing stream, whether or not it has answered.
+const STANDING_ARRIVED: Duration = Duration::from_secs(10);
 
 pub(super) struct Streamable(Arc<Link>);
 
@@ -51,7 +54,9 @@ struct Link {
     speaks_mcp: AtomicBool,
     /// There is a standing stream, or the hope of one.
     listening: AtomicBool,
-    /// When the standing stream's head start ends.
+    /// When the standing stream was first asked for.
+    standing_asked: OnceLock<Instant>,
+    /// When its head start ends.
     standing_due: OnceLock<Instant>,
     /// The first request for the standing stream has had its outcome.
     standing_tried: SetOnce<()>,
@@ -86,6 +91,7 @@ impl Streamable {
             session_over: AtomicBool::new(false),
             speaks_mcp: AtomicBool::new(false),
             listening: AtomicBool::new(false),
+            standing_asked: OnceLock::new(),
             standing_due: OnceLock::new(),
             standing_tried: SetOnce::new(),
         }))
@@ -116,17 +122,20 @@ impl Transport for Streamable {
             }
             self.0.notify(notification).await?;
             self.0.listening.store(true, Ordering::Relaxed);
-            self.0.standing_due.get_or_init(|| Instant::now() + STANDING_HEAD_START);
+            self.0.standing_asked.get_or_init(Instant::now);
             self.0.flights.spawn(standing::listen(Arc::clone(&self.0)))
         })
     }
 
     fn until_listening(&self) -> Option<BoxFuture<'_, ()>> {
-        let Link { standing_due, standing_tried, .. } = &*self.0;
-        let due = *standing_due
-            .get()
-            .filter(|due| !standing_tried.initialized() && Instant::now() < **due)?;
-        Some(Box::pin(async move { _ = timeout_at(due, standing_tried.wait()).await }))
+        let Link { standing_asked, standing_due, standing_tried, .. } = &*self.0;
+        if standing_tried.initialized() || standing_asked.get()?.elapsed() >= STANDING_ARRIVED {
+            return None;
+        }
+        Some(Box::pin(async move {
+            let due = standing_due.get_or_init(|| Instant::now() + STANDING_HEAD_START);
+            let _ = timeout_at(*due, standing_tried.wait()).await;
+        }))
     }
 
     fn withdraw(&self, id: RequestId) -> Delivery {
