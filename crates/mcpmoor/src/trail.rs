@@ -98,6 +98,7 @@ impl Trail {
     }
 
     /// Enters a stage, but only from the one that leads to it.
+    #[cfg(feature = "http")]
     pub(crate) fn advance(&self, from: Stage, to: Stage) {
         self.mark(|marks| {
             if marks.stage == from {
@@ -107,6 +108,7 @@ impl Trail {
     }
 
     /// Counts some work as a stage of its own, and returns to the present one unless it fails.
+    #[cfg(feature = "http")]
     pub(crate) async fn detour<T, E>(
         &self,
         stage: Stage,
