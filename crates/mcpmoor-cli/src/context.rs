@@ -8,7 +8,7 @@ use std::{env, fmt, panic};
 
 use futures_util::future::join_all;
 use mcpmoor::setup::Project;
-use mcpmoor::{Call, Client, Config, Dialect, Handlers, Host, ServerConfig};
+use mcpmoor::{Call, Client, Config, Daemon, Dialect, Handlers, Host, ServerConfig};
 
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
@@ -53,6 +53,10 @@ impl Context {
 
     pub fn host(&self) -> &Host {
         &self.host
+    }
+
+    pub fn daemon(&self) -> Result<Daemon> {
+        Ok(Daemon::of(&self.host)?)
     }
 
     pub fn named_files(&self) -> &[PathBuf] {
@@ -162,19 +166,27 @@ impl Context {
         }
     }
 
-    /// Starts connecting, unless the server is lazy and its tools are cached.
+    /// Reaches a server in the daemon if one is running, and otherwise starts it here.
     pub fn start(&self, name: &str, entry: ServerConfig) -> Client {
-        self.start_with(name, entry, questions::handlers())
+        match Daemon::of(&self.attended_host(name, questions::handlers())) {
+            Ok(daemon) => self.keep(daemon.client(name, entry)),
+            Err(_) => self.start_with(name, entry, questions::handlers()),
+        }
     }
 
-    /// The same, with other handlers than those that ask at the terminal.
+    /// Starts connecting from this process, with these handlers, unless the server is lazy and its
+    /// tools are cached.
     pub fn start_with(&self, name: &str, entry: ServerConfig, handlers: Handlers) -> Client {
+        self.keep(Client::start_with(name, entry, &self.attended_host(name, handlers)))
+    }
+
+    fn attended_host(&self, name: &str, handlers: Handlers) -> Host {
         let mut host = self.host_for(name).handlers(handlers);
         // A listing of many servers does not stop to log in to each.
         if questions::is_attended() && self.chosen.borrow().len() == 1 {
             host = host.on_login(|prompt| logins::prompt(prompt, true));
         }
-        self.keep(Client::start_with(name, entry, &host))
+        host
     }
 
     /// Has a client closed when the command ends.
@@ -185,7 +197,12 @@ impl Context {
 
     /// Starts a server, lazy or not, and waits until it is ready.
     pub async fn connect(&self, Server { name, entry }: Server) -> Result<Client> {
-        let client = self.start(&name, entry?);
+        Self::ready(self.start(&name, entry?)).await
+    }
+
+    /// Waits until a client is ready.
+    pub async fn ready(client: Client) -> Result<Client> {
+        let name = client.name();
         let _spinner = Spinner::start(&format!("connecting to {name}"));
         match client.ready().await {
             Ok(_) => Ok(client),

@@ -4,6 +4,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::redact::{self, Secrets};
 
 /// Enough for the cause of a crash; [`Error::stderr`] has the rest.
@@ -13,7 +15,8 @@ const STDERR_LINES_SHOWN: usize = 12;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What became of the request behind a failure.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Delivery {
     /// The request never ran. Repeating it is safe.
     NotSent,
@@ -35,8 +38,9 @@ impl Delivery {
 }
 
 /// The broad cause of a failure.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// A configuration file or one of its entries is wrong.
     Config,
@@ -95,7 +99,7 @@ impl ErrorKind {
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Details {
     kind: ErrorKind,
     delivery: Delivery,
@@ -109,7 +113,7 @@ struct Details {
     permanent: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Rpc {
     code: i64,
     message: String,
@@ -294,3 +298,11 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// An error that crosses to another process, whole.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Carried(#[serde(with = "Whole")] pub(crate) Error);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Error")]
+struct Whole(Box<Details>);

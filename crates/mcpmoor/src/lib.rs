@@ -50,7 +50,7 @@ pub use config::{
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
 #[cfg(feature = "gateway")]
-pub use gateway::{Access, Gateway, GatewayBuilder};
+pub use gateway::{Access, Daemon, DaemonStatus, Gateway, GatewayBuilder, SharedServer};
 pub use session::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,

@@ -1,6 +1,7 @@
 //! One module for each command. To add one, give it an `Args` and a `run`, and list it here.
 
 mod call;
+mod daemon;
 mod demo;
 mod doctor;
 mod listing;
@@ -12,9 +13,11 @@ mod prompt;
 mod prompts;
 mod read;
 mod resources;
+mod restart;
 mod search;
 mod serve;
 mod setup;
+mod status;
 mod tools;
 
 use crate::context::Context;
@@ -45,6 +48,13 @@ pub enum Command {
     Login(login::Args),
     /// Delete a login, and have its tokens revoked
     Logout(logout::Args),
+    /// Start, stop or ask after the daemon that keeps servers running
+    #[command(subcommand)]
+    Daemon(daemon::Action),
+    /// Show each server's state, clients, calls and memory
+    Status(status::Args),
+    /// Restart a server that runs in the daemon
+    Restart(restart::Args),
     /// Print what a local server has written to stderr
     Logs(logs::Args),
     /// Try each stage of connecting, and say what to fix
@@ -74,6 +84,9 @@ impl Command {
         if let Self::Serve(args) = self {
             return serve::run(args, context, signals).await;
         }
+        if let Self::Daemon(action) = self {
+            return daemon::run(action, context, signals).await;
+        }
         // Dropping the command cancels whatever it has in flight.
         tokio::select! {
             outcome = self.run_once(context) => outcome,
@@ -83,7 +96,11 @@ impl Command {
 
     async fn run_once(self, context: &Context) -> Result<Exit> {
         match self {
-            Self::Serve(_) => unreachable!("a gateway has its own way with signals"),
+            Self::Status(args) => status::run(args, context).await,
+            Self::Restart(args) => restart::run(args, context).await,
+            Self::Serve(_) | Self::Daemon(_) => {
+                unreachable!("they have their own way with signals")
+            }
             Self::Tools(args) => tools::run(args, context).await,
             Self::Search(args) => search::run(args, context).await,
             Self::Call(args) => call::run(args, context).await,

@@ -6,6 +6,8 @@ mod call;
 mod catalog;
 mod catalog_gateway;
 #[cfg(unix)]
+mod daemon;
+#[cfg(unix)]
 mod ending;
 mod gateway;
 mod interop;

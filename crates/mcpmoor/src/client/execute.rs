@@ -30,6 +30,16 @@ pub(super) trait Operation: Send {
         deadline: &mut Deadline<'_>,
     ) -> impl Future<Output = Result<Self::Output, Failed>> + Send;
 
+    /// Has the daemon do it, for a client whose server runs there. `None` leaves it to this process.
+    fn delegate(
+        &mut self,
+        _: &Handle,
+        _: Limit,
+    ) -> impl Future<Output = Option<Result<Self::Output>>> + Send {
+        let why = "subscriptions and logs are not to be had through the daemon";
+        std::future::ready(Some(Err(Error::new(ErrorKind::InvalidInput, why))))
+    }
+
     /// Whether running it twice does no harm.
     fn is_harmless(&self, lease: &Lease) -> bool;
 
@@ -86,6 +96,11 @@ impl Handle {
                     break Err(refused);
                 }
                 is_approved = true;
+            }
+            if self.delegation().is_some()
+                && let Some(outcome) = Box::pin(operation.delegate(self, limit)).await
+            {
+                return outcome;
             }
             let (failed, session) =
                 match self.try_until_closed(&lease, &mut operation, &mut deadline, due).await {
@@ -226,6 +241,13 @@ impl Handle {
                 return Ok(None);
             }
         }
+        if self.doubts_roots(supervisor, &ticket.session) {
+            let verified = self.verify_roots(lease, &ticket.session);
+            let verified = Box::pin(deadline.wait("waiting for the host's roots", verified)).await;
+            if !verified.map_err(|error| (error.into(), None))? {
+                return Ok(None);
+            }
+        }
         // Only now is the listing that of the connection which would get the call.
         if let Some(call) = operation.tool_call() {
             lease.admit_pinned(call.tool).map_err(|error| (error.into(), None))?;
@@ -239,14 +261,14 @@ impl Handle {
             Ok(output) => {
                 ticket.verdict = Verdict::Neutral;
                 if operation.needs_answer(session) {
-                    self.note_use(session);
+                    self.note_use(supervisor, session);
                     ticket.verdict = Verdict::Answered;
                 }
                 Ok(Some(output))
             }
             Err(failed) => {
                 if failed.error.delivery() != Delivery::NotSent {
-                    self.note_use(session);
+                    self.note_use(supervisor, session);
                 }
                 // Opening it again resolves the entry afresh, and so picks up a rotated credential.
                 // A 403 is about this call alone.

@@ -17,7 +17,7 @@ use super::tenant::Tenant;
 use super::{Host, State, Status, driver};
 use crate::config::ServerConfig;
 use crate::error::{Error, Result};
-use crate::session::Session;
+use crate::session::{FOREIGN_SERIAL, Session};
 
 pub(super) struct Handle {
     pub(super) name: Arc<str>,
@@ -89,9 +89,10 @@ impl Handle {
     }
 
     /// Notes that a request went to a session, and so may have left something there.
-    pub(super) fn note_use(&self, session: &Session) {
-        if self.last_used.load(Ordering::Relaxed) == 0 {
-            let _ = self.last_used.compare_exchange(
+    pub(super) fn note_use(&self, supervisor: &Supervisor, session: &Session) {
+        let last_used = self.last_used(supervisor);
+        if last_used.load(Ordering::Relaxed) == 0 {
+            let _ = last_used.compare_exchange(
                 0,
                 session.serial(),
                 Ordering::Relaxed,
@@ -101,10 +102,19 @@ impl Handle {
     }
 
     /// Says, once, that `session` is not the one that this client used before.
-    pub(super) fn take_restart(&self, session: &Session) -> bool {
-        let serial = session.serial();
-        self.last_used.load(Ordering::Relaxed) < serial
-            && (1..serial).contains(&self.last_used.fetch_max(serial, Ordering::Relaxed))
+    pub(super) fn take_restart(&self, supervisor: &Supervisor, session: &Session) -> bool {
+        let (last_used, serial) = (self.last_used(supervisor), session.serial());
+        last_used.load(Ordering::Relaxed) < serial
+            && (1..serial).contains(&last_used.fetch_max(serial, Ordering::Relaxed))
+    }
+
+    /// Notes that what this client left on a server of another process is gone.
+    pub(super) fn owe_restart_notice(&self) {
+        self.last_used.store(FOREIGN_SERIAL, Ordering::Relaxed);
+    }
+
+    fn last_used<'a>(&'a self, supervisor: &'a Supervisor) -> &'a AtomicU64 {
+        if is_command(&self.host) { &supervisor.kept.used_by_commands } else { &self.last_used }
     }
 
     pub(super) fn status(&self) -> Status {
@@ -167,7 +177,12 @@ impl Handle {
         hold.lease.is_none() && !hold.former.iter().any(|supervisor| is_winding_down(supervisor))
     }
 
-    fn relocate(&self, from: &Arc<Lease>, entry: Result<ServerConfig>, digest: Option<String>) {
+    pub(super) fn relocate(
+        &self,
+        from: &Arc<Lease>,
+        entry: Result<ServerConfig>,
+        digest: Option<String>,
+    ) {
         let mut hold = self.hold.write();
         if !hold.lease.as_ref().is_some_and(|present| Arc::ptr_eq(present, from)) {
             return;
@@ -191,12 +206,19 @@ impl Drop for Handle {
 }
 
 fn is_winding_down(supervisor: &Supervisor) -> bool {
-    !supervisor.is_finished() && supervisor.with(|board| board.tenants.is_empty())
+    !supervisor.is_finished()
+        && supervisor.with(|board| board.tenants.is_empty() && !supervisor.kept.lingers())
+}
+
+/// In the daemon all commands count as one client, so they share what is otherwise not shared.
+fn is_command(host: &Host) -> bool {
+    host.terms.as_ref().is_some_and(|terms| terms.is_command)
 }
 
 /// The digest to look for in the host's pool, if the entry may be shared.
 fn shareable_digest(name: &str, entry: &Result<ServerConfig>, host: &Host) -> Option<String> {
-    let shareable =
-        |entry: &&ServerConfig| host.pool.is_some() && entry.settings().share && entry.is_enabled();
+    let shareable = |entry: &&ServerConfig| {
+        host.pool.is_some() && (entry.settings().share || is_command(host)) && entry.is_enabled()
+    };
     Some(entry.as_ref().ok().filter(shareable)?.resolve(name, &host.surroundings).ok()?.digest)
 }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::Pool;
+use super::delegation::Delegation;
+use super::keeper::Terms;
 use crate::config::Surroundings;
 use crate::process;
 use crate::session::{Handlers, Identity};
@@ -36,6 +38,10 @@ pub struct Host {
     pub(crate) dirs: Option<Dirs>,
     pub(crate) on_demand: bool,
     pub(crate) pool: Option<Pool>,
+    /// Set in the daemon, for each of its clients.
+    pub(crate) terms: Option<Terms>,
+    /// Set for one client, whose server is to run in the daemon.
+    pub(crate) delegation: Option<Arc<Delegation>>,
     pub(crate) starts: Arc<Semaphore>,
     pub(crate) trail: Trail,
     pub(crate) world: Arc<dyn World>,
@@ -56,6 +62,8 @@ impl Host {
             dirs: Dirs::locate(),
             on_demand: false,
             pool: None,
+            terms: None,
+            delegation: None,
             starts: Arc::new(Semaphore::new(STARTS_AT_A_TIME)),
             trail: Trail::default(),
             world: Arc::new(System),

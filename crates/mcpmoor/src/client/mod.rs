@@ -13,12 +13,15 @@ mod board;
 mod cache;
 mod call;
 mod checkup;
+mod delegation;
 mod driver;
+mod errand;
 mod events;
 mod execute;
 mod filter;
 mod handle;
 mod host;
+mod keeper;
 mod locked;
 #[cfg_attr(not(feature = "oauth"), path = "no_login.rs")]
 mod login;
@@ -43,10 +46,13 @@ use tokio::time::{Instant, timeout_at};
 pub use self::call::Call;
 pub(crate) use self::call::Limit;
 pub use self::checkup::{Checkup, Step};
+pub(crate) use self::delegation::{Audience, Courier};
+pub(crate) use self::errand::{Errand, Report, Snapshot, garbled};
 pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
 use self::handle::Handle;
 pub use self::host::Host;
+pub(crate) use self::keeper::{Census, Keeper};
 pub(crate) use self::locked::withheld;
 use self::login::Logins;
 pub use self::pool::Pool;
@@ -124,6 +130,9 @@ impl Client {
     /// its `connect_timeout`; dropping the future does not stop it. If the server needs a login and
     /// the host has a handler for that, this waits for the login too.
     pub async fn ready(&self) -> Result<ServerInfo> {
+        if let Some(outcome) = Box::pin(self.0.delegate_ready()).await {
+            return outcome;
+        }
         let mut logins = Logins::default();
         loop {
             let lease = self.0.lease()?;
@@ -146,7 +155,7 @@ impl Client {
 
     /// The server as it is now. This never waits or connects.
     pub fn status(&self) -> Status {
-        self.0.status()
+        self.0.delegated_status().unwrap_or_else(|| self.0.status())
     }
 
     /// The changes from now on. To miss nothing, subscribe first and read the status second.
@@ -164,6 +173,7 @@ impl Client {
     /// Tells the server that the [roots](crate::Handlers::roots) have changed. A stateless server
     /// needs no telling: it asks whenever it wants them.
     pub fn roots_changed(&self) {
+        self.0.tenant.roots.forget();
         let session = self
             .0
             .lease()

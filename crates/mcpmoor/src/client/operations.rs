@@ -6,8 +6,10 @@ use std::marker::PhantomData;
 use tokio::time::Instant;
 
 use super::approval::Proposal;
-use super::call::Extras;
+use super::call::{Extras, Limit};
+use super::errand::Task;
 use super::execute::{Context, Operation};
+use super::handle::Handle;
 use super::pool::Lease;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
@@ -24,6 +26,7 @@ const READS: [&str; 5] =
 /// One request and its result.
 pub(super) struct Ask<'a> {
     pub(super) method: &'a str,
+    subject: Option<&'a str>,
     /// The tool, if this calls one.
     pub(super) tool: Option<&'a str>,
     pub(super) params: Object,
@@ -53,6 +56,7 @@ impl<'a> Ask<'a> {
         let tool = subject.filter(|_| method == "tools/call");
         Ok(Self {
             method,
+            subject,
             tool,
             params,
             meta,
@@ -147,7 +151,7 @@ impl Operation for Ask<'_> {
         // Only a tool's result can carry the notice, and a stateless remote server has nothing to lose.
         let restarted = self.tool.is_some()
             && !self.raw
-            && handle.take_restart(session)
+            && handle.take_restart(supervisor, session)
             && supervisor.settings.restart_notice
             && !session.carries_headers();
         Ok(Answer { json, restarted })
@@ -155,6 +159,19 @@ impl Operation for Ask<'_> {
 
     fn tool_call(&self) -> Option<&Ask<'_>> {
         (self.method == "tools/call").then_some(self)
+    }
+
+    async fn delegate(&mut self, handle: &Handle, limit: Limit) -> Option<Result<Answer>> {
+        let is_harmless = self.is_harmless(&*handle.lease().ok()?);
+        let task = Task::Ask {
+            method: self.method.to_owned(),
+            subject: self.subject.map(str::to_owned),
+            params: self.params.to_json().to_string(),
+            meta: self.meta.to_json().to_string(),
+            raw: self.raw,
+        };
+        let mut report = |progress| self.on_progress.as_mut().map_or((), |report| report(progress));
+        handle.delegate_ask(task, limit, is_harmless, self.handlers.as_ref(), &mut report).await
     }
 
     fn is_harmless(&self, lease: &Lease) -> bool {
@@ -190,6 +207,10 @@ impl Operation for ListTools {
         Ok(listing)
     }
 
+    async fn delegate(&mut self, handle: &Handle, limit: Limit) -> Option<Result<Listing<Tool>>> {
+        handle.delegate_list(limit).await
+    }
+
     fn is_harmless(&self, _: &Lease) -> bool {
         true
     }
@@ -213,6 +234,10 @@ impl<T: Listed> Operation for ListOf<T> {
         let listing = on.session.list(deadline).await?;
         on.supervisor.listed(on.session, &listing, false);
         Ok(listing)
+    }
+
+    async fn delegate(&mut self, handle: &Handle, limit: Limit) -> Option<Result<Listing<T>>> {
+        handle.delegate_list(limit).await
     }
 
     fn is_harmless(&self, _: &Lease) -> bool {

@@ -65,10 +65,18 @@ impl Lease {
         let mut pool = host.pool.as_ref().filter(|_| digest.is_some()).map(|pool| pool.0.lock());
         let settings = settings_of(entry.as_ref().ok());
         let joins = |supervisor: &Arc<Supervisor>| {
-            let Host { identity, on_demand, .. } = &supervisor.host;
+            let Host { identity, on_demand, handlers, .. } = &supervisor.host;
+            let can_answer = match &host.terms {
+                // Roots are compared once the server has asked for them.
+                Some(terms) => {
+                    handlers.offer().covers(terms.needs, host.handlers.offer())
+                        && !tenant.roots.shuns(supervisor)
+                }
+                None => handlers.can_share_with(&host.handlers),
+            };
             (&supervisor.settings, identity, *on_demand)
                 == (&settings, &host.identity, host.on_demand)
-                && supervisor.host.handlers.can_share_with(&host.handlers)
+                && can_answer
                 && join(supervisor, tenant, &digest)
         };
         let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();
@@ -84,10 +92,14 @@ impl Lease {
 
         let supervisor = Supervisor::new(Arc::clone(name), entry.clone(), host.clone());
         supervisor.leases.fetch_add(1, Ordering::AcqRel);
+        let is_shared = digest.is_some();
         supervisor.with(|board| {
             board.digest = digest;
             board.welcome(tenant);
         });
+        if let Some(terms) = &host.terms {
+            terms.keeper.adopt(&supervisor, is_shared);
+        }
         if let Some(pool) = &mut pool {
             pool.retain(|_, supervisors| {
                 supervisors.retain(|supervisor| supervisor.strong_count() > 0);
@@ -100,14 +112,15 @@ impl Lease {
     }
 }
 
-/// One with no tenant left is on its way out, and takes no new one.
+/// One with no tenant left is on its way out, and takes no new one, unless the daemon keeps it.
 fn join(supervisor: &Supervisor, tenant: &Arc<Tenant>, digest: &Option<String>) -> bool {
     let joined = supervisor.with(|board| {
         let fits = board.digest == *digest
-            && !board.tenants.is_empty()
+            && (!board.tenants.is_empty() || supervisor.kept.lingers())
             && board.machine.state() != State::Closed;
         if fits {
             supervisor.leases.fetch_add(1, Ordering::AcqRel);
+            supervisor.kept.was_joined.store(true, Ordering::Relaxed);
             board.welcome(tenant);
         }
         fits

@@ -109,6 +109,12 @@ impl Client {
         Some(lease.visible(lease.supervisor.fresh_tools()?))
     }
 
+    /// Whether a call of this tool may be sent again after a lost connection.
+    pub(crate) fn is_repeatable(&self, tool: &str) -> bool {
+        let call = Ask::new("tools/call", Some(tool), Object::default(), Extras::default());
+        call.is_ok_and(|call| self.0.lease().is_ok_and(|lease| call.is_harmless(&lease)))
+    }
+
     /// Whether both are clones of one client.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
@@ -206,7 +212,10 @@ impl Relaying<'_> {
             .session
             .relay(request, capabilities.view(), round.is_some(), deadline, &mut on_update)
             .await?;
-        Ok(Answer { json, restarted: seen.serial.is_some() && on.handle.take_restart(on.session) })
+        Ok(Answer {
+            json,
+            restarted: seen.serial.is_some() && on.handle.take_restart(on.supervisor, on.session),
+        })
     }
 }
 

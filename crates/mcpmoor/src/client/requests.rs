@@ -152,6 +152,9 @@ impl Client {
     }
 
     pub(crate) async fn tools_within(&self, limit: Limit) -> Result<Listing<Tool>> {
+        if self.0.delegation().is_some() {
+            Box::pin(self.0.delegate_tools(limit)).await.transpose()?;
+        }
         let lease = self.0.lease()?;
         let supervisor = &*lease.supervisor;
         if let Some(tools) = supervisor.fresh_tools() {

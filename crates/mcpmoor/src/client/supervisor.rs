@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::board::{Board, Tools};
 use super::cache::ToolCache;
+use super::keeper::Kept;
 use super::policy::{Clocks, Hold, Machine};
 use super::{Host, State, driver};
 use crate::config::{ServerConfig, Settings};
@@ -32,6 +33,7 @@ pub(super) struct Supervisor {
     pub(super) slots: Semaphore,
     /// Clients and calls that keep it running.
     pub(super) leases: AtomicUsize,
+    pub(super) kept: Kept,
     /// The board needs a look. For the driver alone.
     pub(super) nudge: Notify,
     /// The board has changed. For everyone else.
@@ -52,7 +54,7 @@ impl Supervisor {
         let machine = Machine::new(
             settings.clone(),
             host.on_demand,
-            tools.is_some(),
+            tools.is_some() || host.delegation.is_some(),
             host.world.random_seed(),
         );
         let desk = Arc::new(Desk::new(Arc::clone(&name), settings.clone(), host.handlers.clone()));
@@ -72,6 +74,7 @@ impl Supervisor {
             credentials: crate::auth::Provider::default(),
             created,
             leases: AtomicUsize::new(0),
+            kept: Kept::default(),
             nudge: Notify::new(),
             changed: Notify::new(),
             board: Mutex::new(board),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::events::Broadcast;
+use super::keeper::OwnRoots;
 use super::{Event, State};
 use crate::error::Error;
 use crate::session::Handlers;
@@ -15,6 +16,7 @@ use crate::wire::model::LogLevel;
 pub(super) struct Tenant {
     pub(super) events: Broadcast,
     pub(super) handlers: Handlers,
+    pub(super) roots: OwnRoots,
     /// The resources subscribed to, and how many times each.
     pub(super) subscriptions: Mutex<BTreeMap<String, usize>>,
     pub(super) log_level: Mutex<Option<LogLevel>>,
@@ -25,6 +27,7 @@ impl Tenant {
         Self {
             events: Broadcast::new(fleet),
             handlers,
+            roots: OwnRoots::default(),
             subscriptions: Mutex::default(),
             log_level: Mutex::default(),
         }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::entry::Draft;
 use super::tree::{Node, Reading, Value};
 use super::{LONGEST, ServerConfig};
 
 /// How far a server may use the host's model. See [`ServerConfig::sampling`].
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SamplingLimits {
     pub(crate) enabled: bool,
     pub(crate) max_rpm: usize,

@@ -50,6 +50,7 @@ pub(crate) use oauth::{Assertion, ClientAuth, IdentityProvider};
 pub use oauth::{OAuth, OAuthFlow};
 pub(crate) use resolved::{ClientCert, Launch, Proxy, Remote, Resolved, Target, Verify};
 pub use server::ServerConfig;
+pub(crate) use server::portable::{Portable, PortableConfig};
 pub use settings::Protocol;
 pub(crate) use settings::{LONGEST, Settings};
 #[cfg(feature = "oauth")]

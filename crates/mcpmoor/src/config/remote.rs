@@ -1,6 +1,7 @@
 //! Resolves a remote server's entry: its URL, its headers, its TLS files and its proxy.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -87,7 +88,12 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     let verify = match inputs.file(resolver, "ssl_verify", &keys.ca_bundle)? {
         Some(bundle) => Verify::Bundle(bundle),
         None if keys.skip_verify => Verify::Off,
-        None => Verify::System,
+        None => match resolver.environment.get(OsStr::new("SSL_CERT_FILE")) {
+            Some(file) if Some(file) != std::env::var_os("SSL_CERT_FILE").as_ref() => {
+                Verify::SystemAnd(resolver.workspace("ssl_verify")?.join(file))
+            }
+            _ => Verify::System,
+        },
     };
     let client_cert = client_cert(resolver, &mut inputs)?;
     let proxy = proxy(resolver, &mut inputs)?;
@@ -226,7 +232,13 @@ fn proxy(resolver: &Resolver<'_>, inputs: &mut Inputs) -> Result<Proxy> {
         }
     }
     match key {
-        ProxyKey::Ambient => Ok(Proxy::Ambient),
+        ProxyKey::Ambient => {
+            let text = |text: &OsStr| text.to_string_lossy().into_owned();
+            let all = resolver.environment.iter().map(|(name, value)| (text(name), text(value)));
+            // `REQUEST_METHOD` tells that `HTTP_PROXY` may be a visitor's header.
+            let matters = |name: &str| inherit::decides_route(name) || name == "REQUEST_METHOD";
+            Ok(Proxy::Ambient(all.filter(|(name, _)| matters(name)).collect()))
+        }
         ProxyKey::Direct => {
             inputs.add("direct", "");
             Ok(Proxy::Direct)

@@ -60,6 +60,8 @@ pub(crate) struct Remote {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Verify {
     System,
+    /// The system's, and the host's `SSL_CERT_FILE` where that is not this process's.
+    SystemAnd(PathBuf),
     Bundle(PathBuf),
     Off,
 }
@@ -74,8 +76,8 @@ pub(crate) struct ClientCert {
 
 #[derive(Clone)]
 pub(crate) enum Proxy {
-    /// Whatever the environment or the system's settings say.
-    Ambient,
+    /// Whatever these variables of the host's, or the system's settings, say.
+    Ambient(BTreeMap<String, String>),
     Direct,
     /// The `proxy` key, as written but for its variables.
     Named(SecretString),

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::SamplingLimits;
 
 /// The protocol era to try first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "snake_case")]
 pub enum Protocol {
     /// Shake hands, and turn to `server/discover` if the server refuses.
     #[default]
@@ -19,7 +22,7 @@ pub enum Protocol {
 
 /// An entry's limits and switches. Every duration is at most [`LONGEST`], so adding one to an
 /// instant cannot overflow.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub(crate) enabled: bool,
     pub(crate) protocol: Protocol,

@@ -40,12 +40,12 @@ impl Default for Surroundings {
 
 impl Surroundings {
     /// The declared workspace, or else the host's directory, as an absolute path.
-    pub(super) fn workspace(&self) -> io::Result<PathBuf> {
+    pub(crate) fn workspace(&self) -> io::Result<PathBuf> {
         let path: PathBuf = self.directory.iter().chain(&self.workspace).collect();
         if path.as_os_str().is_empty() { env::current_dir() } else { std::path::absolute(path) }
     }
 
-    pub(super) fn environment(&self) -> Environment {
+    pub(crate) fn environment(&self) -> Environment {
         let entry = |(name, value): (OsString, OsString)| (variable_name(name), value);
         match self.environment.as_deref() {
             Some(given) => given.clone().into_iter().map(entry).collect(),

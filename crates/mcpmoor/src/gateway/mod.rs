@@ -17,6 +17,7 @@ mod caller;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
 mod conversation;
+mod daemon;
 mod directory;
 mod dispatch;
 mod finder;
@@ -45,6 +46,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+pub use self::daemon::{Daemon, DaemonStatus, SharedServer};
 pub use self::http::Access;
 use self::hub::Hub;
 use self::limits::Limits;

@@ -21,11 +21,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
-pub(crate) use self::asks::Desk;
 pub use self::asks::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
+pub(crate) use self::asks::{Desk, Offer};
 pub(crate) use self::call::Failed;
 use self::connection::Terms;
 pub(crate) use self::connection::{Connection, InFlight, Mode, Request, Step};
@@ -43,7 +43,10 @@ use crate::wire::{Json, Object, TASKS_EXTENSION, code, encode};
 /// All the pages of one listing may be this large together, or as large as one message may be.
 const LISTING_BYTES: usize = 64 * 1024 * 1024;
 
-static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(FOREIGN_SERIAL + 1);
+
+/// Stands for a session of another process, older than any of this one.
+pub(crate) const FOREIGN_SERIAL: u64 = 1;
 
 pub(crate) struct Session {
     serial: u64,

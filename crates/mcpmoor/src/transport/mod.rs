@@ -12,12 +12,15 @@ mod world;
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::world::{Destination, System, World};
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Delivery, Error, Result};
 use crate::wire::{Incoming, RequestId, Revision};
 
 /// How a server is reached.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "snake_case")]
 pub enum TransportKind {
     /// A child process's standard input and output.
     Stdio,

@@ -39,7 +39,9 @@ pub async fn run(context: &Context) -> Result<Exit> {
     }
     output::print(format!("{}\n", style("Start a server and list its tools").bold())).await?;
     let started = Instant::now();
-    let client = context.connect(sample_server()?).await?;
+    let Server { name, entry } = sample_server()?;
+    let client =
+        Context::ready(context.start_with(&name, entry?, mcpmoor::Handlers::new())).await?;
     let tools = client.tools().await?;
     aside(&format!("`harbour` is {}, ready in {}", process(&client), since(started))).await?;
     let rows: Vec<_> = tools.iter().map(Item::row).collect();

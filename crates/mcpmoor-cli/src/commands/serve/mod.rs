@@ -3,6 +3,7 @@
 //! On stdio, stdout belongs to the protocol, so all that is said here goes to stderr.
 
 mod own_entry;
+mod shared;
 mod watch;
 
 use std::convert::Infallible;
@@ -10,7 +11,7 @@ use std::net::{Ipv4Addr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::pin::pin;
 
-use mcpmoor::{Access, Config, Gateway};
+use mcpmoor::{Access, Config, Gateway, GatewayBuilder};
 
 use self::watch::Watch;
 use crate::context::Context;
@@ -30,6 +31,10 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
 
+    /// Run the servers in the daemon, with those of other hosts; it is started if need be
+    #[arg(long, conflicts_with = "http")]
+    shared: bool,
+
     /// Ask for no token; on loopback only
     #[arg(long, requires = "http")]
     no_auth: bool,
@@ -45,6 +50,9 @@ pub struct Args {
 
 /// A signal is the usual way to end a gateway, and no failure. A second one cuts the drain short.
 pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result<Exit> {
+    if args.shared {
+        return shared::run(&args, context, signals).await;
+    }
     let (gateway, listener, watch) = tokio::select! {
         started = start(&args, context) => started?,
         signal = signals.next() => return Ok(Exit::Signalled(signal)),
@@ -89,6 +97,15 @@ async fn start(
 ) -> Result<(Gateway, Option<(TcpListener, Access)>, Watch)> {
     let listener =
         args.http.as_deref().map(|address| listen(address, args, context)).transpose()?;
+    let (builder, watch) = prepare(args, context).await?;
+    let gateway = builder.start()?;
+    if let Some((listener, access)) = &listener {
+        announce(listener, access);
+    }
+    Ok((gateway, listener, watch))
+}
+
+async fn prepare(args: &Args, context: &Context) -> Result<(GatewayBuilder, Watch)> {
     // Watching comes before reading, so that no edit falls between the two.
     let is_configured = context.needs_config(&args.servers);
     let files = if is_configured { context.config_files() } else { Vec::new() };
@@ -101,12 +118,7 @@ async fn start(
     let bridged = config.names().next().filter(|_| args.servers.len() == 1).map(str::to_owned);
     let builder =
         Gateway::builder(config).search(args.search).host(context.host().clone().on_demand(false));
-    let gateway =
-        bridged.into_iter().fold(builder, |builder, name| builder.bridge(name)).start()?;
-    if let Some((listener, access)) = &listener {
-        announce(listener, access);
-    }
-    Ok((gateway, listener, watch))
+    Ok((bridged.into_iter().fold(builder, GatewayBuilder::bridge), watch))
 }
 
 async fn load(args: &Args, context: &Context) -> Result<Config> {
@@ -128,16 +140,27 @@ async fn load(args: &Args, context: &Context) -> Result<Config> {
 
 async fn follow(mut watch: Watch, gateway: &Gateway, args: &Args, context: &Context) -> Infallible {
     loop {
-        watch.changed().await;
-        let reloaded = load(args, context).await.and_then(|config| Ok(gateway.reload(config)?));
-        match reloaded {
+        match gateway.reload(next_config(&mut watch, args, context).await) {
             Ok(()) => tracing::info!("reloaded the configuration"),
-            Err(failure) => {
-                let failure = failure.with_headline("could not reload; the servers keep running");
-                output::note(&failure.render(output::Stream::Stderr));
-            }
+            Err(error) => report_reload(error.into()),
         }
     }
+}
+
+/// Waits for a change that leaves the configuration readable.
+async fn next_config(watch: &mut Watch, args: &Args, context: &Context) -> Config {
+    loop {
+        watch.changed().await;
+        match load(args, context).await {
+            Ok(config) => return config,
+            Err(failure) => report_reload(failure),
+        }
+    }
+}
+
+fn report_reload(failure: Failure) {
+    let failure = failure.with_headline("could not reload; the servers keep running");
+    output::note(&failure.render(output::Stream::Stderr));
 }
 
 fn listen(address: &str, args: &Args, context: &Context) -> Result<(TcpListener, Access)> {

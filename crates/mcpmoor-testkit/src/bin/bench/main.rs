@@ -1,5 +1,6 @@
 //! Measures mcpmoor beside its peers, taking turns within one run. Start it with `scripts/bench`.
 
+mod daemon;
 mod footprint;
 mod gateway;
 mod launch;
@@ -23,6 +24,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("gateway", gateway::gateway),
     ("relay", gateway::relay),
     ("search", search::search),
+    ("daemon", daemon::daemon),
 ];
 
 /// What is measured runs in a fresh process, as `bench worker NAME ARG...`, and prints numbers.

@@ -8,14 +8,17 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Deserializer, Serialize};
+
 pub(super) use self::keys::{auth, oauth};
 pub(super) use self::resolve::resolve;
 pub(crate) use self::resolve::{Assertion, ClientAuth, IdentityProvider, OAuthSettings};
 use super::{LONGEST, ServerConfig};
 
 /// How a token is obtained.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "snake_case")]
 pub enum OAuthFlow {
     /// A person logs in with a browser that can come back to this machine.
     Browser,
@@ -45,13 +48,40 @@ pub struct OAuth {
     dpop: Option<bool>,
 }
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Auth {
     /// OAuth, if the server asks for it.
     #[default]
     Automatic,
-    Configured(Box<OAuth>),
+    Configured(
+        #[serde(serialize_with = "Fields::serialize", deserialize_with = "boxed")] Box<OAuth>,
+    ),
     None,
+}
+
+/// How the settings are sent to the daemon. They hold secrets, so [`OAuth`] has no `Serialize`.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "OAuth")]
+struct Fields {
+    #[serde(deserialize_with = "known_texts")]
+    texts: Texts,
+    assertion_file: Option<PathBuf>,
+    flow: Option<OAuthFlow>,
+    redirect_port: Option<u16>,
+    timeout: Option<Duration>,
+    allow_hosts: Vec<String>,
+    dpop: Option<bool>,
+}
+
+type Texts = BTreeMap<&'static str, String>;
+
+fn boxed<'de, D: Deserializer<'de>>(from: D) -> Result<Box<OAuth>, D::Error> {
+    Fields::deserialize(from).map(Box::new)
+}
+
+fn known_texts<'de, D: Deserializer<'de>>(from: D) -> Result<Texts, D::Error> {
+    let mut texts = BTreeMap::<String, String>::deserialize(from)?;
+    Ok(TEXT_KEYS.iter().filter_map(|key| Some((*key, texts.remove(*key)?))).collect())
 }
 
 macro_rules! text_keys {

@@ -1,12 +1,15 @@
 //! One server's entry as it is written: variables unexpanded, and paths still relative.
 
 mod builder;
+pub(super) mod portable;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::oauth::Auth;
 use super::patterns::Patterns;
@@ -61,14 +64,14 @@ pub struct ServerConfig {
     pub(super) lock_file: Incidental<Option<PathBuf>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Transport {
     Stdio,
     Http,
     Sse,
 }
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct LocalKeys {
     pub(super) command: String,
     pub(super) args: Vec<String>,
@@ -79,7 +82,7 @@ pub(super) struct LocalKeys {
     pub(super) kill_detached: bool,
 }
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct RemoteKeys {
     pub(super) url: String,
     /// By name in lower case.
@@ -98,7 +101,7 @@ pub(super) struct RemoteKeys {
     pub(super) auth: Auth,
 }
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum ProxyKey {
     #[default]
     Ambient,
@@ -107,7 +110,7 @@ pub(super) enum ProxyKey {
 }
 
 /// What a live endpoint's file calls its fields.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct LiveFields {
     pub(super) url: String,
     pub(super) token: String,
@@ -127,7 +130,7 @@ pub(super) struct Origin {
 }
 
 /// A value that is no part of an entry's meaning, and so is equal to any other.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Incidental<T>(pub(super) T);
 
 impl<T> PartialEq for Incidental<T> {

@@ -23,7 +23,7 @@ fn the_defaults_are_the_careful_ones() {
     assert_eq!(plain.url.as_str(), "https://h/mcp");
     assert!(!plain.sse && plain.strict_redirect_headers && plain.verify == Verify::System);
     assert!(plain.headers.is_empty() && plain.client_cert.is_none());
-    assert!(matches!(plain.proxy, Proxy::Ambient));
+    assert!(matches!(plain.proxy, Proxy::Ambient(_)));
 
     let keys =
         r#""type": "sse", "strict_redirect_headers": false, "ssl_verify": "false", "proxy": false"#;

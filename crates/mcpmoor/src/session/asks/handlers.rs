@@ -144,19 +144,11 @@ impl Handlers {
 
     /// Whether one connection can serve both. A server asks for roots once, and keeps them.
     pub(crate) fn can_share_with(&self, other: &Self) -> bool {
-        let offer = |set: &Set| {
-            [
-                set.sampling.is_some(),
-                set.sampling_tools,
-                set.elicitation.is_some(),
-                set.url_elicitation,
-            ]
-        };
         let same_roots = match (&self.0.roots, &other.0.roots) {
             (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
             (ours, theirs) => ours.is_none() && theirs.is_none(),
         };
-        same_roots && offer(&self.0) == offer(&other.0)
+        same_roots && self.offer() == other.offer()
     }
 
     pub(super) fn with(mut self, change: impl FnOnce(&mut Set)) -> Self {

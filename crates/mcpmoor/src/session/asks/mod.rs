@@ -9,6 +9,7 @@ mod elicitation;
 mod handlers;
 mod listeners;
 mod messages;
+mod offer;
 #[cfg(feature = "gateway")]
 mod relay;
 mod sampling;
@@ -32,6 +33,7 @@ pub use self::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
+pub(crate) use self::offer::Offer;
 use crate::config::Settings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
@@ -53,12 +55,14 @@ pub(crate) struct Desk {
     hosts: Mutex<Vec<Handlers>>,
     rate: Mutex<sampling::Rate>,
     listeners: Listeners,
+    /// The roots that the server was last told. Locked while it waits for them.
+    roots: tokio::sync::Mutex<Option<Json>>,
 }
 
 impl Desk {
     pub(crate) fn new(server: Arc<str>, settings: Settings, offered: Handlers) -> Self {
-        let (hosts, rate, listeners) = Default::default();
-        Self { server, settings, offered, hosts, rate, listeners }
+        let (hosts, rate, listeners, roots) = Default::default();
+        Self { server, settings, offered, hosts, rate, listeners, roots }
     }
 
     pub(crate) fn set_hosts(&self, hosts: impl Iterator<Item = Handlers>) {
@@ -110,7 +114,7 @@ impl Desk {
     }
 
     /// Answers one question. It always ends, and never panics.
-    pub(super) async fn answer(
+    pub(crate) async fn answer(
         &self,
         handlers: &Handlers,
         method: &str,
@@ -119,9 +123,24 @@ impl Desk {
         match method {
             "sampling/createMessage" => self.sample(handlers, &params).await,
             "elicitation/create" => self.elicit(handlers, params).await,
-            "roots/list" => self.list_roots(handlers).await,
+            "roots/list" => {
+                let mut told = self.roots.lock().await;
+                let roots = self.list_roots(handlers).await;
+                *told = Some(roots.clone().unwrap_or_else(|_| no_roots()));
+                roots
+            }
             _ => Err(Refusal::coded(code::METHOD_NOT_FOUND, "Method not found")),
         }
+    }
+
+    /// `None` unless the server has asked for roots.
+    pub(crate) async fn roots_told(&self) -> Option<Json> {
+        self.roots.lock().await.clone()
+    }
+
+    /// What these handlers would tell it.
+    pub(crate) async fn roots_of(&self, handlers: &Handlers) -> Json {
+        self.list_roots(handlers).await.unwrap_or_else(|_| no_roots())
     }
 
     /// Answers the entries of an `inputRequests` side by side, as an `inputResponses`. That form
@@ -257,6 +276,10 @@ impl Desk {
 
 pub(super) fn params_or_empty(params: Option<Json>) -> Json {
     params.filter(|params| params.view().is_object()).unwrap_or_else(|| Json::trusted("{}"))
+}
+
+fn no_roots() -> Json {
+    Json::trusted(r#"{"roots":[]}"#)
 }
 
 fn too_slow(bound: Duration) -> Refusal {

@@ -5,6 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::wire::{Json, View};
 
 /// A server that invents a new cursor for every page must not keep us for ever.
@@ -66,6 +68,14 @@ pub(crate) trait Listed: Sized + Send + Sync + 'static {
     fn read(json: Json, key: Arc<str>) -> Result<Self, String>;
 
     fn source(&self) -> &Json;
+
+    /// What had to be mended in it.
+    fn repair(&self) -> Option<&str> {
+        None
+    }
+
+    /// For an item that another process has mended already.
+    fn note_repair(&mut self, _: &str) {}
 
     /// Why it cannot be used where requests carry routing headers.
     fn header_fault(&self) -> Option<&str> {
@@ -147,6 +157,44 @@ impl<T: Clone> Listing<T> {
             set_aside: all.set_aside.iter().filter(is_kept).cloned().collect(),
             ..*all
         }))
+    }
+}
+
+/// A listing that crosses to another process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Packed {
+    /// Each with its repair.
+    items: Vec<(String, Option<String>)>,
+    set_aside: Vec<(Option<String>, String)>,
+    ttl: Option<Duration>,
+    public: bool,
+}
+
+impl Packed {
+    pub(crate) fn of<T: Listed>(listing: &Listing<T>) -> Self {
+        let Contents { items, set_aside, ttl, public, .. } = &*listing.0;
+        Self {
+            items: items
+                .iter()
+                .map(|it| (it.source().to_string(), it.repair().map(str::to_owned)))
+                .collect(),
+            set_aside: set_aside.iter().map(|it| (it.name.clone(), it.reason.clone())).collect(),
+            ttl: *ttl,
+            public: *public,
+        }
+    }
+
+    pub(crate) fn unpack<T: Listed>(self) -> Option<Listing<T>> {
+        let mut pages = Pages::<T>::new(false);
+        for (item, repair) in &self.items {
+            pages.add_item(Json::checked(item).ok()?);
+            if let Some(repair) = repair {
+                pages.contents.items.last_mut()?.note_repair(repair);
+            }
+        }
+        self.set_aside.into_iter().for_each(|(name, reason)| pages.set_aside(name, reason));
+        (pages.contents.ttl, pages.contents.public) = (self.ttl, self.public);
+        Some(pages.finish())
     }
 }
 

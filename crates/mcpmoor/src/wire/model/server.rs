@@ -23,6 +23,10 @@ impl ServerInfo {
         Self { revision, json }
     }
 
+    pub(crate) fn json(&self) -> &Json {
+        &self.json
+    }
+
     /// The revision in use.
     pub fn revision(&self) -> Revision {
         self.revision

@@ -94,6 +94,14 @@ impl Listed for Tool {
         &self.json
     }
 
+    fn repair(&self) -> Option<&str> {
+        self.mended()
+    }
+
+    fn note_repair(&mut self, reason: &str) {
+        self.mended = Some(reason.into());
+    }
+
     fn header_fault(&self) -> Option<&str> {
         self.headers.as_ref().err().map(String::as_str)
     }

@@ -45,12 +45,12 @@ impl Network {
         secrets: &Secrets,
     ) -> Result<Self> {
         let local = is_loopback(&remote.url) && remote.url.scheme() == "http";
-        let reads_files =
-            remote.client_cert.is_some() || matches!(remote.verify, Verify::Bundle(_));
+        let reads_files = remote.client_cert.is_some()
+            || matches!(remote.verify, Verify::Bundle(_) | Verify::SystemAnd(_));
         let (remote, shared) = (remote.clone(), secrets.clone());
         let prepare = move || {
             let proxies = match &remote.proxy {
-                Proxy::Ambient => Proxies::ambient(&shared),
+                Proxy::Ambient(variables) => Proxies::ambient(variables, &shared),
                 Proxy::Direct => Proxies::default(),
                 Proxy::Named(url) => Proxies::named(url, &shared),
             };

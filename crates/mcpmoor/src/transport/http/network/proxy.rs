@@ -1,6 +1,7 @@
 //! Which proxy a request goes through. One that is set but unusable is an error, never a reason
 //! to connect directly.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
@@ -48,8 +49,8 @@ impl Proxies {
         Self::Named(Route::parse("`proxy`", url.expose_secret(), secrets))
     }
 
-    pub(super) fn ambient(secrets: &Secrets) -> Self {
-        let read = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+    pub(super) fn ambient(variables: &BTreeMap<String, String>, secrets: &Secrets) -> Self {
+        let read = |name: &str| variables.get(name).cloned();
         let environment = Box::new(Rules::of_environment(read, secrets));
         Self::Ambient { environment, system: OnceLock::new(), secrets: secrets.clone() }
     }

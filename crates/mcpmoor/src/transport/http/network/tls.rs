@@ -37,6 +37,13 @@ pub(super) fn config(remote: &Remote) -> Result<ClientConfig> {
     let trust = match &remote.verify {
         Verify::System if remote.url.scheme() == "https" => Trust::System(system(&provider).into()),
         Verify::System => Trust::System(OnceLock::new()),
+        Verify::SystemAnd(path) => {
+            let mut roots = certificates("SSL_CERT_FILE", path).unwrap_or_default();
+            roots.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
+            roots.extend(extra_roots());
+            let verifier = SystemVerifier::new_with_extra_roots(roots, Arc::clone(&provider));
+            Trust::System(verifier.ok().map(Arc::new).into())
+        }
         Verify::Bundle(path) => bundle(path, &provider)?,
         Verify::Off => Trust::Anyone,
     };

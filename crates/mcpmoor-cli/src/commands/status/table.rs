@@ -1,0 +1,143 @@
+//! The servers as a table. A narrow terminal loses the columns that say least.
+
+use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
+
+use super::{Figures, Line};
+use crate::output::{Stream, one_line};
+
+const GAP: &str = "  ";
+
+/// What the columns from the state to the memory take. A name is cut before they are given up,
+/// though not below [`SHORTEST_NAME`].
+const MAIN_COLUMNS: usize = 60;
+const SHORTEST_NAME: usize = 12;
+
+/// Less of an error than this says nothing.
+const NARROWEST_ERROR: usize = 24;
+
+struct Column {
+    title: &'static str,
+    /// The highest is the first to go.
+    rank: u8,
+    alignment: Alignment,
+    cell: fn(&Figures) -> Option<String>,
+}
+
+const fn number(title: &'static str, rank: u8, cell: fn(&Figures) -> Option<String>) -> Column {
+    Column { title, rank, alignment: Alignment::Right, cell }
+}
+
+const fn word(title: &'static str, rank: u8, cell: fn(&Figures) -> Option<String>) -> Column {
+    Column { title, rank, alignment: Alignment::Left, cell }
+}
+
+const COLUMNS: [Column; 10] = [
+    number("CLIENTS", 1, |it| Some(it.clients.to_string())),
+    number("CALLS", 2, |it| Some(it.calls.to_string())),
+    number("FAILED", 7, |it| Some(it.failures.to_string())),
+    number("LATENCY", 4, |it| it.latency_ms.map(latency)),
+    number("RESTARTS", 3, |it| Some(it.restarts.to_string())),
+    number("MEMORY", 5, |it| {
+        it.memory_bytes.map(|bytes| format!("{} MiB", bytes.div_ceil(1 << 20)))
+    }),
+    number("PID", 6, |it| it.pid.map(|pid| pid.to_string())),
+    number("TOOLS", 8, |it| Some(it.tools.to_string())),
+    word("TRANSPORT", 9, |it| it.transport.map(str::to_owned)),
+    word("REVISION", 10, |it| it.revision.map(str::to_owned)),
+];
+
+fn latency(milliseconds: f64) -> String {
+    match milliseconds {
+        ..10.0 => format!("{milliseconds:.1} ms"),
+        ..1000.0 => format!("{milliseconds:.0} ms"),
+        _ => format!("{:.1} s", milliseconds / 1000.0),
+    }
+}
+
+/// A row of titles, and one for each line. With no `width`, nothing is cut.
+pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
+    let room = width.unwrap_or(usize::MAX);
+    let longest_name = room.saturating_sub(MAIN_COLUMNS).max(SHORTEST_NAME);
+    let names = lines.iter().map(|line| cut(&tidy(&line.name), longest_name));
+    let states = lines.iter().map(|line| paint(line.state));
+    let mut columns = vec![
+        (0, aligned("SERVER", names, Alignment::Left)),
+        (0, aligned("STATE", states, Alignment::Left)),
+    ];
+    for column in COLUMNS.iter().filter(|_| lines.iter().any(|line| line.figures.is_some())) {
+        let cell = |line: &Line| line.figures.as_ref().and_then(column.cell).unwrap_or("-".into());
+        columns
+            .push((column.rank, aligned(column.title, lines.iter().map(cell), column.alignment)));
+    }
+    let used = |columns: &[(u8, Vec<String>)]| -> usize {
+        columns.iter().map(|(_, cells)| measure_text_width(&cells[0]) + GAP.len()).sum()
+    };
+    while used(&columns) - GAP.len() > room
+        && let Some(least) = columns.iter().map(|(rank, _)| *rank).max().filter(|rank| *rank > 0)
+    {
+        columns.retain(|(rank, _)| *rank != least);
+    }
+    let left = room.saturating_sub(used(&columns));
+    if width.is_some() && left >= NARROWEST_ERROR && lines.iter().any(|line| line.error.is_some()) {
+        let causes = lines.iter().map(|line| cut(&tidy(&line.cause), left));
+        columns.push((0, aligned("LAST ERROR", causes, Alignment::Left)));
+    }
+    let row = |at: usize| {
+        let cells: Vec<_> = columns.iter().map(|(_, cells)| cells[at].as_str()).collect();
+        let row = cut(cells.join(GAP).trim_end(), room);
+        if at == 0 { Style::new().dim().apply_to(row).to_string() } else { row }
+    };
+    (0..=lines.len()).map(row).collect()
+}
+
+fn aligned(title: &str, cells: impl Iterator<Item = String>, alignment: Alignment) -> Vec<String> {
+    let cells: Vec<_> = [title.to_owned()].into_iter().chain(cells).collect();
+    let width = cells.iter().map(|cell| measure_text_width(cell)).max().unwrap_or_default();
+    cells.iter().map(|cell| pad_str(cell, width, alignment, None).into_owned()).collect()
+}
+
+fn paint(state: &str) -> String {
+    let style = match state {
+        "ready" => Style::new().green(),
+        "connecting" | "reconnecting" => Style::new().yellow(),
+        "parked" | "login_needed" => Style::new().red(),
+        _ => Style::new().dim(),
+    };
+    style.apply_to(state).to_string()
+}
+
+pub fn tidy(text: &str) -> String {
+    one_line(&Stream::Stdout.clean(text))
+}
+
+pub fn cut(text: &str, room: usize) -> String {
+    if measure_text_width(text) <= room {
+        text.into()
+    } else {
+        truncate_str(text, room, "…").into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_fits_any_width_and_keeps_what_matters_at_80() {
+        let figures = Figures {
+            pid: Some(1_234_567),
+            latency_ms: Some(12.0),
+            memory_bytes: Some(70 << 20),
+            ..Figures::default()
+        };
+        let name = "a-server-with-quite-a-long-name".to_owned();
+        let lines =
+            [Line { name, state: "reconnecting", figures: Some(figures), ..Line::default() }];
+        for width in 1..=200 {
+            assert!(rows(&lines, Some(width)).iter().all(|row| measure_text_width(row) <= width));
+        }
+        let titles = |width| one_line(&console::strip_ansi_codes(&rows(&lines, Some(width))[0]));
+        assert_eq!(titles(80), "SERVER STATE CLIENTS CALLS LATENCY RESTARTS MEMORY");
+        assert!(titles(200).ends_with("PID TOOLS TRANSPORT REVISION"));
+    }
+}

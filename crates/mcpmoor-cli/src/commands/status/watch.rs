@@ -1,0 +1,186 @@
+//! `status --watch`: the table, the chosen server's error and log, and a line of keys.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use console::{Key, Term, style};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use mcpmoor::{Config, Daemon, Host, State};
+use tokio::sync::mpsc;
+
+use super::table::{self, cut, tidy};
+use super::{Line, Picture};
+use crate::commands::daemon::summary;
+use crate::failure::{Exit, Result};
+use crate::output::{self, Stream};
+
+const REFRESH: Duration = Duration::from_millis(500);
+
+/// Fills the tallest terminal with lines of usual length.
+const LOG_BYTES: u64 = 16 * 1024;
+
+const KEYS: &str = "↑↓ choose   r restart   q quit";
+
+pub async fn run(daemon: &Daemon, config: &Config, host: &Host) -> Result<Exit> {
+    let _screen = Screen::enter();
+    let mut keys = keys();
+    let mut restarts = FuturesUnordered::new();
+    // The choice follows its server as rows come and go.
+    let (mut chosen, mut notice, mut shown) = (None, String::new(), String::new());
+    loop {
+        let picture = Picture::take(daemon, config).await?;
+        let identity = |line: &Line| (line.name.clone(), line.id());
+        let at = picture.lines.iter().position(|line| Some(identity(line)) == chosen).unwrap_or(0);
+        let (height, width) = Term::stdout().size();
+        let rows = frame(&picture, at, host, &notice, (width.into(), height.into()));
+        // Each row is cleared before it is written: after a full row, that would erase its last cell.
+        let frame = format!("\x1b[H\x1b[2K{}", rows.join("\r\n\x1b[2K"));
+        if frame != shown {
+            output::print(frame.as_str()).await?;
+            shown = frame;
+        }
+        let key = tokio::select! {
+            () = tokio::time::sleep(REFRESH) => Key::Unknown,
+            Some(key) = keys.recv() => key,
+            Some(outcome) = restarts.next() => {
+                notice = outcome;
+                Key::Unknown
+            }
+        };
+        let line = |at: usize| picture.lines.get(at.min(picture.lines.len().saturating_sub(1)));
+        chosen = line(at).map(identity);
+        match (key, line(at)) {
+            (key, _) if is_exit(&key) => return Ok(Exit::Success),
+            (Key::ArrowUp | Key::Char('k'), _) => chosen = line(at.saturating_sub(1)).map(identity),
+            (Key::ArrowDown | Key::Char('j'), _) => chosen = line(at + 1).map(identity),
+            (Key::Char('r'), Some(line)) if line.id().is_none() => {
+                notice = format!("{} is not running", line.name);
+            }
+            (Key::Char('r'), Some(line)) if restarts.is_empty() => {
+                notice = format!("restarting {}", line.name);
+                restarts.push(restart(daemon, identity(line)));
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn restart(daemon: &Daemon, (name, id): (String, Option<u64>)) -> String {
+    match daemon.restart(&name, id).await.map(|servers| servers?.pop()) {
+        Ok(Some(server)) if server.status().state == State::Ready => format!("restarted {name}"),
+        Ok(_) => format!("{name} did not come back"),
+        Err(error) => error.message().to_owned(),
+    }
+}
+
+/// Exactly `height` rows of at most `width` columns.
+fn frame(
+    picture: &Picture,
+    at: usize,
+    host: &Host,
+    notice: &str,
+    (width, height): (usize, usize),
+) -> Vec<String> {
+    let mut rows = vec![style(summary(picture.daemon.as_ref())).bold().to_string(), String::new()];
+    if let Some(line) = picture.lines.get(at) {
+        let table = table::rows(&picture.lines, Some(width.saturating_sub(2).max(1)));
+        let visible = (height / 2).max(1);
+        rows.push(format!("  {}", table[0]));
+        let servers = table[1..].iter().enumerate().skip((at + 1).saturating_sub(visible));
+        let marked = |(index, row)| format!("{} {row}", if index == at { "›" } else { " " });
+        rows.extend(servers.take(visible).map(marked));
+        rows.push(String::new());
+        let room = height.saturating_sub(rows.len() + 1);
+        rows.extend(details(line, host, width, room));
+    }
+    rows.resize(height.saturating_sub(1), String::new());
+    rows.push(format!("{}   {}", style(KEYS).dim(), tidy(notice)));
+    rows.iter().map(|row| cut(row, width)).collect()
+}
+
+fn details(line: &Line, host: &Host, width: usize, room: usize) -> Vec<String> {
+    let title = format!("── {} ", tidy(&line.name));
+    let rule = "─".repeat(width.saturating_sub(console::measure_text_width(&title)));
+    let mut rows = vec![style(title + &rule).dim().to_string()];
+    if line.error.is_some() {
+        let wait = line.figures.as_ref().and_then(|figures| figures.next_attempt_seconds);
+        let next = wait.map(|seconds| format!(" (next attempt in {seconds}s)")).unwrap_or_default();
+        let text: Vec<_> = format!("{}{next}", tidy(&line.cause)).chars().collect();
+        let wrapped = text.chunks(width.max(1)).take(3).map(String::from_iter);
+        rows.extend(wrapped.map(|row| style(row).red().to_string()));
+    }
+    let log = host.log_file(&line.name).and_then(|path| tail(&path).ok()).unwrap_or_default();
+    let log = Stream::Stdout.clean(&log).replace('\t', "    ");
+    let log: Vec<_> = log.lines().map(str::to_owned).collect();
+    if log.is_empty() {
+        rows.push(style("nothing in its log").dim().to_string());
+    }
+    let skipped = log.len().saturating_sub(room.saturating_sub(rows.len()));
+    rows.extend(log.into_iter().skip(skipped));
+    rows
+}
+
+fn tail(path: &Path) -> io::Result<String> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_BYTES)))?;
+    file.take(LOG_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn is_exit(key: &Key) -> bool {
+    matches!(key, Key::Char('q') | Key::Escape | Key::CtrlC)
+}
+
+/// A read of the keyboard cannot be cancelled, so its thread ends with the process.
+fn keys() -> mpsc::Receiver<Key> {
+    let (sender, receiver) = mpsc::channel(16);
+    std::thread::spawn(move || {
+        while let Ok(key) = Term::stdout().read_key_raw() {
+            let is_last = is_exit(&key);
+            if sender.blocking_send(key).is_err() || is_last {
+                return;
+            }
+        }
+    });
+    receiver
+}
+
+/// The terminal's other screen. Dropping it puts all back, also in the middle of a read.
+struct Screen {
+    #[cfg(unix)]
+    modes: Option<rustix::termios::Termios>,
+}
+
+impl Screen {
+    fn enter() -> Self {
+        // On Windows, asking is what turns on escape sequences.
+        let _ = Term::stdout().features().colors_supported();
+        write("\x1b[?1049h\x1b[?25l");
+        Self {
+            #[cfg(unix)]
+            modes: rustix::termios::tcgetattr(io::stdout()).ok(),
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        write("\x1b[?25h\x1b[?1049l");
+        #[cfg(unix)]
+        if let Some(modes) = &self.modes {
+            let _ = rustix::termios::tcsetattr(
+                io::stdout(),
+                rustix::termios::OptionalActions::Now,
+                modes,
+            );
+        }
+    }
+}
+
+fn write(sequence: &str) {
+    let mut stdout = io::stdout();
+    let _ = stdout.write_all(sequence.as_bytes()).and_then(|()| stdout.flush());
+}

@@ -1,0 +1,6 @@
+//! The daemon, its hosts and its commands, as real processes.
+
+mod commands;
+mod life;
+mod rig;
+mod sharing;

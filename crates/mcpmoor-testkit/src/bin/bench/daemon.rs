@@ -1,0 +1,176 @@
+//! What sharing saves, and what one call from a shell costs.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Instant;
+
+use mcpmoor_testkit::{Proc, Sandbox, binary, real};
+use serde_json::{Value, json};
+
+use crate::in_turn;
+use crate::report::Report;
+use crate::report::Target::{AtLeast, AtMost};
+
+const HOSTS: usize = 10;
+
+/// A tool of each server, so that all three are known to be up.
+const TOOLS: [&str; 3] = ["everything__echo", "files__read_text_file", "memory__read_graph"];
+
+const ROUNDS: usize = 15;
+
+pub fn daemon(report: &mut Report) {
+    memory(report);
+    calls(report);
+}
+
+fn memory(report: &mut Report) {
+    let sandbox = Sandbox::new();
+    let mut memory = real::memory().entry();
+    memory["env"] = json!({ "MEMORY_FILE_PATH": sandbox.join("memory.json") });
+    let (everything, files) =
+        (real::everything().entry(), real::filesystem(sandbox.path()).entry());
+    let servers = json!({ "everything": everything, "files": files, "memory": memory });
+    sandbox.write("home/mcpmoor.json", json!({ "mcpServers": servers }).to_string());
+
+    let hosts = |words: &[&str]| -> Vec<_> {
+        (0..HOSTS).map(|_| Host::start(ours(&sandbox, words))).collect()
+    };
+    let unshared = mebibytes(hosts(&["serve"]).iter().map(Host::process));
+    let _daemon = Stopper(ours(&sandbox, &["daemon", "stop"]));
+    let relays = hosts(&["serve", "--shared"]);
+    let status = output(&mut ours(&sandbox, &["daemon", "status", "--json"]));
+    let pid = serde_json::from_str::<Value>(&status).ok().and_then(|status| status["pid"].as_u64());
+    let daemon = Proc(pid.expect("the daemon is running") as u32);
+    let shared = mebibytes(relays.iter().map(Host::process).chain([daemon]));
+    let largest = relays.iter().map(|host| host.process().peak()).fold(0.0, f64::max);
+
+    report.beside("Ten hosts with three real servers, shared", "unshared");
+    report.compare("Resident MiB in all", [shared[0], unshared[0]], Some(AtMost(1.0 / 6.0)));
+    report.compare("The same, with common pages counted once", [shared[1], unshared[1]], None);
+    report.alone("The processes of sharing");
+    report.figure("Peak MiB of the largest `serve --shared`", largest / 1024.0, Some(AtMost(8.0)));
+    report.figure("Resident MiB of the daemon", daemon.resident() / 1024.0, None);
+}
+
+/// Resident and proportional memory of these processes and all that they started.
+fn mebibytes(roots: impl Iterator<Item = Proc>) -> [f64; 2] {
+    let all: Vec<_> = roots.flat_map(|root| root.descendants().into_iter().chain([root])).collect();
+    [Proc::resident, Proc::proportional]
+        .map(|kind| all.iter().copied().map(kind).sum::<f64>() / 1024.0)
+}
+
+/// A host whose servers have all listed their tools. Dropping it ends its input.
+struct Host(Child, BufReader<ChildStdout>);
+
+impl Host {
+    fn start(mut command: Command) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("it starts");
+        let replies = BufReader::new(child.stdout.take().expect("a pipe"));
+        let mut host = Self(child, replies);
+        let identity = json!({ "name": "bench", "version": "1" });
+        let hello =
+            json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": identity });
+        host.ask("initialize", hello);
+        host.write(&json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
+        mcpmoor_testkit::eventually_blocking("all three servers", || {
+            let listing = host.ask("tools/list", json!({}));
+            TOOLS.iter().all(|tool| listing.contains(tool))
+        });
+        host
+    }
+
+    fn ask(&mut self, method: &str, params: Value) -> String {
+        self.write(&json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }));
+        let is_reply = |line: &String| {
+            serde_json::from_str(line).is_ok_and(|it: Value| it["method"].is_null())
+        };
+        (&mut self.1).lines().map_while(Result::ok).find(is_reply).expect("a reply")
+    }
+
+    fn write(&mut self, message: &Value) {
+        writeln!(self.0.stdin.as_mut().expect("a pipe"), "{message}").expect("it reads");
+    }
+
+    fn process(&self) -> Proc {
+        Proc(self.0.id())
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+/// Both call `echo-server`, which starts in under a millisecond, so the time is the client's own.
+fn calls(report: &mut Report) {
+    let sandbox = Sandbox::new();
+    let echo = json!({ "command": binary("echo-server") });
+    sandbox.write("home/mcpmoor.json", json!({ "mcpServers": { "echo": echo } }).to_string());
+    let files = ["ephemeral", "keep-alive"].map(|lifecycle| {
+        let entry = json!({ "command": binary("echo-server"), "lifecycle": lifecycle });
+        let config = json!({ "mcpServers": { "echo": entry }, "imports": [] });
+        sandbox.write(format!("{lifecycle}.json"), config.to_string())
+    });
+    let package = real::installed("node/mcporter").join("node_modules");
+    let theirs = |config: &PathBuf, words: &[&str]| {
+        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+        let mut command =
+            sandbox.command(package.join(format!("node-linux-{architecture}/bin/node")));
+        command.arg(package.join("mcporter/dist/cli.js")).arg("--config").arg(config).args(words);
+        command.env("HOME", sandbox.path()).env("MCPORTER_DAEMON_DIR", sandbox.path());
+        command
+    };
+    let rates = |config: &PathBuf| {
+        let mut commands = [
+            ours(&sandbox, &["call", "echo", "echo", "text=hello"]),
+            theirs(config, &["call", "echo.echo", "text=hello"]),
+        ];
+        let mut rate = |which: usize| {
+            let started = Instant::now();
+            assert_eq!(output(&mut commands[which]).trim(), "hello");
+            1.0 / started.elapsed().as_secs_f64()
+        };
+        [0, 1].into_iter().for_each(|warming| _ = rate(warming));
+        in_turn(ROUNDS, [0, 1], rate)
+    };
+
+    report.beside("Calls a second from a shell, one process each", "mcporter 0.12.3");
+    report.compare("With no daemon", rates(&files[0]), Some(AtLeast(50.0)));
+    let stop = ["daemon", "stop"];
+    let _daemons = [Stopper(ours(&sandbox, &stop)), Stopper(theirs(&files[1], &stop))];
+    output(&mut ours(&sandbox, &["daemon", "start"]));
+    output(&mut theirs(&files[1], &["daemon", "start"]));
+    report.compare("Through a warm daemon", rates(&files[1]), Some(AtLeast(50.0)));
+    for status in [ours(&sandbox, &["status"]), theirs(&files[1], &["daemon", "status"])].each_mut()
+    {
+        let status = output(status);
+        assert!(
+            status.contains("ready") || status.contains("echo: connected"),
+            "no warm server: {status}"
+        );
+    }
+}
+
+fn ours(sandbox: &Sandbox, words: &[&str]) -> Command {
+    let mut command = sandbox.command(binary("mcpmoor"));
+    command.args(words);
+    command
+}
+
+fn output(command: &mut Command) -> String {
+    let output = command.stderr(Stdio::inherit()).output().expect("the command starts");
+    assert!(output.status.success(), "{command:?} ended with {}", output.status);
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// Runs the command that stops a daemon, also after a panic.
+struct Stopper(Command);
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        let _ = self.0.output();
+    }
+}

@@ -1,0 +1,227 @@
+//! A pool as the daemon runs it: servers outlast their clients for a while, and clients that differ
+//! in what they can answer still share one.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::board::Board;
+use super::handle::Handle;
+use super::pool::Lease;
+use super::supervisor::Supervisor;
+use super::{Host, Pool, State, Status};
+use crate::error::{Error, ErrorKind};
+use crate::session::{Offer, Session};
+use crate::wire::Json;
+
+/// Long enough to bridge an editor's restart or a pause between commands, and short enough that a
+/// forgotten server gives its memory back.
+pub(crate) const LINGER: Duration = Duration::from_secs(600);
+
+/// Knows every server of the daemon, shared or not, until nothing of it is left.
+#[derive(Default)]
+pub(crate) struct Keeper {
+    pool: Pool,
+    servers: watch::Sender<Vec<(u64, Arc<Supervisor>)>>,
+    last_id: AtomicU64,
+}
+
+/// On what terms one client of the daemon shares.
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub(super) keeper: Arc<Keeper>,
+    pub(super) is_command: bool,
+    /// What a server must have been offered for this client to join it.
+    pub(super) needs: Offer,
+}
+
+/// What a supervisor remembers for the keeper.
+#[derive(Default)]
+pub(super) struct Kept {
+    /// It takes new clients even while it has none. Changed only under the board's lock.
+    lingers: AtomicBool,
+    pub(super) was_joined: AtomicBool,
+    /// Commands count as one client, and this is the session that they last used.
+    pub(super) used_by_commands: AtomicU64,
+}
+
+impl Kept {
+    pub(super) fn lingers(&self) -> bool {
+        self.lingers.load(Ordering::Acquire)
+    }
+}
+
+/// One client's roots, and the servers that it left because they work in others.
+#[derive(Default)]
+pub(super) struct OwnRoots {
+    known: Mutex<Option<Json>>,
+    shunned: Mutex<Vec<Weak<Supervisor>>>,
+}
+
+impl OwnRoots {
+    pub(super) fn forget(&self) {
+        self.known.lock().take();
+    }
+
+    pub(super) fn shuns(&self, supervisor: &Supervisor) -> bool {
+        self.shunned.lock().iter().any(|shunned| std::ptr::eq(shunned.as_ptr(), supervisor))
+    }
+}
+
+/// One server of the daemon.
+pub(crate) struct Census {
+    pub(crate) id: u64,
+    pub(crate) clients: usize,
+    pub(crate) status: Status,
+}
+
+impl Keeper {
+    /// Has a host's servers run here.
+    pub(crate) fn admit(self: &Arc<Self>, host: Host, is_command: bool, needs: Offer) -> Host {
+        let terms = Terms { keeper: Arc::clone(self), is_command, needs };
+        Host { terms: Some(terms), ..host.pool(&self.pool) }
+    }
+
+    pub(crate) fn census(&self) -> Vec<Census> {
+        let servers = self.servers.borrow().clone();
+        let all = servers.iter().map(|(id, supervisor)| census(*id, supervisor));
+        all.filter(|server| server.status.state != State::Closed).collect()
+    }
+
+    /// Replaces the connections of the servers with this name, or of the one with this id among
+    /// them, and returns once each has made its attempt.
+    pub(crate) async fn restart(&self, name: &str, id: Option<u64>) -> Vec<Census> {
+        let mut servers = self.servers.borrow().clone();
+        servers.retain(|(own, it)| *it.name == *name && id.is_none_or(|id| id == *own));
+        let restart = async |(id, supervisor): &(u64, Arc<Supervisor>)| {
+            let since = Instant::now();
+            supervisor.with(|board| match board.session {
+                Some(_) => {
+                    board.machine.replace(since);
+                    board.lost(Error::new(ErrorKind::Disconnected, "was restarted on request"));
+                }
+                None => board.machine.wake(),
+            });
+            // A failure shows in the status.
+            let _ = supervisor.granted(|board| board.machine.demand(Instant::now(), since)).await;
+            census(*id, supervisor)
+        };
+        join_all(servers.iter().map(restart)).await
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.servers.borrow().is_empty()
+    }
+
+    pub(crate) async fn emptied(&self) {
+        let _ = self.servers.subscribe().wait_for(Vec::is_empty).await;
+    }
+
+    /// Stops every server, side by side.
+    pub(crate) async fn close(&self) {
+        let servers = self.servers.borrow().clone();
+        servers.iter().for_each(|(_, supervisor)| supervisor.close());
+        join_all(servers.iter().map(|(_, supervisor)| supervisor.finished())).await;
+    }
+
+    /// Takes note of a new server. One that `lingers` gets a hold of the keeper's own.
+    pub(super) fn adopt(self: &Arc<Self>, supervisor: &Arc<Supervisor>, lingers: bool) {
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let (keeper, supervisor) = (Arc::clone(self), Arc::clone(supervisor));
+        self.servers.send_modify(|servers| servers.push((id, Arc::clone(&supervisor))));
+        supervisor.leases.fetch_add(usize::from(lingers), Ordering::AcqRel);
+        supervisor.kept.lingers.store(lingers, Ordering::Release);
+        // It ends with the server, which `close` waits for.
+        tokio::spawn(async move {
+            if lingers {
+                linger(&supervisor).await;
+                if supervisor.leases.fetch_sub(1, Ordering::AcqRel) == 1 {
+                    supervisor.close();
+                }
+            }
+            supervisor.finished().await;
+            keeper.servers.send_modify(|servers| servers.retain(|(other, _)| *other != id));
+        });
+    }
+}
+
+fn census(id: u64, supervisor: &Supervisor) -> Census {
+    supervisor.with(|board| Census {
+        id,
+        clients: board.tenants.len(),
+        status: board.status(Instant::now()),
+    })
+}
+
+/// Returns when the server has had no client for [`LINGER`], or has none and does not work.
+async fn linger(supervisor: &Supervisor) {
+    let let_go = |board: &mut Board| {
+        let is_unwanted = board.tenants.is_empty() || board.machine.state() == State::Closed;
+        supervisor.kept.lingers.store(!is_unwanted, Ordering::Release);
+        is_unwanted
+    };
+    loop {
+        // Every client that comes or goes changes the version.
+        let alone = supervisor.until(|board| {
+            (board.tenants.is_empty() || board.machine.state() == State::Closed)
+                .then_some(board.wishes.version)
+        });
+        let version = alone.await;
+        let change = supervisor.until(|board| {
+            let is_spent = !is_worth_keeping(board);
+            (is_spent || board.wishes.version != version).then_some(is_spent)
+        });
+        if timeout(LINGER, change).await.unwrap_or(true) && supervisor.with(let_go) {
+            return;
+        }
+    }
+}
+
+/// Nobody is served by retrying a broken server in the background.
+fn is_worth_keeping(board: &Board) -> bool {
+    match board.machine.state() {
+        State::Idle | State::Connecting | State::Ready => true,
+        State::Reconnecting => board.counts.was_ready,
+        State::Disabled | State::LoginNeeded | State::Parked | State::Closed => false,
+    }
+}
+
+impl Handle {
+    /// Whether this client has yet to make sure that a shared server works in its own roots. A
+    /// stateless server asks each caller anew, and so is never in doubt.
+    pub(super) fn doubts_roots(&self, supervisor: &Supervisor, session: &Session) -> bool {
+        self.host.terms.is_some()
+            && supervisor.kept.was_joined.load(Ordering::Relaxed)
+            && !session.is_stateless()
+    }
+
+    /// A server that has asked for roots is shared only between equal ones. If it was told others,
+    /// this client moves, and `false` is returned.
+    pub(super) async fn verify_roots(&self, lease: &Arc<Lease>, session: &Session) -> bool {
+        let (desk, roots) = (&lease.supervisor.desk, &self.tenant.roots);
+        if desk.roots_told().await.is_none() {
+            return true;
+        }
+        let known = roots.known.lock().clone();
+        let own = match known {
+            Some(own) => own,
+            None => desk.roots_of(&self.tenant.handlers).await,
+        };
+        *roots.known.lock() = Some(own.clone());
+        if desk.roots_told().await == Some(own) {
+            return true;
+        }
+        {
+            let mut shunned = roots.shunned.lock();
+            shunned.retain(|supervisor| supervisor.strong_count() > 0);
+            shunned.push(Arc::downgrade(&lease.supervisor));
+        }
+        self.relocate(lease, lease.entry.clone(), Some(session.digest().to_owned()));
+        false
+    }
+}
