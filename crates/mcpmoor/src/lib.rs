@@ -17,6 +17,10 @@
 //! `tracing`, and installs no logger or signal handler.
 
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
+#![cfg_attr(
+    not(all(feature = "http", feature = "oauth", feature = "gateway")),
+    allow(dead_code, unused_imports, reason = "some items serve only a feature that is off")
+)]
 
 #[cfg(feature = "oauth")]
 mod auth;

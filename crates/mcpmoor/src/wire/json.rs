@@ -145,7 +145,10 @@ impl<'a> View<'a> {
     pub(crate) fn is(self, text: &str) -> bool {
         match self.quoted() {
             // An escape is always longer than what it stands for.
-            Some(inner) if inner.len() > text.len() => self.as_str().is_some_and(|s| s == text),
+            Some(inner) if inner.len() > text.len() => {
+                inner.as_bytes()[..=text.len()].contains(&b'\\')
+                    && self.as_str().is_some_and(|s| s == text)
+            }
             Some(inner) => inner == text && !inner.contains('\\'),
             None => false,
         }
@@ -220,7 +223,15 @@ fn is_separator(byte: u8) -> bool {
 }
 
 fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
+    /// Keys and type names end before a vector search has got going.
+    const SHORT: usize = 16;
+
+    let is_plain = |byte: &&u8| !matches!(byte, b'"' | b'\\');
     let mut at = start + 1;
+    at += bytes.get(at..)?.iter().take(SHORT).take_while(is_plain).count();
+    if bytes.get(at) == Some(&b'"') {
+        return Some(at + 1);
+    }
     loop {
         at += memchr2(b'"', b'\\', bytes.get(at..)?)?;
         if bytes[at] == b'"' {

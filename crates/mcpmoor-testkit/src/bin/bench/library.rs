@@ -28,7 +28,7 @@ pub fn throughput(report: &mut Report) {
         ("current-thread", "64", "64000", 4.0),
         ("multi-thread", "64", "64000", 2.0),
     ] {
-        let rates = in_turn(7, BOTH, |library| {
+        let rates = in_turn(15, BOTH, |library| {
             numbers(worker(&["calls", library, flavour, in_flight, calls]))[0]
         });
         report.compare(

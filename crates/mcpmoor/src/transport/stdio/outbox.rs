@@ -21,6 +21,9 @@ const MOST_OTHER_LINES: usize = 16 * 1024;
 /// Lines in one system call.
 const BATCH: usize = 64;
 
+/// A long burst goes out in parts, so that the server works on one while we prepare the next.
+const PART_OF_BURST: usize = 32;
+
 /// How many written requests are remembered. An older one counts as read, which is the safe side.
 const REMEMBERED: usize = 256;
 
@@ -70,7 +73,8 @@ impl Outbox {
         self.other_lines += usize::from(id.is_none());
         bytes.push(b'\n');
         self.queue.push_back(Line { id, bytes });
-        if self.queue.len() == 1 && !std::mem::replace(&mut self.in_burst, true) {
+        let is_lone = self.queue.len() == 1 && !std::mem::replace(&mut self.in_burst, true);
+        if is_lone || self.queue.len() == PART_OF_BURST {
             self.write_now();
         }
         if !self.queue.is_empty()
