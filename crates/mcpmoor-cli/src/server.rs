@@ -64,12 +64,20 @@ pub fn select(words: &[String], config: &Config) -> Result<Vec<Server>> {
     Ok(servers)
 }
 
+/// The words of the command line after `stdio:`.
+pub fn words(line: &str) -> Result<Vec<String>> {
+    let words = if cfg!(windows) { split_with_backslashes(line) } else { shell_words::split(line) };
+    words.map_err(|_| Failure::usage("a quote in the command line after `stdio:` is never closed"))
+}
+
+/// On Windows a backslash separates a path's parts. NUL, which no argument holds, stands in for it.
+fn split_with_backslashes(line: &str) -> Result<Vec<String>, shell_words::ParseError> {
+    let words = shell_words::split(&line.replace('\\', "\0"))?;
+    Ok(words.iter().map(|word| word.replace('\0', r"\")).collect())
+}
+
 fn local(line: &str) -> Result<(String, ServerConfig)> {
-    // On Windows a backslash separates a path's parts.
-    let line = if cfg!(windows) { line.replace('\\', r"\\") } else { line.to_owned() };
-    let words = shell_words::split(&line).map_err(|_| {
-        Failure::usage("a quote in the command line after `stdio:` is never closed")
-    })?;
+    let words = words(line)?;
     let variables: Vec<_> = words.iter().map_while(|word| assignment(word)).collect();
     let Some((program, args)) = words[variables.len()..].split_first() else {
         return Err(Failure::usage("there is no command after `stdio:`")
@@ -164,6 +172,12 @@ mod tests {
         ] {
             assert_eq!(names(&[word]), [name], "{word}");
         }
+    }
+
+    #[test]
+    fn a_windows_command_line_keeps_its_backslashes_in_any_quotes() {
+        let words = split_with_backslashes(r#"C:\a\b.exe "D:\c d\" '\\host\e f'"#).unwrap();
+        assert_eq!(words, [r"C:\a\b.exe", r"D:\c d\", r"\\host\e f"]);
     }
 
     #[test]

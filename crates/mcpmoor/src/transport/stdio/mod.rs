@@ -44,6 +44,10 @@ pub(crate) struct Stdio {
     outbox: Arc<Mutex<Outbox>>,
     peer: Arc<dyn Peer>,
     pump: Mutex<Option<JoinHandle<()>>>,
+    /// On Windows a write goes to a thread of the runtime, and panics outside one. A call or the
+    /// last client, whose drop writes, may be dropped anywhere.
+    #[cfg(windows)]
+    runtime: tokio::runtime::Handle,
 }
 
 impl Stdio {
@@ -58,10 +62,18 @@ impl Stdio {
         let outbox = Arc::new(Mutex::new(Outbox::new(Box::new(input))));
         let pump = Pump::new(Box::pin(output), limit, inbox);
         let pump = tokio::spawn(pump.run(Arc::clone(&outbox), Arc::clone(&peer)));
-        Self { outbox, peer, pump: Mutex::new(Some(pump)) }
+        Self {
+            outbox,
+            peer,
+            pump: Mutex::new(Some(pump)),
+            #[cfg(windows)]
+            runtime: tokio::runtime::Handle::current(),
+        }
     }
 
     fn close_input(&self) {
+        #[cfg(windows)]
+        let _inside = self.runtime.enter();
         self.outbox.lock().finish(Error::new(ErrorKind::Disconnected, "was stopped"));
     }
 
@@ -80,6 +92,8 @@ impl Transport for Stdio {
     }
 
     fn send(&self, message: Outgoing) -> Result<()> {
+        #[cfg(windows)]
+        let _inside = self.runtime.enter();
         self.outbox.lock().push(message.id, message.body)
     }
 

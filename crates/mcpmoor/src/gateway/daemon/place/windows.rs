@@ -6,18 +6,17 @@
 
 use std::fs;
 use std::io;
+use std::os::windows::io::AsRawHandle;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeServer, ServerOptions};
+use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, HANDLE_FLAG_INHERIT, SetHandleInformation};
+use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS};
 
 use super::Place;
 use crate::gateway::daemon::channel::Channel;
 use crate::store;
-
-const ERROR_PIPE_BUSY: i32 = 231;
-const DETACHED_PROCESS: u32 = 0x8;
-const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 
 pub(in crate::gateway::daemon) struct Listener {
     name: String,
@@ -62,7 +61,7 @@ pub(in crate::gateway::daemon) async fn connect(place: &Place) -> io::Result<Opt
                 let (reader, writer) = tokio::io::split(pipe);
                 return Ok(Some(Channel::new(reader, writer)));
             }
-            Err(error) if error.raw_os_error() == Some(ERROR_PIPE_BUSY) => {
+            Err(error) if error.raw_os_error() == Some(ERROR_PIPE_BUSY.cast_signed()) => {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => break,
@@ -72,7 +71,16 @@ pub(in crate::gateway::daemon) async fn connect(place: &Place) -> io::Result<Opt
     Ok(None)
 }
 
-/// Keeps the daemon from its parent's console and Ctrl-C.
+/// Keeps the daemon from its parent's console, Ctrl-C and standard streams.
+#[expect(unsafe_code, reason = "nothing safe changes a handle's flags")]
 pub(in crate::gateway::daemon) fn detach(command: &mut tokio::process::Command) {
     command.creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
+    // A child gets every inheritable handle besides its own streams, so whoever reads our output
+    // would see no end of it while the daemon lives. `Stdio::inherit` makes copies, and still works.
+    let streams =
+        [io::stdin().as_raw_handle(), io::stdout().as_raw_handle(), io::stderr().as_raw_handle()];
+    for stream in streams {
+        // SAFETY: the call only changes a flag, and fails for a stream that this process lacks.
+        unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, 0) };
+    }
 }
