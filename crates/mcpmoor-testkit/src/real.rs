@@ -82,7 +82,8 @@ pub fn all(files: &Sandbox) -> [(&'static str, CommandLine); 5] {
 impl PythonSdk {
     /// The interpreter that has this SDK.
     pub fn python(self) -> CommandLine {
-        CommandLine::new(installed(self.part()).join("bin/python"))
+        let python = if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" };
+        CommandLine::new(installed(self.part()).join(python))
     }
 
     /// The small server on stdio.
@@ -153,8 +154,10 @@ pub fn testbed(path: &str) -> PathBuf {
 
 /// Where a folder of `testbed/`, such as `node/servers`, is installed.
 pub fn installed(part: &str) -> PathBuf {
-    let mut setup = Command::new(repository().join("scripts/setup"));
-    let output = setup.args(["--path", part]).stderr(Stdio::inherit()).output().expect("bash runs");
+    // By its name alone, Windows would start the bash of its Linux subsystem and not that of Git.
+    let mut setup = Command::new(system_program("bash"));
+    setup.current_dir(repository()).args(["scripts/setup", "--path", part]);
+    let output = setup.stderr(Stdio::inherit()).output().expect("bash runs");
     assert!(output.status.success(), "`scripts/setup {part}` failed");
     String::from_utf8(output.stdout).expect("test paths are UTF-8").trim_end().into()
 }
@@ -175,7 +178,7 @@ fn system_program(name: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
         .chain(["/usr/sbin".into()])
-        .map(|dir| dir.join(name))
+        .map(|dir| dir.join(name).with_extension(env::consts::EXE_EXTENSION))
         .find(|program| program.is_file())
         .unwrap_or_else(|| panic!("`{name}` is not installed: run `scripts/setup`"))
 }

@@ -51,7 +51,12 @@ impl Default for Sandbox {
 impl Sandbox {
     /// Makes an empty one.
     pub fn new() -> Self {
-        Self { dir: TempDir::with_prefix("mcpmoor-").expect("a temporary directory") }
+        let mut parent = env::temp_dir();
+        // There it is behind a link, which a process does not see in its working directory.
+        if cfg!(target_os = "macos") {
+            parent = parent.canonicalize().expect("a temporary directory");
+        }
+        Self { dir: TempDir::with_prefix_in("mcpmoor-", parent).expect("a temporary directory") }
     }
 
     /// The directory itself.

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Child, ChildStderr, Command, Stdio};
 
-use mcpmoor_testkit::oauth::{Gate, browse_blocking, provider};
+use mcpmoor_testkit::oauth::{Gate, browse_blocking};
 use mcpmoor_testkit::{Sandbox, Script, eventually_blocking};
 use serde_json::json;
 
@@ -159,9 +159,10 @@ fn a_browser_is_given_the_url_as_one_argument_and_only_with_a_display() {
     assert_eq!(opened(), format!("1 {page}\n"));
 }
 
+#[cfg(unix)]
 fn with_a_real_authorization_server(flags: &[&str], grant: &str) {
     let upstream = Script::legacy().http();
-    let provider = provider(&upstream, &[]);
+    let provider = mcpmoor_testkit::oauth::provider(&upstream, &[]);
     let sandbox = configured(json!({ "notes": { "url": format!("{}/mcp", provider.url()) } }));
     Login::start(&sandbox, flags).complete();
     assert_calls(&sandbox);
@@ -182,11 +183,13 @@ fn with_a_real_authorization_server(flags: &[&str], grant: &str) {
     );
 }
 
+#[cfg(unix)]
 #[test]
 fn a_browser_login_to_oidc_provider_is_refreshed_by_later_processes_and_revoked() {
     with_a_real_authorization_server(&[], "authorization_code");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_device_login_to_oidc_provider_is_refreshed_by_later_processes_and_revoked() {
     with_a_real_authorization_server(&["--device"], "urn:ietf:params:oauth:grant-type:device_code");

@@ -10,12 +10,14 @@ mod daemon;
 #[cfg(unix)]
 mod ending;
 mod gateway;
+#[cfg(unix)]
 mod interop;
 mod listing;
 mod local;
 mod login;
 mod logs;
 mod real;
+#[cfg(unix)]
 mod remote;
 #[cfg(target_os = "linux")]
 mod setup;

@@ -60,7 +60,11 @@ fn take_stdout() -> io::Result<Writer> {
     Ok(Box::new(tokio::fs::File::from_std(stdout)))
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
+#[expect(unsafe_code, reason = "nothing safe closes a standard handle")]
 fn take_stdout() -> io::Result<Writer> {
-    Ok(Box::new(tokio::io::stdout()))
+    use std::os::windows::io::{AsRawHandle, FromRawHandle};
+
+    // SAFETY: the handle is open, and this process serves once and prints nothing else.
+    Ok(Box::new(unsafe { tokio::fs::File::from_raw_handle(io::stdout().as_raw_handle()) }))
 }

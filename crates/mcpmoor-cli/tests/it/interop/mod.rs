@@ -1,6 +1,5 @@
 //! The gateway under other people's software: the official conformance suite and the SDKs' clients.
 
-#[cfg(unix)]
 mod clients;
 mod conformance;
 mod suite;

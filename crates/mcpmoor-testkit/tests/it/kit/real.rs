@@ -1,11 +1,8 @@
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
+use mcpmoor_testkit::Sandbox;
 use mcpmoor_testkit::real::{self, PythonSdk, Service, Transport};
-use mcpmoor_testkit::{On, Sandbox, Script, Step};
 use serde_json::json;
 
-use super::http::{fetch, line_with, send};
+use super::http::{line_with, send};
 use super::stdio::Peer;
 use super::{initialize, request};
 
@@ -46,8 +43,16 @@ fn the_sse_servers_announce_an_endpoint() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn the_proxies_forward_a_request() {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
+    use mcpmoor_testkit::{On, Script, Step};
+
+    use super::http::fetch;
+
     let origin =
         Script::new().on(On::any(), [Step::http(200, "text/plain", "from the origin")]).http();
 

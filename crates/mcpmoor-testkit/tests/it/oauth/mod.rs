@@ -1,6 +1,7 @@
 //! OAuth, against a strict scripted authorization server and a real one.
 
 mod logins;
+#[cfg(unix)]
 mod provider;
 mod refresh;
 mod store;

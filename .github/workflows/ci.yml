@@ -1,0 +1,59 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    name: ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    defaults:
+      run:
+        shell: bash
+    env:
+      RUSTUP_TOOLCHAIN: 1.95.0
+      MCP_SCHEMA_DIR: ${{ github.workspace }}/target/specification/schema
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Fetch the specification's schemas
+        uses: actions/checkout@v5
+        with:
+          repository: modelcontextprotocol/modelcontextprotocol
+          ref: b0f60ba5409db7a6582440a7b473cc0398890f15
+          sparse-checkout: schema
+          path: target/specification
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-node@v5
+        with:
+          node-version: "20"
+      - name: Install Rust
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt --no-self-update
+
+      - name: Test, lint and package
+        if: runner.os == 'Linux'
+        run: .ci/run
+      - name: Test
+        if: runner.os != 'Linux'
+        run: scripts/test
+      - name: Lint this system's code
+        if: runner.os != 'Linux' && !cancelled()
+        run: cargo clippy --workspace --all-targets --locked -- -D warnings
