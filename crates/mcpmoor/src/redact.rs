@@ -19,6 +19,10 @@ const SHORTEST_SECRET: usize = 4;
 /// stay; the oldest of the later half makes room.
 const MOST_SECRETS: usize = 512;
 
+/// A value after a bare colon is a credential if it has a digit this near its start. Looking further
+/// would take quadratic time over `token:token:…`.
+const TELLING_CHARS: usize = 128;
+
 /// A name that ends in one of these holds a credential.
 const SECRET_ENDINGS: [&str; 12] = [
     "token",
@@ -186,13 +190,13 @@ fn assigned_value(text: &str, name_end: usize) -> Option<Range<usize>> {
             let end = end_of(text, opening + 1, |c| c == quote || c == '\n');
             Some(opening + 1..opening + 1 + text[opening + 1..end].trim_end_matches('\\').len())
         }
+        '$' if text[opening..].starts_with("${") => None,
         _ if assigns => Some(sign + 1..end_of(text, sign + 1, |c| ends_value(c) || c == '&')),
         // After a bare colon comes prose ("invalid token: expired") as often as a value.
         _ if sign == name_end => {
-            let end = end_of(text, opening, ends_value);
-            let value = &text[opening..end];
-            (value.len() >= 8 && value.contains(|c: char| c.is_ascii_digit()))
-                .then_some(opening..end)
+            let start = text[opening..].chars().take(TELLING_CHARS);
+            start.take_while(|c| !ends_value(*c)).find(char::is_ascii_digit)?;
+            Some(opening..end_of(text, opening, ends_value)).filter(|value| value.len() >= 8)
         }
         _ => None,
     }
@@ -257,6 +261,14 @@ mod tests {
             "https://example.com/a@b",
         ] {
             assert_eq!(patterns(text), text);
+        }
+    }
+
+    #[test]
+    fn a_megabyte_of_names_with_no_credential_is_read_to_its_end() {
+        for piece in ["token:", "token=${", "token:${1"] {
+            let text = piece.repeat(200_000);
+            assert!(patterns(&format!("{text} key=abc")) == format!("{text} key=***"), "{piece}");
         }
     }
 
