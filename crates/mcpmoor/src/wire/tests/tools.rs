@@ -61,3 +61,15 @@ fn a_result_of_a_loose_shape_still_has_text() {
         assert_eq!(ToolResult::new(json(result), false).text(), text);
     }
 }
+
+#[test]
+fn a_tool_may_ask_for_only_so_many_headers() {
+    let asking_for = |count| {
+        let property =
+            |n| (format!("p{n}"), json!({ "type": "string", "x-mcp-header": format!("h{n}") }));
+        let properties: serde_json::Map<_, _> = (0..count).map(property).collect();
+        list(&json!({ "type": "object", "properties": properties }).to_string(), true)
+    };
+    assert_eq!(asking_for(100)[0].param_headers().len(), 100);
+    assert!(asking_for(101).set_aside()[0].reason.contains("comes after 100 others"));
+}
