@@ -112,3 +112,42 @@ impl Held {
         self.0.lock().calls.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::sync::oneshot;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::gateway::caller::{Caller, Terms};
+
+    /// A call that never ends, and a receiver that fails when the call is dropped.
+    fn endless() -> (Running, oneshot::Receiver<()>) {
+        let terms = Terms::before_handshake();
+        let caller = Caller { peer: None, terms, progress_token: None, asides: Default::default() };
+        let (alive, dropped) = oneshot::channel();
+        let call = Box::pin(async move {
+            let _alive = alive;
+            std::future::pending().await
+        });
+        (Running::new(Conversation::new(caller, false), call), dropped)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_held_call_is_cancelled_when_it_expires_and_one_that_was_taken_back_is_not() {
+        let (held, began) = (Held::default(), Instant::now());
+        let [(left, left_dropped), (resumed, mut resumed_dropped)] = [(); 2].map(|()| endless());
+        let [left, resumed] = [left, resumed].map(|call| held.hold(call).ok().unwrap());
+        sleep(LIFETIME - Duration::from_secs(1)).await;
+        let _resumed = held.take(resumed).ok().unwrap();
+        assert_eq!(held.count(), 1);
+
+        tokio::time::timeout(LIFETIME, left_dropped).await.unwrap().unwrap_err();
+        assert_eq!((began.elapsed(), held.count()), (LIFETIME, 0));
+        assert!(held.take(left).is_err_and(|fault| fault.message.contains("expired")));
+        sleep(LIFETIME).await;
+        assert_eq!(resumed_dropped.try_recv(), Err(oneshot::error::TryRecvError::Empty));
+    }
+}

@@ -79,6 +79,26 @@ fn a_signal_lets_calls_finish_and_refuses_new_ones() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_call_that_outlasts_the_drain_is_cut_off_and_its_client_is_told() {
+    use rustix::process::{Pid, Signal, kill_process};
+    let signalled = [&HTTP[..0], &HTTP].map(|front| {
+        let server = Script::new().on(On::tool("pid"), [Step::Silence]).stdio();
+        let mut gate = Gate::start(json!({ "s": server.entry() }), front);
+        let mut client = gate.client(LEGACY);
+        client.begin("tools/call", json!({ "name": "s__pid" }));
+        let pid = server.transcript().wait_for_blocking("tools/call").pid;
+        kill_process(Pid::from_child(&gate.child), Signal::TERM).unwrap();
+        (server, gate, client, pid)
+    });
+    for (_server, mut gate, mut client, pid) in signalled {
+        let cut = client.next();
+        assert_eq!(cut["result"]["_meta"]["mcpmoor/error"]["delivery"], "unknown", "{cut}");
+        assert!(gate.child.wait().unwrap().success() && !is_alive(pid));
+    }
+}
+
 #[test]
 fn requests_before_the_end_of_input_are_all_answered() {
     let server = Script::new().stdio();
@@ -110,4 +130,18 @@ fn a_gateway_does_not_start_itself_for_ever() {
     assert!(text(&client.call("own__s__pid", json!({}))).contains("is the gateway itself"));
     client.call("s__pid", json!({}));
     assert_eq!(server.transcript().starts().len(), 1);
+}
+
+#[test]
+fn a_url_that_leads_back_to_the_gateway_is_left_out() {
+    let server = Script::new().stdio();
+    let mut gate = Gate::start(json!({ "s": server.entry() }), &HTTP);
+    let mut client = gate.client(LEGACY);
+    let before = client.list("tools/list", "tools", "name");
+    let own = json!({ "url": format!("http://127.0.0.1:{}/mcp", gate.port) });
+    let config = json!({ "mcpServers": { "s": server.entry(), "own": own } }).to_string();
+    fs::rename(gate.sandbox.write("new", config), gate.sandbox.join("home/mcpmoor.json")).unwrap();
+    gate.says("server `own`: left out, because its URL leads to this very gateway");
+    assert_eq!(client.list("tools/list", "tools", "name"), before);
+    assert_eq!(client.call("own__s__pid", json!({}))["error"]["code"], -32602);
 }
