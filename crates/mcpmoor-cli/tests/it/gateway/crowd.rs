@@ -91,6 +91,49 @@ fn a_question_that_crosses_a_cancellation_goes_to_nobody_else() {
     assert_eq!(text(&staying.next()), "mine");
 }
 
+#[test]
+fn a_second_question_of_a_held_call_goes_to_nobody_else() {
+    let files = Sandbox::new();
+    let ask = |id: &str| {
+        let params = form(id)["params"].take();
+        Step::message(
+            json!({ "jsonrpc": "2.0", "id": id, "method": "elicitation/create", "params": params }),
+        )
+    };
+    let asks_twice = [ask("first"), Step::UntilFile(files.join("again")), ask("second")];
+    let server = Script::legacy()
+        .on(On::tool("pid"), asks_twice)
+        .on(On::tool("echo"), [Step::UntilFile(files.join("go")), Step::Reply])
+        .stdio();
+    let (seen, mut gate) =
+        (server.transcript(), Gate::start(json!({ "s": server.entry() }), &HTTP));
+    let [mut asked, mut other] = [MODERN, LEGACY].map(|it| gate.client(it));
+    assert_eq!(asked.call("s__pid", json!({}))["result"]["resultType"], "input_required");
+    other.begin("tools/call", json!({ "name": "s__echo", "arguments": { "text": "mine" } }));
+    mcpmoor_testkit::eventually_blocking("both calls", || seen.received("tools/call").len() == 2);
+    files.write("again", "");
+    mcpmoor_testkit::eventually_blocking("a refusal", || {
+        seen.messages().iter().any(|it| it["id"] == "second" && it["error"].is_object())
+    });
+    files.write("go", "");
+    assert_eq!(text(&other.next()), "mine");
+}
+
+#[test]
+fn a_question_that_is_never_answered_holds_up_others_only_until_its_timeout() {
+    let server = Script::legacy().stdio();
+    let mut entry = server.entry();
+    entry["elicitation"] = json!({ "timeout": 1 });
+    let mut gate = Gate::start(json!({ "s": entry }), &HTTP);
+    let [mut gone, mut other] = [MODERN; 2].map(|it| gate.client(it));
+    assert_eq!(gone.call("s__ask", form("a"))["result"]["resultType"], "input_required");
+    mcpmoor_testkit::eventually_blocking("the other's question", || {
+        let reply = other.call("s__ask", form("b"));
+        reply["result"]["inputRequests"]["q1"]["params"]["message"] == "b"
+    });
+    assert!(server.transcript().messages().iter().any(|it| it["result"]["action"] == "cancel"));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_client_that_stops_reading_costs_little_and_holds_up_nobody() {
