@@ -45,13 +45,11 @@ pub(crate) struct Relayed {
     pub(crate) is_stateless: bool,
     /// The serial number of the session, if the client is to be told of a later one.
     pub(crate) serial: Option<u64>,
-    /// No earlier result has come from that session, and one has from another.
-    pub(crate) is_restarted: bool,
 }
 
 impl Relayed {
     pub(crate) fn failed(error: Error) -> Self {
-        Self { outcome: Err(error), is_stateless: false, serial: None, is_restarted: false }
+        Self { outcome: Err(error), is_stateless: false, serial: None }
     }
 }
 
@@ -85,7 +83,6 @@ impl Client {
             .execute(operation, label, Limit { started: Instant::now(), timeout: None })
             .await;
         Relayed {
-            is_restarted: answer.as_ref().is_ok_and(|answer| answer.restarted),
             outcome: answer.map(|answer| answer.json),
             is_stateless: seen.is_stateless,
             serial: seen.serial,
@@ -188,7 +185,7 @@ impl Relaying<'_> {
         on: Context<'_>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Answer, Failed> {
-        let Self { ask, round, capabilities, log_level, handlers, seen } = self;
+        let Self { ask, round, capabilities, log_level, handlers, .. } = self;
         let tools = on.supervisor.tools().filter(|_| on.session.carries_headers());
         let tool = tools.as_ref().zip(ask.tool).and_then(|(tools, name)| tools.find(name));
         let with_round =
@@ -212,10 +209,7 @@ impl Relaying<'_> {
             .session
             .relay(request, capabilities.view(), round.is_some(), deadline, &mut on_update)
             .await?;
-        Ok(Answer {
-            json,
-            restarted: seen.serial.is_some() && on.handle.take_restart(on.supervisor, on.session),
-        })
+        Ok(Answer { json, restarted: false })
     }
 }
 

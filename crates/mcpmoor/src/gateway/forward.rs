@@ -15,7 +15,7 @@ use super::reply::{Fault, NO_SUCH_RESOURCE, Outcome, VISITS_REQUIRED};
 use super::rounds::{Running, Turn};
 use super::seal::{Scope, Stage};
 use super::{translate, uris};
-use crate::client::{Relay, Relayed};
+use crate::client::Relay;
 use crate::error::{Delivery, Error};
 use crate::session::Notification;
 use crate::wire::{Json, Object, View, code, meta};
@@ -87,9 +87,11 @@ impl<'a> Forward<'a> {
         {
             return Ok(Err(Fault::missing_capability(needed)));
         }
-        let is_restarted = self.is_restarted(&relayed);
+        if let (Err(_), Some(serial)) = (&relayed.outcome, relayed.serial) {
+            self.note_use(serial);
+        }
         match relayed.outcome {
-            Ok(result) => Ok(self.adapt(result, relayed.is_stateless, is_restarted)),
+            Ok(result) => Ok(self.adapt(result, relayed.is_stateless, relayed.serial)),
             // Delivery speaks of the whole call, whose first round the server has seen.
             Err(error) if has_begun && error.delivery() == Delivery::NotSent => {
                 Err(error.with_delivery(Delivery::Unknown))
@@ -190,22 +192,22 @@ impl<'a> Forward<'a> {
         }
     }
 
-    /// Each client that lasts is told once. Of the others, the first to come is.
-    fn is_restarted(&self, relayed: &Relayed) -> bool {
-        match (&self.caller.peer, relayed.serial) {
-            (Some(peer), Some(serial)) if relayed.outcome.is_ok() => {
-                peer.has_moved_on(self.target.shelf.name(), serial)
-            }
-            (Some(peer), Some(serial)) => {
-                peer.note_use(self.target.shelf.name(), serial);
-                false
-            }
-            (Some(_), None) => false,
-            (None, _) => relayed.is_restarted,
+    fn note_use(&self, serial: u64) {
+        match &self.caller.peer {
+            Some(peer) => peer.note_use(self.target.shelf.name(), serial),
+            None => self.target.shelf.programs.note_use(self.request.meta.view(), serial),
         }
     }
 
-    fn adapt(&self, mut result: Json, from_stateless: bool, is_restarted: bool) -> Outcome {
+    /// True once for each client and restart, so only for a result that can carry the notice.
+    fn has_moved_on(&self, serial: u64) -> bool {
+        match &self.caller.peer {
+            Some(peer) => peer.has_moved_on(self.target.shelf.name(), serial),
+            None => self.target.shelf.programs.has_moved_on(self.request.meta.view(), serial),
+        }
+    }
+
+    fn adapt(&self, mut result: Json, from_stateless: bool, serial: Option<u64>) -> Outcome {
         let (server, revision) = (self.target.shelf.name(), self.caller.terms.revision);
         if from_stateless && revision.is_stateless() {
             if result.view().get("resultType").is_some_and(|kind| kind.is("input_required")) {
@@ -227,7 +229,7 @@ impl<'a> Forward<'a> {
                 Some(translate::with_text(block, "uri", &uri))
             });
         }
-        if is_restarted {
+        if serial.is_some_and(|serial| self.has_moved_on(serial)) {
             let notice = format!(
                 "Note: the server `{server}` was restarted before this call. Whatever earlier calls \
                  left there, such as an open page or a transaction, is gone."

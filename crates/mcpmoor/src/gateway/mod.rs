@@ -31,6 +31,7 @@ mod message;
 mod metrics;
 mod outbox;
 mod peer;
+mod programs;
 mod reply;
 mod rounds;
 mod seal;

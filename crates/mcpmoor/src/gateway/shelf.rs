@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::audience::Audience;
 use super::metrics::Tally;
+use super::programs::Programs;
 use super::task::Task;
 use crate::catalog::names;
 use crate::client::{Call, Client, State, withheld};
@@ -28,6 +29,7 @@ const REFRESH_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Shelf {
     pub(super) client: Client,
     pub(super) tally: Tally,
+    pub(super) programs: Programs,
     audience: Arc<Audience>,
     tool_names: Names<Tool>,
     prompt_names: Names<Prompt>,
@@ -90,6 +92,7 @@ impl Shelf {
         Self {
             client,
             tally: Tally::default(),
+            programs: Programs::default(),
             audience,
             tool_names: Names(Mutex::default()),
             prompt_names: Names(Mutex::default()),

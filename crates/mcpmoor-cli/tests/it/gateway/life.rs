@@ -5,7 +5,7 @@ use std::fs;
 use mcpmoor_testkit::{On, Sandbox, Script, Step, eventually_blocking, is_alive};
 use serde_json::json;
 
-use super::rig::{Gate, HTTP, LEGACY, http, text};
+use super::rig::{Gate, HTTP, LEGACY, MODERN, form, http, text};
 
 #[test]
 fn a_crash_is_a_tool_error_and_each_client_hears_of_the_restart_once() {
@@ -30,6 +30,28 @@ fn a_crash_is_a_tool_error_and_each_client_hears_of_the_restart_once() {
         "mcpmoor_sessions 2",
     ] {
         assert!(metrics.lines().any(|it| it == line), "no {line} in {metrics}");
+    }
+}
+
+#[test]
+fn each_stateless_program_that_used_a_server_hears_of_its_restart_after_any_rounds() {
+    for script in [Script::legacy(), Script::modern()] {
+        let server = script.on(On::tool("fail"), [Step::Exit(1)]).stdio();
+        let mut gate = Gate::start(json!({ "s": server.entry() }), &HTTP);
+        let mut clients = ["newcomer", "editor", "agent"].map(|name| {
+            let mut client = gate.client(MODERN);
+            client.meta["io.modelcontextprotocol/clientInfo"] =
+                json!({ "name": name, "version": "1" });
+            client
+        });
+        clients[1].call("s__pid", json!({}));
+        clients[2].call("s__fail", json!({}));
+        let told = clients.map(|mut client| {
+            let mut ask =
+                || client.converse("s__ask", form("a"), &|_| json!({ "action": "decline" }));
+            [ask(), ask()].map(|reply| reply.to_string().contains("was restarted"))
+        });
+        assert_eq!(told, [[false, false], [true, false], [true, false]]);
     }
 }
 
