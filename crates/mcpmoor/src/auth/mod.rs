@@ -6,7 +6,7 @@
 //!                              |           |
 //!                            vault       token, client, discovery
 //!                              |           |
-//!                            store       web --> guard --> the transport's HTTP client
+//!                            store       web --> warden, guard --> the transport's HTTP client
 //! ```
 //!
 //! Two rules hold throughout. Only a caller's own task ever reaches [`login`], so nothing opens in
@@ -31,6 +31,7 @@ mod scope;
 mod store;
 mod token;
 mod vault;
+mod warden;
 mod web;
 
 use std::sync::Arc;

@@ -8,6 +8,7 @@ mod exit;
 mod log;
 mod lookup;
 mod package;
+mod redactor;
 mod stderr;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;

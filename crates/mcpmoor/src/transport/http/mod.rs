@@ -12,6 +12,7 @@
 //!
 //! Above [`Exchange`] there is no I/O and no clock but tokio's, so all of it can run on a script.
 
+mod answer;
 mod authorizer;
 mod body;
 mod client;
@@ -36,8 +37,9 @@ pub(crate) use self::exchange::{Request, Response};
 pub(crate) use self::network::Network;
 #[cfg(feature = "oauth")]
 pub(crate) use self::{
+    answer::Answer,
     authorizer::{LoginAdvice, Remedy, Tried},
-    client::{Answer, Ask},
+    client::Ask,
     exchange::{Parcel, is_loopback, shown},
     network::Lookup,
 };

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::header::{DATE, RETRY_AFTER, WWW_AUTHENTICATE};
 
-use super::client::{Answer, HttpClient};
+use super::answer::Answer;
+use super::client::HttpClient;
 use super::exchange::shown;
 use crate::config::LONGEST;
 use crate::error::{Delivery, Error, ErrorKind};

@@ -11,8 +11,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
 use super::SILENCE;
+use super::answer::{Answer, Content};
 use super::body::Body;
-use super::client::{Answer, Ask, Content, HttpClient};
+use super::client::{Ask, HttpClient};
 use super::exchange::{Parcel, shown};
 use super::flights::{Flights, LINGER};
 use super::refusal::{Refusal, expiry_in, not_mcp};

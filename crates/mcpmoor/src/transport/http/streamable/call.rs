@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 use super::{Cursor, Link, has_sessions};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::Outgoing;
+use crate::transport::http::answer::{Answer, Content};
 use crate::transport::http::body::Body;
-use crate::transport::http::client::{Answer, Content};
 use crate::transport::http::exchange::Parcel;
 use crate::transport::http::refusal::{Refusal, expiry_in, not_a_reply, not_mcp};
 use crate::wire::{

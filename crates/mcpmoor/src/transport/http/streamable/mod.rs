@@ -16,7 +16,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
 use self::call::Call;
-use super::client::{Answer, Ask, HttpClient, SESSION_ID, Session};
+use super::answer::Answer;
+use super::client::{Ask, HttpClient, SESSION_ID, Session};
 use super::exchange::Parcel;
 use super::flights::{Flights, LINGER};
 use super::refusal::Refusal;

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cursor, Link};
 use crate::transport::http::SILENCE;
+use crate::transport::http::answer::Content;
 use crate::transport::http::body::Body;
-use crate::transport::http::client::Content;
 use crate::transport::http::refusal::Refusal;
 use crate::wire::{Event, Events, Incoming, decode};
 

@@ -1,0 +1,84 @@
+//! The response at the end of any redirects, and what its head says.
+
+use std::sync::Arc;
+
+use http::header::{self, HeaderName};
+use http::{HeaderMap, Method, StatusCode};
+use url::Url;
+
+use super::authorizer::LoginAdvice;
+use super::body::Body;
+use super::exchange::{Request, Response, shown};
+use crate::error::Delivery;
+
+pub(crate) struct Answer {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Body,
+    pub(crate) method: Method,
+    pub(crate) url: Url,
+    pub(super) proxy: Option<Arc<str>>,
+    /// A redirect left configured headers behind.
+    pub(super) lost_headers: bool,
+    /// It is a refusal that a login would mend.
+    pub(super) login: Option<Box<LoginAdvice>>,
+    /// What became of the request, if this turns out not to answer it.
+    pub(super) delivery: Delivery,
+}
+
+/// What a response says that it holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    Json,
+    Events,
+    Unstated,
+    Other,
+}
+
+impl Answer {
+    pub(super) fn new(
+        request: Request,
+        response: Response,
+        lost_headers: bool,
+        delivery: Delivery,
+    ) -> Self {
+        let Response { status, headers, body, proxy } = response;
+        let (Request { method, url, .. }, body) = (request, Body::new(body, &headers));
+        Self { status, headers, body, method, url, proxy, lost_headers, login: None, delivery }
+    }
+
+    /// Lets go of the headers, which hold on to a whole read buffer.
+    pub(super) fn into_body(self) -> Body {
+        self.body
+    }
+
+    pub(super) fn header(&self, name: HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The content type without its parameters; empty if there is none.
+    pub(super) fn media_type(&self) -> &str {
+        let stated = self.header(header::CONTENT_TYPE).unwrap_or_default();
+        stated.split([';', ',']).next().unwrap_or_default().trim()
+    }
+
+    pub(super) fn content(&self) -> Content {
+        match self.media_type().to_ascii_lowercase().as_str() {
+            "" => Content::Unstated,
+            "text/event-stream" => Content::Events,
+            "application/json" | "application/json-rpc" | "text/json" => Content::Json,
+            other if other.ends_with("+json") => Content::Json,
+            _ => Content::Other,
+        }
+    }
+
+    /// Such as `POST https://example.com/mcp answered 404 Not Found`.
+    pub(super) fn headline(&self) -> String {
+        let mut text = format!("{} {}", self.method, shown(&self.url));
+        if let Some(proxy) = &self.proxy {
+            text += &format!(" (through the proxy {proxy})");
+        }
+        let reason = self.status.canonical_reason().unwrap_or_default();
+        format!("{text} answered {} {reason}", self.status.as_u16()).trim_end().to_owned()
+    }
+}
