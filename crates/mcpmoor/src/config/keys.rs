@@ -116,15 +116,7 @@ pub(super) fn is_harmless(name: &str) -> bool {
 }
 
 pub(super) fn unknown(name: &str) -> String {
-    const UNSUPPORTED: &[&str] = &["disabled_tools", "include_tools", "exclude_tools"];
-    match UNSUPPORTED.iter().any(|key| tree::same_word(key, name)) {
-        true => unsupported(name),
-        false => tree::unknown_key(name, KEYS.iter().map(Key::name)),
-    }
-}
-
-fn unsupported(name: &str) -> String {
-    format!("{} is not supported by this version and has no effect", tree::quoted(name))
+    tree::unknown_key(name, KEYS.iter().map(Key::name))
 }
 
 /// What the node's word means, by a table of spellings.

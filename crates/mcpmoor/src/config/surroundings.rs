@@ -19,8 +19,6 @@ pub(crate) struct Surroundings {
     pub(crate) secrets: Option<SecretSource>,
     /// `None` for this process's, read afresh each time.
     pub(crate) environment: Option<Arc<Environment>>,
-    /// The host's working directory; `None` for this process's.
-    pub(crate) directory: Option<PathBuf>,
     /// Children are told their [lineage](super::lineage).
     pub(crate) is_gateway: bool,
 }
@@ -32,7 +30,6 @@ impl Default for Surroundings {
             profile: "default".into(),
             secrets: None,
             environment: None,
-            directory: None,
             is_gateway: false,
         }
     }
@@ -41,8 +38,8 @@ impl Default for Surroundings {
 impl Surroundings {
     /// The declared workspace, or else the host's directory, as an absolute path.
     pub(crate) fn workspace(&self) -> io::Result<PathBuf> {
-        let path: PathBuf = self.directory.iter().chain(&self.workspace).collect();
-        if path.as_os_str().is_empty() { env::current_dir() } else { std::path::absolute(path) }
+        let declared = self.workspace.as_ref().filter(|path| !path.as_os_str().is_empty());
+        declared.map_or_else(env::current_dir, std::path::absolute)
     }
 
     pub(crate) fn environment(&self) -> Environment {
@@ -64,7 +61,6 @@ impl fmt::Debug for Surroundings {
         f.debug_struct("Surroundings")
             .field("workspace", &self.workspace)
             .field("profile", &self.profile)
-            .field("directory", &self.directory)
             .finish_non_exhaustive()
     }
 }

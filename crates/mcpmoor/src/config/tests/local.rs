@@ -71,9 +71,13 @@ fn secrets_are_found_in_the_environment_and_the_arguments() {
 #[test]
 fn the_directory_is_cwd_else_the_workspace_else_the_hosts() {
     let mut host = Host::new(&[]);
-    assert_eq!(host.launch(PLAIN).cwd, host.path("work"));
+    let here = std::env::current_dir().unwrap();
+    host.surroundings.workspace = None;
+    assert_eq!(host.launch(PLAIN).cwd, here);
+    host.surroundings.workspace = Some("src".into());
+    assert_eq!(host.launch(PLAIN).cwd, here.join("src"));
     host.write("work/project/sub/.keep", "");
-    host.surroundings.workspace = Some("project".into());
+    host.surroundings.workspace = Some(host.path("work/project"));
     assert_eq!(host.launch(PLAIN).cwd, host.path("work/project"));
     assert_eq!(host.launch(r#"{"command": "x", "cwd": "."}"#).cwd, host.path("etc"));
     let in_code = host.resolve(&server(PLAIN).cwd("sub")).unwrap();

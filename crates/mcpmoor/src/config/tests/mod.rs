@@ -38,7 +38,7 @@ fn assert_says(error: &Error, message: &str, hint: &str) {
     assert!(error.hint().unwrap().contains(hint), "wanted {hint:?} in {error:?}");
 }
 
-/// A host with an environment of its own, whose file is in `etc` and whose directory is `work`.
+/// A host with an environment of its own, whose file is in `etc` and whose workspace is `work`.
 struct Host {
     root: tempfile::TempDir,
     surroundings: Surroundings,
@@ -53,7 +53,7 @@ impl Host {
             log: Arc::default(),
         };
         host.write("work/.keep", "");
-        host.surroundings.directory = Some(host.path("work"));
+        host.surroundings.workspace = Some(host.path("work"));
         host.surroundings.environment = Some(Arc::default());
         variables.iter().for_each(|(name, value)| host.set(name, value));
         host
