@@ -5,6 +5,7 @@ mod catalog;
 mod conformance;
 mod filters;
 mod kit;
+mod layers;
 mod life;
 mod oauth;
 mod protocol;
