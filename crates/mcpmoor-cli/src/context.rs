@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::{env, fmt, panic};
 
 use futures_util::future::join_all;
-use mcpmoor::setup::Project;
-use mcpmoor::{Call, Client, Config, Daemon, Dialect, Handlers, Host, ServerConfig};
+use mcpmoor::internal::{self, Daemon, Project};
+use mcpmoor::{Call, Client, Config, Dialect, Handlers, Host, ServerConfig};
 
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
@@ -102,7 +102,9 @@ impl Context {
         let enabled =
             servers.iter().filter(|it| it.entry.as_ref().is_ok_and(ServerConfig::is_enabled));
         for server in enabled.filter(|_| inputs::can_ask()) {
-            for input in config.definition(&server.name).map_or(&[][..], |it| it.inputs()) {
+            for input in
+                internal::definition(config, &server.name).map_or(&[][..], |it| it.inputs())
+            {
                 let is_known = env::var_os(&input.variable).is_some()
                     || self.answers.borrow().contains_key(&input.variable);
                 if !is_known && let Some(answer) = inputs::ask(&server.name, input).await {

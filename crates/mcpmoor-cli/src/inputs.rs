@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use console::{Key, Term};
-use mcpmoor::Input;
+use mcpmoor::internal::Input;
 
 use crate::context::blocking;
 use crate::output::{self, Stream};

@@ -14,7 +14,9 @@ const STDERR_LINES_SHOWN: usize = 12;
 /// A `Result` whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What became of the request behind a failure.
+/// What became of the request behind a failure. It serialises as its [name](Self::as_str).
+///
+/// There will never be a fourth case, so that a host can decide about repeating without a wildcard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
@@ -37,7 +39,7 @@ impl Delivery {
     }
 }
 
-/// The broad cause of a failure.
+/// The broad cause of a failure. It serialises as its [name](Self::as_str).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[serde(rename_all = "snake_case")]

@@ -18,8 +18,13 @@
 
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 #![cfg_attr(
-    not(all(feature = "http", feature = "oauth", feature = "gateway")),
-    allow(dead_code, unused_imports, reason = "some items serve only a feature that is off")
+    not(all(feature = "oauth", feature = "internal")),
+    allow(
+        dead_code,
+        unreachable_pub,
+        unused_imports,
+        reason = "some items serve only a feature that is off"
+    )
 )]
 
 #[cfg(feature = "oauth")]
@@ -31,6 +36,9 @@ mod error;
 mod fleet;
 #[cfg(feature = "gateway")]
 mod gateway;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod internal;
 mod process;
 mod redact;
 mod session;
@@ -43,23 +51,21 @@ mod wire;
 
 #[cfg(feature = "oauth")]
 pub use auth::{CredentialStore, FileStore, LoginPrompt, LoginReply, Logout};
-pub use catalog::{Export, NamedTool, Provider, ToolChange, ToolIndex, fit_for_model};
-pub use client::{
-    Call, Checkup, Client, Event, Events, Host, Pool, Review, State, Status, Step, Subscription,
+pub use catalog::{
+    Export, NamedTool, Provider, ToolChange, ToolChangeKind, ToolIndex, fit_for_model,
 };
+pub use client::{Call, Client, Event, Events, Host, Pool, Review, State, Status, Subscription};
 pub use config::{
-    Config, ConfigWarning, Definition, Dialect, Input, OAuth, OAuthFlow, Protocol, SamplingLimits,
-    ServerConfig, setup,
+    Config, ConfigWarning, Dialect, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig,
 };
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};
 #[cfg(feature = "gateway")]
-pub use gateway::{Access, Daemon, DaemonStatus, Gateway, GatewayBuilder, SharedServer};
+pub use gateway::{Access, Gateway, GatewayBuilder};
 pub use session::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
-pub use trail::Stage;
 pub use transport::TransportKind;
 pub use wire::model::{
     Completion, Content, Listing, LogLevel, Progress, Prompt, PromptArgument, PromptMessage,

@@ -5,7 +5,8 @@ use std::time::Duration;
 use console::style;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use mcpmoor::{Checkup, Config, Stage};
+use mcpmoor::Config;
+use mcpmoor::internal::{self, Checkup, Stage};
 use serde::{Serialize, Serializer};
 
 use super::setup::count;
@@ -122,7 +123,7 @@ async fn check(
         (_, Some(_)) => State::Failed,
         (_, None) => State::Ready,
     };
-    let row = |step: &mcpmoor::Step| Row {
+    let row = |step: &internal::Step| Row {
         stage: step.stage,
         seconds: step.elapsed.map(|elapsed| elapsed.as_micros() as f64 / 1e6),
         detail: step.detail.clone(),
@@ -131,9 +132,9 @@ async fn check(
     };
     let mut stages: Vec<_> = checkup.steps().iter().map(row).collect();
     if let Some(entry) = stages.first_mut() {
-        entry.detail = config.definition(&name).map(origin);
+        entry.detail = internal::definition(config, &name).map(origin);
         let warnings = config.warnings().iter().filter(|warning| warning.server() == Some(&name));
-        entry.warnings.extend(warnings.map(|warning| warning.cause().to_owned()));
+        entry.warnings.extend(warnings.map(|warning| warning.message().to_owned()));
     }
     Finding { name, state, stages }
 }

@@ -115,8 +115,9 @@ fn document(reports: &[Report]) -> serde_json::Value {
     let server = |Report { name, review }: &Report| match review {
         Ok(review) => {
             let changes = review.changes().iter();
-            let changes = changes
-                .map(|it| json!({ "tool": it.tool(), "kind": it.kind(), "diff": it.diff() }));
+            let changes = changes.map(
+                |it| json!({ "tool": it.tool(), "kind": it.kind().as_str(), "diff": it.diff() }),
+            );
             let file = review.file().to_string_lossy();
             json!({ "name": name, "file": file, "changes": Value::from_iter(changes) })
         }

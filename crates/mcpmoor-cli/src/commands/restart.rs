@@ -1,6 +1,7 @@
 //! `mcpmoor restart`
 
-use mcpmoor::{SharedServer, State};
+use mcpmoor::State;
+use mcpmoor::internal::SharedServer;
 
 use super::status::Line;
 use crate::context::Context;

@@ -8,7 +8,7 @@ mod text;
 mod tree;
 
 pub use self::export::{Export, Provider};
-pub use self::lock::ToolChange;
+pub use self::lock::{ToolChange, ToolChangeKind};
 pub use self::search::ToolIndex;
 pub use self::text::fit_for_model;
 use crate::wire::model::Tool;

@@ -14,6 +14,7 @@ use crate::wire::without_hidden;
 /// let short = mcpmoor::fit_for_model(&log, 200);
 /// assert!(short.len() <= 200 && short.starts_with("started") && short.ends_with("failed"));
 /// ```
+#[must_use]
 pub fn fit_for_model(text: &str, budget: usize) -> String {
     let text = without_hidden(text);
     if text.len() <= budget {

@@ -26,17 +26,6 @@ const REMOTE: &[Stage] = &[
 ];
 
 /// How far an attempt to connect to a server got, and what was put up with on the way.
-///
-/// ```no_run
-/// # async fn example() -> mcpmoor::Result<()> {
-/// use mcpmoor::{Checkup, Host};
-///
-/// let checkup = Checkup::run("time", "stdio:uvx mcp-server-time".parse(), &Host::new()).await;
-/// for step in checkup.steps() {
-///     println!("{}: {:?}", step.stage.as_str(), step.error);
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone)]
 pub struct Checkup(Vec<Step>);
 

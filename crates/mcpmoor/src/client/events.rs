@@ -70,6 +70,7 @@ pub enum Event {
 
 /// A [`Stream`] of the events since it was made. It ends when its client or fleet is closed.
 #[derive(Debug)]
+#[must_use = "events are only kept for as long as this is"]
 pub struct Events(Arc<Mutex<Backlog>>);
 
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
@@ -29,6 +29,7 @@ const STARTS_AT_A_TIME: usize = 8;
 ///     .secrets(|name| (name == "TICKETS_KEY").then(|| "from the keychain".to_owned()));
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Host {
     pub(crate) identity: Identity,
     pub(crate) handlers: Handlers,
@@ -119,8 +120,8 @@ impl Host {
 
     /// Keeps logs, caches and the record of running servers under one directory, as
     /// `MCPMOOR_HOME` does.
-    pub fn home(mut self, directory: impl AsRef<Path>) -> Self {
-        self.dirs = std::path::absolute(directory).ok().map(|home| Dirs::under(&home));
+    pub fn home(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.dirs = std::path::absolute(directory.into()).ok().map(|home| Dirs::under(&home));
         self
     }
 

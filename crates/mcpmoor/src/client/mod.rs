@@ -111,11 +111,13 @@ impl Client {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[must_use = "dropping the client stops its server"]
     pub fn start(name: &str, server: ServerConfig) -> Self {
         Self::start_with(name, server, &Host::new())
     }
 
     /// Like [`start`](Self::start), on behalf of a host.
+    #[must_use = "dropping the client stops its server"]
     pub fn start_with(name: &str, server: ServerConfig, host: &Host) -> Self {
         Self(Arc::new(Handle::new(name.into(), Ok(server), host.clone(), None)))
     }

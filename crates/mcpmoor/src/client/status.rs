@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::transport::TransportKind;
 use crate::wire::model::ServerInfo;
 
-/// Where a server is in its life.
+/// Where a server is in its life. It serialises as its [name](Self::as_str).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[serde(rename_all = "snake_case")]

@@ -9,7 +9,7 @@ use super::tree::{Node, Reading, Value};
 use super::{LONGEST, ServerConfig};
 
 /// How far a server may use the host's model. See [`ServerConfig::sampling`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SamplingLimits {
     pub(crate) enabled: bool,
     pub(crate) max_rpm: usize,
@@ -19,17 +19,31 @@ pub struct SamplingLimits {
     pub(crate) allowed_models: Vec<String>,
 }
 
+/// The limits as they are sent to the daemon. The public type promises no such form.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SamplingLimits")]
+pub(super) struct PortableLimits {
+    enabled: bool,
+    max_rpm: usize,
+    max_tokens_cap: u64,
+    timeout: Duration,
+    max_tool_rounds: usize,
+    allowed_models: Vec<String>,
+}
+
 impl SamplingLimits {
+    pub(super) const DEFAULT: Self = Self {
+        enabled: true,
+        max_rpm: 10,
+        max_tokens_cap: 4096,
+        timeout: Duration::from_secs(30),
+        max_tool_rounds: 5,
+        allowed_models: Vec::new(),
+    };
+
     /// The defaults.
-    pub const fn new() -> Self {
-        Self {
-            enabled: true,
-            max_rpm: 10,
-            max_tokens_cap: 4096,
-            timeout: Duration::from_secs(30),
-            max_tool_rounds: 5,
-            allowed_models: Vec::new(),
-        }
+    pub fn new() -> Self {
+        Self::DEFAULT
     }
 
     /// Whether the server may sample at all. Default: `true`, if the host has a handler.

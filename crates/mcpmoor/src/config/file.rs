@@ -131,7 +131,7 @@ impl Config {
 
     /// How the entry of that name is written, and where. `None` for a bad one, and for one that
     /// was made in code.
-    pub fn definition(&self, name: &str) -> Option<&Definition> {
+    pub(crate) fn definition(&self, name: &str) -> Option<&Definition> {
         self.definitions.get(name).map(Arc::as_ref)
     }
 
@@ -261,7 +261,7 @@ impl ConfigWarning {
     }
 
     /// What looks wrong, without the server, the file and the line.
-    pub fn cause(&self) -> &str {
+    pub fn message(&self) -> &str {
         &self.cause
     }
 

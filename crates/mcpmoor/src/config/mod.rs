@@ -29,7 +29,7 @@ mod resolve;
 mod resolved;
 mod server;
 mod settings;
-pub mod setup;
+pub(crate) mod setup;
 mod source;
 mod surroundings;
 mod syntax;

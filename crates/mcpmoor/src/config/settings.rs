@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::SamplingLimits;
+use super::asks::{PortableLimits, SamplingLimits};
 
-/// The protocol era to try first.
+/// The protocol era to try first. It serialises as the value of an entry's `protocol` key.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +43,7 @@ pub(crate) struct Settings {
     pub(crate) max_message_bytes: usize,
     pub(crate) restart_notice: bool,
     pub(crate) share: bool,
+    #[serde(with = "PortableLimits")]
     pub(crate) sampling: SamplingLimits,
     pub(crate) elicitation: bool,
     pub(crate) elicitation_timeout: Duration,
@@ -67,7 +68,7 @@ impl Settings {
         max_message_bytes: 32 * 1024 * 1024,
         restart_notice: true,
         share: true,
-        sampling: SamplingLimits::new(),
+        sampling: SamplingLimits::DEFAULT,
         elicitation: true,
         elicitation_timeout: Duration::from_secs(300),
     };

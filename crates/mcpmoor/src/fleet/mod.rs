@@ -70,11 +70,13 @@ impl Fleet {
     /// # Panics
     ///
     /// Outside a tokio runtime, as do the other methods that start a server.
+    #[must_use = "dropping the fleet stops its servers"]
     pub fn start(config: Config) -> Self {
         Self::start_with(config, &Host::new())
     }
 
     /// Like [`start`](Self::start), on behalf of a host.
+    #[must_use = "dropping the fleet stops its servers"]
     pub fn start_with(config: Config, host: &Host) -> Self {
         let events = Arc::new(Broadcast::new(None));
         let fleet = Self(Arc::new(Inner { host: host.clone(), events, roster: RwLock::default() }));

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Delivery, Error, Result};
 use crate::wire::{Incoming, RequestId, Revision};
 
-/// How a server is reached.
+/// How a server is reached. It serialises as its [name](Self::as_str).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[serde(rename_all = "snake_case")]

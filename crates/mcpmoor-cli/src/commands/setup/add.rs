@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use mcpmoor::Config;
 use serde_json::{Map, Value, json};
 
 use super::{Scope, Target, current_directory, report};
@@ -85,7 +84,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             );
         }
     };
-    let servers = Config::from_snippet(text, name, context.dialect())?;
+    let servers = mcpmoor::internal::read_snippet(text, name, context.dialect())?;
     for name in servers.names() {
         if let Some(Err(error)) = servers.get(name) {
             return Err(

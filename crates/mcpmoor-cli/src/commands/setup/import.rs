@@ -5,7 +5,7 @@ use std::path::Path;
 
 use console::style;
 use mcpmoor::Dialect;
-use mcpmoor::setup::{Action, Change, ConfigFile};
+use mcpmoor::internal::{Action, Change, ConfigFile};
 
 use super::{Report, Scope, Target, count, current_directory, lines, short};
 use crate::context::{Context, blocking};

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::style;
-use mcpmoor::setup::{Action, ConfigFile, Installation, Launcher};
+use mcpmoor::internal::{self, Action, ConfigFile, Installation, Launcher};
 use mcpmoor::{Config, Dialect};
 use serde::Serialize;
 
@@ -53,7 +53,7 @@ struct Document<'a> {
 }
 
 fn hosts() -> String {
-    Dialect::hosts().map(Dialect::as_str).collect::<Vec<_>>().join(", ")
+    internal::host_dialects().map(Dialect::as_str).collect::<Vec<_>>().join(", ")
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {

@@ -12,7 +12,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::{measure_text_width, style};
-use mcpmoor::setup::{Action, Change, ConfigFile, Project};
+use mcpmoor::internal::{Action, Change, ConfigFile, Project};
 use serde::Serialize;
 
 use crate::context::{Context, blocking};

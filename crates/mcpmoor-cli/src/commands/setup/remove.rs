@@ -1,7 +1,7 @@
 //! `mcpmoor remove`
 
 use mcpmoor::Config;
-use mcpmoor::setup::{ConfigFile, Project};
+use mcpmoor::internal::{self, ConfigFile, Project};
 
 use super::{Scope, current_directory, report, short};
 use crate::context::Context;
@@ -38,7 +38,7 @@ fn advice(names: &[String], there: &Config) -> Option<String> {
     let missing = names.iter().find(|name| there.get(name).is_none())?;
     let in_project = || {
         let project = Project::find(current_directory().ok()?)?;
-        let file = project.config().ok()?.definition(missing)?.file()?;
+        let file = internal::definition(project.config().ok()?, missing)?.file()?;
         Some(match file == project.own_file().path() {
             true => "it is this project's; add `--project`".to_owned(),
             false => format!("it is this project's; add `--config {}`", short(file)),

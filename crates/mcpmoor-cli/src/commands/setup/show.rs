@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use console::style;
-use mcpmoor::{Config, Definition, Dialect};
+use mcpmoor::internal::{self, Definition};
+use mcpmoor::{Config, Dialect};
 use serde::{Serialize, Serializer};
 
 use super::short;
@@ -53,7 +54,7 @@ pub async fn run(Command::Show { names }: Command, context: &Context) -> Result<
 }
 
 pub(super) fn definitions(config: &Config) -> Vec<(&str, &Definition)> {
-    config.names().filter_map(|name| Some((name, config.definition(name)?))).collect()
+    config.names().filter_map(|name| Some((name, internal::definition(config, name)?))).collect()
 }
 
 pub(super) fn faults(config: &Config) -> Vec<Failure> {

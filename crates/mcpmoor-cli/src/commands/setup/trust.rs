@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use mcpmoor::Definition;
-use mcpmoor::setup::Project;
+use mcpmoor::internal::{Definition, Project};
 use serde_json::json;
 
 use super::show::{annotated, definitions, faults};

@@ -6,7 +6,8 @@ mod memory;
 mod table;
 mod watch;
 
-use mcpmoor::{Config, Daemon, DaemonStatus, SharedServer, State};
+use mcpmoor::internal::{Daemon, DaemonStatus, SharedServer};
+use mcpmoor::{Config, State};
 use serde::Serialize;
 
 use super::daemon;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use console::{Key, Term, style};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use mcpmoor::{Config, Daemon, Host, State};
+use mcpmoor::internal::Daemon;
+use mcpmoor::{Config, Host, State};
 use tokio::sync::mpsc;
 
 use super::table::{self, cut, tidy};

@@ -73,7 +73,10 @@ async fn what_changes_in_mid_connection_is_withheld_until_it_is_accepted() {
         assert_eq!(server.transcript().received("tools/call").len(), 2);
 
         let (review, mut events) = (client.review().await.unwrap(), client.events());
-        assert_eq!(Vec::from_iter(review.changes().iter().map(|it| it.kind())), ["changed", "new"]);
+        assert_eq!(
+            Vec::from_iter(review.changes().iter().map(|it| it.kind().as_str())),
+            ["changed", "new"]
+        );
         review.accept().unwrap();
         assert!(matches!(events.recv().await, Some(Event::ToolsChanged { .. })));
         assert_eq!(names(&client).await, ["a", "b", "c"]);

@@ -76,24 +76,40 @@ impl Pins {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ToolChange {
     tool: String,
-    kind: Kind,
+    kind: ToolChangeKind,
     diff: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+/// What has become of a tool since it was locked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ToolChangeKind {
+    /// It is not in the lock, and so is withheld.
     New,
+    /// Its definition differs, and so it is withheld.
     Changed,
+    /// The server no longer lists it.
     Removed,
+}
+
+impl ToolChangeKind {
+    /// The stable name: `new`, `changed` or `removed`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::New => "new",
+            Self::Changed => "changed",
+            Self::Removed => "removed",
+        }
+    }
 }
 
 impl ToolChange {
     fn between(tool: &str, old: Option<&Pin>, new: Option<&Pin>) -> Option<Self> {
         let kind = match (old, new) {
             (Some(old), Some(new)) if old.sha256 == new.sha256 => return None,
-            (Some(_), Some(_)) => Kind::Changed,
-            (None, _) => Kind::New,
-            (_, None) => Kind::Removed,
+            (Some(_), Some(_)) => ToolChangeKind::Changed,
+            (None, _) => ToolChangeKind::New,
+            (_, None) => ToolChangeKind::Removed,
         };
         let [old, new] = [old, new].map(|pin| pin.map(|pin| &pin.definition));
         let diff = match old == new {
@@ -108,13 +124,9 @@ impl ToolChange {
         &self.tool
     }
 
-    /// The stable name of what happened: `new`, `changed` or `removed`.
-    pub fn kind(&self) -> &'static str {
-        match self.kind {
-            Kind::New => "new",
-            Kind::Changed => "changed",
-            Kind::Removed => "removed",
-        }
+    /// What happened to it.
+    pub fn kind(&self) -> ToolChangeKind {
+        self.kind
     }
 
     /// A line for each value that went (`- path: value`) or came (`+ path: value`). Invisible and
@@ -126,15 +138,15 @@ impl ToolChange {
     /// Why the tool is withheld, unless it is gone. It repeats nothing that the server said.
     pub(crate) fn objection(&self) -> Option<&'static str> {
         match self.kind {
-            Kind::New => Some("it is not in the lock"),
-            Kind::Changed => Some("it has changed since it was locked"),
-            Kind::Removed => None,
+            ToolChangeKind::New => Some("it is not in the lock"),
+            ToolChangeKind::Changed => Some("it has changed since it was locked"),
+            ToolChangeKind::Removed => None,
         }
     }
 }
 
 impl fmt::Display for ToolChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tool `{}`\n{}", self.kind(), self.tool.escape_debug(), self.diff)
+        write!(f, "{} tool `{}`\n{}", self.kind.as_str(), self.tool.escape_debug(), self.diff)
     }
 }

@@ -68,7 +68,7 @@ pub enum Dialect {
 
 impl Dialect {
     /// The dialects of other hosts.
-    pub fn hosts() -> impl Iterator<Item = Self> {
+    pub(crate) fn hosts() -> impl Iterator<Item = Self> {
         Self::all().filter(|dialect| *dialect != Self::Mcpmoor)
     }
 

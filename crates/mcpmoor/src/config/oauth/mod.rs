@@ -15,7 +15,7 @@ pub(super) use self::resolve::resolve;
 pub(crate) use self::resolve::{Assertion, ClientAuth, IdentityProvider, OAuthSettings};
 use super::{LONGEST, ServerConfig};
 
-/// How a token is obtained.
+/// How a token is obtained. It serialises as the value of an entry's `oauth.flow` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[serde(rename_all = "snake_case")]

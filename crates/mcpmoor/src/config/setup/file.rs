@@ -126,7 +126,7 @@ impl ConfigFile {
     }
 
     /// Adds the servers of a configuration that was read from a file or a
-    /// [snippet](Config::from_snippet): all of them, or none.
+    /// snippet: all of them, or none.
     ///
     /// # Errors
     ///

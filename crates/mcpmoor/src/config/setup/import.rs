@@ -97,7 +97,7 @@ impl<'a> Importer<'a> {
             };
             if matches!(change.action, Action::Added | Action::Merged) {
                 let warnings = config.warnings().iter().filter(|it| it.server() == Some(name));
-                change.notes.extend(warnings.map(|warning| warning.cause().to_owned()));
+                change.notes.extend(warnings.map(|warning| warning.message().to_owned()));
             }
             changes.push(change);
         }

@@ -5,15 +5,6 @@
 //! ends, encoding and permissions, and a symbolic link stays one. Variables are written as the
 //! references that they were, never as their values.
 //!
-//! ```no_run
-//! use mcpmoor::setup::ConfigFile;
-//!
-//! for change in ConfigFile::user()?.import(&ConfigFile::of_hosts())? {
-//!     println!("{}: {}", change.server, change.action.as_str());
-//! }
-//! # Ok::<(), mcpmoor::Error>(())
-//! ```
-//!
 //! Everything here waits for the disk, and for up to 30 seconds for a lock.
 
 mod change;

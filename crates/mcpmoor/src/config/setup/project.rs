@@ -225,9 +225,9 @@ fn digest(config: &Config) -> String {
 }
 
 impl Config {
-    /// The [user's servers](Self::load_default) and, over them, those of the [`Project`] at or
-    /// above a directory. A project that is not trusted is left out, with a
-    /// [warning](Self::warnings).
+    /// The [user's servers](Self::load_default) and, over them, those of the nearest
+    /// `mcpmoor.json` and `.mcp.json` at or above a directory. Such a file can start any program,
+    /// so it is left out, with a [warning](Self::warnings), until the user has run `mcpmoor trust`.
     ///
     /// # Errors
     ///

@@ -14,17 +14,10 @@ impl Config {
     ///
     /// `name` is given to a text's only server, or else picks one of several.
     ///
-    /// ```
-    /// let pasted = r#""time": { "command": "uvx", "args": ["mcp-server-time"] },"#;
-    /// let config = mcpmoor::Config::from_snippet(pasted, Some("clock"), None)?;
-    /// assert!(config.names().eq(["clock"]));
-    /// # Ok::<(), mcpmoor::Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// The text cannot be parsed or has no server, or it is a bare entry and there is no name.
-    pub fn from_snippet(
+    pub(crate) fn from_snippet(
         text: impl AsRef<[u8]>,
         name: Option<&str>,
         dialect: Option<Dialect>,

@@ -58,8 +58,9 @@ impl Access {
 
     /// Accepts a host name, such as that of a reverse proxy, in `Host` and `Origin`.
     #[must_use]
-    pub fn allow_host(mut self, name: impl AsRef<str>) -> Self {
-        let name = name.as_ref().split_once("://").map_or(name.as_ref(), |(_, rest)| rest);
+    pub fn allow_host(mut self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        let name = name.split_once("://").map_or(name.as_str(), |(_, rest)| rest);
         self.hosts.push(without_port(name.trim_end_matches('/')).to_owned());
         self
     }
@@ -69,10 +70,8 @@ impl Access {
         self.file.as_deref()
     }
 
-    /// Whether it can guard a listener at this address. [`serve_http`] asks the same.
-    ///
-    /// [`serve_http`]: crate::Gateway::serve_http
-    pub fn check(&self, address: SocketAddr) -> Result<()> {
+    /// Whether it can guard a listener at this address.
+    pub(crate) fn check(&self, address: SocketAddr) -> Result<()> {
         let refuse = |why: &str, hint| Err(Error::new(ErrorKind::Config, why).with_hint(hint));
         match &self.token {
             None if !address.ip().to_canonical().is_loopback() => refuse(

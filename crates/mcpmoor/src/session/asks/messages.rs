@@ -166,14 +166,20 @@ impl ElicitationReply {
 }
 
 /// A directory that a server is to work in.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Root {
     uri: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
 }
 
 impl Root {
+    pub(super) fn to_value(&self) -> serde_json::Value {
+        match &self.name {
+            Some(name) => serde_json::json!({ "uri": self.uri, "name": name }),
+            None => serde_json::json!({ "uri": self.uri }),
+        }
+    }
+
     /// A root with a `file://` URI.
     pub fn new(uri: impl Into<String>) -> Self {
         Self { uri: uri.into(), name: None }

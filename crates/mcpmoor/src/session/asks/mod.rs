@@ -251,6 +251,7 @@ impl Desk {
             }
             None => Vec::new(),
         };
+        let roots: Vec<_> = roots.iter().map(Root::to_value).collect();
         Ok(Json::trusted(serde_json::json!({ "roots": roots }).to_string()))
     }
 

@@ -1,0 +1,38 @@
+//! What the `mcpmoor` command needs and a host does not.
+//!
+//! **This is not part of the API.** Any release may change or remove any of it, which is why the
+//! command depends on one exact version of this crate. An item that hosts turn out to need moves
+//! to the crate's root.
+
+use std::net::SocketAddr;
+
+pub use crate::client::{Checkup, Step};
+pub use crate::config::setup::{Action, Change, ConfigFile, Installation, Launcher, Project};
+pub use crate::config::{Definition, Input};
+pub use crate::gateway::{Daemon, DaemonStatus, SharedServer};
+pub use crate::trail::Stage;
+use crate::{Access, Config, Dialect, Result};
+
+/// How an entry is written, and where. `None` for a bad one, and for one that was made in code.
+pub fn definition<'a>(config: &'a Config, name: &str) -> Option<&'a Definition> {
+    config.definition(name)
+}
+
+/// Reads servers as READMEs give them. `name` is given to a text's only server, or else picks one.
+pub fn read_snippet(
+    text: impl AsRef<[u8]>,
+    name: Option<&str>,
+    dialect: Option<Dialect>,
+) -> Result<Config> {
+    Config::from_snippet(text, name, dialect)
+}
+
+/// The dialects of other hosts.
+pub fn host_dialects() -> impl Iterator<Item = Dialect> {
+    Dialect::hosts()
+}
+
+/// Whether `access` can guard a listener at this address, to be asked before any server starts.
+pub fn check_access(access: &Access, address: SocketAddr) -> Result<()> {
+    access.check(address)
+}
