@@ -98,6 +98,24 @@ impl ErrorKind {
 /// `Display` gives the server, the cause and the last lines of a local server's stderr. Advice is
 /// kept apart, in [`hint`](Self::hint). Text that came from a server is included as it came, so
 /// remove control sequences before showing it on a terminal.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
+/// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+/// # let notes = mcpmoor::Client::connect("notes", server).await?;
+/// use mcpmoor::{Delivery, ErrorKind};
+///
+/// let error = notes.request("notes/archive", ()).await.unwrap_err();
+/// assert_eq!(error.to_string(), "server `notes`: no such method (error -32601)");
+/// assert_eq!((error.kind(), error.delivery()), (ErrorKind::Rpc, Delivery::Answered));
+///
+/// notes.close().await;
+/// let error = notes.call("list_notes", ()).await.unwrap_err();
+/// assert_eq!((error.kind(), error.delivery()), (ErrorKind::Closed, Delivery::NotSent));
+/// # notes.close().await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 

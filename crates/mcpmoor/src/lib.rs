@@ -15,6 +15,48 @@
 //!
 //! The crate runs on the tokio runtime that calls it, with I/O and time enabled. It reports through
 //! `tracing`, and installs no logger or signal handler.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> mcpmoor::Result<()> {
+//! use mcpmoor::{Config, Fleet};
+//! use serde_json::json;
+//!
+//! let fleet = Fleet::start(Config::load("doc/mcp.json")?);
+//! let saved = fleet.call("notes__add_note", json!({ "text": "Buy milk" })).await?;
+//! assert_eq!(saved.text(), "saved as note 1");
+//! fleet.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
+//! The examples in these pages run against `doc/notes.py`, a small server that comes with the
+//! crate. `doc/mcp.json` is:
+//!
+//! ```json
+#![doc = include_str!("../doc/mcp.json")]
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Say which servers there are | [`Config`], [`ServerConfig`] |
+//! | Describe your application | [`Host`], [`Handlers`] |
+//! | Make requests | [`Client`], [`Fleet`], [`Call`] |
+//! | Give tools to a model | [`Provider`], [`ToolIndex`], [`fit_for_model`] |
+//! | See what happens | [`Error`], [`Status`], [`Events`] |
+//!
+//! # Features
+//!
+//! Each only adds to the crate, and these three are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http` | Remote servers, and the malware look-up for local ones. Without it, an entry with a URL fails when it is started. |
+//! | `oauth` | Logins to remote servers: `Host::login`, `CredentialStore`. |
+//! | `gateway` | `Gateway`, which serves a fleet as one MCP server. |
+//!
+//! The feature `internal` is for the `mcpmoor` command alone, and is not covered by semver.
 
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 #![cfg_attr(

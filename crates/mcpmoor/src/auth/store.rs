@@ -11,6 +11,45 @@ use crate::store::create_private_dir;
 /// A key is made of ASCII letters, digits and `-`, and stands for one profile's login to one
 /// server. A value is a few kilobytes of secret text with its own format version. Every method is
 /// called on a thread where it may block, and has 30 seconds.
+///
+/// Any method that is added later will have a default.
+///
+/// ```
+/// use std::collections::HashMap;
+/// use std::io;
+/// use std::sync::Mutex;
+///
+/// use mcpmoor::{CredentialStore, FileStore, Host};
+///
+/// /// Keeps logins only for as long as the program runs.
+/// struct InMemory {
+///     logins: Mutex<HashMap<String, String>>,
+///     locks: FileStore,
+/// }
+///
+/// impl CredentialStore for InMemory {
+///     fn load(&self, key: &str) -> io::Result<Option<String>> {
+///         Ok(self.logins.lock().unwrap().get(key).cloned())
+///     }
+///
+///     fn save(&self, key: &str, credentials: &str) -> io::Result<()> {
+///         self.logins.lock().unwrap().insert(key.into(), credentials.into());
+///         Ok(())
+///     }
+///
+///     fn remove(&self, key: &str) -> io::Result<()> {
+///         self.logins.lock().unwrap().remove(key);
+///         Ok(())
+///     }
+///
+///     fn try_lock(&self, name: &str) -> io::Result<Option<Box<dyn Send>>> {
+///         self.locks.try_lock(name)
+///     }
+/// }
+///
+/// let store = InMemory { logins: Mutex::default(), locks: FileStore::new("/run/my-agent") };
+/// let host = Host::new().credential_store(store);
+/// ```
 pub trait CredentialStore: Send + Sync + 'static {
     /// What was last saved under a key, by any process.
     fn load(&self, key: &str) -> io::Result<Option<String>>;

@@ -14,6 +14,34 @@ pub use self::text::fit_for_model;
 use crate::wire::model::Tool;
 
 /// A tool, and the name by which a model is to call it.
+///
+/// A host with a scheme of names of its own implements it. Any later method will have a default.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
+/// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+/// # let notes = mcpmoor::Client::connect("notes", server).await?;
+/// use mcpmoor::{NamedTool, Provider, Tool};
+///
+/// struct Prefixed(String, Tool);
+///
+/// impl NamedTool for Prefixed {
+///     fn name(&self) -> &str {
+///         &self.0
+///     }
+///
+///     fn tool(&self) -> &Tool {
+///         &self.1
+///     }
+/// }
+///
+/// let tools = notes.tools().await?;
+/// let named = tools.iter().map(|tool| Prefixed(format!("mcp_{}", tool.name()), tool.clone()));
+/// assert!(Provider::OpenAi.export(named).json().as_str().contains("mcp_add_note"));
+/// # notes.close().await;
+/// # Ok(()) }
+/// ```
 pub trait NamedTool {
     /// The name for the model.
     fn name(&self) -> &str;

@@ -17,6 +17,23 @@ use crate::wire::{Json, encode};
 ///
 /// Dropping the future cancels this request at the server, and nothing else. It borrows nothing,
 /// so it can be moved to another task.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+/// # let notes = mcpmoor::Client::connect("notes", server).await?;
+/// use std::time::Duration;
+///
+/// let call = notes
+///     .call("add_note", serde_json::json!({ "text": "Buy milk" }))
+///     .timeout(Duration::from_secs(30))
+///     .on_progress(|progress| eprintln!("{} done", progress.done));
+/// let result = tokio::spawn(call.into_future()).await??;
+/// assert_eq!(result.text(), "saved as note 1");
+/// # notes.close().await;
+/// # Ok(()) }
+/// ```
 #[must_use = "a call does nothing until it is awaited"]
 pub struct Call<T> {
     run: Box<dyn FnOnce(Options) -> BoxFuture<'static, Result<T>> + Send>,

@@ -69,6 +69,25 @@ pub enum Event {
 }
 
 /// A [`Stream`] of the events since it was made. It ends when its client or fleet is closed.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
+/// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+/// # let notes = mcpmoor::Client::connect("notes", server).await?;
+/// use mcpmoor::{Event, State};
+///
+/// let mut events = notes.events();
+/// notes.mark_dead();
+/// while let Some(event) = events.recv().await {
+///     if let Event::State { state: State::Ready, .. } = event {
+///         break;
+///     }
+/// }
+/// assert_eq!(notes.status().restarts, 1);
+/// # notes.close().await;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "events are only kept for as long as this is"]
 pub struct Events(Arc<Mutex<Backlog>>);

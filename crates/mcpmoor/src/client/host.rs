@@ -77,7 +77,8 @@ impl Host {
         self
     }
 
-    /// What to do when a server asks for sampling, input or roots, or logs something.
+    /// What to do when a server asks for sampling, input or roots, or logs something. The
+    /// default is [`Handlers::new`].
     pub fn handlers(mut self, handlers: Handlers) -> Self {
         self.handlers = handlers;
         self
@@ -98,7 +99,7 @@ impl Host {
     }
 
     /// Where `${NAME}` is looked up after an entry's `env_file` and before the environment. It is
-    /// asked afresh for each connection, on a thread where it may block.
+    /// asked afresh for each connection, on a thread where it may block. By default there is none.
     pub fn secrets(
         mut self,
         source: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
@@ -119,7 +120,7 @@ impl Host {
     }
 
     /// Keeps logs, caches and the record of running servers under one directory, as
-    /// `MCPMOOR_HOME` does.
+    /// `MCPMOOR_HOME` does. The default is that variable, or else the platform's usual places.
     pub fn home(mut self, directory: impl Into<PathBuf>) -> Self {
         self.dirs = std::path::absolute(directory.into()).ok().map(|home| Dirs::under(&home));
         self

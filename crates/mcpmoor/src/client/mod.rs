@@ -71,14 +71,16 @@ use crate::wire::model::{Listing, ServerInfo, Tool};
 /// share the server. When the last one is dropped the server is stopped in the background;
 /// [`close`](Self::close) waits for that.
 ///
-/// ```no_run
-/// # async fn example() -> mcpmoor::Result<()> {
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
 /// use mcpmoor::{Client, ServerConfig};
+/// use serde_json::json;
 ///
-/// let time = Client::connect("time", ServerConfig::stdio("uvx", ["mcp-server-time"])).await?;
-/// let now = time.call("get_current_time", serde_json::json!({ "timezone": "UTC" })).await?;
-/// println!("{}", now.text());
-/// time.close().await;
+/// let notes = Client::connect("notes", ServerConfig::stdio("python3", ["doc/notes.py"])).await?;
+/// notes.call("add_note", json!({ "text": "Buy milk" })).await?;
+/// assert_eq!(notes.call("list_notes", ()).await?.text(), "Buy milk");
+/// notes.close().await;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -92,7 +94,8 @@ impl Client {
         Self::connect_with(name, server, &Host::new()).await
     }
 
-    /// Like [`connect`](Self::connect), on behalf of a host.
+    /// Like [`connect`](Self::connect), on behalf of a host. Dropping the future leaves nothing
+    /// running here either.
     pub async fn connect_with(name: &str, server: ServerConfig, host: &Host) -> Result<Self> {
         let client = Self::start_with(name, server, host);
         // A lazy server whose tools are cached needs no attempt.
@@ -156,6 +159,20 @@ impl Client {
     }
 
     /// The server as it is now. This never waits or connects.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcpmoor::Result<()> {
+    /// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+    /// # let notes = mcpmoor::Client::connect("notes", server).await?;
+    /// use mcpmoor::State;
+    ///
+    /// let status = notes.status();
+    /// assert_eq!((status.state, status.tools, status.restarts), (State::Ready, 3, 0));
+    /// assert_eq!(status.info.unwrap().version().unwrap(), "1.0");
+    /// # notes.close().await;
+    /// # Ok(()) }
+    /// ```
     pub fn status(&self) -> Status {
         self.0.delegated_status().unwrap_or_else(|| self.0.status())
     }

@@ -21,6 +21,23 @@ use crate::error::Result;
 /// their entries resolve to the very same inputs: command, arguments, environment and directory,
 /// or URL, headers, TLS settings and profile. That is checked again for each new connection. The
 /// server stops when its last client is closed. An entry with `share: false` is never shared.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
+/// use mcpmoor::{Client, Host, Pool, ServerConfig};
+///
+/// let pool = Pool::new();
+/// let server = ServerConfig::stdio("python3", ["doc/notes.py"]);
+/// let first = Client::connect_with("notes", server.clone(), &Host::new().pool(&pool)).await?;
+/// let second = Client::connect_with("notes", server, &Host::new().pool(&pool)).await?;
+///
+/// first.call("add_note", serde_json::json!({ "text": "Buy milk" })).await?;
+/// first.close().await;
+/// assert_eq!(second.call("list_notes", ()).await?.text(), "Buy milk");
+/// second.close().await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 pub struct Pool(Arc<Mutex<ByName>>);
 

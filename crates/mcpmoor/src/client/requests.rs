@@ -21,6 +21,18 @@ use crate::wire::{Json, Object, encode};
 impl Client {
     /// The server's tools. They are kept up to date in the background, so this waits only if they
     /// are not known yet, and does not start a lazy server.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcpmoor::Result<()> {
+    /// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+    /// # let notes = mcpmoor::Client::connect("notes", server).await?;
+    /// let tools = notes.tools().await?;
+    /// assert!(tools.iter().map(|tool| tool.name()).eq(["add_note", "list_notes", "clear_notes"]));
+    /// assert!(tools.find("list_notes").unwrap().is_read_only());
+    /// # notes.close().await;
+    /// # Ok(()) }
+    /// ```
     pub fn tools(&self) -> Call<Listing<Tool>> {
         let client = self.clone();
         Call::new(move |options| async move { client.tools_within(options.limit).await })
@@ -40,6 +52,28 @@ impl Client {
     /// If the connection is lost, the call is sent again only where that cannot run it twice, or
     /// where the tool is marked as safe to repeat. Otherwise the error's
     /// [`delivery`](crate::Error::delivery) says what is known.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+    /// # let notes = mcpmoor::Client::connect("notes", server).await?;
+    /// #[derive(serde::Deserialize)]
+    /// struct Saved {
+    ///     id: u32,
+    /// }
+    ///
+    /// let result = notes.call("add_note", serde_json::json!({ "text": "Buy milk" })).await?;
+    /// let saved: Saved = result.structured_content().unwrap().parse()?;
+    /// assert_eq!(saved.id, 1);
+    ///
+    /// // A tool that ran and failed gives a result, which a model can learn from.
+    /// let result = notes.call("add_note", ()).await?;
+    /// assert!(result.is_error());
+    /// assert_eq!(result.text(), "a note needs a text");
+    /// # notes.close().await;
+    /// # Ok(()) }
+    /// ```
     pub fn call(&self, tool: &str, arguments: impl Serialize) -> Call<ToolResult> {
         self.call_json(tool, encode::object_of(&arguments, "arguments"))
     }
@@ -55,6 +89,18 @@ impl Client {
     }
 
     /// Reads a resource.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcpmoor::Result<()> {
+    /// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+    /// # let notes = mcpmoor::Client::connect("notes", server).await?;
+    /// notes.call("add_note", serde_json::json!({ "text": "Buy milk" })).await?;
+    /// let resources = notes.resources().await?;
+    /// assert_eq!(notes.read(resources[0].uri()).await?.text(), "Buy milk");
+    /// # notes.close().await;
+    /// # Ok(()) }
+    /// ```
     pub fn read(&self, uri: &str) -> Call<ReadResult> {
         let params = Object::default().text("uri", uri);
         self.ask("resources/read", uri, Ok(params), |answer| ReadResult::new(answer.json))
@@ -83,6 +129,19 @@ impl Client {
     }
 
     /// Gets a prompt. `arguments` serialises as an object of strings, or is `()` for none.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcpmoor::Result<()> {
+    /// # let server = mcpmoor::ServerConfig::stdio("python3", ["doc/notes.py"]);
+    /// # let notes = mcpmoor::Client::connect("notes", server).await?;
+    /// let prompt = notes.prompt("summarise", serde_json::json!({ "length": "one line" })).await?;
+    /// let message = prompt.messages().next().unwrap();
+    /// assert_eq!(message.role(), "user");
+    /// assert_eq!(message.text(), "Summarise my notes in one line.");
+    /// # notes.close().await;
+    /// # Ok(()) }
+    /// ```
     pub fn prompt(&self, name: &str, arguments: impl Serialize) -> Call<PromptResult> {
         let params =
             encode::object_of(&arguments, "arguments").map(|arguments| named(name, &arguments));

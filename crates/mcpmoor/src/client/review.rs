@@ -29,11 +29,22 @@ impl Client {
     /// Asks the server for its tools, and compares them with the entry's
     /// [lock file](crate::ServerConfig::lock_file). If there is none yet, every tool is new.
     ///
-    /// ```no_run
-    /// # async fn example(client: mcpmoor::Client) -> mcpmoor::Result<()> {
-    /// let review = client.review().await?;
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use mcpmoor::{Client, ServerConfig};
+    ///
+    /// # let directory = tempfile::tempdir()?;
+    /// # let lock = directory.path().join("mcpmoor.lock");
+    /// let server = ServerConfig::stdio("python3", ["doc/notes.py"]).lock_file(lock);
+    /// let notes = Client::connect("notes", server).await?;
+    ///
+    /// let review = notes.review().await?;
+    /// assert_eq!(review.changes().len(), 3);
     /// review.changes().iter().for_each(|change| println!("{change}"));
     /// review.accept()?; // once a person has agreed
+    /// assert!(notes.review().await?.changes().is_empty());
+    /// # notes.close().await;
     /// # Ok(()) }
     /// ```
     pub fn review(&self) -> Call<Review> {

@@ -9,6 +9,13 @@ use super::tree::{Node, Reading, Value};
 use super::{LONGEST, ServerConfig};
 
 /// How far a server may use the host's model. See [`ServerConfig::sampling`].
+///
+/// ```
+/// use mcpmoor::{SamplingLimits, ServerConfig};
+///
+/// let limits = SamplingLimits::new().max_rpm(2).allowed_models(["small-"]);
+/// let server = ServerConfig::stdio("python3", ["doc/notes.py"]).sampling(limits);
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SamplingLimits {
     pub(crate) enabled: bool,
@@ -90,7 +97,7 @@ impl Default for SamplingLimits {
 }
 
 impl ServerConfig {
-    /// How far the server may use the host's model.
+    /// How far the server may use the host's model. Default: [`SamplingLimits::new`].
     #[must_use]
     pub fn sampling(mut self, limits: SamplingLimits) -> Self {
         self.settings.sampling = limits;

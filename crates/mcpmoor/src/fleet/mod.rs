@@ -30,16 +30,18 @@ const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
 /// Clones share the servers. When the last one is dropped they are stopped in the background;
 /// [`shutdown`](Self::shutdown) waits for that.
 ///
-/// ```no_run
-/// # async fn example() -> mcpmoor::Result<()> {
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
 /// use mcpmoor::{Config, Delivery, Fleet};
+/// use serde_json::json;
 ///
-/// let fleet = Fleet::start(Config::load("mcp.json")?);
+/// let fleet = Fleet::start(Config::load("doc/mcp.json")?);
 /// for tool in fleet.tools().await {
 ///     println!("{}", tool.name());
 /// }
-/// match fleet.call("files__read_text_file", serde_json::json!({ "path": "a.txt" })).await {
-///     Ok(result) => println!("{}", result.text()),
+/// match fleet.call("notes__add_note", json!({ "text": "Buy milk" })).await {
+///     Ok(result) => assert_eq!(result.text(), "saved as note 1"),
 ///     Err(error) if error.delivery() == Delivery::Unknown => println!("it may have run"),
 ///     Err(error) => return Err(error),
 /// }

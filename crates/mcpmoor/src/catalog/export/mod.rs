@@ -59,11 +59,17 @@ impl Provider {
     /// Puts tools in this API's shape, with each schema adapted to what it accepts. No tool or
     /// parameter is renamed, so a model's call can be passed on as it is. Nothing is fetched.
     ///
-    /// ```no_run
-    /// # async fn example(fleet: mcpmoor::Fleet) {
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcpmoor::Result<()> {
+    /// # let fleet = mcpmoor::Fleet::start(mcpmoor::Config::load("doc/mcp.json")?);
+    /// # fleet.client("notes").unwrap().ready().await?;
     /// let tools = mcpmoor::Provider::Anthropic.export(fleet.tools().await);
-    /// let request = format!(r#"{{"model": "...", "tools": {}}}"#, tools.json());
-    /// # }
+    /// let request = serde_json::json!({ "max_tokens": 1024, "tools": tools });
+    /// assert_eq!(request["tools"][0]["name"], "notes__add_note");
+    /// assert_eq!(request["tools"][0]["input_schema"]["required"][0], "text");
+    /// # fleet.shutdown().await;
+    /// # Ok(()) }
     /// ```
     pub fn export(self, tools: impl IntoIterator<Item = impl NamedTool>) -> Export {
         let (mut declared, mut warnings, mut seen) = (Vec::new(), Vec::new(), HashSet::new());

@@ -35,6 +35,7 @@ pub enum OAuthFlow {
 /// One server's OAuth settings, for [`ServerConfig::oauth`]. Most servers need none.
 ///
 /// Each method sets the key of the same name under `oauth`. Strings and paths may hold variables.
+/// A setting that names no default is unset.
 #[derive(Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct OAuth {

@@ -113,6 +113,7 @@ impl ServerConfig {
     }
 
     /// An [`identity_header`](Self::identity_header) whose value is the name of the host's profile.
+    /// Default: none.
     #[must_use]
     pub fn identity_header_from_profile(mut self, name: impl Into<String>) -> Self {
         self.remote.identity = Some((header_name(name), None));
@@ -309,6 +310,7 @@ impl ServerConfig {
     }
 
     /// Names or globs of tools that may be neither seen nor called, even if they are included.
+    /// Default: none.
     #[must_use]
     pub fn exclude_tools(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.exclude.extend(tools);

@@ -20,6 +20,16 @@ const TOKEN_PREFIX: &str = "mcpmoor1_";
 /// Whatever is chosen here, a request is refused unless its `Host`, and its `Origin` if it has one,
 /// name this machine's loopback or an [allowed host](Self::allow_host). A listener that is not on
 /// loopback also takes any IP address as the `Host`.
+///
+/// ```
+/// use mcpmoor::{Access, Host};
+///
+/// # let home = tempfile::tempdir()?;
+/// let host = Host::new().home(home.path());
+/// let access = Access::stored_token(&host)?.allow_host("mcp.example.com");
+/// println!("clients find the token in {}", access.token_file().unwrap().display());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Access {
     token: Option<String>,
@@ -56,7 +66,7 @@ impl Access {
         Self { token: None, file: None, hosts: Vec::new() }
     }
 
-    /// Accepts a host name, such as that of a reverse proxy, in `Host` and `Origin`.
+    /// Accepts a host name, such as that of a reverse proxy, in `Host` and `Origin`. Default: none.
     #[must_use]
     pub fn allow_host(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
