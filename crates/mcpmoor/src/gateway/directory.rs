@@ -208,6 +208,25 @@ impl Directory {
     }
 
     pub(super) async fn tool(&self, name: &str) -> Result<Located> {
+        match self.known_tool(name) {
+            Some(found) => Ok(found),
+            None => Box::pin(self.wait_for_tool(name)).await,
+        }
+    }
+
+    /// What nearly every call needs, with no waiting.
+    fn known_tool(&self, name: &str) -> Option<Located> {
+        if let Some(shelf) = self.bridge() {
+            return Some(Located::new(&shelf, name));
+        }
+        let shelves = self.shelves();
+        shelves.iter().filter(|it| names::could_be_from(name, it.name())).find_map(|shelf| {
+            let tools = shelf.named_tools(shelf.client.known_tools()?);
+            Some(Located::new(shelf, tools.find(name)?.name()))
+        })
+    }
+
+    async fn wait_for_tool(&self, name: &str) -> Result<Located> {
         self.by_name("tool", name, |shelf| async move {
             let tools = match shelf.client.known_tools() {
                 Some(tools) => tools,

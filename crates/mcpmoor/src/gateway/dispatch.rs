@@ -209,7 +209,7 @@ impl Hub {
         if request.params.view().get("arguments").is_some_and(|it| !it.is_object()) {
             return Err(Fault::invalid("`arguments` must be an object"));
         }
-        match (&self.finder, request.text("name")?.as_str()) {
+        match (&self.finder, &*request.text("name")?) {
             (Some(finder), finder::SEARCH) => Box::pin(self.search_tools(finder, request)).await,
             (Some(_), finder::CALL) => Box::pin(self.call_tool(request, caller)).await,
             (_, name) => {

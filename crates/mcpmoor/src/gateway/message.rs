@@ -3,13 +3,16 @@
 //! A message that comes out of here is valid JSON on one line, so any part of it can be passed on
 //! as it stands.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use bytestring::ByteString;
 use memchr::memchr2;
-use serde_json::value::RawValue;
 
 use super::reply::{Fault, INVALID_REQUEST, PARSE_ERROR};
-use crate::wire::{Json, View, code};
+use crate::wire::{self, Json, View, code};
+
+const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
 /// Below the 128 levels at which common parsers give up, and far beyond any real arguments.
 const DEEPEST: usize = 100;
@@ -54,65 +57,84 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn text(&self, key: &str) -> Result<String, Fault> {
+    pub(super) fn text(&self, key: &str) -> Result<Cow<'_, str>, Fault> {
         let missing = || Fault::invalid(format!("`{}` needs a string `{key}`", self.method));
-        self.params.view().text(key).map(String::from).ok_or_else(missing)
+        self.params.view().text(key).ok_or_else(missing)
     }
 }
 
 pub(super) fn parse(bytes: Bytes) -> Parsed {
-    let json = match checked(bytes) {
-        Ok(json) => json,
-        Err(why) => {
-            let fault = Fault::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
-            return Parsed::One(Message::Invalid { id: None, fault });
-        }
-    };
-    if !json.view().is_array() {
-        return Parsed::One(read(&json, json.view()));
-    }
-    let batch: Vec<_> =
-        json.view().items().take(LARGEST_BATCH + 1).map(|item| read(&json, item)).collect();
-    if (1..=LARGEST_BATCH).contains(&batch.len()) {
-        return Parsed::Batch(batch);
-    }
-    Parsed::One(invalid(None, format!("a batch holds from 1 to {LARGEST_BATCH} messages")))
-}
-
-fn checked(bytes: Bytes) -> Result<Json, String> {
-    let text = ByteString::try_from(bytes).map_err(|error| error.to_string())?;
-    let value = serde_json::from_str::<&RawValue>(text.trim_start_matches('\u{feff}'));
-    let value = value.map_err(|error| error.to_string())?.get();
-    // In valid JSON a line break can only stand between tokens.
-    Ok(match memchr2(b'\n', b'\r', value.as_bytes()) {
-        Some(_) => Json::trusted(value.replace(['\n', '\r'], " ")),
-        None => Json::trusted(text.slice_ref(value)),
+    let parsed = ByteString::try_from(bytes).map_err(|it| it.to_string()).and_then(parse_text);
+    parsed.unwrap_or_else(|why| {
+        let fault = Fault::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
+        Parsed::One(Message::Invalid { id: None, fault })
     })
 }
 
-fn read(whole: &Json, message: View<'_>) -> Message {
-    const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
-    let mut fields = [None; KEYS.len()];
-    for (key, value) in message.members() {
-        let Some(at) = KEYS.iter().position(|name| key.is(name)) else { continue };
-        if fields[at].replace(value).is_some() {
-            return invalid(None, format!("the message has `{}` twice", KEYS[at]));
-        }
+fn parse_text(text: ByteString) -> Result<Parsed, String> {
+    let unmarked = text.trim_start_matches('\u{feff}');
+    let (fields, value) = Fields::of(unmarked).ok_or_else(|| wire::fault(unmarked))?;
+    // In valid JSON a line break can only stand between tokens.
+    if memchr2(b'\n', b'\r', value.raw().as_bytes()).is_some() {
+        return parse_text(value.raw().replace(['\n', '\r'], " ").into());
     }
-    let [version, written_id, method, params, result, error] = fields;
-    let id = written_id.filter(|id| is_id(*id)).map(View::to_json);
+    if !value.is_array() {
+        return Ok(Parsed::One(read(&text, fields)));
+    }
+    let items = value.items().take(LARGEST_BATCH + 1).filter_map(|item| Fields::of(item.raw()));
+    let batch: Vec<_> = items.map(|(fields, _)| read(&text, fields)).collect();
+    Ok(match batch.len() {
+        1..=LARGEST_BATCH => Parsed::Batch(batch),
+        _ => {
+            Parsed::One(invalid(None, format!("a batch holds from 1 to {LARGEST_BATCH} messages")))
+        }
+    })
+}
+
+/// The top level of what may be a message.
+#[derive(Default)]
+struct Fields<'a> {
+    /// In the order of [`KEYS`].
+    values: [Option<View<'a>>; KEYS.len()],
+    repeated: Option<&'static str>,
+    depth: usize,
+}
+
+impl<'a> Fields<'a> {
+    /// `None` if the text is not JSON.
+    fn of(text: &'a str) -> Option<(Self, View<'a>)> {
+        let mut fields = Self::default();
+        let found = wire::scan_whole(text, |key, value| {
+            if let Some(at) = KEYS.iter().position(|name| key.is(name))
+                && fields.values[at].replace(value).is_some()
+            {
+                fields.repeated.get_or_insert(KEYS[at]);
+            }
+        })?;
+        Some((Self { depth: found.depth, ..fields }, found.value))
+    }
+}
+
+/// `text` is what the fields are parts of.
+fn read(text: &ByteString, fields: Fields<'_>) -> Message {
+    if let Some(key) = fields.repeated {
+        return invalid(None, format!("the message has `{key}` twice"));
+    }
+    let share = |part: View<'_>| Json::trusted(text.slice_ref(part.raw()));
+    let [version, written_id, method, params, result, error] = fields.values;
+    let id = written_id.filter(|id| is_id(*id)).map(share);
     if !version.is_some_and(|version| version.is("2.0")) {
         return invalid(id, r#"a message is an object with `"jsonrpc": "2.0"`"#);
     }
-    let too_deep = is_deeper(message.raw(), DEEPEST)
+    let too_deep = (fields.depth > DEEPEST)
         .then(|| format!("the message is nested more than {DEEPEST} levels deep"));
     let Some(method) = method else {
         let outcome = match (result, error.filter(|error| !error.is_null()), too_deep) {
             (None, None, _) => return invalid(id, "the message has no `method`"),
             // An answer's id is ours, and a refusal under it would be taken for a reply.
             (_, _, Some(why)) => return invalid(None, why),
-            (_, Some(error), None) => Err(whole.share(error)),
-            (Some(result), None, None) => Ok(whole.share(result)),
+            (_, Some(error), None) => Err(share(error)),
+            (Some(result), None, None) => Ok(share(result)),
         };
         return Message::Answer { id: id.unwrap_or_else(|| Json::trusted("null")), outcome };
     };
@@ -129,7 +151,7 @@ fn read(whole: &Json, message: View<'_>) -> Message {
         return invalid(id, "`method` must be a string");
     };
     let object = |value: Option<View<'_>>| match value.filter(|value| !value.is_null()) {
-        Some(value) => value.is_object().then(|| whole.share(value)),
+        Some(value) => value.is_object().then(|| share(value)),
         None => Some(empty()),
     };
     match (id, object(params), object(params.and_then(|params| params.get("_meta")))) {
@@ -157,32 +179,4 @@ pub(super) fn is_id(value: View<'_>) -> bool {
 
 fn invalid(id: Option<Json>, why: impl Into<String>) -> Message {
     Message::Invalid { id, fault: Fault::malformed(INVALID_REQUEST, why) }
-}
-
-/// `json` must be valid.
-fn is_deeper(json: &str, limit: usize) -> bool {
-    let (mut rest, mut depth) = (json.as_bytes(), 0);
-    // Each level takes two brackets, so most messages are too short to need a look.
-    if rest.len() <= 2 * limit {
-        return false;
-    }
-    while let Some((byte, after)) = rest.split_first() {
-        rest = after;
-        match byte {
-            b'{' | b'[' if depth == limit => return true,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth -= 1,
-            b'"' => {
-                while let Some(at) = memchr2(b'"', b'\\', rest) {
-                    let is_end = rest[at] == b'"';
-                    rest = rest.get(at + if is_end { 1 } else { 2 }..).unwrap_or_default();
-                    if is_end {
-                        break;
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-    false
 }

@@ -1,6 +1,7 @@
 //! One client that lasts beyond a request: a connection, or an HTTP session.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -44,7 +45,7 @@ struct State {
     questions: HashMap<u64, oneshot::Sender<Result<Json, Json>>>,
     last_question: u64,
     /// For each server, the serial number of the newest connection that it has used.
-    used: HashMap<String, u64>,
+    used: BTreeMap<String, u64>,
     /// Server and `elicitationId`.
     visits: VecDeque<(String, String)>,
 }
@@ -84,11 +85,11 @@ impl Peer {
         if requests.len() >= limit {
             return Err(Fault::busy(429, format!("this client has {limit} requests in flight")));
         }
-        if requests.contains_key(id.as_str()) {
+        let Entry::Vacant(place) = requests.entry(id.as_str().into()) else {
             return Err(Fault::malformed(INVALID_REQUEST, "a request with this id is in flight"));
-        }
+        };
         let (handle, registration) = AbortHandle::new_pair();
-        requests.insert(id.as_str().into(), handle);
+        place.insert(handle);
         Ok(registration)
     }
 

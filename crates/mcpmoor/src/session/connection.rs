@@ -3,23 +3,21 @@
 //! A caller writes its own request and waits for its own reply; no task stands in between. A
 //! caller that goes away cancels its own request and nothing else.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::asks::{Desk, Handlers};
 use super::deadline::Deadline;
-use super::router::{Pending, Router, Update};
+use super::mailbox::{Mailbox, Step, Update};
+use super::router::{Pending, Router};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Destination, Inbox, Outgoing, Transport, TransportKind, World};
 use crate::wire::headers::{self, ParamHeader};
 use crate::wire::{Json, Object, RequestId, Revision, encode};
-
-/// Updates that a caller has yet to look at.
-const UPDATE_BACKLOG: usize = 256;
 
 /// What every request on a connection is sent under.
 #[derive(Debug, Default)]
@@ -92,13 +90,10 @@ impl Connection {
     }
 
     pub(super) fn send(&self, terms: &Terms, request: Request<'_>) -> Result<InFlight<'_>> {
-        let mode = request.mode;
-        let (outcome, receiver) = oneshot::channel();
-        let watched = matches!(mode, Mode::Watched | Mode::Attended | Mode::Standing);
-        let (updates, watcher) = watched.then(|| mpsc::channel(UPDATE_BACKLOG)).unzip();
-        let handlers = request.handlers.cloned();
-        let id =
-            self.router.enter(Pending { outcome, updates, mode, handlers, progressed: None })?;
+        let (mailbox, handlers) = (Mailbox::default(), request.handlers.cloned());
+        let pending =
+            Pending { mailbox: mailbox.clone(), mode: request.mode, handlers, progressed: None };
+        let id = self.router.enter(pending)?;
         let message = self.encode(id, terms, request);
         if let Err(error) = self.transport.send(message) {
             self.router.forget(id);
@@ -112,7 +107,7 @@ impl Connection {
         let is_keepalive = matches!(request.method, "ping" | "server/discover");
         let announce_cancel =
             terms.revision.is_some() && !is_keepalive && !self.carries_headers(terms.revision);
-        Ok(InFlight { connection: self, id, receiver, watcher, announce_cancel, settled: false })
+        Ok(InFlight { connection: self, id, mailbox, announce_cancel, settled: false })
     }
 
     /// Sends a request whose answer nobody wants. The transport treats it as a notification, and
@@ -183,31 +178,17 @@ impl Connection {
 pub(crate) struct InFlight<'a> {
     connection: &'a Connection,
     id: RequestId,
-    receiver: oneshot::Receiver<Result<Json>>,
-    watcher: Option<mpsc::Receiver<Update>>,
+    mailbox: Mailbox,
     announce_cancel: bool,
     settled: bool,
-}
-
-/// The next thing to happen to a request.
-pub(crate) enum Step {
-    Update(Update),
-    Outcome(Result<Json>),
 }
 
 impl InFlight<'_> {
     /// Waits for the next update or the outcome. Cancel-safe; not to be called after the outcome.
     pub(crate) async fn next(&mut self) -> Step {
-        let outcome = match &mut self.watcher {
-            None => (&mut self.receiver).await,
-            Some(watcher) => tokio::select! {
-                biased;
-                Some(update) = watcher.recv() => return Step::Update(update),
-                outcome = &mut self.receiver => outcome,
-            },
-        };
-        self.settled = true;
-        Step::Outcome(outcome.expect("a request leaves the table with an outcome or by its caller"))
+        let step = poll_fn(|cx| self.mailbox.poll_next(cx)).await;
+        self.settled |= matches!(step, Step::Outcome(_));
+        step
     }
 
     pub(super) async fn answer(
@@ -231,7 +212,7 @@ impl InFlight<'_> {
             if deadline.at() > Instant::now() {
                 timer.as_mut().reset(deadline.at());
             } else if let Some(delivery) = self.cancel("timed out") {
-                return Err(self.timed_out(deadline, delivery).await);
+                return Err(Box::pin(self.timed_out(deadline, delivery)).await);
             }
         }
     }

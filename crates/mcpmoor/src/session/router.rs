@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::asks::{Desk, Handlers, News};
 use super::connection::Mode;
+use super::mailbox::{Mailbox, Update};
 use super::oddities::Oddities;
 use super::questions::{Addressee, Questions, addressee};
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -26,15 +27,6 @@ const MOST_UPDATES: usize = 4096;
 /// Answers that wait in the instant between a transport's first message and its being handed over.
 const MOST_EARLY_ANSWERS: usize = 1024;
 
-/// Something said about a request before its reply.
-#[derive(Debug)]
-pub(crate) enum Update {
-    Progress(Progress),
-    /// The part of a `subscriptions/listen` filter that the server accepted.
-    Acknowledged(Option<Json>),
-    News(News),
-}
-
 /// Notices since the supervisor last looked. Repeats collapse, so a flood costs nothing.
 #[derive(Debug, Default)]
 pub(crate) struct Notices {
@@ -45,8 +37,7 @@ pub(crate) struct Notices {
 }
 
 pub(super) struct Pending {
-    pub(super) outcome: oneshot::Sender<Result<Json>>,
-    pub(super) updates: Option<mpsc::Sender<Update>>,
+    pub(super) mailbox: Mailbox,
     pub(super) mode: Mode,
     pub(super) handlers: Option<Handlers>,
     pub(super) progressed: Option<Instant>,
@@ -216,7 +207,7 @@ impl Router {
     /// Sent under the lock, so that a caller who finds its request gone also finds the outcome.
     fn settle(&self, table: &mut Table, id: RequestId, outcome: Result<Json>) {
         if let Some(pending) = self.remove(table, id) {
-            let _ = pending.outcome.send(outcome);
+            pending.mailbox.settle(outcome);
         }
     }
 
@@ -331,10 +322,10 @@ impl Pending {
         self.mode == Mode::Standing
     }
 
-    /// A caller that is slower than its updates misses some, and holds nobody up.
     fn update(&self, update: impl FnOnce() -> Update) {
-        if let Some(Ok(place)) = self.updates.as_ref().map(mpsc::Sender::try_reserve) {
-            place.send(update());
+        match self.mode {
+            Mode::Plain | Mode::Long => {}
+            Mode::Watched | Mode::Attended | Mode::Standing => self.mailbox.update(update),
         }
     }
 }
@@ -394,7 +385,7 @@ impl Inbox for Router {
         table.questions = Questions::default();
         for (id, pending) in std::mem::take(&mut table.pending) {
             let delivery = if unsent.contains(&id) { Delivery::NotSent } else { Delivery::Unknown };
-            let _ = pending.outcome.send(Err(cause.clone().with_delivery(delivery)));
+            pending.mailbox.settle(Err(cause.clone().with_delivery(delivery)));
         }
         table.ended.get_or_insert(cause);
         self.changed.notify_one();

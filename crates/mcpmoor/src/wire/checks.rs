@@ -13,7 +13,7 @@ use super::model::{
 use super::sse::Events;
 use super::{
     Frame, Incoming, Indented, Json, Lines, ReplyTo, Revision, Skim, View, decode, encode, headers,
-    schema,
+    scan_whole, schema,
 };
 
 /// One limit that short inputs pass, and one that they do not.
@@ -76,6 +76,7 @@ fn however_split<T: PartialEq + std::fmt::Debug>(
 fn frame(frame: Frame, limit: usize) {
     if let Frame::Whole(bytes) = &frame {
         assert!(bytes.len() <= limit);
+        scanned(&String::from_utf8_lossy(bytes));
         let mut skim = Skim::default();
         skim.feed(bytes);
         if let Some(ReplyTo::Foreign(id)) = skim.reply_to() {
@@ -83,6 +84,15 @@ fn frame(frame: Frame, limit: usize) {
         }
     }
     decode(frame, limit, &mut message);
+}
+
+/// Our scanner and `serde_json` agree on whether a text is JSON, and on what it holds.
+pub(super) fn scanned(text: &str) {
+    let mut members = Vec::new();
+    let ours = scan_whole(text, |key, value| members.push((key, value))).map(|it| it.value);
+    let theirs = serde_json::from_str::<&RawValue>(text).ok().map(RawValue::get);
+    assert_eq!(ours.map(View::raw), theirs, "{text}");
+    assert!(ours.is_none_or(|value| value.members().eq(members)), "{text}");
 }
 
 fn message(message: Incoming) {
@@ -165,11 +175,11 @@ fn agrees_with_serde(view: View<'_>, depth: usize) {
     }
 
     let items = serde_json::from_str::<Vec<&RawValue>>(raw).unwrap_or_default();
-    assert!(view.items().eq(items.into_iter().map(View::from)), "{raw}");
+    assert!(view.items().eq(items.iter().map(|it| View::trusted(it.get()))), "{raw}");
     let members = serde_json::from_str::<BTreeMap<String, &RawValue>>(raw).unwrap_or_default();
     let ours: BTreeMap<_, _> =
         view.members().map(|(key, value)| (key.as_str().expect("a key"), value)).collect();
-    let theirs = members.iter().map(|(key, value)| (&**key, View::from(*value)));
+    let theirs = members.iter().map(|(key, value)| (&**key, View::trusted(value.get())));
     assert!(ours.iter().map(|(key, value)| (&**key, *value)).eq(theirs), "{raw}");
     if ours.len() == view.members().count() {
         for (key, value) in &ours {

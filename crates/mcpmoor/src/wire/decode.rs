@@ -3,10 +3,8 @@
 use std::fmt;
 
 use bytestring::ByteString;
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
+use super::scan::{fault, scan, scan_whole};
 use super::{Frame, Json, RequestId, Skim, View, code, repair};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 
@@ -101,33 +99,30 @@ pub(crate) fn decode(frame: Frame, limit: usize, emit: &mut impl FnMut(Incoming)
         Frame::Oversized(skim) if skim.may_be_log() => return emit(oversized_junk(limit)),
         Frame::Oversized(skim) => return emit(Incoming::oversized(&skim, limit)),
     };
-    let Err((rest, _)) = decode_all(&text, emit) else { return };
+    let Err(rest) = decode_all(&text, emit) else { return };
     let mended = repair::control_characters(rest.trim_end()).unwrap_or(rest);
-    if let Err((rest, fault)) = decode_all(&mended, emit) {
-        emit(salvage(rest, &fault));
+    if let Err(rest) = decode_all(&mended, emit) {
+        emit(salvage(rest));
     }
 }
 
-/// Decodes values one after another, and returns the text from the first that is not JSON.
-fn decode_all(
-    text: &ByteString,
-    emit: &mut impl FnMut(Incoming),
-) -> Result<(), (ByteString, serde_json::Error)> {
+/// Decodes values one after another, and returns the text from the first that is neither an
+/// object nor an array.
+fn decode_all(text: &ByteString, emit: &mut impl FnMut(Incoming)) -> Result<(), ByteString> {
     let mut rest: &str = text;
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\r', '\n', '\0', '\u{feff}']);
-        let used = match rest.as_bytes().first() {
-            None => return Ok(()),
-            Some(b'[') => first::<&RawValue>(rest).map(|(batch, used)| {
-                decode_batch(text, batch.into(), emit);
-                used
-            }),
-            Some(_) => first::<Envelope<'_>>(rest).map(|(envelope, used)| {
-                emit(envelope.open(text, &rest[..used]));
-                used
-            }),
-        };
-        rest = &rest[used.map_err(|fault| (text.slice_ref(rest), fault))?..];
+        if rest.is_empty() {
+            return Ok(());
+        }
+        let mut envelope = Envelope::default();
+        let found = scan(rest, |key, value| envelope.note(key, value));
+        let found = found.filter(|it| it.depth > 0).ok_or_else(|| text.slice_ref(rest))?;
+        match found.value.is_array() {
+            true => decode_batch(text, found.value, emit),
+            false => emit(envelope.open(text, found.value)),
+        }
+        rest = &rest[found.end..];
     }
 }
 
@@ -136,20 +131,13 @@ fn decode_batch(text: &ByteString, batch: View<'_>, emit: &mut impl FnMut(Incomi
     let mut messages = batch
         .items()
         .filter(|item| item.is_object())
-        .filter_map(|item| Some(first::<Envelope<'_>>(item.raw()).ok()?.0.open(text, item.raw())))
+        .map(|item| Envelope::of(item).open(text, item))
         .filter(|message| !matches!(message, Incoming::Junk(_)));
     emit(messages.next().unwrap_or_else(|| Incoming::Junk(text.slice_ref(batch.raw()))));
     messages.for_each(emit);
 }
 
-/// The value at the start of a text, and its length.
-fn first<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    let value = values.next().unwrap_or_else(|| Err(serde::de::Error::custom("no value")))?;
-    Ok((value, values.byte_offset()))
-}
-
-fn salvage(text: ByteString, fault: &serde_json::Error) -> Incoming {
+fn salvage(text: ByteString) -> Incoming {
     let mut skim = Skim::default();
     skim.feed(text.as_bytes());
     let to = skim.reply_to().and_then(|to| match to {
@@ -157,8 +145,8 @@ fn salvage(text: ByteString, fault: &serde_json::Error) -> Incoming {
         ReplyTo::Id(_) | ReplyTo::Foreign(_) => Some(to),
     });
     if let Some(to) = to {
-        let error =
-            Error::new(ErrorKind::Protocol, format!("its reply is not valid JSON: {fault}"));
+        let why = format!("its reply is not valid JSON: {}", fault(&text));
+        let error = Error::new(ErrorKind::Protocol, why);
         let outcome = Err(error.with_delivery(Delivery::Answered));
         return Incoming::Reply(Reply { to, outcome });
     }
@@ -172,8 +160,9 @@ fn salvage(text: ByteString, fault: &serde_json::Error) -> Incoming {
 
 /// The text from `at` to its end, if that is a reply which names both JSON-RPC and a request.
 pub(super) fn evident_reply(text: &ByteString, at: usize) -> Option<Reply> {
-    let envelope = serde_json::from_str::<Envelope<'_>>(&text[at..]).ok()?;
-    match envelope.has_version.then(|| envelope.open(text, &text[at..]))? {
+    let mut envelope = Envelope::default();
+    let found = scan_whole(&text[at..], |key, value| envelope.note(key, value))?;
+    match envelope.has_version.then(|| envelope.open(text, found.value))? {
         Incoming::Reply(reply @ Reply { to: ReplyTo::Id(_), .. }) => Some(reply),
         _ => None,
     }
@@ -185,7 +174,7 @@ fn trailing_id(text: &str) -> Option<ReplyTo> {
     id.trim().parse().ok().map(ReplyTo::Id)
 }
 
-/// The top level of an object that may be a message. Reading it is what checks the JSON.
+/// The top level of an object that may be a message.
 #[derive(Default)]
 struct Envelope<'a> {
     has_version: bool,
@@ -197,9 +186,27 @@ struct Envelope<'a> {
     error: Option<View<'a>>,
 }
 
-impl Envelope<'_> {
+impl<'a> Envelope<'a> {
+    fn of(object: View<'a>) -> Self {
+        let mut envelope = Self::default();
+        object.members().for_each(|(key, value)| envelope.note(key, value));
+        envelope
+    }
+
+    fn note(&mut self, key: View<'_>, value: View<'a>) {
+        match key.as_str().as_deref() {
+            Some("jsonrpc") => self.has_version = true,
+            Some("id") => self.id = Some(value),
+            Some("method") => self.method = Some(value),
+            Some("params") => self.params = Some(value),
+            Some("result") => self.result = Some(value),
+            Some("error") => self.error = Some(value),
+            _ => self.has_foreign_key = true,
+        }
+    }
+
     /// `source` is the part of `text` that this was read from.
-    fn open(self, text: &ByteString, source: &str) -> Incoming {
+    fn open(self, text: &ByteString, source: View<'_>) -> Incoming {
         let share = |view: View<'_>| Json::trusted(text.slice_ref(view.raw()));
         // Servers that write every member of a struct send null, or an empty error, for "none".
         let [id, params, result, error] = [self.id, self.params, self.result, self.error]
@@ -208,7 +215,7 @@ impl Envelope<'_> {
         // A JSON log line can have an `id`, a `method` or an `error` too. Without `jsonrpc`, only
         // an object with no other key and a plausible content counts as a message.
         let bare = !self.has_version && !self.has_foreign_key;
-        let junk = || Incoming::Junk(text.slice_ref(source));
+        let junk = || Incoming::Junk(text.slice_ref(source.raw()));
 
         if result.is_none()
             && error.is_none()
@@ -252,47 +259,4 @@ pub(crate) fn rpc_error(error: View<'_>) -> Error {
     let code = error.get("code").and_then(View::as_i64).unwrap_or(code::INTERNAL_ERROR);
     let message = error.text("message").or_else(|| error.as_str()).unwrap_or(error.raw().into());
     Error::rpc(code, &message, error.get("data").map(View::raw))
-}
-
-#[derive(Deserialize)]
-#[serde(field_identifier, rename_all = "lowercase")]
-enum Key {
-    Jsonrpc,
-    Id,
-    Method,
-    Params,
-    Result,
-    Error,
-    #[serde(other)]
-    Foreign,
-}
-
-impl<'de> Deserialize<'de> for Envelope<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Envelope<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON-RPC message")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((key, value)) = map.next_entry::<Key, &RawValue>()? {
-            let value = Some(View::from(value));
-            match key {
-                Key::Jsonrpc => self.has_version = true,
-                Key::Id => self.id = value,
-                Key::Method => self.method = value,
-                Key::Params => self.params = value,
-                Key::Result => self.result = value,
-                Key::Error => self.error = value,
-                Key::Foreign => self.has_foreign_key = true,
-            }
-        }
-        Ok(self)
-    }
 }

@@ -3,6 +3,7 @@
 use memchr::memchr2;
 use serde::Serialize;
 
+use super::scan::plain_length;
 use super::{Json, RequestId, View};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -18,12 +19,20 @@ impl Object {
     }
 
     /// Adds a member. `key` is one of our own, and needs no escaping.
+    #[inline]
     pub(crate) fn text(mut self, key: &str, value: &str) -> Self {
         self.key(key);
-        write(&mut self.0, value);
+        if plain_length(value.as_bytes()) == value.len() {
+            self.0.push(b'"');
+            self.0.extend_from_slice(value.as_bytes());
+            self.0.push(b'"');
+        } else {
+            write(&mut self.0, value);
+        }
         self
     }
 
+    #[inline]
     pub(crate) fn number(mut self, key: &str, value: impl Into<serde_json::Number>) -> Self {
         self.key(key);
         write(&mut self.0, &value.into());
@@ -31,6 +40,7 @@ impl Object {
     }
 
     /// Adds a member whose value is JSON text on one line.
+    #[inline]
     pub(crate) fn raw(mut self, key: &str, value: &str) -> Self {
         self.key(key);
         self.0.extend_from_slice(value.as_bytes());
@@ -91,6 +101,7 @@ impl Object {
         }
     }
 
+    #[inline]
     fn key(&mut self, key: &str) {
         self.separate();
         self.0.push(b'"');
@@ -107,9 +118,13 @@ impl Object {
 
 /// A caller's value as a JSON object on one line. Null, as `()` gives, is the empty object.
 pub(crate) fn object_of(value: &impl Serialize, what: &str) -> Result<Json> {
+    one_object(serde_json::to_string(value), what)
+}
+
+fn one_object(written: serde_json::Result<String>, what: &str) -> Result<Json> {
     let invalid = |why: &str| Error::new(ErrorKind::InvalidInput, format!("the {what} {why}"));
-    let mut text = serde_json::to_string(value)
-        .map_err(|fault| invalid(&format!("cannot be written as JSON: {fault}")))?;
+    let mut text =
+        written.map_err(|fault| invalid(&format!("cannot be written as JSON: {fault}")))?;
     // Raw JSON may be pretty-printed. In valid JSON a line break can only stand between tokens.
     if memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
         text = text.replace(['\n', '\r'], " ");

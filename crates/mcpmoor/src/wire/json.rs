@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Object;
+use super::scan::plain_length;
 
 /// A JSON value, exactly as it was sent. Cloning shares the text.
 #[derive(Clone, PartialEq, Eq)]
@@ -81,13 +82,12 @@ impl Serialize for Json {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct View<'a>(&'a str);
 
-impl<'a> From<&'a RawValue> for View<'a> {
-    fn from(raw: &'a RawValue) -> Self {
-        Self(raw.get())
-    }
-}
-
 impl<'a> View<'a> {
+    /// Wraps text that is known to be one valid value, with no space around it.
+    pub(super) fn trusted(text: &'a str) -> Self {
+        Self(text)
+    }
+
     pub(crate) fn raw(self) -> &'a str {
         self.0
     }
@@ -142,14 +142,16 @@ impl<'a> View<'a> {
     }
 
     /// Whether this is the given string.
+    #[inline]
     pub(crate) fn is(self, text: &str) -> bool {
         match self.quoted() {
             // An escape is always longer than what it stands for.
             Some(inner) if inner.len() > text.len() => {
-                inner.as_bytes()[..=text.len()].contains(&b'\\')
-                    && self.as_str().is_some_and(|s| s == text)
+                let mut pairs = inner.bytes().zip(text.bytes().chain([b'"']));
+                let parting = pairs.find(|(own, other)| own != other || *own == b'\\');
+                matches!(parting, Some((b'\\', _))) && self.as_str().is_some_and(|s| s == text)
             }
-            Some(inner) => inner == text && !inner.contains('\\'),
+            Some(inner) => inner == text && inner.bytes().all(|byte| byte != b'\\'),
             None => false,
         }
     }
@@ -165,7 +167,7 @@ impl<'a> View<'a> {
 
     pub(crate) fn as_str(self) -> Option<Cow<'a, str>> {
         let inner = self.quoted()?;
-        if memchr(b'\\', inner.as_bytes()).is_none() {
+        if plain_length(inner.as_bytes()) == inner.len() {
             return Some(Cow::Borrowed(inner));
         }
         let mut text = String::new();
@@ -222,13 +224,12 @@ fn is_separator(byte: u8) -> bool {
     matches!(byte, b',' | b':' | b' ' | b'\t' | b'\n' | b'\r')
 }
 
-fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
-    /// Keys and type names end before a vector search has got going.
-    const SHORT: usize = 16;
+/// Keys and type names end before a vector search has got going.
+const SHORT_STRING: usize = 32;
 
-    let is_plain = |byte: &&u8| !matches!(byte, b'"' | b'\\');
+fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
     let mut at = start + 1;
-    at += bytes.get(at..)?.iter().take(SHORT).take_while(is_plain).count();
+    at += plain_length(bytes.get(at..bytes.len().min(at + SHORT_STRING))?);
     if bytes.get(at) == Some(&b'"') {
         return Some(at + 1);
     }

@@ -13,6 +13,7 @@ mod lines;
 pub(crate) mod model;
 mod repair;
 mod revision;
+mod scan;
 pub(crate) mod schema;
 mod skim;
 #[cfg(any(feature = "http", test, fuzzing))]
@@ -29,6 +30,7 @@ pub use json::Json;
 pub(crate) use json::View;
 pub(crate) use lines::Lines;
 pub use revision::Revision;
+pub(crate) use scan::{fault, scan_whole};
 pub(crate) use skim::Skim;
 #[cfg(feature = "http")]
 pub(crate) use sse::{Event, Events};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -34,8 +34,8 @@ type Listener<M> = Arc<dyn Fn(M) + Send + Sync>;
 ///     .roots(|_server| async { Ok(vec![Root::new("file:///srv/project")]) });
 /// let host = Host::new().handlers(handlers);
 /// ```
-#[derive(Clone, Default)]
-pub struct Handlers(pub(super) Arc<Set>);
+#[derive(Clone)]
+pub struct Handlers(pub(super) Arc<LazyLock<Set, Box<dyn FnOnce() -> Set + Send>>>);
 
 #[derive(Clone, Default)]
 pub(super) struct Set {
@@ -151,9 +151,20 @@ impl Handlers {
         same_roots && self.offer() == other.offer()
     }
 
-    pub(super) fn with(mut self, change: impl FnOnce(&mut Set)) -> Self {
-        change(Arc::make_mut(&mut self.0));
-        self
+    pub(super) fn with(self, change: impl FnOnce(&mut Set)) -> Self {
+        let mut set = Set::clone(&self.0);
+        change(&mut set);
+        Self::made_by(|| set)
+    }
+
+    pub(super) fn made_by(make: impl FnOnce() -> Set + Send + 'static) -> Self {
+        Self(Arc::new(LazyLock::new(Box::new(make))))
+    }
+}
+
+impl Default for Handlers {
+    fn default() -> Self {
+        Self::made_by(Set::default)
     }
 }
 

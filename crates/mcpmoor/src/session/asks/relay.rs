@@ -2,6 +2,7 @@
 
 use tokio::time::Instant;
 
+use super::handlers::Set;
 use super::{
     Desk, Elicitation, Handlers, MOST_QUESTIONS, Refusal, elicitation, params_or_empty, sampling,
 };
@@ -9,6 +10,12 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::{Json, Object, View};
 
 impl Handlers {
+    /// Handlers that are made when they are first needed. Each relayed call has its own, and few
+    /// calls lead to a question or a log.
+    pub(crate) fn deferred(make: impl FnOnce() -> Self + Send + 'static) -> Self {
+        Self::made_by(|| Set::clone(&make().0))
+    }
+
     /// Says whose they are. Calls of one owner need not be told apart for a question to be put.
     pub(crate) fn owned_by(self, owner: Option<u64>) -> Self {
         self.with(|set| set.owner = owner)

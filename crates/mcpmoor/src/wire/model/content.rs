@@ -24,9 +24,7 @@ impl Content {
 
     /// The block's `type`, such as `text` or `image`.
     pub fn kind(&self) -> Cow<'_, str> {
-        let view = self.json.view();
-        let is_text = || view.raw().starts_with('"') || view.get("text").is_some();
-        view.text("type").unwrap_or_else(|| if is_text() { "text" } else { "unknown" }.into())
+        kind(self.json.view())
     }
 
     /// The decoded bytes of an image or of audio.
@@ -38,25 +36,30 @@ impl Content {
     /// resource is its text, a link is its URI, and anything else is `[<type>]`.
     pub fn text(&self) -> String {
         let mut text = String::new();
-        self.append_to(&mut text);
+        append_block(self.json.view(), &mut text);
         text
     }
+}
 
-    pub(super) fn append_to(&self, text: &mut String) {
-        let (view, kind) = (self.json.view(), self.kind());
-        let words = match &*kind {
-            "text" if !view.is_object() => Some(view),
-            "text" => view.get("text"),
-            "resource" => view.get("resource").and_then(|resource| resource.get("text")),
-            "resource_link" => view.get("uri"),
-            "image" => return text.push_str(&describe_binary("image", view, "data")),
-            _ => None,
-        };
-        match words {
-            Some(words) => append_words(words, text),
-            None if kind == "text" => {}
-            None => text.push_str(&format!("[{kind}]")),
-        }
+fn kind(block: View<'_>) -> Cow<'_, str> {
+    let is_text = || block.raw().starts_with('"') || block.get("text").is_some();
+    block.text("type").unwrap_or_else(|| if is_text() { "text" } else { "unknown" }.into())
+}
+
+pub(super) fn append_block(block: View<'_>, text: &mut String) {
+    let kind = kind(block);
+    let words = match &*kind {
+        "text" if !block.is_object() => Some(block),
+        "text" => block.get("text"),
+        "resource" => block.get("resource").and_then(|resource| resource.get("text")),
+        "resource_link" => block.get("uri"),
+        "image" => return text.push_str(&describe_binary("image", block, "data")),
+        _ => None,
+    };
+    match words {
+        Some(words) => append_words(words, text),
+        None if kind == "text" => {}
+        None => text.push_str(&format!("[{kind}]")),
     }
 }
 

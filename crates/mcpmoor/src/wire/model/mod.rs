@@ -51,22 +51,24 @@ pub use tool::{Tool, ToolResult};
 
 use super::{Json, View};
 
-/// The items of an array field, sharing the text. A lone value counts as an array of one.
+/// The items of an array field, sharing the text.
 fn parts<'a>(json: &'a Json, key: &str) -> impl Iterator<Item = Json> + use<'a> {
+    items(json, key).map(|item| json.share(item))
+}
+
+/// A lone value counts as an array of one.
+fn items<'a>(json: &'a Json, key: &str) -> impl Iterator<Item = View<'a>> + use<'a> {
     let field = json.view().get(key);
     let lone = field.filter(|field| !field.is_array());
-    let items = field.into_iter().flat_map(View::items).chain(lone);
-    items.filter(|item| !item.is_null()).map(|item| json.share(item))
+    field.into_iter().flat_map(View::items).chain(lone).filter(|item| !item.is_null())
 }
 
 /// Joins the plain text of several parts with line feeds.
-fn join<T>(parts: impl Iterator<Item = T>, append: impl Fn(&T, &mut String)) -> Option<String> {
+fn join<T>(parts: impl Iterator<Item = T>, append: impl Fn(T, &mut String)) -> Option<String> {
     let mut joined: Option<String> = None;
-    for part in parts {
-        if let Some(text) = &mut joined {
-            text.push('\n');
-        }
-        append(&part, joined.get_or_insert_default());
-    }
+    parts.for_each(|part| {
+        joined.iter_mut().for_each(|text| text.push('\n'));
+        append(part, joined.get_or_insert_default());
+    });
     joined
 }

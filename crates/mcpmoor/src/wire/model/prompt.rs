@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Content, List, Listed, join, parts};
+use super::content::append_block;
+use super::{Content, List, Listed, items, join, parts};
 use crate::wire::{Json, View};
 
 /// A template for messages to a model.
@@ -119,7 +120,7 @@ impl PromptMessage {
 
     /// Its content as plain text (see [`Content::text`]).
     pub fn text(&self) -> String {
-        join(self.content(), Content::append_to).unwrap_or_default()
+        join(items(&self.json, "content"), append_block).unwrap_or_default()
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Content, List, Listed, join, parts};
+use super::content::append_block;
+use super::{Content, List, Listed, items, join, parts};
 use crate::wire::headers::{self, ParamHeader};
 use crate::wire::{Json, View, schema};
 
@@ -124,7 +125,7 @@ impl ToolResult {
     /// The blocks as plain text, joined by line feeds (see [`Content::text`]). With no blocks,
     /// the structured content.
     pub fn text(&self) -> String {
-        join(self.content(), Content::append_to)
+        join(items(&self.json, "content"), append_block)
             .or_else(|| self.structured_content().map(|json| json.to_string()))
             .unwrap_or_default()
     }

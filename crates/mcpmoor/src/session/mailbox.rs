@@ -1,0 +1,76 @@
+//! What has come for one request, until its caller looks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use super::asks::News;
+use crate::error::Result;
+use crate::wire::Json;
+use crate::wire::model::Progress;
+
+/// A caller that is slower than its updates misses those beyond this many, and holds nobody up.
+const MOST_UPDATES: usize = 256;
+
+/// The next thing to happen to a request.
+pub(crate) enum Step {
+    Update(Update),
+    Outcome(Result<Json>),
+}
+
+/// Something said about a request before its reply.
+#[derive(Debug)]
+pub(crate) enum Update {
+    Progress(Progress),
+    /// The part of a `subscriptions/listen` filter that the server accepted.
+    Acknowledged(Option<Json>),
+    News(News),
+}
+
+/// One allocation, where two channels would take three.
+#[derive(Clone, Default)]
+pub(super) struct Mailbox(Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    updates: VecDeque<Update>,
+    outcome: Option<Result<Json>>,
+    caller: Option<Waker>,
+}
+
+impl Mailbox {
+    pub(super) fn update(&self, update: impl FnOnce() -> Update) {
+        self.put(|contents| {
+            if contents.updates.len() < MOST_UPDATES {
+                contents.updates.push_back(update());
+            }
+        });
+    }
+
+    pub(super) fn settle(self, outcome: Result<Json>) {
+        self.put(|contents| contents.outcome = Some(outcome));
+    }
+
+    /// The updates come in order, and then the outcome.
+    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Step> {
+        let mut contents = self.0.lock();
+        if let Some(update) = contents.updates.pop_front() {
+            return Poll::Ready(Step::Update(update));
+        }
+        if let Some(outcome) = contents.outcome.take() {
+            return Poll::Ready(Step::Outcome(outcome));
+        }
+        contents.caller = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn put(&self, change: impl FnOnce(&mut Contents)) {
+        let mut contents = self.0.lock();
+        change(&mut contents);
+        let caller = contents.caller.take();
+        drop(contents);
+        caller.into_iter().for_each(Waker::wake);
+    }
+}
