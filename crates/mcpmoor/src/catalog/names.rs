@@ -8,7 +8,7 @@ use crate::store;
 /// What every provider's API accepts.
 pub(crate) const LONGEST: usize = 64;
 
-const SEPARATOR: &str = "__";
+pub(super) const SEPARATOR: &str = "__";
 const HASH_DIGITS: usize = 8;
 
 /// In a name that is too long the tool's part matters more, but this much of the server's stays.

@@ -65,7 +65,7 @@ async fn a_search_finds_the_tool_for_most_tasks() {
     let home = Home::new();
     let index = ToolIndex::new(tools_of(&home, real::all(&home.files)).await);
     let halves = [
-        ("tuning", include_str!("tuning.tsv"), 90),
+        ("tuning", include_str!("tuning.tsv"), 95),
         ("held out", include_str!("held-out.tsv"), 70),
     ];
     for (half, lines, floor) in halves {

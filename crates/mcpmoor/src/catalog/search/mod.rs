@@ -1,14 +1,20 @@
 //! Finds the tools for a task among many, offline and without a model.
+//!
+//! A tool becomes a [`document`] and a task a [`query`], both made of the terms that [`words`]
+//! gives. The [`vocabulary`] bridges their choices of words, [`postings`] tell which tools have a
+//! term, and [`rank`] weighs it all.
 
+mod document;
+mod intent;
+mod postings;
+mod query;
 mod rank;
+mod values;
+mod vocabulary;
 mod words;
 
-use self::rank::{Fields, Ranker};
+use self::rank::Ranker;
 use super::NamedTool;
-use crate::wire::{View, schema};
-
-/// A field is indexed up to here, so that one wordy server cannot make the index large.
-const LONGEST_FIELD: usize = 8 * 1024;
 
 /// Tools, ready to be searched by their names, descriptions and parameters.
 ///
@@ -32,7 +38,7 @@ impl<T: NamedTool> ToolIndex<T> {
     /// Indexes the tools of a [`Fleet`](crate::Fleet) or of one server.
     pub fn new(tools: impl IntoIterator<Item = T>) -> Self {
         let tools: Vec<_> = tools.into_iter().collect();
-        Self { ranker: Ranker::new(tools.iter().map(fields)), tools }
+        Self { ranker: Ranker::new(&tools), tools }
     }
 
     /// At most `limit` tools, best first. A query that is a tool's name finds that tool first, and
@@ -50,39 +56,6 @@ impl<T: NamedTool> ToolIndex<T> {
     pub fn tools(&self) -> &[T] {
         &self.tools
     }
-}
-
-fn fields(named: &impl NamedTool) -> Fields {
-    let tool = named.tool();
-    let description = tool.description().unwrap_or_default();
-    let description = description.trim_start();
-    let first_stop = [". ", "\n"].iter().filter_map(|stop| description.find(stop)).min();
-    let (summary, details) = description.split_at(first_stop.unwrap_or(description.len()));
-    // A name that had to be shortened has lost some of its words.
-    let name = match named.name().ends_with(tool.name()) {
-        true => named.name().to_owned(),
-        false => format!("{} {}", named.name(), tool.name()),
-    };
-    let summary = format!("{} {summary}", tool.title().unwrap_or_default());
-    [name, summary, details.to_owned(), parameters(tool.input_schema().view())].map(|mut field| {
-        field.truncate(field.floor_char_boundary(LONGEST_FIELD));
-        field
-    })
-}
-
-/// The names, descriptions and choices of the parameters, at every depth.
-fn parameters(input: View<'_>) -> String {
-    let mut text = String::new();
-    // A tool with a schema too deep to walk has been set aside.
-    let _ = schema::walk(input, &mut |part, _| {
-        let names = part.get("properties").into_iter().flat_map(View::members).map(|it| it.0);
-        for words in names.chain(part.get("description")).chain(part.list("enum")) {
-            words.append_to(&mut text);
-            text.push(' ');
-        }
-        Ok(())
-    });
-    text
 }
 
 #[cfg(test)]
@@ -112,5 +85,14 @@ mod tests {
             assert!(found(query, limit).is_empty(), "{query}");
         }
         assert!(ToolIndex::<crate::Tool>::new([]).search("read", 5).is_empty());
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn any_text_can_be_indexed_and_searched_for(text in r"(\PC|[ ./:#@*'-]|ing|ies|İ){0,40}") {
+            let json = serde_json::json!({ "name": "a", "description": format!("{text} zebra") });
+            let index = ToolIndex::new([tool(&json.to_string())]);
+            assert_eq!(index.search(&format!("zebra {text}"), 5).len(), 1);
+        }
     }
 }

@@ -1,83 +1,63 @@
-//! Ranks documents of several fields by BM25F, from an inverted index.
+//! Orders tools by how well they fit a query.
+//!
+//! A score starts as BM25F over the query's terms and what may stand for them. It then grows with
+//! the share of the tool's name that the query covers, with a like intent, and with the scores of
+//! the server's best tools. None of these lifts a tool that no term reached.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound::{Excluded, Unbounded};
 
-use super::words;
+use super::document::Reader;
+use super::intent::Intent;
+use super::postings::Postings;
+use super::query::Query;
+use super::vocabulary;
+use crate::catalog::NamedTool;
 
-/// The text of a tool's name, of its title and first sentence, of the rest of its description,
-/// and of its parameters.
-pub(super) type Fields = [String; 4];
-
-const FIELD_WEIGHTS: [f32; 4] = [3.0, 1.5, 0.7, 0.5];
-
-/// BM25's `k1`: how soon repeating a term stops adding to a score.
-const SATURATION: f32 = 1.2;
-
-/// BM25's `b`: how much a long field is held against its terms.
-const LENGTH_PENALTY: f32 = 0.5;
-
-/// What a related or a completed term counts for, beside the very term.
-const LIKENESS: f32 = 0.6;
-
-/// A query is a sentence. The bounds keep a pasted page from costing more than one.
-const MOST_TERMS: usize = 48;
+/// What a term counts for that an unknown word of the query is only the start of.
+const COMPLETION: f32 = 0.6;
 const MOST_COMPLETIONS: usize = 8;
 const SHORTEST_PREFIX: usize = 3;
 
+/// What a tool gains if the query covers all of its name. It puts `list_issues` before
+/// `list_issue_comments` for a task that does not speak of comments.
+const WHOLE_NAME: f32 = 0.5;
+
+/// So many of a server's best tools tell how much the query is about that server.
+const WITNESSES: usize = 3;
+
 #[derive(Debug, Clone)]
 pub(super) struct Ranker {
-    /// For each term, the documents that have it and how strongly, from 0 to 1.
-    postings: BTreeMap<String, Vec<(usize, f32)>>,
-    documents: usize,
+    postings: Postings,
+    intents: Vec<Option<Intent>>,
+    /// The tools of each server.
+    servers: Vec<Vec<usize>>,
 }
 
 impl Ranker {
-    pub(super) fn new(documents: impl Iterator<Item = Fields>) -> Self {
-        let documents: Vec<[Vec<String>; 4]> =
-            documents.map(|fields| fields.map(|text| words::terms(&text).collect())).collect();
-        let usual_lengths: [f32; 4] = std::array::from_fn(|field| {
-            let total: usize = documents.iter().map(|fields| fields[field].len()).sum();
-            (total as f32 / documents.len() as f32).max(1.0)
-        });
-        let mut ranker = Self { postings: BTreeMap::new(), documents: documents.len() };
-        for (document, fields) in documents.into_iter().enumerate() {
-            let mut counts = HashMap::<String, f32>::new();
-            for (field, terms) in fields.into_iter().enumerate() {
-                let length = terms.len() as f32 / usual_lengths[field];
-                let each = FIELD_WEIGHTS[field] / (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * length);
-                terms.into_iter().for_each(|term| *counts.entry(term).or_default() += each);
-            }
-            for (term, count) in counts {
-                let strength = count / (count + SATURATION);
-                ranker.postings.entry(term).or_default().push((document, strength));
-            }
+    pub(super) fn new(tools: &[impl NamedTool]) -> Self {
+        let mut reader = Reader::default();
+        let documents: Vec<_> = tools.iter().map(|tool| reader.read(tool)).collect();
+        let mut servers = HashMap::<_, Vec<_>>::new();
+        for (at, document) in documents.iter().enumerate() {
+            servers.entry(document.server).or_default().push(at);
         }
-        ranker
+        Self {
+            postings: Postings::new(&documents),
+            intents: documents.iter().map(|document| document.intent).collect(),
+            servers: servers.into_values().collect(),
+        }
     }
 
-    /// The best documents, best first. Of equals the earlier comes first, and one that shares no
-    /// term with the query is left out.
+    /// The best tools, best first. Of equals the earlier comes first.
     pub(super) fn best(&self, query: &str, limit: usize) -> Vec<usize> {
-        let kinds = query.split_whitespace().filter_map(words::kind_of).flat_map(words::terms);
-        let mut terms: Vec<_> = words::terms(query).chain(kinds).take(MOST_TERMS).collect();
-        terms.sort_unstable();
-        terms.dedup();
-
-        let (mut scores, mut gains) = (vec![0.0; self.documents], vec![0.0f32; self.documents]);
-        for term in &terms {
-            // A document gains by its best match alone, or five synonyms would beat the very word.
-            for (postings, worth) in self.matches(term) {
-                for &(document, strength) in postings {
-                    gains[document] = gains[document].max(worth * strength);
-                }
-            }
-            for (score, gain) in scores.iter_mut().zip(&mut gains) {
-                *score += std::mem::take(gain);
-            }
+        let query = Query::read(query);
+        let mut scores = self.score_terms(&query);
+        for (score, intent) in scores.iter_mut().zip(&self.intents) {
+            *score *= query.intent.zip(*intent).map_or(1.0, |(asked, tool)| asked.fit(tool));
         }
+        self.servers.iter().for_each(|tools| lift_together(tools, &mut scores));
 
-        let mut found: Vec<_> = (0..self.documents).filter(|at| scores[*at] > 0.0).collect();
+        let mut found: Vec<_> = (0..scores.len()).filter(|at| scores[*at] > 0.0).collect();
         let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
         if found.len() > limit {
             found.select_nth_unstable_by(limit, order);
@@ -87,25 +67,129 @@ impl Ranker {
         found
     }
 
-    /// The postings that a term of a query reaches, each with what a full match there is worth.
-    fn matches(&self, term: &str) -> impl Iterator<Item = (&[(usize, f32)], f32)> {
-        let exact = self.postings.get(term);
-        let related = words::related(term).iter().filter_map(|other| self.postings.get(other));
-        let may_complete = exact.is_none() && term.len() >= SHORTEST_PREFIX;
-        let completed = self
-            .postings
-            .range::<str, _>((Excluded(term), Unbounded))
-            .take_while(move |(other, _)| may_complete && other.starts_with(term))
-            .take(MOST_COMPLETIONS)
-            .map(|(_, postings)| postings);
-        // A rare synonym of a common word says no more than that word does.
-        let fewest = exact.map_or(0, Vec::len);
-        let alike = related.chain(completed).map(|postings| (postings, LIKENESS));
-        let all = exact.map(|postings| (postings, 1.0)).into_iter().chain(alike);
-        all.map(move |(found, share)| (&found[..], share * self.rarity(found.len().max(fewest))))
+    fn score_terms(&self, query: &Query) -> Vec<f32> {
+        let zeros = || vec![0.0f32; self.intents.len()];
+        let (mut scores, mut gains) = (zeros(), zeros());
+        let mut reached = BTreeMap::<&str, f32>::new();
+        for (term, weight) in &query.terms {
+            let holders = self.postings.of(term).len();
+            let matches = self.matches(term);
+            for &(other, likeness) in &matches {
+                let postings = self.postings.of(other);
+                // A rare synonym of a common word says no more than that word does.
+                let worth = weight * likeness * self.postings.rarity(postings.len().max(holders));
+                // A tool gains by its best match alone, or five synonyms would beat the very word.
+                for posting in postings {
+                    gains[posting.document] = gains[posting.document].max(worth * posting.strength);
+                }
+                let best = reached.entry(other).or_default();
+                *best = best.max(weight * likeness);
+            }
+            if !matches.is_empty() {
+                for (score, gain) in scores.iter_mut().zip(&mut gains) {
+                    *score += std::mem::take(gain);
+                }
+            }
+        }
+
+        let mut covered = zeros();
+        for (term, how_well) in reached {
+            for posting in self.postings.of(term) {
+                covered[posting.document] += how_well * posting.share_of_name;
+            }
+        }
+        scores.iter().zip(covered).map(|(score, name)| score * (1.0 + WHOLE_NAME * name)).collect()
     }
 
-    fn rarity(&self, holders: usize) -> f32 {
-        (((self.documents - holders) as f32 + 0.5) / (holders as f32 + 0.5)).ln_1p()
+    /// The tools' terms that a term of a query reaches, each with what it counts for.
+    fn matches<'a>(&'a self, term: &'a str) -> Vec<(&'a str, f32)> {
+        let mut matches = vec![(term, 1.0)];
+        matches.extend(vocabulary::related(term));
+        matches.retain(|(other, _)| !self.postings.of(other).is_empty());
+        if matches.is_empty() && term.len() >= SHORTEST_PREFIX && !vocabulary::knows(term) {
+            let completions = self.postings.completions(term).take(MOST_COMPLETIONS);
+            matches.extend(completions.map(|other| (other, COMPLETION)));
+        }
+        matches
+    }
+}
+
+/// Where several tools of one server fit, the task is about that server, and a tool of it that
+/// fits a little is a better guess than a stray match elsewhere.
+fn lift_together(tools: &[usize], scores: &mut [f32]) {
+    let mut best = [0.0; WITNESSES];
+    for mut score in tools.iter().map(|at| scores[*at]) {
+        for kept in &mut best {
+            (*kept, score) = (score.max(*kept), score.min(*kept));
+        }
+    }
+    let lift = best.iter().sum::<f32>() / tools.len().min(WITNESSES) as f32;
+    for &at in tools {
+        if scores[at] > 0.0 {
+            scores[at] += lift;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::tool;
+
+    /// Each tool is a name and a description. Ties go to the earlier, so the one to win is put last.
+    fn ranked<'a>(query: &str, tools: &[(&'a str, &str)]) -> Vec<&'a str> {
+        let read = |(name, about): &(_, _)| {
+            tool(&format!(r#"{{"name":"{name}","description":"{about}"}}"#))
+        };
+        let ranker = Ranker::new(&Vec::from_iter(tools.iter().map(read)));
+        ranker.best(query, usize::MAX).into_iter().map(|at| tools[at].0).collect()
+    }
+
+    #[test]
+    fn the_very_word_beats_several_synonyms_and_a_synonym_beats_a_wider_word() {
+        assert_eq!(ranked("file", &[("x", "doc document"), ("y", "file oak")]), ["y", "x"]);
+        assert_eq!(ranked("video", &[("x", "media"), ("y", "movie")]), ["y", "x"]);
+    }
+
+    #[test]
+    fn a_rare_word_and_a_word_of_the_name_count_for_more() {
+        assert_eq!(ranked("oak elm", &[("x", "oak"), ("y", "oak"), ("z", "elm")])[0], "z");
+        assert_eq!(ranked("oak", &[("elm", "oak"), ("oak", "elm")]), ["oak", "elm"]);
+    }
+
+    #[test]
+    fn only_an_unknown_word_is_completed() {
+        let tools = [("x", "carpet"), ("y", "card"), ("z", "hotdog")];
+        assert_eq!(ranked("carp", &tools), ["x"]);
+        for query in ["ca", "hot"] {
+            assert!(ranked(query, &tools).is_empty(), "{query}");
+        }
+    }
+
+    #[test]
+    fn a_name_that_the_query_covers_beats_one_with_more_to_it() {
+        let tools = [("oak_elm", ""), ("oak_oak_elm", ""), ("oak", "")];
+        assert_eq!(ranked("oak", &tools), ["oak", "oak_oak_elm", "oak_elm"]);
+    }
+
+    #[test]
+    fn a_question_prefers_a_tool_that_reads() {
+        let tools = [("delete_oak", ""), ("paint_oak", ""), ("fetch_oak", "")];
+        assert_eq!(ranked("which oak", &tools), ["fetch_oak", "paint_oak", "delete_oak"]);
+    }
+
+    #[test]
+    fn a_server_that_fits_lifts_those_of_its_tools_that_fit_at_all() {
+        let tools = [("p__x", "oak"), ("q__x", "oak"), ("q__y", "oak elm"), ("q__z", "elm")];
+        let tools = [&tools[..], &[("q__w", "fir")]].concat();
+        assert_eq!(ranked("oak elm", &tools), ["q__y", "q__z", "q__x", "p__x"]);
+    }
+
+    #[test]
+    fn a_server_with_one_tool_is_lifted_as_much_as_a_large_one() {
+        let mut scores = [2.0, 2.0, 2.0, 1.0, 2.0];
+        lift_together(&[0, 1, 2, 3], &mut scores);
+        lift_together(&[4], &mut scores);
+        assert_eq!(scores, [4.0, 4.0, 4.0, 3.0, 4.0]);
     }
 }

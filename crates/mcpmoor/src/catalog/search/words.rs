@@ -1,66 +1,61 @@
 //! Turns prose and identifiers into the terms that a search compares.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::LazyLock;
+
+use frostem::{Algorithm, Stemmer};
 
 /// Longer runs of letters are hashes or encoded data.
 const LONGEST_WORD: usize = 40;
 
-const FILLERS: &str = "a about all also am an and any are as at be been but by can could did do \
-    does for from had has have he her him his how i if in into is it its just me my need no not of \
-    on only or our please she should so some than that the their them then there these they this \
-    those to up us use used want was we were what when where which who whose will with would you \
-    your";
+/// Words that tell nothing by themselves, and what an apostrophe leaves behind.
+const FILLERS: &str = "a about all also am an and any are as at be been but by can could d did \
+    didn do does doesn don for from had has have haven he her him his how i if in into is isn it \
+    its just let like ll m me my need no not of on only or our please re s she should so some t \
+    than that the their them then there these they this those to up us use used ve want was we \
+    were what when where which who whose will with would you your";
 
-/// Each term of `related.txt`, with the others that share a line with it.
-static RELATED: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
-    let mut related = HashMap::<_, Vec<_>>::new();
-    for line in include_str!("related.txt").lines().filter(|line| !line.starts_with('#')) {
-        let (asked, found) = line.split_once('>').unwrap_or((line, line));
-        for word in asked.split_whitespace().map(stem) {
-            let others = found.split_whitespace().map(stem).filter(|other| *other != word);
-            related.entry(word.clone()).or_default().extend(others);
-        }
+/// The term for each word of `forms.txt`.
+static FORMS: LazyLock<HashMap<&str, String>> = LazyLock::new(|| {
+    let mut forms = HashMap::new();
+    for line in lines(include_str!("forms.txt")) {
+        let mut words = line.trim_start_matches('!').split_whitespace().peekable();
+        let first = words.peek().copied().unwrap_or_default();
+        let term = if line.starts_with('!') { first.to_owned() } else { snowball(first) };
+        forms.extend(words.map(|word| (word, term.clone())));
     }
-    related
+    forms
 });
 
-/// The terms of a text, in order. `getFileInfo`, `get_file_info` and "get file info" give the same.
-pub(super) fn terms(text: &str) -> impl Iterator<Item = String> {
-    static IGNORED: LazyLock<Vec<&str>> = LazyLock::new(|| FILLERS.split_whitespace().collect());
-    let words = words(text).filter(|word| word.len() <= LONGEST_WORD).map(str::to_lowercase);
-    words.filter(|word| IGNORED.binary_search(&word.as_str()).is_err()).map(|word| stem(&word))
+#[derive(Debug, Clone)]
+pub(super) struct Word {
+    /// What all the forms of the word have in common.
+    pub(super) term: Rc<str>,
+    /// Whether it counts only as a part of a phrase.
+    pub(super) is_filler: bool,
 }
 
-/// Terms that a tool's author may have chosen in place of this one.
-pub(super) fn related(term: &str) -> &'static [String] {
-    RELATED.get(term).map_or(&[], Vec::as_slice)
-}
-
-/// The kind of thing that a value in a query is: a task says `notes.txt` where a tool says "file".
-pub(super) fn kind_of(token: &str) -> Option<&'static str> {
-    let token = token.trim_matches(|c: char| !c.is_alphanumeric());
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    let is_extension = |(_, end): (&str, &str)| {
-        (2..=4).contains(&end.len()) && end.starts_with(|c: char| c.is_ascii_alphabetic())
-    };
-    if token.contains("://") {
-        Some("url")
-    } else if token.contains('@') {
-        Some("email")
-    } else if token.rsplit_once('.').is_some_and(is_extension) {
-        Some("file")
-    } else if token.split_once(':').is_some_and(|(hour, _)| is_number(hour))
-        || ["am", "pm"].iter().filter_map(|half| token.strip_suffix(half)).any(is_number)
-    {
-        Some("time")
-    } else {
-        is_number(token).then_some("number")
+impl Word {
+    pub(super) fn new(text: &str) -> Self {
+        static SORTED: LazyLock<Vec<&str>> = LazyLock::new(|| FILLERS.split_whitespace().collect());
+        let text = text.to_lowercase();
+        Self { term: term(&text).into(), is_filler: SORTED.binary_search(&text.as_str()).is_ok() }
     }
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric()).flat_map(|mut run| {
+/// The term for a word in lower case, on which "create", "creates" and "creating" agree.
+pub(super) fn term(word: &str) -> String {
+    FORMS.get(word).cloned().unwrap_or_else(|| snowball(word))
+}
+
+fn snowball(word: &str) -> String {
+    Stemmer::new(Algorithm::English).stem(word).into_owned()
+}
+
+/// The words of a text. `getFileInfo`, `get_file_info` and "get file info" have three each.
+pub(super) fn split(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_alphanumeric()).flat_map(|mut run| {
         std::iter::from_fn(move || {
             let mut pairs = run.chars().zip(run.char_indices().skip(1));
             let seam = pairs.find(|(before, (_, after))| {
@@ -72,7 +67,8 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
             (word, run) = run.split_at(seam.map_or(run.len(), |(_, (at, _))| at));
             (!word.is_empty()).then_some(word)
         })
-    })
+    });
+    words.filter(|word| word.len() <= LONGEST_WORD)
 }
 
 /// Chinese and Japanese put no spaces between words, so each character is a term.
@@ -80,44 +76,18 @@ fn is_unspaced(character: char) -> bool {
     matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}')
 }
 
-/// Strips English inflections, so that "create", "creates", "created" and "creation" agree.
-fn stem(word: &str) -> String {
-    const PLURALS: [(&str, &str); 4] = [("ies", "y"), ("ss", "ss"), ("us", "us"), ("s", "")];
-    const ENDINGS: [(&str, &str); 7] = [
-        ("ied", "y"),
-        ("ing", ""),
-        ("ed", ""),
-        ("tion", "t"),
-        ("ssion", "ss"),
-        ("ly", ""),
-        ("ence", ""),
-    ];
-    let mut stem = word.to_owned();
-    for rules in [&PLURALS[..], &ENDINGS, &[("e", "")]] {
-        let rule = rules.iter().find_map(|(old, new)| Some((stem.strip_suffix(old)?, new)));
-        if let Some((root, new)) = rule
-            && root.len() + new.len() >= 3
-            && root.contains(['a', 'e', 'i', 'o', 'u', 'y'])
-        {
-            stem = format!("{root}{new}");
-        }
-    }
-    // "committed" and "logging" double their last consonant.
-    if let [_, _, .., before, last] = stem.as_bytes()
-        && before == last
-        && last.is_ascii_alphabetic()
-    {
-        stem.pop();
-    }
-    stem
+/// The lines of one of our lists of words, without its comments.
+pub(super) fn lines(list: &str) -> impl Iterator<Item = &str> {
+    list.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn of(text: &str) -> Vec<String> {
-        terms(text).collect()
+    fn terms(text: &str) -> Vec<String> {
+        let words = split(text).map(Word::new);
+        words.filter(|word| !word.is_filler).map(|word| word.term.to_string()).collect()
     }
 
     #[test]
@@ -125,14 +95,29 @@ mod tests {
         for [one, other] in [
             ["getFileInfo", "get the file-info"],
             ["create_entities", "Created an entity"],
-            ["creation", "creating"],
             ["committed branches", "commit branch"],
             ["adds logging", "added logs"],
+            ["wrote to people", "writing to a person"],
+            ["analyse the repos", "analyzing a repository"],
             ["读取文件", "读 取 文 件"],
         ] {
-            assert_eq!(of(one), of(other));
+            assert_eq!(terms(one), terms(other));
         }
-        assert_eq!(of("string status is"), ["string", "status"]);
+    }
+
+    #[test]
+    fn words_that_only_look_alike_stay_apart() {
+        for [one, other] in
+            [["settings", "set"], ["containers", "contains"], ["terminal", "terminate"]]
+        {
+            assert_ne!(term(one), term(other));
+        }
+        assert_eq!(term("containers"), term("container"));
+    }
+
+    #[test]
+    fn fillers_and_encoded_data_give_no_terms() {
+        assert_eq!(terms(&format!("it isn't the string {}", "x".repeat(41))), ["string"]);
         assert!(FILLERS.split_whitespace().is_sorted());
     }
 }
