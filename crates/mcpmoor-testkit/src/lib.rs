@@ -50,6 +50,8 @@
 
 pub mod conformance;
 mod launch;
+#[cfg(doctest)]
+mod manual;
 mod measure;
 pub mod oauth;
 pub mod real;

@@ -1,5 +1,6 @@
 //! Where our files live, and how one is replaced without ever being seen half-written.
 
+use std::fmt::Display;
 use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -55,6 +56,14 @@ pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.write_all(contents)?;
     file.persist(path)?;
     Ok(())
+}
+
+/// What to do about a file of a [`newer_format`].
+pub(crate) const UPGRADE: &str = "upgrade mcpmoor";
+
+/// Says that a file is of a later version. Such a file is never changed or deleted.
+pub(crate) fn newer_format(found: impl Display, known: impl Display) -> String {
+    format!("format version {found}, and this mcpmoor reads up to {known}")
 }
 
 /// A SHA-256 over a list of parts, in hexadecimal. No two lists run together into the same bytes.

@@ -9,7 +9,10 @@ mod catalog_gateway;
 mod daemon;
 #[cfg(unix)]
 mod ending;
+#[cfg(target_os = "linux")]
+mod formats;
 mod gateway;
+mod help;
 #[cfg(unix)]
 mod interop;
 mod listing;

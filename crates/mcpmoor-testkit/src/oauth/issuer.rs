@@ -23,7 +23,7 @@ pub(super) struct Ledger {
     /// Each token's scopes.
     pub(super) access: HashMap<String, String>,
     /// The same; `None` once it is spent.
-    refresh: HashMap<String, Option<String>>,
+    pub(super) refresh: HashMap<String, Option<String>>,
     /// The request that each code answers.
     codes: HashMap<String, Fields>,
     /// The redirect URIs of each client that registered.

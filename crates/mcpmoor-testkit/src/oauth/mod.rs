@@ -130,6 +130,13 @@ impl Gate {
         self.shared.rules.lock()
     }
 
+    /// Takes these tokens as if it had issued them, for the scope `read`.
+    pub fn honour(&self, access_token: &str, refresh_token: &str) {
+        let mut ledger = self.shared.ledger.lock();
+        ledger.access.insert(access_token.into(), "read".into());
+        ledger.refresh.insert(refresh_token.into(), Some("read".into()));
+    }
+
     /// Makes the guard refuse every access token so far.
     pub fn expire_tokens(&self) {
         self.shared.ledger.lock().access.clear();

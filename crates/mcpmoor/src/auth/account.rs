@@ -79,11 +79,12 @@ impl Account {
         let oauth = remote.oauth.clone()?;
         let (store, role) = match oauth.flow {
             None | Some(OAuthFlow::Browser | OAuthFlow::Device) => (owner.store, None),
-            Some(OAuthFlow::ClientCredentials) => (owner.store, Some(&oauth.scope)),
+            Some(OAuthFlow::ClientCredentials) => (owner.store, Some([&oauth.scope])),
             // Whom such a token speaks for depends on an assertion that keeps changing.
             Some(OAuthFlow::Enterprise | OAuthFlow::Workload) => (None, None),
         };
-        let identity = format!("{:?} {:?} {role:?}", oauth.client_id, oauth.issuer);
+        // Stored logins are found by this, so it can never change.
+        let identity = serde_json::json!([oauth.client_id, oauth.issuer, role]).to_string();
         let key = fingerprint([owner.profile, remote.url.as_str(), &identity]);
         Some(Arc::new_cyclic(|this| Self {
             this: this.clone(),

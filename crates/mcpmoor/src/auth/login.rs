@@ -111,7 +111,10 @@ impl Account {
                 return Ok(());
             }
             let record = self.authorize(prompter, occasion).await?;
-            self.vault.save(&self.vault.lock().await?, record).await
+            let lock = self.vault.lock().await?;
+            // A person takes minutes, in which a later mcpmoor may have stored its own format.
+            self.vault.check_format().await?;
+            self.vault.save(&lock, record).await
         };
         let bound = self.oauth.timeout;
         let outcome = timeout(bound, Box::pin(attempt)).await.unwrap_or_else(|_| {
@@ -173,6 +176,7 @@ impl Account {
     /// Deletes the credentials, and then has them revoked.
     pub(crate) async fn log_out(&self) -> Result<Logout> {
         let lock = self.vault.lock().await?;
+        self.vault.check_format().await?;
         let held = self.vault.reload().await;
         self.vault.remove(&lock).await?;
         drop(lock);

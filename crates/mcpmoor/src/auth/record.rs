@@ -6,6 +6,7 @@ use super::scope::Scopes;
 use super::{jose, misconfigured};
 use crate::config::ClientAuth;
 use crate::error::Result;
+use crate::store;
 
 const VERSION: u64 = 1;
 
@@ -74,11 +75,8 @@ impl Record {
     pub(super) fn parse(text: &str) -> Result<Option<Self>> {
         let json = serde_json::from_str::<serde_json::Value>(text).unwrap_or_default();
         if let Some(version) = json["version"].as_u64().filter(|version| *version > VERSION) {
-            let message =
-                format!("its credentials are stored in format {version}, of a later mcpmoor");
-            return Err(
-                misconfigured(message).with_hint("upgrade mcpmoor, or log out and in again")
-            );
+            let message = format!("its credentials have {}", store::newer_format(version, VERSION));
+            return Err(misconfigured(message).with_hint(store::UPGRADE));
         }
         Ok(Versioned::deserialize(json).ok().map(|stored| stored.credentials))
     }

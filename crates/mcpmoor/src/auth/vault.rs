@@ -141,6 +141,15 @@ impl Vault {
         Ok(self.held())
     }
 
+    /// Fails if the store holds a record of a later version, which we must not replace or remove.
+    pub(super) async fn check_format(&self) -> Result<()> {
+        match self.visit("read", |store, key| store.load(key)).await {
+            Ok(Some(Some(text))) => Record::parse(&text).map(drop),
+            // What cannot be read can still be replaced.
+            Ok(_) | Err(_) => Ok(()),
+        }
+    }
+
     /// Saves a record and then puts it in force. It is put in force even if saving fails, because
     /// what it replaces may be spent.
     pub(super) async fn save(&self, _: &Lock, record: Record) -> Result<()> {

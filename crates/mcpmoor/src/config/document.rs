@@ -11,9 +11,13 @@ use super::file::{Config, ConfigWarning, Place};
 use super::syntax::Syntax;
 use super::tree::{self, Member, Node, Problem, Reading};
 use super::{ServerConfig, normal, source};
+use crate::store;
 
 /// The newest format that this build reads.
 const FORMAT_VERSION: usize = 1;
+
+/// What a new file of our own starts as.
+pub(super) const BLANK: &str = "{\n  \"version\": 1\n}\n";
 
 pub(super) const SERVERS: &str = "mcpServers";
 const TOP_KEYS: [&str; 3] = [SERVERS, "version", "$schema"];
@@ -245,10 +249,8 @@ fn check_version(version: &Node) -> Reading<()> {
     let number =
         version.count().map_err(|_| version.invalid("a format version", "1").under("version"))?;
     if number > FORMAT_VERSION {
-        let cause = format!(
-            "the file has format version {number}, and this mcpmoor reads up to {FORMAT_VERSION}"
-        );
-        return Err(Problem::new(cause, "upgrade mcpmoor").at(version.line));
+        let cause = format!("the file has {}", store::newer_format(number, FORMAT_VERSION));
+        return Err(Problem::new(cause, store::UPGRADE).at(version.line));
     }
     Ok(())
 }

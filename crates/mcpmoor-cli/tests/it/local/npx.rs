@@ -121,6 +121,8 @@ fn an_unpinned_package_goes_through_npx_once_a_day() {
         make_two_days_old(bench.install().join("package.json"));
         assert_eq!(bench.start("@demo/server"), "direct");
     }
+    // Only a stamp's time is ever read, so this is all of its format.
+    assert_eq!(fs::read_to_string(&bench.rig.stored("cache/npx")[0]).unwrap(), r#"{"version":1}"#);
 }
 
 #[test]

@@ -86,7 +86,7 @@ async fn a_damaged_file_needs_a_login_and_one_of_a_later_format_is_left_alone() 
     let file = files.map(|file| file.unwrap().path()).find(is_record).unwrap();
 
     fs::write(&file, r#"{"version":2}"#).unwrap();
-    assert_says(&log_in(&home, &entry(&gate)).await.unwrap_err(), "format 2");
+    assert_says(&log_in(&home, &entry(&gate)).await.unwrap_err(), "format version 2");
     assert_eq!(stored(&home), r#"{"version":2}"#);
 
     fs::write(&file, b"{\"vers\xff").unwrap();

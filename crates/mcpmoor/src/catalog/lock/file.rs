@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::{Pin, Pins, hash};
 use crate::catalog::tree::Node;
 use crate::error::{Error, ErrorKind, Result};
+use crate::store;
 use crate::wire::{Json, View, show_invisible};
 
 const FORMAT_VERSION: i64 = 1;
@@ -53,13 +54,17 @@ impl Lock {
             return Ok(None);
         }
         let text = read(path).map_err(|error| error.to_string());
-        text.and_then(|text| Self::parse(&text)).map(Some).map_err(|why| {
+        text.as_deref().map_err(Clone::clone).and_then(Self::parse).map(Some).map_err(|why| {
+            let hint = match text.as_deref().is_ok_and(is_newer) {
+                true => store::UPGRADE,
+                false => "restore it from version control, or delete it and run `mcpmoor lock`",
+            };
             let path = path.display();
             Error::new(
                 ErrorKind::Config,
                 format!("every tool is withheld, because the lock {path} cannot be used: {why}"),
             )
-            .with_hint("restore it from version control, or delete it and run `mcpmoor lock`")
+            .with_hint(hint)
         })
     }
 
@@ -96,6 +101,11 @@ impl Lock {
             Node::object([("version", version), ("servers", servers)])
         ))
     }
+}
+
+fn is_newer(text: &str) -> bool {
+    Json::checked(text.trim_start_matches('\u{feff}'))
+        .is_ok_and(|json| json.view().get("version").and_then(View::as_i64) > Some(FORMAT_VERSION))
 }
 
 fn each<T>(

@@ -8,7 +8,7 @@ use super::edit::{self, Edit};
 use super::text::Text;
 use crate::config::definition::Definition;
 use crate::config::dialect::{Dialect, Machine};
-use crate::config::document::{Document, SERVERS};
+use crate::config::document::{BLANK, Document, SERVERS};
 use crate::config::file::Config;
 use crate::config::syntax::Syntax;
 use crate::config::tree::{self, Node, Problem, Reading};
@@ -217,7 +217,8 @@ impl ConfigFile {
     }
 
     pub(super) fn open(&self, bytes: Option<&[u8]>) -> Reading<Opened> {
-        let text = Text::decode(bytes.unwrap_or_default())?;
+        let blank = if self.dialect() == Some(Dialect::Mcpmoor) { BLANK } else { "" };
+        let text = Text::decode(bytes.unwrap_or(blank.as_bytes()))?;
         let document = Document::of_file(&text.tidy, &self.path, self.dialect)?;
         let mut config = document.read_file(&self.path, self.project.as_deref())?;
         if self.project.is_some() {

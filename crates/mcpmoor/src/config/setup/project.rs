@@ -194,10 +194,8 @@ impl Record {
         if let Ok(Header { version }) = serde_json::from_slice(bytes)
             && version > RECORD_VERSION
         {
-            let cause = format!(
-                "the file has format version {version}, and this mcpmoor reads up to {RECORD_VERSION}"
-            );
-            return Err(Problem::new(cause, "upgrade mcpmoor"));
+            let cause = format!("the file has {}", store::newer_format(version, RECORD_VERSION));
+            return Err(Problem::new(cause, store::UPGRADE));
         }
         serde_json::from_slice(bytes).map_err(|error| {
             Problem::new(

@@ -12,8 +12,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::gateway::seal;
 use crate::store;
 
-/// The file holds the token and nothing else, so that a shell can read it. This is its version.
-const TOKEN_PREFIX: &str = "mcpmoor1_";
+/// The file holds the token and nothing else, so that a shell can read it. So its version is in
+/// the token, which begins `mcpmoor1_`.
+const TOKEN_VERSION: u32 = 1;
 
 /// Who may use a gateway over HTTP.
 ///
@@ -51,9 +52,15 @@ impl Access {
             let why = "this account has no directory for the gateway's token".to_owned();
             return Err(failure(why).with_hint("set `MCPMOOR_HOME`"));
         };
-        let fresh = format!("{TOKEN_PREFIX}{}\n", seal::secret()?);
+        let fresh = format!("mcpmoor{TOKEN_VERSION}_{}\n", seal::secret()?);
         let stored = read_or_create(&path, &fresh)
             .map_err(|error| failure(format!("cannot use {}: {error}", path.display())))?;
+        if let Some(version) = version_of(&stored).filter(|version| *version > TOKEN_VERSION) {
+            let format = store::newer_format(version, TOKEN_VERSION);
+            return Err(
+                failure(format!("{} has {format}", path.display())).with_hint(store::UPGRADE)
+            );
+        }
         if !is_token(stored.trim()) {
             let error = failure(format!("{} does not hold a token", path.display()));
             return Err(error.with_hint("delete it, and a new one is made"));
@@ -130,6 +137,11 @@ impl fmt::Debug for Access {
             .field("hosts", &self.hosts)
             .finish_non_exhaustive()
     }
+}
+
+/// `None` for a token that a person chose.
+fn version_of(token: &str) -> Option<u32> {
+    token.strip_prefix("mcpmoor")?.split_once('_')?.0.parse().ok()
 }
 
 fn is_token(text: &str) -> bool {

@@ -22,7 +22,7 @@ use crate::store::{self, Dirs};
 
 const FORMAT: u32 = 1;
 
-/// A row that we cannot judge, from another container or a later format, is cleared after this.
+/// A row that we cannot judge, from another container, is cleared after this.
 const FOREIGN_ROW_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Serialize, Deserialize)]
@@ -133,10 +133,19 @@ fn judge(row: Row) -> Option<Group> {
     let ours = |file: &fs::Metadata| file.is_file() && file.uid() == geteuid().as_raw();
     let file = fs::symlink_metadata(&row.0).ok().filter(ours)?;
     let bytes = fs::read(&row.0).ok()?;
-    let later = serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|it| it.version > FORMAT);
+    if let Ok(Versioned { version }) = serde_json::from_slice(&bytes)
+        && version > FORMAT
+    {
+        let (file, format) = (row.0.display(), store::newer_format(version, FORMAT));
+        tracing::warn!(
+            "{file} has {format}: {} to stop the server that it records",
+            store::UPGRADE
+        );
+        return None;
+    }
     let record = serde_json::from_slice::<Record>(&bytes).ok();
     let record = record.filter(|record| record.realm.boot == realm.boot);
-    if later || record.as_ref().is_some_and(|record| record.realm != *realm) {
+    if record.as_ref().is_some_and(|record| record.realm != *realm) {
         if file.modified().ok()?.elapsed().ok()? > FOREIGN_ROW_LIFE {
             row.erase();
         }

@@ -1,0 +1,90 @@
+//! The ledger, a server's log, and the gateway's token.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::time::SystemTime;
+
+use mcpmoor::{Access, Client, Config, Gateway, ServerConfig};
+use mcpmoor_testkit::{Sandbox, is_alive};
+use serde_json::json;
+
+use super::{NEWER, only_file, parse, read, sample, succeed, updated};
+use crate::local::rig::{Host, Rig, assert_mentions, succeeds};
+use crate::support::{configured, run};
+
+#[test]
+fn ledger() {
+    let rig = Rig::running(Host::Binary, "serve; echo $$ >sleeper; exec sleep 600");
+    rig.hold().end_with_its_guardian();
+    rig.configure(rig.server.entry());
+    let (sleeper, file) = (rig.pid_in("sleeper"), only_file(rig.files.join("home/ledger")));
+
+    // Every value but the version names something of this boot, so the sample gives the shape.
+    let (sample, today) = (parse(&sample("v1/ledger.json", &file)), parse(&read(&file)));
+    let values = "/realm/boot /realm/namespaces /owner/pid /owner/started /leader/pid \
+                  /leader/started /pipes/0 /pipes/1 /pipes/2 /mark";
+    let row = updated(&sample, &today, &values.split(' ').collect::<Vec<_>>());
+    assert_eq!(row, today);
+
+    fs::write(&file, NEWER).unwrap();
+    File::open(&file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    let ran = rig.greet().output().unwrap();
+    assert_mentions(&String::from_utf8_lossy(&ran.stderr), &["format version 2", "upgrade mcpmoor"]);
+    assert!(ran.status.success() && is_alive(sleeper));
+    assert_eq!(read(&file), NEWER);
+
+    fs::write(&file, row.to_string()).unwrap();
+    succeeds(&mut rig.greet());
+    assert!(!is_alive(sleeper) && !file.exists());
+}
+
+#[test]
+fn log() {
+    let entry = json!({ "command": "/bin/sh", "args": ["-c", "echo no notes here >&2"] });
+    let sandbox = configured(json!({ "notes": entry }));
+    assert_eq!(run(&sandbox, &["tools"]).code, 3);
+    let file = sandbox.join("home/logs/notes.log");
+    let sample = sample("v1/server.log", &file);
+    let after_the_time = "--- 2026-01-01T00:00:00Z".len();
+    let first_run = |log: &str| log[after_the_time..].lines().take(2).collect::<Vec<_>>().join("\n");
+    assert_eq!(first_run(&read(&file)), first_run(&sample));
+
+    // A log is only ever added to, so runs of any version can follow each other.
+    let sample = sample + "--- (mcpmoor log format 2)\n";
+    fs::write(&file, &sample).unwrap();
+    assert_eq!(succeed(&sandbox, &["logs", "notes"]).stdout, sample);
+    run(&sandbox, &["tools"]);
+    assert!(read(&file).strip_prefix(&sample).unwrap().contains("no notes here"));
+}
+
+#[tokio::test]
+async fn gateway_token() {
+    let sandbox = Sandbox::new();
+    let host = mcpmoor::Host::new().home(sandbox.home());
+    let file = Access::stored_token(&host).unwrap().token_file().unwrap().to_owned();
+    let (sample, today) = (sample("v1/gateway-token", &file), read(&file));
+    assert_eq!(file, sandbox.join("home/gateway-token"));
+    assert_eq!((&today[..9], today.len()), (&sample[..9], sample.len()));
+
+    fs::write(&file, &sample).unwrap();
+    let gateway = Gateway::builder(Config::new()).host(host.clone()).start().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let entry = ServerConfig::http(format!("http://{}/mcp", listener.local_addr().unwrap()));
+    let connect = async |token: &str| {
+        let entry = entry.clone().header("Authorization", format!("Bearer {}", token.trim()));
+        Client::connect_with("gateway", entry, &host).await
+    };
+    let visit = async {
+        assert_eq!(connect(&today).await.unwrap_err().http_status(), Some(401));
+        connect(&sample).await.unwrap().close().await;
+        gateway.shutdown().await;
+    };
+    let access = Access::stored_token(&host).unwrap();
+    tokio::join!(gateway.serve_http(listener, access), visit).0.unwrap();
+
+    let newer = sample.replace("mcpmoor1_", "mcpmoor2_");
+    fs::write(&file, &newer).unwrap();
+    let error = format!("{:?}", Access::stored_token(&host).unwrap_err());
+    assert_mentions(&error, &["format version 2", "upgrade mcpmoor"]);
+    assert_eq!(read(&file), newer);
+}

@@ -1,0 +1,14 @@
+//! Makes doc tests of the manual's Rust. It is done here because a published crate cannot reach
+//! files outside its own directory.
+
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../../docs/library.md")]
+struct Library;
+
+#[doc = include_str!("../../../docs/server-requests.md")]
+struct ServerRequests;
+
+#[doc = include_str!("../../../docs/tools-for-models.md")]
+struct ToolsForModels;
