@@ -18,6 +18,11 @@ impl Proc {
         self.field("status", "VmRSS:")
     }
 
+    /// Resident memory that no file backs, in KiB: what is in use besides the program's code.
+    pub fn anonymous(self) -> f64 {
+        self.field("smaps_rollup", "Anonymous:")
+    }
+
     /// The most that was ever resident, in KiB.
     pub fn peak(self) -> f64 {
         self.field("status", "VmHWM:")

@@ -1,5 +1,6 @@
 //! A handshake-era stdio server for benchmarks, with the tools `echo {text}` and
 //! `blob {bytes, lines?}`. A blob is one run of letters, or with `lines` has a line break every 64 bytes.
+//! `echo-server N` also lists `echo1` to `echoN`, which are the same as `echo`.
 //!
 //! It must cost less than any client that it measures, so it allocates nothing for a request, copies
 //! values as the JSON text that they came in, and writes once for all the requests of one read.
@@ -11,11 +12,13 @@ const BUFFER_BYTES: usize = 256 * 1024;
 const LINE_BYTES: usize = 64;
 const REVISIONS: [&str; 4] =
     [r#""2025-11-25""#, r#""2025-06-18""#, r#""2025-03-26""#, r#""2024-11-05""#];
-const TOOLS: &str = concat!(
-    r#"{"tools":[{"name":"echo","description":"Returns the text.","inputSchema":"#,
-    r#"{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]}},"#,
-    r#"{"name":"blob","description":"Returns a text of the given size.","inputSchema":"#,
-    r#"{"type":"object","properties":{"bytes":{"type":"integer"},"lines":{"type":"boolean"}},"required":["bytes"]}}]}"#,
+const ECHO: &str = concat!(
+    r#""description":"Returns the text.","inputSchema":"#,
+    r#"{"type":"object","properties":{"text":{"type":"string"}},"required":["text"]}"#,
+);
+const BLOB: &str = concat!(
+    r#""description":"Returns a text of the given size.","inputSchema":"#,
+    r#"{"type":"object","properties":{"bytes":{"type":"integer"},"lines":{"type":"boolean"}},"required":["bytes"]}"#,
 );
 
 fn main() -> io::Result<()> {
@@ -50,7 +53,7 @@ fn answer(line: &[u8], out: &mut impl Write) -> io::Result<()> {
     out.write_all(id)?;
     match method {
         br#""tools/call""# | br#""tools\/call""# => call(params, out)?,
-        br#""tools/list""# | br#""tools\/list""# => write!(out, r#","result":{TOOLS}"#)?,
+        br#""tools/list""# | br#""tools\/list""# => list(out)?,
         br#""ping""# => out.write_all(br#","result":{}"#)?,
         br#""initialize""# => {
             let [offered] = members(params, [b"protocolVersion"]);
@@ -64,13 +67,22 @@ fn answer(line: &[u8], out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"}\n")
 }
 
+fn list(out: &mut impl Write) -> io::Result<()> {
+    let copies = std::env::args().nth(1).map_or(Ok(0), |count| count.parse::<usize>());
+    write!(out, r#","result":{{"tools":[{{"name":"echo",{ECHO}}},{{"name":"blob",{BLOB}}}"#)?;
+    for copy in 1..=copies.map_err(io::Error::other)? {
+        write!(out, r#",{{"name":"echo{copy}",{ECHO}}}"#)?;
+    }
+    out.write_all(b"]}")
+}
+
 fn call(params: &[u8], out: &mut impl Write) -> io::Result<()> {
     const TEXT_RESULT: &[u8] = br#","result":{"content":[{"type":"text","text":"#;
     const FILLER: &[u8] = &[b'x'; BUFFER_BYTES];
 
     let [name, arguments] = members(params, [b"name", b"arguments"]);
     let [text, bytes, lines] = members(arguments, [b"text", b"bytes", b"lines"]);
-    if name == br#""echo""# && text.starts_with(b"\"") {
+    if name.starts_with(br#""echo"#) && text.starts_with(b"\"") {
         out.write_all(TEXT_RESULT)?;
         out.write_all(text)?;
         out.write_all(b"}]}")

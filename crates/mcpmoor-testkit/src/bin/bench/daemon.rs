@@ -114,12 +114,10 @@ fn calls(report: &mut Report) {
         let config = json!({ "mcpServers": { "echo": entry }, "imports": [] });
         sandbox.write(format!("{lifecycle}.json"), config.to_string())
     });
-    let package = real::installed("node/mcporter").join("node_modules");
+    let mcporter = crate::subject::mcporter();
     let theirs = |config: &PathBuf, words: &[&str]| {
-        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
-        let mut command =
-            sandbox.command(package.join(format!("node-linux-{architecture}/bin/node")));
-        command.arg(package.join("mcporter/dist/cli.js")).arg("--config").arg(config).args(words);
+        let mut command = mcporter.command();
+        sandbox.apply(&mut command).arg("--config").arg(config).args(words);
         command.env("HOME", sandbox.path()).env("MCPORTER_DAEMON_DIR", sandbox.path());
         command
     };
@@ -138,7 +136,9 @@ fn calls(report: &mut Report) {
     };
 
     report.beside("Calls a second from a shell, one process each", "mcporter 0.12.3");
-    report.compare("With no daemon", rates(&files[0]), Some(AtLeast(50.0)));
+    let alone = rates(&files[0]);
+    report.compare("With no daemon", alone, Some(AtLeast(50.0)));
+    report.chart.add("Command line, no daemon: calls per second", "mcporter", alone);
     let stop = ["daemon", "stop"];
     let _daemons = [Stopper(ours(&sandbox, &stop)), Stopper(theirs(&files[1], &stop))];
     output(&mut ours(&sandbox, &["daemon", "start"]));

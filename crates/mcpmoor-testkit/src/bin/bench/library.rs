@@ -36,7 +36,15 @@ pub fn throughput(report: &mut Report) {
             rates,
             Some(AtLeast(target)),
         );
+        if flavour == "current-thread" {
+            report.chart.add(&heading(in_flight), "rmcp", rates);
+        }
     }
+}
+
+/// The heading of a panel of the chart.
+pub fn heading(in_flight: &str) -> String {
+    format!("Library, {in_flight} in flight: calls per second")
 }
 
 /// Counted by valgrind, as the difference between a long run and a short one.

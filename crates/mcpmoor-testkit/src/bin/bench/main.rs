@@ -1,12 +1,18 @@
 //! Measures mcpmoor beside its peers, taking turns within one run. Start it with `scripts/bench`.
 
+mod chart;
 mod daemon;
+mod faults;
 mod footprint;
 mod gateway;
+mod isolation;
 mod launch;
 mod library;
 mod report;
+mod scaling;
+mod sdks;
 mod search;
+mod subject;
 
 use std::process::{Command, ExitCode, Stdio};
 
@@ -16,6 +22,7 @@ type Section = fn(&mut Report);
 
 const SECTIONS: &[(&str, Section)] = &[
     ("throughput", library::throughput),
+    ("sdks", sdks::sdks),
     ("instructions", library::instructions),
     ("payload", library::payload),
     ("npx", launch::npx),
@@ -25,9 +32,12 @@ const SECTIONS: &[(&str, Section)] = &[
     ("relay", gateway::relay),
     ("search", search::search),
     ("daemon", daemon::daemon),
+    ("scaling", scaling::scaling),
+    ("faults", faults::faults),
 ];
 
-/// What is measured runs in a fresh process, as `bench worker NAME ARG...`, and prints numbers.
+/// What is measured runs in a fresh process, as `bench worker NAME ARG...`, and the numbers that it
+/// returns are printed.
 type Worker = fn(&[String]) -> Vec<f64>;
 
 const WORKERS: &[(&str, Worker)] = &[
@@ -35,10 +45,12 @@ const WORKERS: &[(&str, Worker)] = &[
     ("blob", library::blob_worker),
     ("fleet", footprint::fleet_worker),
     ("gateways", gateway::gateways_worker),
+    ("fault", faults::fault_worker),
+    ("host", subject::host_worker),
 ];
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let mut arguments: Vec<String> = std::env::args().skip(1).collect();
     if let [first, name, rest @ ..] = arguments.as_slice()
         && first == "worker"
     {
@@ -46,10 +58,16 @@ fn main() -> ExitCode {
         worker(rest).iter().for_each(|number| println!("{number}"));
         return ExitCode::SUCCESS;
     }
+    let chart = match arguments.iter().position(|argument| argument == "--chart") {
+        Some(flag) if flag + 1 == arguments.len() => {
+            return fail("`--chart` needs a file to write");
+        }
+        Some(flag) => arguments.drain(flag..=flag + 1).next_back(),
+        None => None,
+    };
     let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = arguments.iter().find(|name| !names.contains(&name.as_str())) {
-        eprintln!("error: no section is named `{unknown}`; there are: {}", names.join(", "));
-        return ExitCode::from(2);
+        return fail(&format!("no section is named `{unknown}`; there are: {}", names.join(", ")));
     }
     let mut report = Report::default();
     for (name, section) in SECTIONS {
@@ -57,7 +75,20 @@ fn main() -> ExitCode {
             section(&mut report);
         }
     }
+    if let Some(file) = chart {
+        let Some(svg) = report.chart.svg() else {
+            return fail("none of these sections has figures for the chart; name none to run all");
+        };
+        if let Err(error) = std::fs::write(&file, svg) {
+            return fail(&format!("cannot write the chart to {file}: {error}"));
+        }
+    }
     report.finish()
+}
+
+fn fail(message: &str) -> ExitCode {
+    eprintln!("error: {message}");
+    ExitCode::from(2)
 }
 
 /// The command that runs a worker.

@@ -5,11 +5,12 @@ use std::process::{ChildStdin, ChildStdout};
 
 use mcpmoor_testkit::{CommandLine, binary, real};
 
-use super::running::Running;
-use super::{ECHOED, IN_FLIGHT, ROUNDS, call, handshake, serve};
+use super::{IN_FLIGHT, ROUNDS};
 use crate::in_turn;
 use crate::report::Report;
 use crate::report::Target::AtMost;
+use crate::subject::messages::{ECHOED, call, handshake};
+use crate::subject::{Running, serve};
 
 pub fn relay(report: &mut Report) {
     let script = CommandLine::new("node").arg(real::testbed("node/bench/relay.cjs"));

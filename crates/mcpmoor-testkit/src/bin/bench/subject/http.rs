@@ -42,9 +42,9 @@ impl Connection {
     }
 
     /// Opens an event stream, to be read with [`Self::next_data`].
-    pub async fn get(&mut self, path: &str) -> io::Result<()> {
+    pub async fn get(&mut self, path: &str, headers: &str) -> io::Result<()> {
         let head = format!("host: 127.0.0.1:{}\r\naccept: text/event-stream", self.port);
-        self.exchange(&format!("GET {path} HTTP/1.1\r\n{head}\r\n\r\n")).await.map(drop)
+        self.exchange(&format!("GET {path} HTTP/1.1\r\n{head}\r\n{headers}\r\n")).await.map(drop)
     }
 
     /// The data of the stream's next event.

@@ -1,0 +1,67 @@
+//! A subject's process, with files of its own, and what it costs.
+
+use std::fs::{self, File};
+use std::process::{Child, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use mcpmoor_testkit::{CommandLine, Proc, Sandbox};
+use serde_json::{Value, json};
+
+/// The servers' entries, in the working directory.
+pub const CONFIG: &str = "servers.json";
+
+/// Its standard error, which is shown only if the measurement fails.
+const LOG: &str = "stderr.log";
+
+/// Dropping it kills the subject, and an echo server ends with its input.
+pub struct Running {
+    pub child: Child,
+    files: Sandbox,
+}
+
+impl Running {
+    /// In front of the echo server.
+    pub fn piped(command: &CommandLine) -> Self {
+        let config = json!({ "mcpServers": super::echo_server() });
+        Self::start(command, Sandbox::new(), &config, Stdio::piped())
+    }
+
+    pub fn start(command: &CommandLine, files: Sandbox, config: &Value, stdout: Stdio) -> Self {
+        files.write(CONFIG, config.to_string());
+        let mut command = command.command();
+        for variable in ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"] {
+            command.env(variable, files.path());
+        }
+        // supergateway ends when its input does, so that stays open.
+        files.apply(&mut command).stdin(Stdio::piped()).stdout(stdout);
+        command.stderr(File::create(files.join(LOG)).expect("a writable sandbox"));
+        Self { child: command.spawn().expect("the subject starts"), files }
+    }
+
+    pub fn cpu(&self) -> Duration {
+        self.processes().map(Proc::cpu).sum()
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        self.processes().map(Proc::resident).sum::<f64>() / 1024.0
+    }
+
+    /// The subject and all that it has started, but for echo servers.
+    pub fn processes(&self) -> impl Iterator<Item = Proc> {
+        let subject = Proc(self.child.id());
+        let mut helpers = subject.descendants();
+        helpers.retain(|process| !process.command_line().contains("echo-server"));
+        helpers.into_iter().chain([subject])
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() {
+            eprint!("{}", fs::read_to_string(self.files.join(LOG)).unwrap_or_default());
+        }
+    }
+}
