@@ -1,0 +1,36 @@
+//! `mcpmoor completions SHELL`
+
+use std::sync::LazyLock;
+
+use clap_complete::Shell;
+
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::{cli, output};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The shell that will read the script
+    shell: Shell,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    if context.json() {
+        return Err(Failure::usage("a shell script has no JSON form").with_hint("leave out `--json`"));
+    }
+    static DEFINITION: LazyLock<clap::Command> = LazyLock::new(cli::definition);
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut visible(&DEFINITION), "mcpmoor", &mut script);
+    output::print(script).await?;
+    Ok(Exit::Success)
+}
+
+/// A copy without the hidden commands and flags, which the generators would offer like any other.
+fn visible(command: &'static clap::Command) -> clap::Command {
+    let commands = command.get_subcommands().filter(|command| !command.is_hide_set());
+    clap::Command::new(command.get_name())
+        .about(command.get_about().cloned().unwrap_or_default())
+        .version(command.get_version())
+        .args(command.get_arguments().filter(|arg| !arg.is_hide_set()).cloned())
+        .subcommands(commands.map(visible))
+}
