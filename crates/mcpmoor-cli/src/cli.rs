@@ -93,13 +93,18 @@ fn dialect(name: &str) -> Result<Dialect, String> {
     name.parse().map_err(|error: mcpmoor::Error| error.hint().unwrap_or_default().to_owned())
 }
 
+/// Every command and flag.
+pub fn definition() -> clap::Command {
+    Globals::add_to(Cli::command())
+}
+
 /// An `Err` means that help, the version or a usage error has been printed.
 pub fn parse() -> Result<Invocation, Exit> {
     let read = |matches: ArgMatches| {
         let Cli { command } = Cli::from_arg_matches(&matches)?;
         Ok(Invocation { command, globals: Globals::gather(&matches) })
     };
-    Globals::add_to(Cli::command()).try_get_matches().and_then(read).map_err(|error| report(&error))
+    definition().try_get_matches().and_then(read).map_err(|error| report(&error))
 }
 
 fn report(error: &clap::Error) -> Exit {

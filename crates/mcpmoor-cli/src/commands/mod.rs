@@ -1,6 +1,7 @@
 //! One module for each command. To add one, give it an `Args` and a `run`, and list it here.
 
 mod call;
+mod completions;
 mod daemon;
 mod demo;
 mod doctor;
@@ -9,6 +10,7 @@ mod lock;
 mod login;
 mod logout;
 mod logs;
+mod man;
 mod prompt;
 mod prompts;
 mod read;
@@ -74,6 +76,10 @@ pub enum Command {
     Config(setup::show::Command),
     /// Watch a built-in sample server be called, killed and recovered
     Demo,
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
+    /// Print the manual page, as roff
+    Man,
     /// The server that `demo` starts
     #[command(hide = true)]
     SampleServer,
@@ -120,6 +126,8 @@ impl Command {
             Self::Trust(args) => setup::trust::run(args, context).await,
             Self::Config(command) => setup::show::run(command, context).await,
             Self::Demo => demo::run(context).await,
+            Self::Completions(args) => completions::run(args, context).await,
+            Self::Man => man::run(context).await,
             Self::SampleServer => demo::sample::serve().await,
         }
     }

@@ -19,6 +19,7 @@ mod listing;
 mod local;
 mod login;
 mod logs;
+mod manual;
 mod real;
 #[cfg(unix)]
 mod remote;
