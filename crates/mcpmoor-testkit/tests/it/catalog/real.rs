@@ -73,7 +73,11 @@ async fn a_search_finds_the_tool_for_most_tasks() {
             assert!(index.tools().iter().all(|tool| !task.contains(tool.tool().name())), "{task}");
             let is_wanted = |tool: &FleetTool| wanted.split(',').any(|name| name == tool.name());
             assert!(index.tools().iter().any(is_wanted), "{wanted}");
-            index.search(task, 5).into_iter().position(is_wanted)
+            let place = index.search(task, 5).into_iter().position(is_wanted);
+            if place.is_none() && half == "tuning" {
+                println!("missed {wanted}: {task}");
+            }
+            place
         };
         let places: Vec<_> =
             lines.lines().filter_map(|line| line.split_once('\t')).map(place).collect();
