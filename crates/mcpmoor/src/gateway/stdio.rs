@@ -6,16 +6,43 @@
 use std::io;
 use std::sync::Arc;
 
+use tokio::io::{AsyncRead, AsyncWrite};
+
+#[cfg(not(unix))]
+pub(super) use self::other::Standard;
+#[cfg(unix)]
+pub(super) use self::unix::{Standard, serve_socket};
 use super::hub::Hub;
 use super::line;
 
-#[cfg(not(unix))]
+type Streams = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);
+
 pub(super) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
-    line::serve(hub, tokio::io::stdin(), tokio::io::stdout(), std::future::pending()).await
+    let standard = Standard::borrow()?;
+    let (input, output) = standard.streams()?;
+    line::serve(hub, input, output, standard.hung_up()).await
 }
 
-#[cfg(unix)]
-pub(super) use unix::{serve, serve_socket};
+#[cfg(not(unix))]
+mod other {
+    use super::{Streams, io};
+
+    pub(in crate::gateway) struct Standard;
+
+    impl Standard {
+        pub(in crate::gateway) fn borrow() -> io::Result<Self> {
+            Ok(Self)
+        }
+
+        pub(in crate::gateway) fn streams(&self) -> io::Result<Streams> {
+            Ok((Box::new(tokio::io::stdin()), Box::new(tokio::io::stdout())))
+        }
+
+        pub(super) async fn hung_up(&self) {
+            std::future::pending().await
+        }
+    }
+}
 
 #[cfg(unix)]
 mod unix {
@@ -29,24 +56,42 @@ mod unix {
     use tokio::net::UnixStream;
     use tokio::net::unix::pipe;
 
-    use super::{Arc, Hub, io, line};
+    use super::{Arc, Hub, Streams, io, line};
 
     /// How often, once the input has ended, we look whether anyone still waits for the replies.
     const LOOK: Duration = Duration::from_millis(100);
 
-    pub(in crate::gateway) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
-        let (stdin, stdout) = (Lent::new(io::stdin().as_fd())?, Lent::new(io::stdout().as_fd())?);
-        let input: Box<dyn AsyncRead + Send + Unpin> = match stdin.kind {
-            FileType::Fifo => Box::new(pipe::Receiver::from_owned_fd(stdin.fd.try_clone()?)?),
-            FileType::Socket => Box::new(socket(stdin.fd.try_clone()?.into())?),
-            _ => Box::new(tokio::io::stdin()),
-        };
-        let output: Box<dyn AsyncWrite + Send + Unpin> = match stdout.kind {
-            FileType::Fifo => Box::new(pipe::Sender::from_owned_fd(stdout.fd.try_clone()?)?),
-            FileType::Socket => Box::new(socket(stdout.fd.try_clone()?.into())?),
-            _ => Box::new(tokio::io::stdout()),
-        };
-        line::serve(hub, input, output, hung_up(stdout.fd.as_fd())).await
+    /// To be kept for as long as its streams are in use.
+    pub(in crate::gateway) struct Standard {
+        stdin: Lent,
+        stdout: Lent,
+    }
+
+    impl Standard {
+        pub(in crate::gateway) fn borrow() -> io::Result<Self> {
+            let (stdin, stdout) =
+                (Lent::new(io::stdin().as_fd())?, Lent::new(io::stdout().as_fd())?);
+            Ok(Self { stdin, stdout })
+        }
+
+        pub(in crate::gateway) fn streams(&self) -> io::Result<Streams> {
+            let Self { stdin, stdout } = self;
+            let input: Box<dyn AsyncRead + Send + Unpin> = match stdin.kind {
+                FileType::Fifo => Box::new(pipe::Receiver::from_owned_fd(stdin.fd.try_clone()?)?),
+                FileType::Socket => Box::new(socket(stdin.fd.try_clone()?.into())?),
+                _ => Box::new(tokio::io::stdin()),
+            };
+            let output: Box<dyn AsyncWrite + Send + Unpin> = match stdout.kind {
+                FileType::Fifo => Box::new(pipe::Sender::from_owned_fd(stdout.fd.try_clone()?)?),
+                FileType::Socket => Box::new(socket(stdout.fd.try_clone()?.into())?),
+                _ => Box::new(tokio::io::stdout()),
+            };
+            Ok((input, output))
+        }
+
+        pub(super) async fn hung_up(&self) {
+            hung_up(self.stdout.fd.as_fd()).await;
+        }
     }
 
     pub(in crate::gateway) async fn serve_socket(

@@ -119,6 +119,23 @@ fn killed_under_load_it_leaves_no_server_and_no_call_runs_twice() {
 }
 
 #[test]
+fn a_frozen_daemon_fails_a_hosts_call_and_serves_it_again_once_thawed() {
+    let server = Script::new().stdio();
+    let home = Home::new(json!({ "s": server.entry() }));
+    let mut host = home.host();
+    let (pid, daemon) = (host.pid("s"), home.pid().unwrap());
+    let id = host.begin("s__sleep", json!({ "ms": 600_000 }));
+    eventually_blocking("the call", || server.transcript().calls("sleep").len() == 1);
+
+    signal(daemon, Signal::STOP);
+    let reply = host.reply(id);
+    signal(daemon, Signal::CONT);
+    let said = text(&reply);
+    assert!(said.contains("did not answer") && said.contains("may or may not have run"), "{said}");
+    assert_eq!((host.pid("s"), server.transcript().calls("sleep").len()), (pid, 1));
+}
+
+#[test]
 fn a_script_that_closes_its_input_gets_its_replies() {
     let server = Script::new().stdio();
     let home = Home::new(json!({ "s": server.entry() }));

@@ -35,7 +35,8 @@ use self::protocol::{Caller, PROMPT, Purpose};
 use self::service::Service;
 use self::status::Row;
 pub use self::status::{DaemonStatus, SharedServer};
-use super::GatewayBuilder;
+use super::stdio::Standard;
+use super::{GatewayBuilder, broken};
 use crate::client::{Client, Host};
 use crate::config::{Config, Portable, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
@@ -203,7 +204,9 @@ impl Daemon {
         launch: impl Fn() -> Command,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let streams = (tokio::io::stdin(), tokio::io::stdout());
+        let unusable = |error| broken("stdin and stdout", &error);
+        let standard = Standard::borrow().map_err(unusable)?;
+        let streams = standard.streams().map_err(unusable)?;
         relay::run(self, gateway, streams, reloads, &launch, stop).await
     }
 

@@ -184,6 +184,25 @@ impl Ledger {
     }
 
     pub(super) fn disconnected(&mut self) {
+        self.cut_link();
+        self.give_up(&ended(), |it| it.stage == Stage::CutOff && !it.may_be_harmless());
+        self.losses += 1;
+        if self.losses == MOST_LOSSES {
+            self.unreachable(&ended());
+        }
+    }
+
+    /// The daemon has stopped answering, and no other can take its place.
+    pub(super) fn frozen(&mut self, cause: &Error) {
+        // If it thaws, it takes a last line that lacks only its line feed.
+        if self.for_daemon().is_some_and(|rest| rest == b"\n") {
+            self.wrote_to_daemon(1);
+        }
+        self.cut_link();
+        self.unreachable(cause);
+    }
+
+    fn cut_link(&mut self) {
         (self.link, self.to_daemon) = Default::default();
         self.lost.append(&mut self.used);
         for id in std::mem::take(&mut self.questions).into_keys() {
@@ -191,11 +210,6 @@ impl Ledger {
         }
         for flight in self.flights.values_mut().filter(|it| it.stage == Stage::Sent) {
             flight.stage = if flight.is(LISTEN) { Stage::Unsent } else { Stage::CutOff };
-        }
-        self.give_up(&ended(), |it| it.stage == Stage::CutOff && !it.may_be_harmless());
-        self.losses += 1;
-        if self.losses == MOST_LOSSES {
-            self.unreachable(&ended());
         }
     }
 

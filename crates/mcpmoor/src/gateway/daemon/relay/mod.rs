@@ -34,6 +34,10 @@ const MOST_GREETINGS: usize = 3;
 /// What a request may have besides the largest message, which the gateway refuses by its id.
 const SLACK_BYTES: usize = 32 * 1024 * 1024;
 
+/// The deadlines of calls are kept in the daemon, and would freeze with it. So when it has said
+/// nothing for this long while a request waits, it is asked whether it is alive.
+const SILENCE: Duration = Duration::from_secs(5);
+
 struct Link {
     channel: Channel,
     visit: u64,
@@ -45,6 +49,7 @@ enum Turn {
     WroteToHost(std::io::Result<usize>),
     WroteToDaemon(std::io::Result<usize>),
     Reload(Config),
+    Silence,
     TimeUp,
 }
 
@@ -65,6 +70,7 @@ pub(super) async fn run(
     let mut input = Reader::new(input, limits.message_bytes.saturating_add(SLACK_BYTES));
     let (mut reloads, mut stop) = (pin!(reloads.fuse()), pin!(stop));
     let (mut link, mut last_call, mut is_flushed) = (None::<Link>, None::<Instant>, true);
+    let mut silent_since = None::<Instant>;
     while last_call.is_none() || !ledger.is_settled() || !is_flushed {
         if link.is_none() && ledger.wants_daemon() {
             (visit.caller.offer, visit.cut_off) = (ledger.offer(), ledger.cut_off());
@@ -76,6 +82,7 @@ pub(super) async fn run(
                 Err(error) => ledger.unreachable(&error),
             }
         }
+        silent_since = ledger.wants_daemon().then(|| silent_since.unwrap_or_else(Instant::now));
         let (reader, writer) =
             link.as_mut().map(|it| (&mut it.channel.reader, &mut it.channel.writer.0)).unzip();
         let (to_host, to_daemon) = (ledger.to_host.front(), ledger.for_daemon());
@@ -94,6 +101,7 @@ pub(super) async fn run(
             line = input.line(), if last_call.is_none() && ledger.has_room() => Turn::Host(line),
             Some(line) = async { Some(reader?.line().await) }, if !ledger.to_host.is_full() => Turn::Daemon(line),
             Some(config) = reloads.next() => Turn::Reload(config),
+            () = until(silent_since.map(|since| since + SILENCE)) => Turn::Silence,
         };
         match turn {
             Turn::Host(Line::Whole(line)) => ledger.on_host(line),
@@ -104,6 +112,7 @@ pub(super) async fn run(
                 last_call = Some(Instant::now() + limits.drain);
             }
             Turn::Daemon(Line::Whole(line)) => {
+                silent_since = None;
                 if !ledger.on_daemon(line) {
                     link = None;
                 }
@@ -124,6 +133,15 @@ pub(super) async fn run(
                 visit.config = config.into();
                 if let Some(Link { visit: id, .. }) = &link {
                     Box::pin(reload(daemon, *id, &visit)).await;
+                }
+            }
+            Turn::Silence => {
+                silent_since = None;
+                if let Err(error) = Box::pin(daemon.status()).await
+                    && error.kind() == ErrorKind::Timeout
+                {
+                    link = None;
+                    ledger.frozen(&error);
                 }
             }
             Turn::WroteToHost(Err(_)) | Turn::TimeUp => break,
