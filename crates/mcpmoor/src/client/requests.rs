@@ -75,7 +75,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn call(&self, tool: &str, arguments: impl Serialize) -> Call<ToolResult> {
-        self.call_json(tool, encode::object_of(&arguments, "arguments"))
+        self.call_with(tool, encode::named(tool, &arguments))
     }
 
     /// Lists the server's resources.
@@ -143,8 +143,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn prompt(&self, name: &str, arguments: impl Serialize) -> Call<PromptResult> {
-        let params =
-            encode::object_of(&arguments, "arguments").map(|arguments| named(name, &arguments));
+        let params = encode::named(name, &arguments);
         self.ask("prompts/get", name, params, |answer| PromptResult::new(answer.json))
     }
 
@@ -204,7 +203,12 @@ impl Client {
     }
 
     pub(crate) fn call_json(&self, tool: &str, arguments: Result<Json>) -> Call<ToolResult> {
-        let params = arguments.map(|arguments| named(tool, &arguments));
+        let params =
+            |json: Json| Object::default().text("name", tool).raw("arguments", json.as_str());
+        self.call_with(tool, arguments.map(params))
+    }
+
+    fn call_with(&self, tool: &str, params: Result<Object>) -> Call<ToolResult> {
         self.ask("tools/call", tool, params, |answer| {
             ToolResult::new(answer.json, answer.restarted)
         })
@@ -282,11 +286,6 @@ impl Client {
             handle.execute(ask, request(method, Some(&subject)), options.limit).await.map(read)
         })
     }
-}
-
-fn named(name: &str, arguments: &Json) -> Object {
-    let params = Object::with_capacity(name.len() + arguments.as_str().len() + 32);
-    params.text("name", name).raw("arguments", arguments.as_str())
 }
 
 fn request<'a>(method: &'a str, subject: Option<&'a str>) -> Label<'a> {

@@ -245,24 +245,24 @@ pub(super) struct Place<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ConfigWarning {
     server: Option<String>,
+    located: String,
     message: String,
-    cause: String,
 }
 
 impl ConfigWarning {
     pub(super) fn new(server: Option<&str>, place: Place<'_>, line: usize, text: &str) -> Self {
-        let message = redact::patterns(&tree::located(place.file, Some(line), text));
-        Self { server: server.map(str::to_owned), message, cause: redact::patterns(text) }
+        let located = redact::patterns(&tree::located(place.file, Some(line), text));
+        Self { server: server.map(str::to_owned), located, message: redact::patterns(text) }
     }
 
     pub(super) fn general(text: &str) -> Self {
-        let message = redact::patterns(text);
-        Self { server: None, cause: message.clone(), message }
+        let located = redact::patterns(text);
+        Self { server: None, message: located.clone(), located }
     }
 
     /// What looks wrong, without the server, the file and the line.
     pub fn message(&self) -> &str {
-        &self.cause
+        &self.message
     }
 
     /// The server's name, unless the warning is about the file as a whole.
@@ -276,6 +276,6 @@ impl fmt::Display for ConfigWarning {
         if let Some(server) = self.server() {
             write!(f, "server {}: ", tree::quoted(server))?;
         }
-        f.write_str(&self.message)
+        f.write_str(&self.located)
     }
 }

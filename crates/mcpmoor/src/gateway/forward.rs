@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use memchr::memmem;
 use tokio::time::Instant;
 
 use super::caller::Caller;
@@ -17,7 +16,7 @@ use super::seal::{Scope, Stage};
 use super::{translate, uris};
 use crate::client::Relay;
 use crate::error::{Delivery, Error};
-use crate::session::Notification;
+use crate::session::{Handlers, Notification};
 use crate::wire::{Json, Object, View, code, meta};
 
 /// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
@@ -73,7 +72,7 @@ impl<'a> Forward<'a> {
             Ok(begun) => begun,
             Err(outcome) => return Ok(outcome),
         };
-        let relayed = match running.next().await {
+        let relayed = match running.next(self.caller.is_stateless()).await {
             Turn::Ended(relayed) => relayed,
             Turn::Asks(questions) => {
                 let held = self.hub.held.hold(running);
@@ -131,12 +130,14 @@ impl<'a> Forward<'a> {
         let Self { hub, request, caller, target } = self;
         let conversation =
             Conversation::new(Caller::clone(caller), hub.directory.bridged().is_none());
-        let strays = Arc::clone(&hub.strays);
-        let approver = Arc::clone(&conversation);
-        let handlers = conversation::handlers(&conversation)
-            .approval(move |call| Arc::clone(&approver).approve(call))
-            .notifications(move |notification: Notification| strays.notify(&notification))
-            .owned_by(caller.peer.as_ref().map(|peer| peer.id));
+        let (strays, respondent) = (Arc::clone(&hub.strays), Arc::clone(&conversation));
+        let owner = caller.peer.as_ref().map(|peer| peer.id);
+        let handlers = Handlers::deferred(move || {
+            conversation::handlers(&respondent)
+                .approval(move |call| Arc::clone(&respondent).approve(call))
+                .notifications(move |notification: Notification| strays.notify(&notification))
+                .owned_by(owner)
+        });
         let reporter = Arc::clone(&conversation);
         let relay = Relay {
             method: request.method.clone(),
@@ -313,5 +314,5 @@ fn is_tool_error(result: &Json) -> bool {
 
 /// Much cheaper than reading the result, and nearly always `false`.
 fn mentions(result: &Json, word: &str) -> bool {
-    memmem::find(result.as_str().as_bytes(), word.as_bytes()).is_some()
+    result.as_str().contains(word)
 }

@@ -1,7 +1,6 @@
 //! What a client gets back: a result, or a fault with the HTTP status that goes with it.
 
 use bytes::Bytes;
-use memchr::memchr2;
 
 use crate::wire::{Json, Object, code, encode};
 
@@ -159,10 +158,6 @@ pub(super) fn array(items: impl IntoIterator<Item = impl AsRef<str>>) -> String 
 
 /// A remote server may have pretty-printed its part.
 fn one_line(mut json: Vec<u8>) -> Bytes {
-    let mut from = 0;
-    while let Some(at) = memchr2(b'\n', b'\r', &json[from..]) {
-        from += at;
-        json[from] = b' ';
-    }
+    encode::make_one_line(&mut json);
     json.into()
 }

@@ -39,8 +39,8 @@ impl Running {
         Self { conversation, call: Some(call) }
     }
 
-    /// Not to be called again after the end.
-    pub(super) async fn next(&mut self) -> Turn {
+    /// Not to be called again after the end. Only a client that `takes_rounds` is handed questions.
+    pub(super) async fn next(&mut self, takes_rounds: bool) -> Turn {
         let call = self.call.as_mut().expect("a call that has ended is dropped");
         tokio::select! {
             biased;
@@ -48,7 +48,7 @@ impl Running {
                 self.call = None;
                 Turn::Ended(relayed)
             }
-            questions = self.conversation.questions() => Turn::Asks(questions),
+            questions = self.conversation.questions(), if takes_rounds => Turn::Asks(questions),
         }
     }
 

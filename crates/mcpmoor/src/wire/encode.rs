@@ -7,6 +7,9 @@ use super::scan::plain_length;
 use super::{Json, RequestId, View};
 use crate::error::{Error, ErrorKind, Result};
 
+/// Most calls' parameters fit.
+const USUAL_BYTES: usize = 128;
+
 /// The members of a JSON object under construction, without the braces.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Object(Vec<u8>);
@@ -118,21 +121,37 @@ impl Object {
 
 /// A caller's value as a JSON object on one line. Null, as `()` gives, is the empty object.
 pub(crate) fn object_of(value: &impl Serialize, what: &str) -> Result<Json> {
-    one_object(serde_json::to_string(value), what)
+    let mut text = Vec::with_capacity(USUAL_BYTES);
+    write_object(&mut text, value, what)?;
+    Ok(Json::trusted(String::from_utf8(text).expect("`serde_json` writes UTF-8")))
 }
 
-fn one_object(written: serde_json::Result<String>, what: &str) -> Result<Json> {
+/// The parameters that call a tool or get a prompt.
+pub(crate) fn named(name: &str, arguments: &impl Serialize) -> Result<Object> {
+    let mut params = Object::with_capacity(USUAL_BYTES).text("name", name).raw("arguments", "");
+    write_object(&mut params.0, arguments, "arguments").map(|()| params)
+}
+
+fn write_object(out: &mut Vec<u8>, value: &impl Serialize, what: &str) -> Result<()> {
     let invalid = |why: &str| Error::new(ErrorKind::InvalidInput, format!("the {what} {why}"));
-    let mut text =
-        written.map_err(|fault| invalid(&format!("cannot be written as JSON: {fault}")))?;
-    // Raw JSON may be pretty-printed. In valid JSON a line break can only stand between tokens.
-    if memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
-        text = text.replace(['\n', '\r'], " ");
+    let start = out.len();
+    serde_json::to_writer(&mut *out, value)
+        .map_err(|fault| invalid(&format!("cannot be written as JSON: {fault}")))?;
+    make_one_line(&mut out[start..]);
+    match out.get(start) {
+        Some(b'{') => {}
+        Some(b'n') => _ = out.splice(start.., *b"{}"),
+        _ => return Err(invalid("must be a JSON object")),
     }
-    match text.as_bytes().first() {
-        Some(b'{') => Ok(Json::trusted(text)),
-        Some(b'n') => Ok(Json::trusted("{}")),
-        _ => Err(invalid("must be a JSON object")),
+    Ok(())
+}
+
+/// JSON from elsewhere may be pretty-printed. If it is valid, a line break can only stand between
+/// tokens.
+pub(crate) fn make_one_line(mut json: &mut [u8]) {
+    while let Some(at) = memchr2(b'\n', b'\r', json) {
+        json = &mut json[at..];
+        json[0] = b' ';
     }
 }
 
