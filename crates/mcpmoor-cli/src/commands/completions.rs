@@ -16,7 +16,9 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if context.json() {
-        return Err(Failure::usage("a shell script has no JSON form").with_hint("leave out `--json`"));
+        return Err(
+            Failure::usage("a shell script has no JSON form").with_hint("leave out `--json`")
+        );
     }
     static DEFINITION: LazyLock<clap::Command> = LazyLock::new(cli::definition);
     let mut script = Vec::new();

@@ -16,7 +16,9 @@ type Section = fn(&Man, &mut dyn Write) -> io::Result<()>;
 
 pub async fn run(context: &Context) -> Result<Exit> {
     if context.json() {
-        return Err(Failure::usage("a manual page has no JSON form").with_hint("leave out `--json`"));
+        return Err(
+            Failure::usage("a manual page has no JSON form").with_hint("leave out `--json`")
+        );
     }
     output::print(page(cli::definition().disable_help_subcommand(true))).await?;
     Ok(Exit::Success)
@@ -50,7 +52,8 @@ fn describe_commands(parent: &Command, page: &mut String) {
         });
         let usage = own.clone().render_usage().to_string();
         let usage = usage.trim_start_matches("Usage: ").lines().map(str::trim);
-        *page += &Roff::new().control("SS", [usage.collect::<Vec<_>>().join(" or ").as_str()]).to_roff();
+        *page +=
+            &Roff::new().control("SS", [usage.collect::<Vec<_>>().join(" or ").as_str()]).to_roff();
         let man = Man::new(own);
         for section in [Man::render_description_section as Section, Man::render_options_section] {
             let text = render(&man, section);

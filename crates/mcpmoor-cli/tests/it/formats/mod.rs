@@ -3,6 +3,7 @@
 //! Each test has the product write a file and compares it with the sample, then puts the sample in
 //! its place and has the product read it. A sample stands for files on users' disks, so it is never
 //! edited: a new version of a format gets a folder beside `v1`, and the old one must still be read.
+//! The keys and tokens in them were made for loopback servers of these tests, and open nothing.
 
 mod caches;
 mod configuration;

@@ -29,7 +29,10 @@ fn ledger() {
     fs::write(&file, NEWER).unwrap();
     File::open(&file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     let ran = rig.greet().output().unwrap();
-    assert_mentions(&String::from_utf8_lossy(&ran.stderr), &["format version 2", "upgrade mcpmoor"]);
+    assert_mentions(
+        &String::from_utf8_lossy(&ran.stderr),
+        &["format version 2", "upgrade mcpmoor"],
+    );
     assert!(ran.status.success() && is_alive(sleeper));
     assert_eq!(read(&file), NEWER);
 
@@ -46,7 +49,8 @@ fn log() {
     let file = sandbox.join("home/logs/notes.log");
     let sample = sample("v1/server.log", &file);
     let after_the_time = "--- 2026-01-01T00:00:00Z".len();
-    let first_run = |log: &str| log[after_the_time..].lines().take(2).collect::<Vec<_>>().join("\n");
+    let first_run =
+        |log: &str| log[after_the_time..].lines().take(2).collect::<Vec<_>>().join("\n");
     assert_eq!(first_run(&read(&file)), first_run(&sample));
 
     // A log is only ever added to, so runs of any version can follow each other.
