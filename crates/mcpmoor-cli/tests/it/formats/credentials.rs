@@ -55,8 +55,10 @@ impl User {
         user
     }
 
+    /// Empty for a null.
     fn text(&self, pointer: &str) -> String {
-        self.sample.pointer(&format!("/credentials/{pointer}")).unwrap().as_str().unwrap().into()
+        let value = self.sample.pointer(&format!("/credentials/{pointer}")).unwrap();
+        value.as_str().unwrap_or_default().into()
     }
 
     /// Uses the access token, and then has it renewed. Returns the request that did so.

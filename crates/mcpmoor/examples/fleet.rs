@@ -2,6 +2,7 @@
 //! one. The sample configuration needs Node.js.
 //!
 //! ```sh
+//! cd crates/mcpmoor
 //! cargo run --example fleet -- examples/mcp.json files__read_text_file '{"path": "Cargo.toml"}'
 //! ```
 

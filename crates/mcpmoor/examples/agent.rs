@@ -2,6 +2,7 @@
 //!
 //! ```sh
 //! export OPENAI_BASE_URL=http://localhost:11434/v1   # and OPENAI_API_KEY, if it needs one
+//! cd crates/mcpmoor
 //! cargo run --example agent -- examples/mcp.json MODEL 'Which crates does Cargo.toml list?'
 //! ```
 
