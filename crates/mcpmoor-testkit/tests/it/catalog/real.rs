@@ -66,7 +66,7 @@ async fn a_search_finds_the_tool_for_most_tasks() {
     let index = ToolIndex::new(tools_of(&home, real::all(&home.files)).await);
     let halves = [
         ("tuning", include_str!("tuning.tsv"), 95),
-        ("held out", include_str!("held-out.tsv"), 70),
+        ("held out", include_str!("held-out.tsv"), 90),
     ];
     for (half, lines, floor) in halves {
         let place = |(task, wanted): (&str, &str)| {
