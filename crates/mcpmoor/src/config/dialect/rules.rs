@@ -144,8 +144,7 @@ pub(super) fn auth_provider(_: &mut Translation, provider: &Member) -> Reading<(
 }
 
 pub(super) fn oauth(to: &mut Translation, oauth: &Member) -> Reading<()> {
-    const FOUND_BY_DISCOVERY: [&str; 4] =
-        ["authorizationUrl", "tokenUrl", "authServerMetadataUrl", "token_endpoint_auth_method"];
+    const FOUND_BY_DISCOVERY: [&str; 3] = ["authorizationUrl", "tokenUrl", "authServerMetadataUrl"];
     let switch = oauth.node.find(&["enabled"]).unwrap_or(&oauth.node).flag();
     let is_on = if oauth.node.is_object() { switch.unwrap_or(true) } else { switch? };
     if !is_on {
