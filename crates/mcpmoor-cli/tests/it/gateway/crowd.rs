@@ -6,7 +6,7 @@ use std::thread;
 use mcpmoor_testkit::{On, Sandbox, Script, Step};
 use serde_json::json;
 
-use super::rig::{Client, Gate, HTTP, JSON, LEGACY, MODERN, form, initialize, open, text};
+use super::rig::{Client, Gate, HTTP, LEGACY, MODERN, form, initialize, text};
 
 #[test]
 fn two_clients_with_the_same_id_get_their_own_results_in_reverse_order() {
@@ -137,6 +137,8 @@ fn a_question_that_is_never_answered_holds_up_others_only_until_its_timeout() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_client_that_stops_reading_costs_little_and_holds_up_nobody() {
+    use super::rig::{JSON, open};
+
     let report = Step::Progress { by: 1, total: None, message: Some("x".repeat(64 * 1024)) };
     let files = Sandbox::new();
     let done = mcpmoor_testkit::Counter::at(files.join("done"));

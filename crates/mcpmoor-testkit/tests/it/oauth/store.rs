@@ -13,7 +13,7 @@ use mcpmoor_testkit::oauth::Gate;
 use mcpmoor_testkit::{Sandbox, Script};
 use parking_lot::Mutex;
 
-use super::{assert_says, echo, entry, log_in, logged_in, stored};
+use super::{assert_says, echo, entry, log_in, stored};
 use crate::support::Home;
 
 /// Makes a copy of the test save for ever, in this directory.
@@ -66,7 +66,7 @@ async fn files_are_for_their_owner_alone() {
     use std::os::unix::fs::PermissionsExt;
 
     let gate = Gate::new(Script::legacy());
-    let (home, _client) = logged_in(&gate).await;
+    let (home, _client) = super::logged_in(&gate).await;
     let directory = home.files.home().join("credentials");
     let files = fs::read_dir(&directory).unwrap().map(|file| file.unwrap().path());
     for path in files.chain([directory.clone()]) {
