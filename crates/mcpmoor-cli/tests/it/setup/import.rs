@@ -94,3 +94,19 @@ fn a_project_s_servers_are_imported_only_on_request_and_keep_their_place() {
         })
     );
 }
+
+#[test]
+fn a_reference_to_a_file_still_leads_to_the_one_beside_its_host_s() {
+    let home = Home::new();
+    let variables = json!({ "NEAR": "{file:./near.txt}", "FAR": "{file:~/far.txt}" });
+    let entry = json!({ "type": "local", "command": ["x"], "environment": variables });
+    home.write(".config/opencode/opencode.json", json!({ "mcp": { "a": entry } }).to_string());
+    home.succeed(&["import", "opencode"]);
+
+    let near = home.0.join(".config/opencode/near.txt");
+    let written: serde_json::Value = serde_json::from_str(&home.read(OWN_FILE)).unwrap();
+    assert_eq!(
+        written["mcpServers"]["a"]["env"],
+        json!({ "NEAR": format!("${{file:{}}}", near.display()), "FAR": "${file:~/far.txt}" })
+    );
+}

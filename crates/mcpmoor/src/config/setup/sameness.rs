@@ -92,6 +92,13 @@ pub(super) fn moved(definition: &Definition, directory: Option<&Path>) -> Node {
         true => path.to_owned(),
         false => base.join(path).components().collect::<PathBuf>().to_string_lossy().into_owned(),
     };
+    entry.rewrite(&|text| {
+        variables::replace(text, |reference| {
+            let Variable::File(path) = reference.variable else { return None };
+            let fallback = reference.fallback.map(|it| format!(":-{it}")).unwrap_or_default();
+            Some(format!("${{file:{}{fallback}}}", anchor(path)))
+        })
+    });
     for member in entry.pairs_mut() {
         let node = match (member.name.as_str(), &mut member.node.value) {
             // The third is a passphrase.
