@@ -36,6 +36,7 @@ fn named(name: &str, node: &mut Node) {
         }
         Value::Number(_) if sounds_secret(name) => *node = Node::string(node.line, MASK),
         _ if sounds_secret(name) => node.rewrite(&secret),
+        _ if name.to_ascii_lowercase().ends_with("proxy") => node.rewrite(&proxy),
         _ => node.rewrite(&text),
     }
 }
@@ -101,6 +102,15 @@ fn secret(value: &str) -> String {
         copied = reference.span.end;
     }
     masked + &literal(&value[copied..])
+}
+
+/// A proxy's address may lack its scheme, and its password may hold a bare `/` or `#`.
+fn proxy(address: &str) -> String {
+    let (scheme, rest) = address.split_at(address.find("://").map_or(0, |at| at + "://".len()));
+    match rest.rsplit_once('@') {
+        Some((login, host)) => format!("{scheme}{}@{host}", secret(login)),
+        None => text(address),
+    }
 }
 
 /// Any other text, which may be a URL or a whole command line.

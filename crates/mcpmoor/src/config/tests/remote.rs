@@ -201,3 +201,18 @@ fn an_unusable_live_endpoint_is_its_own_passing_error_and_the_url_is_not_used() 
         refuses(cause);
     }
 }
+
+#[test]
+fn a_shown_entry_has_no_proxy_password_however_the_proxy_is_written() {
+    let shown = |entry: &str| serde_json::to_value(config(entry).definition("s")).unwrap();
+    for (written, masked) in [
+        ("ann:hunter2@p:8080", "***@p:8080"),
+        ("http://ann:hun/ter#2@p", "http://***@p"),
+        ("http://${USER}:${PASSWORD}@p", "http://${USER}:${PASSWORD}@p"),
+        ("socks5://p:1080", "socks5://p:1080"),
+    ] {
+        assert_eq!(shown(&with(&format!(r#""proxy": "{written}""#)))["proxy"], masked);
+        let local = json!({ "command": "x", "env": { "HTTPS_PROXY": written } });
+        assert_eq!(shown(&local.to_string())["env"]["HTTPS_PROXY"], masked);
+    }
+}
