@@ -134,17 +134,28 @@ fn without_tokens(text: &str) -> String {
     if text.starts_with(['/', '~', '.']) || text.contains('\\') {
         return text.to_owned();
     }
-    let is_part = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    let mask = |piece: &str| {
+        let run = piece.trim_end_matches(|c| !is_part(c));
+        format!("{}{}", if is_token(run) { MASK } else { run }, &piece[run.len()..])
+    };
+    text.split_inclusive(|c| !is_part(c)).map(mask).collect()
+}
+
+/// The parts of a text that look like a token, whatever they are called.
+pub(super) fn tokens(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c| !is_part(c)).filter(|run| is_token(run))
+}
+
+fn is_part(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+fn is_token(run: &str) -> bool {
     let is_random = |part: &str| {
         part.len() >= SHORTEST_TOKEN
             && part.contains(|c: char| c.is_ascii_digit())
             && part.contains(|c: char| c.is_ascii_alphabetic())
     };
-    let is_uuid = |run: &str| run.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-    let mask = |piece: &str| {
-        let run = piece.trim_end_matches(|c| !is_part(c));
-        let is_token = is_uuid(run) || run.split(['_', '-']).any(is_random);
-        format!("{}{}", if is_token { MASK } else { run }, &piece[run.len()..])
-    };
-    text.split_inclusive(|c| !is_part(c)).map(mask).collect()
+    let is_uuid = run.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    is_uuid || run.split(['_', '-']).any(is_random)
 }

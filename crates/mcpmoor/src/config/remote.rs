@@ -12,7 +12,7 @@ use url::Url;
 use super::resolve::{Resolver, Unset, percent_decode};
 use super::server::{Fault, ProxyKey, RemoteKeys, Transport};
 use super::tree::{self, Problem, Reading};
-use super::{ClientCert, Proxy, Remote, Target, Verify, inherit, live, oauth, variables};
+use super::{ClientCert, Proxy, Remote, Target, Verify, inherit, live, mask, oauth, variables};
 use crate::error::Result;
 use crate::store;
 
@@ -160,6 +160,8 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
         parse_url(&text).map_err(|problem| resolver.fail(("url", problem)))?
     };
     resolver.note_urls(url.as_str());
+    // Some services put the key in the path, which errors quote.
+    mask::tokens(url.path()).for_each(|token| resolver.secrets.add(token));
     if let Some(basic) = take_credentials(&mut url) {
         let (name, value) = header("url", AUTHORIZATION, basic)?;
         headers.entry(name).or_insert(value);

@@ -216,3 +216,11 @@ fn a_shown_entry_has_no_proxy_password_however_the_proxy_is_written() {
         assert_eq!(shown(&local.to_string())["env"]["HTTPS_PROXY"], masked);
     }
 }
+
+#[test]
+fn a_key_in_the_path_of_a_url_is_a_secret() {
+    let (key, uuid) = ("sk_a1b2c3d4e5f6g7h8i9j0", "0f8fad5b-d9cb-469f-a165-70867728950e");
+    let url = format!("https://h/model-context-protocol-v2/{key}/{uuid}/mcp");
+    let resolved = Host::new(&[]).resolved(&json!({ "url": url }).to_string());
+    assert_eq!(resolved.secrets.redact(&url), "https://h/model-context-protocol-v2/***/***/mcp");
+}
