@@ -187,7 +187,7 @@ fn assigned_value(text: &str, name_end: usize) -> Option<Range<usize>> {
     let opening = end_of(text, sign + 1, |c| c != ' ' && c != '\\');
     match text[opening..].chars().next()? {
         quote @ ('"' | '\'') => {
-            let end = end_of(text, opening + 1, |c| c == quote || c == '\n');
+            let end = closing_quote(text, opening, quote);
             Some(opening + 1..opening + 1 + text[opening + 1..end].trim_end_matches('\\').len())
         }
         '$' if text[opening..].starts_with("${") => None,
@@ -202,6 +202,18 @@ fn assigned_value(text: &str, name_end: usize) -> Option<Range<usize>> {
     }
 }
 
+/// Where a quoted value ends, which is at the end of its line at the latest.
+fn closing_quote(text: &str, opening: usize, quote: char) -> usize {
+    // In JSON within JSON, the value's own quotes are escaped ones.
+    let has_escapes = !text[..opening].ends_with('\\');
+    let mut is_escaped = false;
+    end_of(text, opening + 1, |c| {
+        let ends = c == '\n' || (c == quote && !is_escaped);
+        is_escaped = has_escapes && c == '\\' && !is_escaped;
+        ends
+    })
+}
+
 fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
@@ -210,7 +222,7 @@ fn ends_value(c: char) -> bool {
     c.is_whitespace() || matches!(c, '"' | '\'' | '`' | '\\' | '<' | '>')
 }
 
-fn end_of(text: &str, start: usize, ends: impl Fn(char) -> bool) -> usize {
+fn end_of(text: &str, start: usize, ends: impl FnMut(char) -> bool) -> usize {
     text[start..].find(ends).map_or(text.len(), |offset| start + offset)
 }
 
@@ -242,6 +254,8 @@ mod tests {
             ("run --api-key=abc now", "run --api-key=*** now"),
             (r#"{"password": "a b", "user": "c"}"#, r#"{"password": "***", "user": "c"}"#),
             (r#""{\"apiKey\":\"abc\"}""#, r#""{\"apiKey\":\"***\"}""#),
+            (r#"{"password": "a\"b", "user": "c"}"#, r#"{"password": "***", "user": "c"}"#),
+            (r#"{"password": "a\\", "user": "c"}"#, r#"{"password": "***\\", "user": "c"}"#),
             ("X-Api-Key: 0123456789abcdef", "X-Api-Key: ***"),
         ] {
             assert_eq!(patterns(text), expected);
