@@ -53,6 +53,5 @@ pub use server::ServerConfig;
 pub(crate) use server::portable::{Portable, PortableConfig};
 pub use settings::Protocol;
 pub(crate) use settings::{LONGEST, Settings};
-#[cfg(feature = "oauth")]
 pub(crate) use source::read as read_file;
 pub(crate) use surroundings::Surroundings;

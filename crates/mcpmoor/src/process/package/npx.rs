@@ -12,7 +12,7 @@ use sha2::{Digest, Sha512};
 
 use super::launcher::program_name;
 use super::spec::{Package, Registry};
-use crate::config::Launch;
+use crate::config::{Launch, read_file};
 use crate::process::Spawn;
 use crate::process::lookup::{self, Program, entries, runnable};
 use crate::store::{self, Dirs};
@@ -45,7 +45,7 @@ enum Bin {
 
 impl Manifest {
     pub(super) fn read(package: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(package.join("package.json")).ok()?).ok()
+        serde_json::from_slice(&read_file(&package.join("package.json")).ok()?).ok()
     }
 
     /// The name of the package's one program. Several names for one file are one program.
@@ -163,7 +163,8 @@ fn is_configured_otherwise(launch: &Launch) -> bool {
 }
 
 fn sets(npmrc: &Path, key: impl Fn(&str) -> bool) -> bool {
-    let settings = fs::read_to_string(npmrc).unwrap_or_default();
+    let bytes = read_file(npmrc).unwrap_or_default();
+    let settings = String::from_utf8_lossy(&bytes);
     let settings = settings.lines().filter(|line| !line.starts_with(['#', ';']));
     settings.filter_map(|line| line.split('=').next()).any(|name| key(name.trim()))
 }
@@ -187,4 +188,28 @@ fn take_update_turn(install: &Path, dirs: Option<&Dirs>) -> bool {
         tracing::debug!("cannot note that npx ran: {error}");
     }
     true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_that_is_not_utf8_hides_no_setting() {
+        let project = tempfile::tempdir().unwrap();
+        let npmrc = project.path().join(".npmrc");
+        fs::write(&npmrc, b"; caf\xe9\nregistry = http://localhost/\n").unwrap();
+        assert!(sets(&npmrc, |key| key == "registry"));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_pipe_in_the_place_of_a_projects_file_is_not_waited_for() {
+        let project = tempfile::tempdir().unwrap();
+        let mut mkfifo = std::process::Command::new("mkfifo");
+        mkfifo.args([".npmrc", "package.json"]).current_dir(project.path());
+        assert!(mkfifo.status().unwrap().success());
+        assert!(!sets(&project.path().join(".npmrc"), |_| true));
+        assert!(Manifest::read(project.path()).is_none());
+    }
 }

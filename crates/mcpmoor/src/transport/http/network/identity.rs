@@ -1,7 +1,5 @@
 //! Reads certificates and keys from files. No error quotes a file's contents.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use pkcs8::der::pem;
@@ -10,11 +8,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::config::ClientCert;
+use crate::config::{ClientCert, read_file};
 use crate::error::{Error, ErrorKind, Result};
-
-/// Twenty times a bundle of every public authority.
-const LARGEST_FILE: u64 = 8 * 1024 * 1024;
 
 const ENCRYPTED_BEGIN: &str = "-----BEGIN ENCRYPTED PRIVATE KEY-----";
 const ENCRYPTED_END: &str = "-----END ENCRYPTED PRIVATE KEY-----";
@@ -67,11 +62,9 @@ pub(super) fn unfit(files: &ClientCert, fault: &rustls::Error) -> Error {
 }
 
 fn read(setting: &str, path: &Path) -> Result<Zeroizing<Vec<u8>>> {
-    let mut bytes = Zeroizing::new(Vec::new());
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
-        .map_err(|fault| unusable(setting, path, &format!("cannot be read: {fault}")))?;
-    Ok(bytes)
+    read_file(path)
+        .map(Zeroizing::new)
+        .map_err(|fault| unusable(setting, path, &format!("cannot be read: {fault}")))
 }
 
 /// Fails with the problem and a hint.
