@@ -78,8 +78,8 @@ fn split_with_backslashes(line: &str) -> Result<Vec<String>, shell_words::ParseE
 
 fn local(line: &str) -> Result<(String, ServerConfig)> {
     let words = words(line)?;
-    let variables: Vec<_> = words.iter().map_while(|word| assignment(word)).collect();
-    let Some((program, args)) = words[variables.len()..].split_first() else {
+    let (variables, command) = split_variables(&words);
+    let Some((program, args)) = command.split_first() else {
         return Err(Failure::usage("there is no command after `stdio:`")
             .with_hint("quote the whole argument, as in 'stdio:uvx mcp-server-time'"));
     };
@@ -89,7 +89,13 @@ fn local(line: &str) -> Result<(String, ServerConfig)> {
     Ok((program_name(program, args), entry))
 }
 
-/// `NAME=value`, as a shell takes it before a command.
+/// The `NAME=value` words that a shell takes before a command, and the command.
+pub fn split_variables(words: &[String]) -> (Vec<(&str, &str)>, &[String]) {
+    let variables: Vec<_> = words.iter().map_while(|word| assignment(word)).collect();
+    let command = &words[variables.len()..];
+    (variables, command)
+}
+
 fn assignment(word: &str) -> Option<(&str, &str)> {
     word.split_once('=').filter(|(name, _)| {
         name.starts_with(|c: char| !c.is_ascii_digit())

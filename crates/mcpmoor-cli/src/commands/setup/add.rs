@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{Scope, Target, current_directory, report};
 use crate::context::{Context, blocking};
 use crate::failure::{Exit, Failure, Result};
-use crate::output;
+use crate::{output, server};
 
 /// A README's example is a few hundred bytes.
 const LONGEST_SNIPPET: u64 = 1024 * 1024;
@@ -74,9 +74,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             args.remote(url)?
         }
         (_, Some(word), []) if let Some(line) = word.strip_prefix("stdio:") => {
-            let words =
-                shell_words::split(line).map_err(|_| Failure::usage("a quote is never closed"))?;
-            args.local(&words, &target)?
+            args.local(&server::words(line)?, &target)?
         }
         _ => {
             return Err(
@@ -136,7 +134,8 @@ impl Args {
     }
 
     fn local(&self, words: &[String], target: &Target) -> Result<Vec<u8>> {
-        let Some((program, args)) = words.split_first() else {
+        let (variables, command) = server::split_variables(words);
+        let Some((program, args)) = command.split_first() else {
             return Err(Failure::usage("there is no command").with_hint(FORMS));
         };
         if !self.header.is_empty() {
@@ -168,6 +167,9 @@ impl Args {
         });
 
         let (mut env, mut passed) = (Map::new(), Vec::new());
+        env.extend(
+            variables.into_iter().map(|(name, value)| (name.to_owned(), Value::from(value))),
+        );
         for variable in &self.env {
             match variable.split_once('=') {
                 Some((name, value)) => drop(env.insert(name.to_owned(), value.into())),

@@ -51,6 +51,17 @@ fn add_takes_a_command_a_url_and_whatever_a_readme_shows() {
 }
 
 #[test]
+fn add_reads_a_command_line_as_the_other_commands_do() {
+    let home = Home::new();
+    home.succeed(&["add", "quoted", "stdio:TZ=UTC notes 'a b' c=d"]);
+    home.succeed(&["add", "plain", "--", "TZ=UTC", "notes", "a b", "c=d"]);
+    let entry = json!({
+        "transport": "stdio", "command": "notes", "args": ["a b", "c=d"], "env": { "TZ": "UTC" },
+    });
+    assert_eq!(home.servers(), json!({ "quoted": entry, "plain": entry }));
+}
+
+#[test]
 fn a_refused_edit_says_why_and_changes_nothing() {
     let home = Home::new();
     home.write(OWN_FILE, COMMENTED);
