@@ -41,12 +41,15 @@ pub fn without_controls(text: &str) -> Cow<'_, str> {
     kept.into()
 }
 
-/// Respells the control characters that JSON lets stand, without changing its value.
+/// Respells the control characters that JSON lets stand, without changing its value. Those that
+/// reorder text are among them, or a command line could be shown as other than it runs.
 pub fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for char in json.chars() {
         match char {
-            '\u{7f}'..='\u{9f}' => drop(write!(escaped, "\\u{:04x}", u32::from(char))),
+            '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                drop(write!(escaped, "\\u{:04x}", u32::from(char)))
+            }
             // Only ever between tokens.
             '\r' => escaped.push(' '),
             _ => escaped.push(char),
@@ -77,5 +80,11 @@ mod tests {
         ] {
             assert_eq!(without_controls(text), shown, "{text:?}");
         }
+    }
+
+    #[test]
+    fn json_keeps_its_value_and_cannot_steer_the_terminal_or_reorder_its_line() {
+        let escaped = escape_controls("[\r\"ç\u{9b}\u{202e}\u{2066}\"]");
+        assert_eq!(escaped, r#"[ "ç\u009b\u202e\u2066"]"#);
     }
 }
