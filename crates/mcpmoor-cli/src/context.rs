@@ -101,7 +101,7 @@ impl Context {
     pub async fn ask_for_inputs(&self, servers: &[Server], config: &Config) {
         let enabled =
             servers.iter().filter(|it| it.entry.as_ref().is_ok_and(ServerConfig::is_enabled));
-        for server in enabled.filter(|_| inputs::can_ask()) {
+        for server in enabled.filter(|_| questions::is_attended()) {
             for input in
                 internal::definition(config, &server.name).map_or(&[][..], |it| it.inputs())
             {

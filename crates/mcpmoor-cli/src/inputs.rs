@@ -1,16 +1,12 @@
 //! Asks the person at the terminal for what an entry leaves open.
 
-use std::io::{self, IsTerminal};
+use std::io;
 
 use console::{Key, Term};
 use mcpmoor::internal::Input;
 
 use crate::context::blocking;
-use crate::output::{self, Stream};
-
-pub fn can_ask() -> bool {
-    io::stdin().is_terminal() && Stream::Stderr.is_terminal()
-}
+use crate::output;
 
 pub async fn confirm(question: &str) -> bool {
     output::prompt(&format!("{question} [y/N]"));

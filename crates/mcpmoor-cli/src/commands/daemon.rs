@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output;
+use crate::output::{self, count};
 use crate::signals::Signals;
 
 #[derive(Debug, clap::Subcommand)]
@@ -114,7 +114,6 @@ pub fn document(status: Option<&DaemonStatus>) -> serde_json::Value {
 
 pub fn summary(status: Option<&DaemonStatus>) -> String {
     let Some(status) = status else { return "no daemon is running".to_owned() };
-    let count = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let uptime = match status.uptime().as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m", seconds / 60),

@@ -9,11 +9,10 @@ use mcpmoor::Config;
 use mcpmoor::internal::{self, Checkup, Stage};
 use serde::{Serialize, Serializer};
 
-use super::setup::count;
 use super::setup::show::origin;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Spinner, Stream};
+use crate::output::{self, Spinner, Stream, count};
 use crate::server::{self, Server};
 
 /// Where a step's text starts: after its mark, its name and its time.
@@ -146,7 +145,7 @@ impl Finding {
             State::Failed => style("failed").red(),
             State::Disabled => style("switched off").dim(),
         };
-        let name = output::one_line(&Stream::Stdout.clean(&self.name));
+        let name = Stream::Stdout.line(&self.name);
         let rows: String = self.stages.iter().map(Row::render).collect();
         format!("{}: {state}\n{rows}\n", style(name).bold())
     }

@@ -167,10 +167,7 @@ fn tables(reports: &[Report]) -> String {
     let width = output::width();
     let table = |report: &Report| {
         let filled = || report.sections.iter().filter(|section| !section.rows.is_empty());
-        let counts = filled().map(|Section { noun, rows, .. }| match rows.len() {
-            1 => format!("1 {noun}"),
-            count => format!("{count} {noun}s"),
-        });
+        let counts = filled().map(|section| output::count(section.rows.len(), section.noun));
         let mut summary: Vec<_> = counts.collect();
         match (&report.failure, report.state, report.sections.first()) {
             (Some(_), ..) => summary.push("failed".to_owned()),

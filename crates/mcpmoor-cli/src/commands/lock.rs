@@ -10,7 +10,7 @@ use mcpmoor::{ElicitationReply, Handlers, Refusal, Review};
 use super::listing;
 use crate::context::{Context, blocking};
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Spinner, Stream};
+use crate::output::{self, Spinner, Stream, count};
 use crate::server::Server;
 
 #[derive(Debug, clap::Args)]
@@ -48,14 +48,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         false => output::print(diffs(&reports)).await?,
     }
     let reviews = || reports.iter().filter_map(|report| report.review.as_ref().ok());
-    let count = |changes: usize| format!("{changes} change{}", if changes == 1 { "" } else { "s" });
     for file in reviews().map(Review::file).collect::<BTreeSet<_>>() {
         let changes = reviews().filter(|it| it.file() == file).map(|it| it.changes().len()).sum();
         let verdict = match (changes, args.check) {
             (_, true) if !file.exists() => "does not exist; `mcpmoor lock` makes it".to_owned(),
             (0, _) => "no changes".to_owned(),
-            (_, true) => format!("{}; `mcpmoor lock` accepts what is shown", count(changes)),
-            (_, false) => format!("accepted {}", count(changes)),
+            (_, true) => {
+                format!("{}; `mcpmoor lock` accepts what is shown", count(changes, "change"))
+            }
+            (_, false) => format!("accepted {}", count(changes, "change")),
         };
         output::note(&Stream::Stderr.clean(&format!("{}: {verdict}", file.display())));
     }

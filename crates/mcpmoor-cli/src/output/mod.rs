@@ -19,7 +19,7 @@ use serde::Serialize;
 pub use self::logger::install_logger;
 pub use self::spinner::{Quiet, Spinner};
 pub use self::table::{Row, table};
-pub use self::text::one_line;
+pub use self::text::{count, cut, one_line};
 use crate::context::blocking;
 use crate::failure::{Failure, Result};
 
@@ -43,6 +43,11 @@ impl Stream {
     /// Makes foreign text fit to be shown here.
     pub fn clean(self, text: &str) -> Cow<'_, str> {
         if self.is_terminal() { text::without_controls(text) } else { text.into() }
+    }
+
+    /// Like [`clean`](Self::clean), for text that has to stay on one line.
+    pub fn line(self, text: &str) -> String {
+        one_line(&self.clean(text))
     }
 
     /// Keeps the style only if this stream takes colour.
@@ -126,7 +131,7 @@ pub fn note(line: &str) {
 
 /// Writes a question to stderr, and leaves the cursor after it.
 pub fn prompt(text: &str) {
-    let text = style(one_line(&Stream::Stderr.clean(text))).bold().for_stderr();
+    let text = style(Stream::Stderr.line(text)).bold().for_stderr();
     let _ = write!(io::stderr(), "{text} ");
 }
 

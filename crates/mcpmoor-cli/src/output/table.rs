@@ -5,9 +5,9 @@
 
 use std::fmt::Write;
 
-use console::{measure_text_width, style, truncate_str};
+use console::{measure_text_width, style};
 
-use super::text::{one_line, without_controls};
+use super::text::{cut, one_line, without_controls};
 
 const INDENT: usize = 2;
 const GAP: usize = 2;
@@ -54,14 +54,6 @@ pub fn table(rows: &[&Row], width: usize) -> String {
 
 fn first_paragraph(text: &str) -> &str {
     text.trim_start().split("\n\n").next().unwrap_or_default()
-}
-
-fn cut(text: &str, room: usize) -> String {
-    if measure_text_width(text) <= room {
-        text.into()
-    } else {
-        truncate_str(text, room, "…").into()
-    }
 }
 
 fn hanging_line() -> String {

@@ -1,7 +1,9 @@
-//! Makes foreign text harmless to a terminal.
+//! Makes text harmless to a terminal, and fits it into a line.
 
 use std::borrow::Cow;
 use std::fmt::Write;
+
+use console::{measure_text_width, truncate_str};
 
 const ESCAPE: char = '\x1b';
 
@@ -61,6 +63,20 @@ pub fn escape_controls(json: &str) -> String {
 /// Turns each run of white space into one space.
 pub fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// At most `room` columns of a text.
+pub fn cut(text: &str, room: usize) -> String {
+    if measure_text_width(text) <= room {
+        text.into()
+    } else {
+        truncate_str(text, room, "…").into()
+    }
+}
+
+/// Such as `1 server` or `2 servers`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

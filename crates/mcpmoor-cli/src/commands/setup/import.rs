@@ -7,10 +7,10 @@ use console::style;
 use mcpmoor::Dialect;
 use mcpmoor::internal::{Action, Change, ConfigFile};
 
-use super::{Report, Scope, Target, count, current_directory, lines, short};
+use super::{Report, Scope, Target, current_directory, lines, short};
 use crate::context::{Context, blocking};
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Stream};
+use crate::output::{self, Stream, count};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

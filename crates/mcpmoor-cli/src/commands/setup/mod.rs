@@ -86,16 +86,12 @@ pub fn short(path: &Path) -> String {
     }
 }
 
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// One line for each change, with its notes below it.
 fn lines<'a>(
     changes: impl IntoIterator<Item = &'a Change> + Clone,
     word: fn(Action) -> &'static str,
 ) -> String {
-    let clean = |text: &str| output::one_line(&Stream::Stdout.clean(text));
+    let clean = |text: &str| Stream::Stdout.line(text);
     let widest = |part: &dyn Fn(&Change) -> String| {
         changes
             .clone()

@@ -77,8 +77,7 @@ pub(super) fn annotated<'a, T: Serialize>(
 ) -> String {
     let mut text = "{\n  \"mcpServers\": {\n".to_owned();
     for (index, (name, definition)) in servers.iter().enumerate() {
-        let comment =
-            format!("// {}", output::one_line(&Stream::Stdout.clean(&origin(definition))));
+        let comment = format!("// {}", Stream::Stdout.line(&origin(definition)));
         let entry = serde_json::to_string_pretty(&view(definition)).expect("every key is a string");
         let member = output::printable(format!("{}: {entry}", serde_json::Value::from(*name)));
         let comma = if index + 1 < servers.len() { "," } else { "" };

@@ -7,11 +7,11 @@ use mcpmoor::internal::{Definition, Project};
 use serde_json::json;
 
 use super::show::{annotated, definitions, faults};
-use super::{count, current_directory, short};
+use super::{current_directory, short};
 use crate::context::{Context, blocking};
 use crate::failure::{Exit, Failure, Result};
-use crate::inputs;
-use crate::output::{self, Stream};
+use crate::output::{self, Stream, count};
+use crate::{inputs, questions};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let these = format!("{} of the project in {place}", count(servers.len(), "server"));
     let mut is_trusted = project.is_trusted()?;
     if !is_trusted && !args.dry_run {
-        let asks = inputs::can_ask() && !args.yes && !context.json();
+        let asks = questions::is_attended() && !args.yes && !context.json();
         is_trusted = !asks || inputs::confirm(&format!("Let the {these} run as you?")).await;
         if is_trusted {
             let shown = project.clone();

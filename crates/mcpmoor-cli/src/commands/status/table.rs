@@ -1,9 +1,9 @@
 //! The servers as a table. A narrow terminal loses the columns that say least.
 
-use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
+use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::{Figures, Line};
-use crate::output::{Stream, one_line};
+use crate::output::{Stream, cut};
 
 const GAP: &str = "  ";
 
@@ -58,7 +58,7 @@ fn latency(milliseconds: f64) -> String {
 pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
     let room = width.unwrap_or(usize::MAX);
     let longest_name = room.saturating_sub(MAIN_COLUMNS).max(SHORTEST_NAME);
-    let names = lines.iter().map(|line| cut(&tidy(&line.name), longest_name));
+    let names = lines.iter().map(|line| cut(&Stream::Stdout.line(&line.name), longest_name));
     let states = lines.iter().map(|line| paint(line.state));
     let mut columns = vec![
         (0, aligned("SERVER", names, Alignment::Left)),
@@ -79,7 +79,7 @@ pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
     }
     let left = room.saturating_sub(used(&columns));
     if width.is_some() && left >= NARROWEST_ERROR && lines.iter().any(|line| line.error.is_some()) {
-        let causes = lines.iter().map(|line| cut(&tidy(&line.cause), left));
+        let causes = lines.iter().map(|line| cut(&Stream::Stdout.line(&line.cause), left));
         columns.push((0, aligned("LAST ERROR", causes, Alignment::Left)));
     }
     let row = |at: usize| {
@@ -106,21 +106,10 @@ fn paint(state: &str) -> String {
     style.apply_to(state).to_string()
 }
 
-pub fn tidy(text: &str) -> String {
-    one_line(&Stream::Stdout.clean(text))
-}
-
-pub fn cut(text: &str, room: usize) -> String {
-    if measure_text_width(text) <= room {
-        text.into()
-    } else {
-        truncate_str(text, room, "…").into()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::output::one_line;
 
     #[test]
     fn a_table_fits_any_width_and_keeps_what_matters_at_80() {

@@ -12,11 +12,10 @@ use mcpmoor::internal::Daemon;
 use mcpmoor::{Config, Host, State};
 use tokio::sync::mpsc;
 
-use super::table::{self, cut, tidy};
-use super::{Line, Picture};
+use super::{Line, Picture, table};
 use crate::commands::daemon::summary;
 use crate::failure::{Exit, Result};
-use crate::output::{self, Stream};
+use crate::output::{self, Stream, cut};
 
 const REFRESH: Duration = Duration::from_millis(500);
 
@@ -98,18 +97,18 @@ fn frame(
         rows.extend(details(line, host, width, room));
     }
     rows.resize(height.saturating_sub(1), String::new());
-    rows.push(format!("{}   {}", style(KEYS).dim(), tidy(notice)));
+    rows.push(format!("{}   {}", style(KEYS).dim(), Stream::Stdout.line(notice)));
     rows.iter().map(|row| cut(row, width)).collect()
 }
 
 fn details(line: &Line, host: &Host, width: usize, room: usize) -> Vec<String> {
-    let title = format!("── {} ", tidy(&line.name));
+    let title = format!("── {} ", Stream::Stdout.line(&line.name));
     let rule = "─".repeat(width.saturating_sub(console::measure_text_width(&title)));
     let mut rows = vec![style(title + &rule).dim().to_string()];
     if line.error.is_some() {
         let wait = line.figures.as_ref().and_then(|figures| figures.next_attempt_seconds);
         let next = wait.map(|seconds| format!(" (next attempt in {seconds}s)")).unwrap_or_default();
-        let text: Vec<_> = format!("{}{next}", tidy(&line.cause)).chars().collect();
+        let text: Vec<_> = format!("{}{next}", Stream::Stdout.line(&line.cause)).chars().collect();
         let wrapped = text.chunks(width.max(1)).take(3).map(String::from_iter);
         rows.extend(wrapped.map(|row| style(row).red().to_string()));
     }
