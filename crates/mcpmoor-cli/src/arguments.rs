@@ -8,7 +8,7 @@ use std::{fs, iter};
 
 use serde_json::value::RawValue;
 
-use crate::context::blocking;
+use crate::blocking::blocking;
 use crate::failure::{Failure, Result};
 use crate::json::{self, Members};
 use crate::schema::{Schema, Shape};

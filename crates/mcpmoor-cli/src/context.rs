@@ -4,12 +4,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::{env, fmt, panic};
+use std::{env, fmt};
 
 use futures_util::future::join_all;
 use mcpmoor::internal::{self, Daemon, Project};
 use mcpmoor::{Call, Client, Config, Dialect, Handlers, Host, ServerConfig};
 
+use crate::blocking::blocking;
 use crate::cli::Globals;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Spinner};
@@ -232,11 +233,4 @@ impl Context {
         let _spinner = Spinner::start("stopping");
         join_all(clients.iter().map(Client::close)).await;
     }
-}
-
-/// Runs something that may wait on a pipe or a person, while signals and servers are still served.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
 }

@@ -5,7 +5,7 @@ use std::io;
 use console::{Key, Term};
 use mcpmoor::internal::Input;
 
-use crate::context::blocking;
+use crate::blocking::blocking;
 use crate::output;
 
 pub async fn confirm(question: &str) -> bool {

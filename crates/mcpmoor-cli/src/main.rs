@@ -4,6 +4,7 @@
 //! to say is printed first, and then the servers that it started are stopped.
 
 mod arguments;
+mod blocking;
 mod cli;
 mod commands;
 mod context;

@@ -8,7 +8,8 @@ use futures_util::future::join_all;
 use mcpmoor::{ElicitationReply, Handlers, Refusal, Review};
 
 use super::listing;
-use crate::context::{Context, blocking};
+use crate::blocking::blocking;
+use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream, count};
 use crate::server::Server;

@@ -20,7 +20,7 @@ pub use self::logger::install_logger;
 pub use self::spinner::{Quiet, Spinner};
 pub use self::table::{Row, table};
 pub use self::text::{count, cut, one_line};
-use crate::context::blocking;
+use crate::blocking::blocking;
 use crate::failure::{Failure, Result};
 
 static STDOUT_BEGUN: AtomicBool = AtomicBool::new(false);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::context::blocking;
+use crate::blocking::blocking;
 use crate::failure::{Exit, Result};
 
 /// A slow tool takes this many steps, each long enough to be seen.

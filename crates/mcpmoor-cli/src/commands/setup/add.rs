@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::{Scope, Target, current_directory, report};
-use crate::context::{Context, blocking};
+use crate::blocking::blocking;
+use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::{output, server};
 

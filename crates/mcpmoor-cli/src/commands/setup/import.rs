@@ -8,7 +8,8 @@ use mcpmoor::Dialect;
 use mcpmoor::internal::{Action, Change, ConfigFile};
 
 use super::{Report, Scope, Target, current_directory, lines, short};
-use crate::context::{Context, blocking};
+use crate::blocking::blocking;
+use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Stream, count};
 

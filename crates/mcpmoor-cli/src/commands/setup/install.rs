@@ -10,7 +10,8 @@ use mcpmoor::{Config, Dialect};
 use serde::Serialize;
 
 use super::{Report, lines, short};
-use crate::context::{Context, blocking};
+use crate::blocking::blocking;
+use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Stream};
 

@@ -15,7 +15,8 @@ use console::{measure_text_width, style};
 use mcpmoor::internal::{Action, Change, ConfigFile, Project};
 use serde::Serialize;
 
-use crate::context::{Context, blocking};
+use crate::blocking::blocking;
+use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Stream};
 

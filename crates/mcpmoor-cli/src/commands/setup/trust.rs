@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::show::{annotated, definitions, faults};
 use super::{current_directory, short};
-use crate::context::{Context, blocking};
+use crate::blocking::blocking;
+use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Stream, count};
 use crate::{inputs, questions};
