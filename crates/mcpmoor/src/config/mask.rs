@@ -108,7 +108,7 @@ fn secret(value: &str) -> String {
 fn proxy(address: &str) -> String {
     let (scheme, rest) = address.split_at(address.find("://").map_or(0, |at| at + "://".len()));
     match rest.rsplit_once('@') {
-        Some((login, host)) => format!("{scheme}{}@{host}", secret(login)),
+        Some((login, host)) => text(&format!("{scheme}{}@{host}", secret(login))),
         None => text(address),
     }
 }

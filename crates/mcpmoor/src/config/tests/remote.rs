@@ -209,6 +209,7 @@ fn a_shown_entry_has_no_proxy_password_however_the_proxy_is_written() {
         ("ann:hunter2@p:8080", "***@p:8080"),
         ("http://ann:hun/ter#2@p", "http://***@p"),
         ("http://${USER}:${PASSWORD}@p", "http://${USER}:${PASSWORD}@p"),
+        ("ann:hunter2@p/?token=hunter2", "***@p/?token=***"),
         ("socks5://p:1080", "socks5://p:1080"),
     ] {
         assert_eq!(shown(&with(&format!(r#""proxy": "{written}""#)))["proxy"], masked);
