@@ -125,8 +125,8 @@ impl ConfigFile {
         self.dialect.or_else(|| Dialect::of_path(&self.path))
     }
 
-    /// Adds the servers of a configuration that was read from a file or a
-    /// snippet: all of them, or none.
+    /// Adds the servers of a configuration that was read from a file or a snippet: all of them, or
+    /// none.
     ///
     /// # Errors
     ///

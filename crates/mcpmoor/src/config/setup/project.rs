@@ -79,11 +79,6 @@ impl Project {
         &self.directory
     }
 
-    /// The files that it has.
-    pub fn files(&self) -> &[PathBuf] {
-        &self.files
-    }
-
     /// The files whose change can change what [`Config::discover`] makes of it, for a host that
     /// watches them. They need not exist.
     pub fn depends_on(&self) -> impl Iterator<Item = PathBuf> + use<> {
