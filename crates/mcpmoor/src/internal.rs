@@ -32,6 +32,11 @@ pub fn host_dialects() -> impl Iterator<Item = Dialect> {
     Dialect::hosts()
 }
 
+/// JSON of the same value, with escapes for the characters that a reader would not see.
+pub fn show_invisible(json: &str) -> String {
+    crate::wire::show_invisible(json)
+}
+
 /// Whether `access` can guard a listener at this address, to be asked before any server starts.
 pub fn check_access(access: &Access, address: SocketAddr) -> Result<()> {
     access.check(address)

@@ -19,7 +19,7 @@ use serde::Serialize;
 pub use self::logger::install_logger;
 pub use self::spinner::{Quiet, Spinner};
 pub use self::table::{Row, table};
-pub use self::text::{count, cut, one_line};
+pub use self::text::{count, cut, escape_controls, one_line};
 use crate::blocking::blocking;
 use crate::failure::{Failure, Result};
 
@@ -109,7 +109,7 @@ fn document(value: &impl Serialize) -> String {
 
 /// JSON of the same value, which is safe on a terminal if stdout is one.
 pub fn printable(json: String) -> String {
-    if Stream::Stdout.is_terminal() { text::escape_controls(&json) } else { json }
+    if Stream::Stdout.is_terminal() { escape_controls(&json) } else { json }
 }
 
 fn write_stdout(bytes: &[u8]) -> io::Result<()> {

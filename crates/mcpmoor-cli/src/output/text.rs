@@ -1,7 +1,6 @@
 //! Makes text harmless to a terminal, and fits it into a line.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use console::{measure_text_width, truncate_str};
 
@@ -43,21 +42,11 @@ pub fn without_controls(text: &str) -> Cow<'_, str> {
     kept.into()
 }
 
-/// Respells the control characters that JSON lets stand, without changing its value. Those that
-/// reorder text are among them, or a command line could be shown as other than it runs.
+/// Respells the characters that JSON lets stand and a reader cannot see, without changing its value.
+/// Some steer a terminal, and others would show a command line as other than it runs.
 pub fn escape_controls(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for char in json.chars() {
-        match char {
-            '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                drop(write!(escaped, "\\u{:04x}", u32::from(char)))
-            }
-            // Only ever between tokens.
-            '\r' => escaped.push(' '),
-            _ => escaped.push(char),
-        }
-    }
-    escaped
+    // A carriage return is only ever between tokens.
+    mcpmoor::internal::show_invisible(json).replace('\r', " ")
 }
 
 /// Turns each run of white space into one space.

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use super::short;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Stream};
+use crate::output::{self, Stream, escape_controls};
 use crate::server;
 
 #[derive(Debug, clap::Subcommand)]
@@ -70,7 +70,8 @@ pub fn origin(definition: &Definition) -> String {
     }
 }
 
-/// A file that mcpmoor can read, with each entry's origin as a comment.
+/// A file that mcpmoor can read, with each entry's origin as a comment. It is for a person, also
+/// in a pipe, so nothing in it is invisible.
 pub(super) fn annotated<'a, T: Serialize>(
     servers: &[(&str, &'a Definition)],
     view: impl Fn(&'a Definition) -> T,
@@ -79,7 +80,7 @@ pub(super) fn annotated<'a, T: Serialize>(
     for (index, (name, definition)) in servers.iter().enumerate() {
         let comment = format!("// {}", Stream::Stdout.line(&origin(definition)));
         let entry = serde_json::to_string_pretty(&view(definition)).expect("every key is a string");
-        let member = output::printable(format!("{}: {entry}", serde_json::Value::from(*name)));
+        let member = escape_controls(&format!("{}: {entry}", serde_json::Value::from(*name)));
         let comma = if index + 1 < servers.len() { "," } else { "" };
         let _ = writeln!(
             text,
