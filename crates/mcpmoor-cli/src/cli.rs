@@ -1,5 +1,6 @@
 //! Reads the command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{env, iter};
 
@@ -100,11 +101,14 @@ pub fn definition() -> clap::Command {
 
 /// An `Err` means that help, the version or a usage error has been printed.
 pub fn parse() -> Result<Invocation, Exit> {
-    let read = |matches: ArgMatches| {
-        let Cli { command } = Cli::from_arg_matches(&matches)?;
-        Ok(Invocation { command, globals: Globals::gather(&matches) })
-    };
-    definition().try_get_matches().and_then(read).map_err(|error| report(&error))
+    read(env::args_os()).map_err(|error| report(&error))
+}
+
+/// The first word is the program's name.
+pub fn read(words: impl Iterator<Item: Into<OsString> + Clone>) -> Result<Invocation, clap::Error> {
+    let matches = definition().try_get_matches_from(words)?;
+    let Cli { command } = Cli::from_arg_matches(&matches)?;
+    Ok(Invocation { command, globals: Globals::gather(&matches) })
 }
 
 fn report(error: &clap::Error) -> Exit {
@@ -117,12 +121,15 @@ fn report(error: &clap::Error) -> Exit {
         let _ = error.print();
         return Exit::Usage;
     }
+    misuse(error).report(true)
+}
+
+/// What is wrong with a command line, in one line.
+pub fn misuse(error: &clap::Error) -> Failure {
     let text = error.render().to_string();
     let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
     // This list has the hidden commands too.
     let cause = cause.split("[subcommands:").next().unwrap_or_default();
     let tip = text.lines().find_map(|line| line.trim().strip_prefix("tip: "));
-    Failure::usage(crate::output::one_line(cause))
-        .with_hint(tip.unwrap_or("see `mcpmoor --help`"))
-        .report(true)
+    Failure::usage(crate::output::one_line(cause)).with_hint(tip.unwrap_or("see `mcpmoor --help`"))
 }

@@ -14,10 +14,11 @@ use std::pin::pin;
 use mcpmoor::{Access, Config, Gateway, GatewayBuilder};
 
 use self::watch::Watch;
+use super::Command;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::signals::Signals;
-use crate::{output, server};
+use crate::{cli, output, server};
 
 const TOKEN_VARIABLE: &str = "MCPMOOR_TOKEN";
 
@@ -46,6 +47,18 @@ pub struct Args {
     /// List only `search_tools` and `call_tool`, by which a model finds and runs the others
     #[arg(long)]
     search: bool,
+}
+
+/// The servers that these arguments of `serve` name. A host that starts it with wrong ones shows its
+/// user next to nothing, so they are checked before a host gets them.
+pub fn servers_on_stdio(words: &[String]) -> Result<Vec<String>> {
+    let line = ["mcpmoor", "serve"].into_iter().chain(words.iter().map(String::as_str));
+    match cli::read(line).map(|invocation| invocation.command) {
+        Ok(Command::Serve(Args { servers, http: None, .. })) => Ok(servers),
+        Ok(_) => Err(Failure::usage("a host talks to the gateway that it starts over stdio")
+            .with_hint("leave out `--http`")),
+        Err(error) => Err(cli::misuse(&error).with_hint("see `mcpmoor serve --help`")),
+    }
 }
 
 /// A signal is the usual way to end a gateway, and no failure. A second one cuts the drain short.

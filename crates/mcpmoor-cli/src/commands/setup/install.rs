@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::{Report, lines, short};
 use crate::blocking::blocking;
+use crate::commands::serve;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Stream};
@@ -83,7 +84,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             )
             .with_hint("run `mcpmoor import`, and then install without `--config`"));
         }
-        let (launcher, servers) = (launcher(&args, context)?, served(&args, context).await?);
+        let chosen = serve::servers_on_stdio(&args.serve)?;
+        let (launcher, servers) = (launcher(&args, context)?, served(&chosen, context).await?);
         if servers.names().len() == 0 {
             output::warn(
                 "the gateway has no servers yet; `mcpmoor import` and `mcpmoor add` give it some",
@@ -124,12 +126,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 }
 
 /// What the gateway will serve wherever the host starts it, so no project's servers.
-async fn served(args: &Args, context: &Context) -> Result<Config> {
+async fn served(chosen: &[String], context: &Context) -> Result<Config> {
     let mut servers = match context.named_files() {
         [] => blocking(Config::load_default).await?,
         _ => context.config().await?,
     };
-    let is_named = |name: &str| args.serve.iter().any(|word| word == name);
+    let is_named = |name: &str| chosen.iter().any(|word| word == name);
     if servers.names().any(is_named) {
         servers.retain(is_named);
     }

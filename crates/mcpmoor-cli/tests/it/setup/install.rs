@@ -140,6 +140,17 @@ fn a_host_that_would_not_use_the_gateway_keeps_its_servers() {
 }
 
 #[test]
+fn a_host_is_given_no_arguments_that_the_gateway_would_refuse() {
+    let (home, place) = (Home::with(&["cursor"]), sample("cursor").place);
+    let before = home.read(place);
+    for (words, said) in [(&["--bogus"][..], "'--bogus'"), (&["--http", "8931"], "`--http`")] {
+        let refused = home.run(&[&["install", "cursor", "--"], words].concat());
+        assert!(refused.code == 2 && refused.stderr.contains(said), "{refused}");
+        assert_eq!(home.read(place), before);
+    }
+}
+
+#[test]
 fn it_shows_the_change_and_warns_of_variables() {
     let home = Home::with(&["claude-desktop"]);
     home.succeed(&["import"]);
