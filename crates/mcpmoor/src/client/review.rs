@@ -101,8 +101,9 @@ impl fmt::Debug for Review {
 }
 
 fn no_file() -> Error {
-    Error::new(ErrorKind::Config, "has no configuration file for a lock to lie beside")
-        .with_hint("put its entry in a file, or in code give it a `lock_file`")
+    Error::new(ErrorKind::Config, "has no configuration file for a lock to lie beside").with_hint(
+        "put its entry in a configuration file; a program can set `ServerConfig::lock_file`",
+    )
 }
 
 /// A server may quote its own credentials in a description, and the lock is for version control.

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use mcpmoor::internal::Project;
 use serde_json::{Map, Value, json};
 
 use super::{Scope, Target, current_directory, report};
@@ -94,11 +95,17 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     servers.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
 
     let (path, force) = (target.file.path().to_owned(), args.force);
+    let project = target.project.as_ref().map(|project| project.directory().to_owned());
     let changes = target.change(move |file| file.add(&servers, force)).await?;
     report(&path, &changes, context).await?;
-    if !context.json() {
+    if context.json() {
+        return Ok(Exit::Success);
+    }
+    if project.is_none_or(|directory| Project::at(directory).is_trusted().unwrap_or(false)) {
         let names = shell_words::join(changes.iter().map(|change| &change.server));
         output::hint(&format!("try it with `mcpmoor doctor {names}`"));
+    } else {
+        output::hint("run `mcpmoor trust` to see what the project will run, and to allow it");
     }
     Ok(Exit::Success)
 }

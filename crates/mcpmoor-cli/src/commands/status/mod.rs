@@ -120,7 +120,8 @@ impl Picture {
 
 pub async fn run(Args { watch }: Args, context: &Context) -> Result<Exit> {
     if watch && (context.json() || !Stream::Stdout.is_terminal()) {
-        return Err(Failure::usage("`--watch` draws on a terminal, and prints no JSON")
+        let lack = if context.json() { "prints no JSON" } else { "stdout is not one" };
+        return Err(Failure::usage(format!("`--watch` draws on a terminal, and {lack}"))
             .with_hint("in a script, run `mcpmoor status --json` again and again"));
     }
     let daemon = context.daemon()?;

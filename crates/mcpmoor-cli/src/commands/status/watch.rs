@@ -57,7 +57,7 @@ pub async fn run(daemon: &Daemon, config: &Config, host: &Host) -> Result<Exit> 
             (Key::ArrowUp | Key::Char('k'), _) => chosen = line(at.saturating_sub(1)).map(identity),
             (Key::ArrowDown | Key::Char('j'), _) => chosen = line(at + 1).map(identity),
             (Key::Char('r'), Some(line)) if line.id().is_none() => {
-                notice = format!("{} is not running", line.name);
+                notice = format!("{0} is not running; `mcpmoor restart {0}` starts it", line.name);
             }
             (Key::Char('r'), Some(line)) if restarts.is_empty() => {
                 notice = format!("restarting {}", line.name);

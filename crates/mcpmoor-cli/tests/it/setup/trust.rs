@@ -79,14 +79,25 @@ fn the_search_ends_at_the_repository_and_trust_does_not_travel_with_a_copy() {
 fn adding_to_a_project_keeps_its_trust_and_grants_none() {
     let home = Home::new();
     home.succeed(&["add", "--project", "a", "--", "x"]);
-    home.succeed(&["add", "--project", "b", "--", "x"]);
+    let added = home.run(&["add", "--project", "b", "--", "x"]);
+    assert!(added.stderr.contains("`mcpmoor doctor b`"), "{added}");
     assert!(home.run(&["remove", "a"]).stderr.contains("`--project`"));
     home.succeed(&["remove", "--project", "a"]);
     assert_eq!(names(&home.servers()), ["b"]);
 
     home.write("work/.mcp.json", PROJECT);
-    home.succeed(&["add", "--project", "c", "--", "x"]);
+    let added = home.run(&["add", "--project", "c", "--", "x"]);
+    assert!(added.stderr.contains("run `mcpmoor trust`"), "{added}");
     assert_eq!(home.servers(), json!({}));
+}
+
+#[test]
+fn nothing_that_a_project_would_run_is_shown_invisibly() {
+    let home = Home::new();
+    let args = r#""a\u202eb\u200b\udb40\udc41""#;
+    home.write("work/.mcp.json", PROJECT.replace(r#""-c""#, args));
+    let shown = home.run(&["trust", "--dry-run"]);
+    assert!(shown.stdout.contains(args), "{shown}");
 }
 
 #[test]

@@ -141,7 +141,14 @@ fn certificate(fault: &CertificateError) -> (String, &'static str) {
     use CertificateError::*;
     let trust = "if it is a private authority, set `ssl_verify` to the path of its certificate";
     match fault {
-        UnknownIssuer | BadSignature => ("its certificate has an unknown issuer".into(), trust),
+        // The last two come from a trusted issuer that has the same name and another key.
+        UnknownIssuer | BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            ("its certificate has an unknown issuer".into(), trust)
+        }
+        UnsupportedSignatureAlgorithmContext { .. } => (
+            "its certificate is signed with an algorithm that is not accepted".into(),
+            "the server needs a new certificate",
+        ),
         Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => (
             "its certificate has expired or is not valid yet".into(),
             "check this machine's clock; if that is right, the server needs a new certificate",
