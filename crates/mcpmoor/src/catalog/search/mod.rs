@@ -20,13 +20,15 @@ use super::NamedTool;
 ///
 /// Building one reads every tool, so keep it until [`ToolsChanged`](crate::Event::ToolsChanged).
 ///
-/// ```no_run
-/// # async fn example(fleet: mcpmoor::Fleet) {
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcpmoor::Result<()> {
+/// # let fleet = mcpmoor::Fleet::start(mcpmoor::Config::load("doc/mcp.json")?);
 /// let index = mcpmoor::ToolIndex::new(fleet.tools().await);
-/// for tool in index.search("rename a file", 5) {
-///     println!("{}", tool.name());
-/// }
-/// # }
+/// let found = index.search("create a note", 5);
+/// assert_eq!(found[0].name(), "notes__add_note");
+/// # fleet.shutdown().await;
+/// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
 pub struct ToolIndex<T> {
