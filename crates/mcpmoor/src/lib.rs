@@ -123,3 +123,11 @@ pub mod fuzzing {
     pub use crate::gateway::checks::requests;
     pub use crate::wire::checks::{events, lines};
 }
+
+/// Makes a property test try the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

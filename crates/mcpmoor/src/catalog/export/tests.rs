@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
@@ -208,12 +207,7 @@ fn schemas() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 512,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 512, ..crate::seeded() })]
 
     #[test]
     fn adapting_any_schema_ends_and_adapting_it_again_changes_nothing(schema in schemas()) {

@@ -181,7 +181,8 @@ impl Desk {
             return News::Other(Notification { server, method: method.to_owned(), json });
         }
         let log = LogMessage { server, json };
-        let (text, masked) = (log.text(), secrets.redact(&log.text()));
+        let text = log.text();
+        let masked = secrets.redact(&text);
         tracing::debug!(server = &*self.server, level = log.level().as_str(), "logged: {masked}");
         if text == masked {
             return News::Log(log);

@@ -1,7 +1,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
 use super::{decoded, json};
@@ -64,11 +63,7 @@ fn damaged(before: &'static str, after: &'static str) -> impl Strategy<Value = V
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn any_lines_read_the_same_however_split(bytes in damaged("", "\n"), sizes in vec(0..40_u8, 1..5)) {
