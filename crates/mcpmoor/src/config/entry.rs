@@ -173,7 +173,7 @@ fn choose_transport(node: &Node, given: &[(&Key, &Member)]) -> Reading<Transport
 fn missing(node: &Node, cause: &str) -> Problem {
     let members = node.members(EXAMPLE).unwrap_or_default();
     let misspelt = members.iter().find_map(|member| {
-        let near = |key: &&str| strsim::damerau_levenshtein(&member.name, key) == 1;
+        let near = |key: &&str| strsim::osa_distance(&member.name, key) == 1;
         let key = ["command", "url"].into_iter().find(near)?;
         Some(format!("rename {} to `{key}`", tree::quoted(&member.name)))
     });

@@ -67,6 +67,8 @@ fn unknown(name: &str, likely: Option<(&Member, &Named)>) -> Error {
     let scored = named
         .tools
         .iter()
+        // Comparing takes memory for each pair of letters, and a model's name may be of any length.
+        .filter(|tool| name.len() <= 2 * tool.name().len())
         .map(|tool| (strsim::normalized_damerau_levenshtein(name, tool.name()), tool));
     match scored.filter(|(score, _)| *score >= LIKENESS).max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((_, tool)) => error.with_hint(format!("did you mean `{}`?", tool.name())),
