@@ -138,3 +138,22 @@ fn the_librarys_limits_hold_and_an_idle_session_expires() {
     let session = [("mcp-session-id", busy.session.as_deref().unwrap())];
     assert_eq!([(); 2].map(|()| http(port, "DELETE /mcp", &session, "").status), [200, 404]);
 }
+
+/// Elsewhere the system's own limit may be as low as the standard library's.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_crowd_that_connects_while_the_gateway_is_busy_finds_room_in_the_queue() {
+    use futures_util::FutureExt;
+
+    let files = Sandbox::new();
+    let gateway =
+        Gateway::builder(Config::new()).host(Host::new().home(files.home())).start().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let mut serving = Box::pin(gateway.serve_http(listener, Access::open()));
+    assert!((&mut serving).now_or_never().is_none());
+
+    // It is never polled again, so it accepts none of them.
+    let connect = |_| std::net::TcpStream::connect_timeout(&address, mcpmoor_testkit::PATIENCE);
+    (0..300).map(connect).collect::<Result<Vec<_>, _>>().unwrap();
+}

@@ -16,6 +16,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -29,6 +30,10 @@ use crate::error::Result;
 
 /// Beyond this, new connections wait in the system's queue.
 const MOST_CONNECTIONS: usize = 16_384;
+
+/// The length of that queue, where the system allows it. The standard library asks for 128, and a
+/// client that finds no room tries again only after a second.
+const BACKLOG: i32 = 4096;
 
 /// How long a connection may take over a request's head, which includes lying idle. Longer than
 /// the 90 s after which most clients drop an idle connection themselves.
@@ -56,6 +61,8 @@ pub(super) async fn serve(
     let broken = |error| super::broken("the listener", &error);
     let address = listener.local_addr().map_err(broken)?;
     access.check(address)?;
+    // A system that will not change the queue of a listening socket keeps the one that it has.
+    let _ = SockRef::from(&listener).listen(BACKLOG);
     listener.set_nonblocking(true).map_err(broken)?;
     let listener = TcpListener::from_std(listener).map_err(broken)?;
     hub.strays.open_front(None);
