@@ -76,7 +76,7 @@ pub fn payload(report: &mut Report) {
     report.alone("Large results");
     let [above_idle] = in_turn(3, ["mcpmoor"], |library| blob(library, 10, true)[1]);
     report.figure("Peak above idle, in payloads of 10 MiB", above_idle / 10.0, Some(AtMost(2.5)));
-    let [small, large] = in_turn(7, [1, 30], |mib| blob("mcpmoor", mib, true)[2] / mib as f64);
+    let [small, large] = in_turn(21, [1, 30], |mib| blob("mcpmoor", mib, true)[2] / mib as f64);
     report.figure("Time per MiB at 30 MiB, over that at 1 MiB", large / small, Some(AtMost(1.2)));
 }
 

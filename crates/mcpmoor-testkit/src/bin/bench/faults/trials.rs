@@ -159,7 +159,9 @@ async fn silent_server(subject: Subject) -> Outcome {
 
 /// An HTTP server forgets the session between two calls.
 async fn lost_session(subject: Subject) -> Outcome {
-    let server = script().on(On::tool(TRIGGER), [Step::ForgetSessions, echo()]).http();
+    // mcp-proxy leaves out the version header that later revisions require.
+    let server = with_tools(Script::speaking(["2025-03-26"]));
+    let server = server.on(On::tool(TRIGGER), [Step::ForgetSessions, echo()]).http();
     let mut driver = proven(subject, json!({ "url": server.url() })).await;
     let signs = || {
         let transcript = server.transcript();
@@ -195,8 +197,12 @@ async fn recovery(driver: &mut Driver) -> Outcome {
 
 /// A server of the era that every subject speaks. Neither tool is marked as safe to repeat.
 fn script() -> Script {
+    with_tools(Script::legacy())
+}
+
+fn with_tools(script: Script) -> Script {
     let tool = |name| json!({ "name": name, "inputSchema": { "type": "object" } });
-    Script::legacy()
+    script
         .capabilities(json!({ "tools": {} }))
         .tools(["echo", TRIGGER].map(tool))
         .on(On::tool("echo"), [echo()])
