@@ -214,11 +214,7 @@ async fn elicit(
 ) -> Result<ElicitationReply, Refusal> {
     let (server, params) = (request.server(), request.json());
     let answer = client.ask(Question { server, method: "elicitation/create", params }).await?;
-    match answer.view().text("action").as_deref() {
-        Some("accept") => ElicitationReply::accept(answer.view().get("content").map(View::to_json)),
-        Some("decline") => Ok(ElicitationReply::decline()),
-        _ => Ok(ElicitationReply::cancel()),
-    }
+    ElicitationReply::read(&answer)
 }
 
 async fn list_roots(client: Arc<impl Respondent>, server: String) -> Result<Vec<Root>, Refusal> {

@@ -98,12 +98,7 @@ impl Asker {
         };
         let result = result.map_err(|(code, reason)| Refusal::coded(code, reason))?;
         let result = Json::checked(&result).map_err(|error| Refusal::new(error.to_string()))?;
-        match (result.view().text("action").as_deref(), result.view().get("content")) {
-            (Some("accept"), Some(content)) => ElicitationReply::accept(result.share(content)),
-            (Some("accept"), None) => ElicitationReply::accept(()),
-            (Some("decline"), _) => Ok(ElicitationReply::decline()),
-            _ => Ok(ElicitationReply::cancel()),
-        }
+        ElicitationReply::read(&result)
     }
 
     fn answered(&self, answer: Answer) {

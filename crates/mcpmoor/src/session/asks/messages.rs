@@ -163,6 +163,16 @@ impl ElicitationReply {
     pub fn cancel() -> Self {
         Self(Action::Cancel)
     }
+
+    /// Reads the result that another client gave. An action that is not known counts as cancelling.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn read(result: &Json) -> Result<Self, Refusal> {
+        match result.view().text("action").as_deref() {
+            Some("accept") => Self::accept(result.view().get("content").map(|it| result.share(it))),
+            Some("decline") => Ok(Self::decline()),
+            _ => Ok(Self::cancel()),
+        }
+    }
 }
 
 /// A directory that a server is to work in.
