@@ -123,6 +123,17 @@ impl Fleet {
         self.0.roster.read().members.iter().map(|member| member.client.clone()).collect()
     }
 
+    /// Whether [`clients`](Self::clients) would give just these.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn consists_of<'a>(
+        &self,
+        clients: impl ExactSizeIterator<Item = &'a Client>,
+    ) -> bool {
+        let members = &self.0.roster.read().members;
+        members.len() == clients.len()
+            && members.iter().zip(clients).all(|(member, it)| member.client.is(it))
+    }
+
     /// Every server as it is now. This never waits or connects.
     pub fn status(&self) -> Vec<Status> {
         self.clients().iter().map(Client::status).collect()

@@ -83,6 +83,9 @@ impl Directory {
     /// Follows the fleet's members.
     pub(super) fn update(&self) {
         let mut shelves = self.shelves.write();
+        if self.fleet.consists_of(shelves.iter().map(|shelf| &shelf.client)) {
+            return;
+        }
         let before = std::mem::take(&mut *shelves);
         let mut gone: HashMap<_, _> = before.iter().map(|shelf| (shelf.name(), shelf)).collect();
         let was_listed = |list| self.listed.lock().contains(&list);

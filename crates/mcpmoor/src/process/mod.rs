@@ -83,8 +83,6 @@ async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
     let program = package::prepare(Program::find(spawn.launch)?, spawn).await?;
     trail.describe(Stage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
     sys::sweep(spawn).await;
-    // Servers that start together all sweep first, or each would read the records of those before it.
-    tokio::task::yield_now().await;
 
     let log = spawn.dirs.map(|dirs| Log::begin(dirs, spawn.server, &program, spawn.secrets));
     let Started { stdin, stdout, stderr, child } = sys::start(program.command(spawn.launch), spawn)

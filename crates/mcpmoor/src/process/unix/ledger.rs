@@ -9,8 +9,9 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, geteuid, getpgrp, getpid, test_kill_process, test_kill_process_group};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,13 @@ const FORMAT: u32 = 1;
 
 /// A row that we cannot judge, from another container, is cleared after this.
 const FOREIGN_ROW_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// How long a look that found no orphan stands for the next ones, so that a fleet's start does not
+/// read the whole ledger for each server. It is shorter than the wait before a failed start's retry.
+const CLEAN_FOR: Duration = Duration::from_millis(50);
+
+/// The ledger that was last found without orphans, and when.
+static LAST_CLEAN: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -107,13 +115,22 @@ fn write(directory: &Path, record: &Record) -> io::Result<Row> {
 
 /// The groups that dead hosts left behind. Rows that can never be of use are erased on the way.
 pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
+    let (directory, now) = (directory(dirs), Instant::now());
+    if LAST_CLEAN
+        .lock()
+        .as_ref()
+        .is_some_and(|(clean, at)| *clean == directory && now < *at + CLEAN_FOR)
+    {
+        return Vec::new();
+    }
     let mut dead = HashMap::new();
-    let mut rows = entries(&directory(dirs));
+    let mut rows = entries(&directory);
     // The name gives the owner, so a living host's rows are never opened, half-written or not.
     rows.retain(|path| {
         owner_in_name(path)
             .is_none_or(|owner| *dead.entry(owner).or_insert_with(|| owner.is_provably_dead()))
     });
+    *LAST_CLEAN.lock() = rows.is_empty().then_some((directory, now));
     rows.into_iter().filter_map(|path| judge(Row(path))).collect()
 }
 
