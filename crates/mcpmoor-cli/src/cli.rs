@@ -54,9 +54,12 @@ pub struct Globals {
 impl Globals {
     /// Gives each level its own copy of the flags. With clap's `global`, a `--config` after the
     /// command would silently discard the ones before it.
-    fn add_to(command: clap::Command) -> clap::Command {
+    fn add_to(command: clap::Command, is_wanted: &impl Fn(&str) -> bool) -> clap::Command {
         let flag = |name| Arg::new(name).long(name).help_heading("Global options");
-        command.mut_subcommands(Self::add_to).args([
+        let below = |it: clap::Command| {
+            if is_wanted(it.get_name()) { Self::add_to(it, is_wanted) } else { it }
+        };
+        command.mut_subcommands(below).args([
             flag("config")
                 .value_name("FILE")
                 .value_parser(value_parser!(PathBuf))
@@ -96,7 +99,7 @@ fn dialect(name: &str) -> Result<Dialect, String> {
 
 /// Every command and flag.
 pub fn definition() -> clap::Command {
-    Globals::add_to(Cli::command())
+    Globals::add_to(Cli::command(), &|_| true)
 }
 
 /// An `Err` means that help, the version or a usage error has been printed.
@@ -105,8 +108,11 @@ pub fn parse() -> Result<Invocation, Exit> {
 }
 
 /// The first word is the program's name.
-pub fn read(words: impl Iterator<Item: Into<OsString> + Clone>) -> Result<Invocation, clap::Error> {
-    let matches = definition().try_get_matches_from(words)?;
+pub fn read(words: impl Iterator<Item: Into<OsString>>) -> Result<Invocation, clap::Error> {
+    let words: Vec<OsString> = words.map(Into::into).collect();
+    // Copying the flags to commands that are not named would take longer than all the parsing.
+    let definition = Globals::add_to(Cli::command(), &|name| words.iter().any(|word| word == name));
+    let matches = definition.try_get_matches_from(words)?;
     let Cli { command } = Cli::from_arg_matches(&matches)?;
     Ok(Invocation { command, globals: Globals::gather(&matches) })
 }

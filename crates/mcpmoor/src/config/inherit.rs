@@ -32,7 +32,8 @@ const INCIDENTAL: &str = "TERM SHELL LC_TERMINAL LC_TERMINAL_VERSION XDG_SEAT XD
     XDG_VTNR XDG_SESSION_ID XDG_SESSION_CLASS XDG_SESSION_PATH";
 
 fn lists(list: &str, name: &str) -> bool {
-    list.split(' ').any(|listed| listed == name)
+    // Every start asks this of every variable, and a search is far quicker than splitting.
+    list.contains(name) && list.split(' ').any(|listed| listed == name)
 }
 
 pub(super) fn is_inherited(name: &str) -> bool {
