@@ -6,7 +6,7 @@
 //!                              |           |
 //!                            vault       token, client, discovery
 //!                              |           |
-//!                            store       web --> warden, guard --> the transport's HTTP client
+//!                            store       web --> the transport's HTTP client
 //! ```
 //!
 //! Two rules hold throughout. Only a caller's own task ever reaches [`login`], so nothing opens in
@@ -21,7 +21,6 @@ mod discovery;
 mod dpop;
 mod flight;
 mod flows;
-mod guard;
 mod jose;
 mod login;
 mod prompt;
@@ -31,7 +30,6 @@ mod scope;
 mod store;
 mod token;
 mod vault;
-mod warden;
 mod web;
 
 use std::sync::Arc;

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 use url::{Origin, Url};
 
-use super::Account;
-use super::guard::Guard;
-use super::warden::{Hops, Warden};
+use super::{Account, violation};
 use crate::config::Remote;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::transport::http::{Answer, Ask, HttpClient, Lookup, Network, Parcel, shown};
+use crate::transport::http::{
+    AddressPolicy, Answer, Ask, CheckedResolver, Exchange, HttpClient, Network, Parcel, Purpose,
+    Request, Response, shown,
+};
 
 /// For one request. It is long because giving up on a refresh can cost the refresh token.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -32,7 +34,24 @@ pub(super) struct Web<'a> {
     pub(super) account: &'a Account,
     remote: Remote,
     network: Arc<Network>,
-    warden: Arc<Warden>,
+    resolver: Arc<CheckedResolver>,
+}
+
+/// Keeps a request that holds credentials from being redirected to another origin.
+struct Confined {
+    network: Arc<Network>,
+    origin: Origin,
+}
+
+impl Exchange for Confined {
+    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
+        if request.url.origin() == self.origin {
+            return self.network.send(request);
+        }
+        let to = shown(&request.url);
+        let why = format!("its authorization server redirects credentials to another origin, {to}");
+        Box::pin(std::future::ready(Err(violation(why))))
+    }
 }
 
 pub(super) struct Reply {
@@ -57,16 +76,16 @@ impl<'a> Web<'a> {
         let remote = Remote { strict_redirect_headers: true, ..account.remote.clone() };
         let mut allowed_hosts = account.oauth.allow_hosts.clone();
         allowed_hosts.extend(host.map(str::to_owned));
-        let guard = Guard { server: remote.url.clone(), allowed_hosts };
-        let warden = Arc::new(Warden::new(guard));
+        let policy = AddressPolicy { server: remote.url.clone(), allowed_hosts };
+        let resolver = Arc::new(CheckedResolver::new(policy, Purpose::Login));
         let network = Network::new(&remote, PATIENCE, &account.secrets).await?;
-        let network = Arc::new(network.with_lookup(Arc::clone(&warden) as Arc<dyn Lookup>));
-        Ok(Self { account, remote, network, warden })
+        let network = Arc::new(network.checked_by(Arc::clone(&resolver)));
+        Ok(Self { account, remote, network, resolver })
     }
 
     /// Checks a URL that a person is to be sent to.
     pub(super) async fn vet(&self, url: &Url) -> Result<()> {
-        self.warden.vet(url).await
+        self.resolver.check(url).await
     }
 
     pub(super) async fn get(&self, url: &Url) -> Result<Reply> {
@@ -113,9 +132,12 @@ impl<'a> Web<'a> {
 
     async fn fetch(&self, ask: Ask<'_>, confined: Option<Origin>) -> Result<Answer> {
         let Account { settings, secrets, .. } = self.account;
-        let (network, warden) = (Arc::clone(&self.network), Arc::clone(&self.warden));
-        let hops = Arc::new(Hops { network, warden, confined });
-        HttpClient::new(hops, &self.remote, settings, secrets)?.fetch(ask).await
+        let network = Arc::clone(&self.network);
+        let exchange: Arc<dyn Exchange> = match confined {
+            Some(origin) => Arc::new(Confined { network, origin }),
+            None => network,
+        };
+        HttpClient::new(exchange, &self.remote, settings, secrets)?.fetch(ask).await
     }
 
     /// Whatever became of this request, the caller's own was not sent.

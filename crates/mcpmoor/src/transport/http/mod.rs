@@ -7,11 +7,12 @@
 //!       │
 //!    Exchange         one request in; a status, headers and bytes out
 //!       │
-//!    network          sockets, TLS and proxies
+//!    network          sockets, TLS, proxies, and the address rules
 //! ```
 //!
 //! Above [`Exchange`] there is no I/O and no clock but tokio's, so all of it can run on a script.
 
+mod address;
 mod answer;
 mod authorizer;
 mod body;
@@ -29,6 +30,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::address::{AddressPolicy, CheckedResolver, Purpose};
 pub(crate) use self::authorizer::Authorizer;
 pub(crate) use self::client::HttpClient;
 pub(crate) use self::exchange::Exchange;
@@ -41,7 +43,6 @@ pub(crate) use self::{
     authorizer::{LoginAdvice, Remedy, Tried},
     client::Ask,
     exchange::{Parcel, is_loopback, shown},
-    network::Lookup,
 };
 use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
@@ -73,8 +74,11 @@ pub(crate) async fn open(
     trail.describe(Stage::Address, || {
         dial.secrets.redact(&dial.remote.url.origin().ascii_serialization())
     });
+    let allowed_hosts = dial.remote.oauth.iter().flat_map(|it| it.allow_hosts.clone()).collect();
+    let policy = AddressPolicy { server: dial.remote.url.clone(), allowed_hosts };
     let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets)
         .await?
+        .checked_by(Arc::new(CheckedResolver::new(policy, Purpose::Mcp)))
         .marking(trail);
     let client = HttpClient::new(Arc::new(network), dial.remote, dial.settings, dial.secrets)?;
     start(client.authorized_by(authorizer), dial, inbox).await

@@ -11,6 +11,7 @@ mod tls;
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,9 +21,9 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
 
-pub(crate) use self::pools::Lookup;
 use self::pools::{Pool, Pools};
 use self::proxy::Proxies;
+use super::address::CheckedResolver;
 use super::exchange::{Exchange, Offer, Parcel, Request, Response, is_loopback};
 use crate::config::{Proxy, Remote, Verify};
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -74,11 +75,17 @@ impl Network {
         Self { trail, ..self }
     }
 
-    /// Has every name that is dialled without a proxy looked up by `lookup`.
-    #[cfg(feature = "oauth")]
-    pub(crate) fn with_lookup(mut self, lookup: std::sync::Arc<dyn Lookup>) -> Self {
-        self.pools.lookup = Some(lookup);
+    /// Has `resolver` check every URL, and look up every name that is dialled without a proxy.
+    pub(crate) fn checked_by(mut self, resolver: Arc<CheckedResolver>) -> Self {
+        self.pools.resolver = Some(resolver);
         self
+    }
+
+    async fn checked_exchange(&self, request: &Request) -> Result<Response> {
+        let Some(resolver) = &self.pools.resolver else { return self.exchange(request).await };
+        resolver.check(&request.url).await?;
+        let response = self.exchange(request).await;
+        response.map_err(|error| resolver.take_refusal(&request.url).unwrap_or(error))
     }
 
     async fn exchange(&self, request: &Request) -> Result<Response> {
@@ -134,7 +141,7 @@ impl Network {
 
 impl Exchange for Network {
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
-        Box::pin(self.exchange(request))
+        Box::pin(self.checked_exchange(request))
     }
 }
 

@@ -3,12 +3,10 @@
 //! A request written to a connection just as the server closes it has an unknown outcome, and no
 //! client can mend that afterwards. So we let go of an idle connection before servers do.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use reqwest::dns;
 use tokio::task::AbortHandle;
@@ -17,6 +15,7 @@ use url::{Origin, Url};
 
 use super::proxy::Proxies;
 use crate::error::{Error, ErrorKind, Result};
+use crate::transport::http::address::CheckedResolver;
 
 /// Node, uvicorn and Apache close an idle connection after five seconds.
 const KEEP_HTTP1: Duration = Duration::from_secs(4);
@@ -35,25 +34,20 @@ const PING_PATIENCE: Duration = Duration::from_secs(60);
 /// Redirects can lead to any number of origins; the oldest makes room.
 const MOST_ORIGINS: usize = 8;
 
-/// Decides which addresses a name may be reached at.
-pub(crate) trait Lookup: Send + Sync {
-    fn addresses<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>>;
-}
-
-struct Resolver(Arc<dyn Lookup>);
+struct Resolver(Arc<CheckedResolver>);
 
 impl dns::Resolve for Resolver {
     fn resolve(&self, name: dns::Name) -> dns::Resolving {
-        let lookup = Arc::clone(&self.0);
+        let resolver = Arc::clone(&self.0);
         Box::pin(async move {
-            let addresses = lookup.addresses(name.as_str()).await?.into_iter();
+            let addresses = resolver.resolve(name.as_str()).await?.into_iter();
             Ok(Box::new(addresses.map(|address| SocketAddr::new(address, 0))) as dns::Addrs)
         })
     }
 }
 
 pub(super) struct Pools {
-    pub(super) lookup: Option<Arc<dyn Lookup>>,
+    pub(super) resolver: Option<Arc<CheckedResolver>>,
     tls: rustls::ClientConfig,
     proxies: Proxies,
     connect_timeout: Duration,
@@ -90,7 +84,7 @@ impl Pools {
         proxies: Proxies,
         connect_timeout: Duration,
     ) -> Self {
-        Self { lookup: None, tls, proxies, connect_timeout, lanes: Arc::default() }
+        Self { resolver: None, tls, proxies, connect_timeout, lanes: Arc::default() }
     }
 
     pub(super) fn get(&self, url: &Url) -> Result<Pool> {
@@ -153,8 +147,8 @@ impl Pools {
                 builder = builder.pool_max_idle_per_host(0);
             }
         }
-        if let Some(lookup) = self.lookup.clone().filter(|_| route.is_none()) {
-            builder = builder.dns_resolver(Arc::new(Resolver(lookup)));
+        if let Some(resolver) = self.resolver.clone().filter(|_| route.is_none()) {
+            builder = builder.dns_resolver(Arc::new(Resolver(resolver)));
         }
         let client = builder.build().map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("could not set up HTTP: {error}"))

@@ -1,11 +1,11 @@
-//! Where a server's word may send us. A server chooses every URL of a login, so without this it
-//! could have us knock on doors that only we can reach. Nothing here does any I/O.
+//! Which URLs a server may lead us to. Without these rules a redirect or a login could aim our
+//! requests at hosts that only this machine can reach. Nothing here does any I/O.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use url::{Host, Url};
 
-use crate::transport::http::is_loopback;
+use crate::transport::http::exchange::is_loopback;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Zone {
@@ -88,12 +88,18 @@ pub(super) enum Objection {
     Inside(Zone),
 }
 
-pub(super) struct Guard {
-    pub(super) server: Url,
-    pub(super) allowed_hosts: Vec<String>,
+pub(crate) struct AddressPolicy {
+    /// The entry's URL.
+    pub(crate) server: Url,
+    /// Hosts or `*.domain`s that the user has exempted.
+    pub(crate) allowed_hosts: Vec<String>,
 }
 
-impl Guard {
+impl AddressPolicy {
+    pub(super) fn is_server_origin(&self, url: &Url) -> bool {
+        url.origin() == self.server.origin()
+    }
+
     /// Whether the user has named this host, in `url` or in `allow_hosts`.
     pub(super) fn knows(&self, host: &str) -> bool {
         self.server.host_str() == Some(host) || self.allows(host)
@@ -113,7 +119,7 @@ impl Guard {
         let (Some(host), "http" | "https") = (url.host_str(), url.scheme()) else {
             return Err(Objection::NotWeb);
         };
-        if self.allows(host) || url.origin() == self.server.origin() {
+        if self.allows(host) || self.is_server_origin(url) {
             return Ok(());
         }
         if !self.knows(host) && !home.may_reach(target) {
@@ -135,20 +141,20 @@ mod tests {
     use super::Zone::{LinkLocal, Loopback, Private, Public};
     use super::*;
 
-    fn guard(server: &str, allowed: &[&str]) -> Guard {
+    fn policy(server: &str, allowed: &[&str]) -> AddressPolicy {
         let allowed_hosts = allowed.iter().map(|host| (*host).to_owned()).collect();
-        Guard { server: server.parse().unwrap(), allowed_hosts }
+        AddressPolicy { server: server.parse().unwrap(), allowed_hosts }
     }
 
     /// Takes every name for public.
-    fn judge(guard: &Guard, url: &str) -> Result<(), Objection> {
+    fn judge(policy: &AddressPolicy, url: &str) -> Result<(), Objection> {
         let (url, zone) = (url.parse().unwrap(), |url| Zone::written(url).unwrap_or(Public));
-        guard.judge(&url, zone(&url), zone(&guard.server))
+        policy.judge(&url, zone(&url), zone(&policy.server))
     }
 
     #[test]
     fn a_public_server_cannot_send_us_inside_in_any_spelling() {
-        let guard = guard("https://mcp.example/mcp", &[]);
+        let policy = policy("https://mcp.example/mcp", &[]);
         for (zone, hosts) in [
             (Loopback, "localhost a.localhost. 127.1 0x7f000001 0177.0.0.1 2130706433 0.0.0.0"),
             (Loopback, "[::1] [::] [::ffff:127.0.0.1] [::127.0.0.1] [2002:7f00:1::]"),
@@ -157,11 +163,15 @@ mod tests {
             (LinkLocal, "169.254.0.1 0xa9fe0001 [fe80::1] [::ffff:169.254.0.1] 224.0.0.1"),
         ] {
             for host in hosts.split(' ') {
-                assert_eq!(judge(&guard, &format!("https://{host}/")), Err(Inside(zone)), "{host}");
+                assert_eq!(
+                    judge(&policy, &format!("https://{host}/")),
+                    Err(Inside(zone)),
+                    "{host}"
+                );
             }
         }
         for host in ["as.example", "172.32.0.1", "203.0.113.7", "[2001:db8::1]"] {
-            assert_eq!(judge(&guard, &format!("https://{host}/")), Ok(()), "{host}");
+            assert_eq!(judge(&policy, &format!("https://{host}/")), Ok(()), "{host}");
         }
     }
 
@@ -181,14 +191,14 @@ mod tests {
             ("http://localhost:1", "file:///etc/hosts", Err(NotWeb)),
             ("http://localhost:1", "javascript:alert(1)", Err(NotWeb)),
         ] {
-            assert_eq!(judge(&guard(server, &[]), url), verdict, "{server} to {url}");
+            assert_eq!(judge(&policy(server, &[]), url), verdict, "{server} to {url}");
         }
     }
 
     #[test]
     fn a_name_that_only_resolves_privately_earns_no_plain_http() {
-        let guard = guard("https://mcp.corp", &[]);
-        let judge = |url: &str| guard.judge(&url.parse().unwrap(), Private, Private);
+        let policy = policy("https://mcp.corp", &[]);
+        let judge = |url: &str| policy.judge(&url.parse().unwrap(), Private, Private);
         assert_eq!(judge("https://as.corp"), Ok(()));
         assert_eq!(judge("http://as.corp"), Err(NotEncrypted));
         assert_eq!(Zone::of_all(&[[10, 0, 0, 1].into(), [203, 0, 113, 7].into()]), Public);
@@ -196,12 +206,12 @@ mod tests {
 
     #[test]
     fn allowed_hosts_are_exempt_and_no_others() {
-        let guard = guard("https://mcp.example", &["10.0.0.1", "*.Corp", "fd12::1"]);
+        let policy = policy("https://mcp.example", &["10.0.0.1", "*.Corp", "fd12::1"]);
         for url in ["http://10.0.0.1:8", "http://sso.corp", "https://[fd12::1]"] {
-            assert_eq!(judge(&guard, url), Ok(()), "{url}");
+            assert_eq!(judge(&policy, url), Ok(()), "{url}");
         }
         for url in ["https://10.0.0.2", "http://notcorp", "ftp://sso.corp"] {
-            assert!(judge(&guard, url).is_err(), "{url}");
+            assert!(judge(&policy, url).is_err(), "{url}");
         }
     }
 }

@@ -1,0 +1,108 @@
+//! Holds each URL that is requested, and each address that is dialled, to an [`AddressPolicy`].
+
+use std::io;
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::policy::{AddressPolicy, Objection, Zone};
+use crate::error::{Error, ErrorKind, Result};
+
+/// What the requests are for, which decides how a refusal is worded.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// MCP itself, where only a redirect leads away from the entry's URL.
+    Mcp,
+    #[cfg(feature = "oauth")]
+    Login,
+}
+
+pub(crate) struct CheckedResolver {
+    policy: AddressPolicy,
+    purpose: Purpose,
+    /// The server's own zone, looked up only if it matters.
+    home: OnceCell<Zone>,
+    /// The host whose look-up was last refused, and its zone. The HTTP client reports only that
+    /// the look-up failed.
+    refused: Mutex<Option<(String, Zone)>>,
+}
+
+impl CheckedResolver {
+    pub(crate) fn new(policy: AddressPolicy, purpose: Purpose) -> Self {
+        Self { policy, purpose, home: OnceCell::new(), refused: Mutex::default() }
+    }
+
+    /// Checks what can be known of a URL before it is dialled.
+    pub(crate) async fn check(&self, url: &Url) -> Result<()> {
+        if self.policy.is_server_origin(url) {
+            return Ok(());
+        }
+        // An https name is judged when it is dialled, by the very addresses that are dialled.
+        let is_judged_later = url.scheme() != "http" && Zone::written(url).is_none();
+        let target = if is_judged_later { Zone::Public } else { zone_of(url).await };
+        let home = if target == Zone::Public { target } else { self.home().await };
+        let host = url.host_str().unwrap_or_default();
+        self.policy.judge(url, target, home).map_err(|objection| self.error(host, objection))
+    }
+
+    /// The addresses of `host` that may be dialled.
+    pub(crate) async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
+        let mut addresses = look_up(host).await?;
+        let is_public = |address: &IpAddr| Zone::of(*address) == Zone::Public;
+        if self.policy.knows(host) || addresses.iter().all(is_public) {
+            return Ok(addresses);
+        }
+        let (zone, home) = (Zone::of_all(&addresses), self.home().await);
+        addresses.retain(|address| home.may_reach(Zone::of(*address)));
+        if addresses.is_empty() {
+            *self.refused.lock() = Some((host.to_owned(), zone));
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Ok(addresses)
+    }
+
+    /// Why a request to `url` failed, if [`resolve`](Self::resolve) has just refused its host.
+    pub(crate) fn take_refusal(&self, url: &Url) -> Option<Error> {
+        let refused = self.refused.lock().take_if(|(host, _)| url.host_str() == Some(host));
+        refused.map(|(host, zone)| self.error(&host, Objection::Inside(zone)))
+    }
+
+    async fn home(&self) -> Zone {
+        *self.home.get_or_init(|| zone_of(&self.policy.server)).await
+    }
+
+    fn error(&self, host: &str, objection: Objection) -> Error {
+        let (subject, hint) = match self.purpose {
+            Purpose::Mcp => ("redirect", "if you trust that host, set `url` to it".to_owned()),
+            #[cfg(feature = "oauth")]
+            Purpose::Login => {
+                ("login", format!("if you trust that host, add \"{host}\" to `oauth.allow_hosts`"))
+            }
+        };
+        let leads_to = |place: &str| {
+            Error::new(ErrorKind::Protocol, format!("its {subject} leads to {place}")).permanent()
+        };
+        let cause = match objection {
+            Objection::NotWeb => return leads_to("a URL that is not http or https"),
+            Objection::NotEncrypted => "without https".to_owned(),
+            Objection::Inside(zone) => format!("at a {} address", zone.name()),
+        };
+        leads_to(&format!("`{host}`, {cause}")).with_hint(hint)
+    }
+}
+
+async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
+    Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip()).collect())
+}
+
+/// A name that cannot be looked up counts as public, which earns it nothing.
+async fn zone_of(url: &Url) -> Zone {
+    match Zone::written(url) {
+        Some(zone) => zone,
+        None => {
+            Zone::of_all(&look_up(url.host_str().unwrap_or_default()).await.unwrap_or_default())
+        }
+    }
+}
