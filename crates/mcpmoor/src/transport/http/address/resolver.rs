@@ -1,7 +1,7 @@
 //! Holds each URL that is requested, and each address that is dialled, to an [`AddressPolicy`].
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -48,14 +48,14 @@ impl CheckedResolver {
     }
 
     /// The addresses of `host` that may be dialled.
-    pub(crate) async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
+    pub(crate) async fn resolve(&self, host: &str) -> io::Result<Vec<SocketAddr>> {
         let mut addresses = look_up(host).await?;
-        let is_public = |address: &IpAddr| Zone::of(*address) == Zone::Public;
+        let is_public = |address: &SocketAddr| Zone::of(address.ip()) == Zone::Public;
         if self.policy.knows(host) || addresses.iter().all(is_public) {
             return Ok(addresses);
         }
-        let (zone, home) = (Zone::of_all(&addresses), self.home().await);
-        addresses.retain(|address| home.may_reach(Zone::of(*address)));
+        let (zone, home) = (zone_of_all(&addresses), self.home().await);
+        addresses.retain(|address| home.may_reach(Zone::of(address.ip())));
         if addresses.is_empty() {
             *self.refused.lock() = Some((host.to_owned(), zone));
             return Err(io::ErrorKind::PermissionDenied.into());
@@ -93,16 +93,19 @@ impl CheckedResolver {
     }
 }
 
-async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
-    Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip()).collect())
+/// Socket addresses, because a link-local IPv6 address is of no use without its scope.
+async fn look_up(host: &str) -> io::Result<Vec<SocketAddr>> {
+    Ok(tokio::net::lookup_host((host, 0)).await?.collect())
+}
+
+fn zone_of_all(addresses: &[SocketAddr]) -> Zone {
+    Zone::of_all(&Vec::from_iter(addresses.iter().map(SocketAddr::ip)))
 }
 
 /// A name that cannot be looked up counts as public, which earns it nothing.
 async fn zone_of(url: &Url) -> Zone {
     match Zone::written(url) {
         Some(zone) => zone,
-        None => {
-            Zone::of_all(&look_up(url.host_str().unwrap_or_default()).await.unwrap_or_default())
-        }
+        None => zone_of_all(&look_up(url.host_str().unwrap_or_default()).await.unwrap_or_default()),
     }
 }

@@ -3,7 +3,6 @@
 //! A request written to a connection just as the server closes it has an unknown outcome, and no
 //! client can mend that afterwards. So we let go of an idle connection before servers do.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -41,7 +40,7 @@ impl dns::Resolve for Resolver {
         let resolver = Arc::clone(&self.0);
         Box::pin(async move {
             let addresses = resolver.resolve(name.as_str()).await?.into_iter();
-            Ok(Box::new(addresses.map(|address| SocketAddr::new(address, 0))) as dns::Addrs)
+            Ok(Box::new(addresses) as dns::Addrs)
         })
     }
 }
