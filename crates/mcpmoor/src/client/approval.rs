@@ -46,9 +46,8 @@ impl Handle {
         let question = Approval::new(&self.name, tool, arguments);
         let mut handlers = call.handlers.iter().chain([&self.tenant.handlers]);
         let Some(answer) = handlers.find_map(|handlers| handlers.approve(&question)) else {
-            return Err(refused("the server is untrusted, and there is nobody to ask").with_hint(
-                "call it where a person can be asked, or set `trust` to \"full\" in its entry",
-            ));
+            return Err(refused("the server is untrusted, and there is nobody to ask")
+                .with_hint("call it where a person can be asked"));
         };
         let patience = lease.supervisor.settings.elicitation_timeout;
         let answer = tokio::select! {

@@ -22,7 +22,7 @@ use crate::wire::model::{Listing, SetAside, Tool};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 const HOW_TO_ACCEPT: &str =
-    "`mcpmoor lock --check` shows the changes, and `mcpmoor lock` accepts them";
+    "a person has to review the changes, which `mcpmoor lock --check` shows";
 
 pub(super) struct Locked {
     pub(super) file: PathBuf,

@@ -92,18 +92,20 @@ impl Definition {
     }
 
     /// For someone who has to decide whether to let it run. It serialises like the definition, but
-    /// the command and its arguments are never masked: anything there may be a program's name.
+    /// masks only single words outside the command line and the URL: anything else may be code.
     pub fn for_review(&self) -> impl Serialize + use<> {
-        let mut shown = self.shown();
-        for key in ["command", "args"] {
-            if let Some(written) = self.entry.named(key) {
-                shown.set(key, written.clone());
-            }
-        }
+        let mut shown = self.in_full();
+        mask::for_review(&mut shown);
         shown
     }
 
     fn shown(&self) -> Node {
+        let mut shown = self.in_full();
+        mask::entry(&mut shown);
+        shown
+    }
+
+    fn in_full(&self) -> Node {
         let mut shown = Node::object(self.line);
         let transport = if self.entry.named("command").is_some() { "stdio" } else { "http" };
         shown.set("transport", Node::string(self.line, transport));
@@ -111,7 +113,6 @@ impl Definition {
             shown.set(&member.name, member.node.clone());
         }
         normal::in_seconds(&mut shown);
-        mask::entry(&mut shown);
         shown
     }
 

@@ -23,6 +23,30 @@ pub(super) fn entry(entry: &mut Node) {
     }
 }
 
+/// Like [`entry`], but leaves whatever could say what runs or where data goes.
+pub(super) fn for_review(written: &mut Node) {
+    let mut masked = written.clone();
+    entry(&mut masked);
+    for (member, masked) in written.pairs_mut().iter_mut().zip(masked.pairs()) {
+        if !["command", "args", "url"].contains(&member.name.as_str()) {
+            mask_single_words(&mut member.node, &masked.node);
+        }
+    }
+}
+
+fn mask_single_words(written: &mut Node, masked: &Node) {
+    match &mut written.value {
+        Value::Map(members) => (members.iter_mut().zip(masked.pairs()))
+            .for_each(|(member, masked)| mask_single_words(&mut member.node, &masked.node)),
+        Value::List(items) => (items.iter_mut().zip(masked.items()))
+            .for_each(|(item, masked)| mask_single_words(item, masked)),
+        Value::Text(text) if !text.trim_start_matches("Bearer ").chars().all(is_part) => {}
+        Value::Text(_) | Value::Number(_) | Value::Bool(_) | Value::Null => {
+            written.clone_from(masked)
+        }
+    }
+}
+
 fn named(name: &str, node: &mut Node) {
     match &mut node.value {
         Value::Map(members) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use mcpmoor::internal::Project;
 use serde_json::{Map, Value, json};
 
-use super::{Scope, Target, current_directory, report};
+use super::{HOW_TO_TRUST, Scope, Target, current_directory, report};
 use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
@@ -105,7 +105,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         let names = shell_words::join(changes.iter().map(|change| &change.server));
         output::hint(&format!("try it with `mcpmoor doctor {names}`"));
     } else {
-        output::hint("run `mcpmoor trust` to see what the project will run, and to allow it");
+        output::hint(HOW_TO_TRUST);
     }
     Ok(Exit::Success)
 }

@@ -7,7 +7,7 @@ use console::style;
 use mcpmoor::Dialect;
 use mcpmoor::internal::{Action, Change, ConfigFile};
 
-use super::{Report, Scope, Target, current_directory, lines, short};
+use super::{HOW_TO_TRUST, Report, Scope, Target, current_directory, lines, short};
 use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
@@ -121,7 +121,7 @@ fn source_of<'a>(change: &Change, sources: &'a [ConfigFile]) -> Option<&'a Confi
 
 fn next_step(target: &Target, sources: &[ConfigFile], changes: &[Change]) -> String {
     if target.project.is_some() {
-        return "run `mcpmoor trust` to see what they will run, and to allow it".to_owned();
+        return HOW_TO_TRUST.to_owned();
     }
     let first = changes.iter().find(|change| change.action == Action::Added);
     let host = first.and_then(|change| source_of(change, sources)?.dialect());

@@ -20,6 +20,9 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Stream};
 
+const HOW_TO_TRUST: &str =
+    "the project's servers are left out until a person reviews them with `mcpmoor trust`";
+
 #[derive(Debug, clap::Args)]
 pub struct Scope {
     /// Use this project's mcpmoor.json instead of your own

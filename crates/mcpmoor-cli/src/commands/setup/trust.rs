@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use mcpmoor::internal::{Definition, Project};
+use mcpmoor::{Delivery, ErrorKind};
 use serde_json::json;
 
 use super::show::{annotated, definitions, faults};
@@ -20,7 +21,7 @@ pub struct Args {
     #[arg(value_name = "DIRECTORY")]
     directory: Option<PathBuf>,
 
-    /// Do not ask, even on a terminal
+    /// Allow it without being asked
     #[arg(short, long)]
     yes: bool,
 
@@ -35,8 +36,8 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if !context.named_files().is_empty() {
-        return Err(Failure::usage("a file that is named with `--config` needs no trust")
-            .with_hint("run `mcpmoor trust` in a project, without `--config`"));
+        return Err(Failure::usage("`trust` is for a project, and takes no `--config`")
+            .with_hint("name the project's directory, or leave it out for the current one"));
     }
     let start = args.directory.clone().map_or_else(current_directory, Ok)?;
     let found = start.exists().then(|| Project::find(&start)).flatten();
@@ -61,8 +62,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let these = format!("{} of the project in {place}", count(servers.len(), "server"));
     let mut is_trusted = project.is_trusted()?;
     if !is_trusted && !args.dry_run {
-        let asks = questions::is_attended() && !args.yes && !context.json();
-        is_trusted = !asks || inputs::confirm(&format!("Let the {these} run as you?")).await;
+        if !args.yes && (context.json() || !questions::is_attended()) {
+            return Err(nobody_to_ask(&these));
+        }
+        is_trusted = args.yes || inputs::confirm(&format!("Let the {these} run as you?")).await;
         if is_trusted {
             let shown = project.clone();
             blocking(move || shown.trust()).await?;
@@ -81,6 +84,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         output::note(&Stream::Stderr.clean(&format!("{verdict}: {these}")));
     }
     Ok(if is_trusted || args.dry_run { Exit::Success } else { Exit::Answered })
+}
+
+/// An agent follows hints, so this one does not name the flag that skips the question.
+fn nobody_to_ask(servers: &str) -> Failure {
+    let message = format!("nobody can be asked, so trust was not granted to the {servers}");
+    Failure::new(ErrorKind::ApprovalNeeded, Delivery::NotSent, message).with_hint(
+        "a person has to review them, by running this on a terminal and without `--json`",
+    )
 }
 
 async fn revoke(project: Project, context: &Context) -> Result<Exit> {

@@ -20,7 +20,7 @@ fn a_project_runs_nothing_until_it_is_trusted_and_again_after_it_changes() {
     };
     let mut runs = vec![home.run(&["call", "p", "t"]), home.run(&["trust", "--dry-run"])];
     assert!(!has_run());
-    runs.push(home.run(&["trust"]));
+    runs.push(home.run(&["trust", "--yes"]));
     assert!(has_run());
 
     home.write(
@@ -32,7 +32,7 @@ fn a_project_runs_nothing_until_it_is_trusted_and_again_after_it_changes() {
     assert!(!has_run());
     runs.push(home.run(&["config", "show"]));
 
-    home.succeed(&["trust"]);
+    home.succeed(&["trust", "--yes"]);
     runs.push(home.run(&["trust", "--revoke"]));
     assert!(!has_run());
     assert_snapshot!(runs.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
@@ -59,7 +59,7 @@ fn a_project_is_over_the_user_and_its_servers_run_in_its_directory() {
         command.current_dir(home.0.join("work/src/deep"));
         home.finish(command)
     };
-    assert_eq!(below(&["trust"]).code, 0);
+    assert_eq!(below(&["trust", "--yes"]).code, 0);
     assert_snapshot!(below(&["config", "show"]));
     below(&["tools", "c"]);
     assert!(home.0.join("work/own").exists());
@@ -70,7 +70,7 @@ fn the_search_ends_at_the_repository_and_trust_does_not_travel_with_a_copy() {
     let home = Home::new();
     home.write(".mcp.json", PROJECT);
     assert_eq!(home.run(&["trust"]).code, 2);
-    home.succeed(&["trust", ".."]);
+    home.succeed(&["trust", "--yes", ".."]);
     home.write("work/.mcp.json", PROJECT);
     assert_eq!(home.servers(), json!({}));
 }
@@ -87,7 +87,7 @@ fn adding_to_a_project_keeps_its_trust_and_grants_none() {
 
     home.write("work/.mcp.json", PROJECT);
     let added = home.run(&["add", "--project", "c", "--", "x"]);
-    assert!(added.stderr.contains("run `mcpmoor trust`"), "{added}");
+    assert!(added.stderr.contains("`mcpmoor trust`"), "{added}");
     assert_eq!(home.servers(), json!({}));
 }
 
@@ -113,4 +113,50 @@ fn a_broken_project_or_record_takes_nothing_from_the_user_s_servers() {
     assert_eq!(names(&home.servers()), ["mine"]);
     assert!(home.run(&["trust"]).stderr.contains("upgrade mcpmoor"));
     assert_eq!(home.read("home/trusted-projects.json"), newer);
+}
+
+#[test]
+fn with_nobody_to_ask_trust_is_refused_and_no_message_says_how_to_get_round_that() {
+    let home = Home::new();
+    home.write("work/.mcp.json", PROJECT);
+    let (plain, json) = (home.run(&["trust"]), home.run(&["trust", "--json"]));
+    assert_eq!((plain.code, json.code), (5, 5), "{plain}{json}");
+    assert_eq!(json.json()["error"]["kind"], "approval_needed");
+    assert_eq!(home.servers(), json!({}));
+
+    let others = [
+        &["tools"][..],
+        &["add", "--project", "a", "--", "x"],
+        &["import", "--project"],
+        &["trust", "--config", ".mcp.json"],
+    ];
+    for ran in others.map(|args| home.run(args)).into_iter().chain([plain, json]) {
+        let said = ran.to_string();
+        assert!(said.contains("trust"), "{said}");
+        assert!(!said.contains("--yes") && !said.contains("needs no trust"), "{said}");
+    }
+
+    assert_eq!(home.succeed(&["trust", "--yes", "--json"]).json()["trusted"], true);
+    home.succeed(&["trust"]);
+}
+
+#[test]
+fn removing_an_entry_does_not_trust_the_one_that_it_hid() {
+    let home = Home::new();
+    home.write("work/.mcp.json", PROJECT);
+    home.write("work/mcpmoor.json", r#"{"mcpServers": {"p": {"command": "reviewed"}}}"#);
+    home.succeed(&["trust", "--yes"]);
+    home.succeed(&["remove", "--project", "p"]);
+    assert_eq!(home.servers(), json!({}));
+}
+
+#[test]
+fn code_cannot_hide_from_review_under_the_name_of_a_secret() {
+    let home = Home::new();
+    let env =
+        json!({ "TOKEN": "touch ran", "NODE_OPTIONS": "--require=a1b2c3d4e5f6a7b8c9d0e1.js" });
+    let entry = json!({ "command": "sh", "args": ["-c", "eval $TOKEN"], "env": env });
+    home.write("work/.mcp.json", json!({ "mcpServers": { "p": entry } }).to_string());
+    let shown = home.succeed(&["trust", "--dry-run", "--json"]).json();
+    assert_eq!(shown["mcpServers"]["p"]["env"], env);
 }

@@ -120,7 +120,8 @@ impl Project {
     }
 
     /// Trusts the project as it is now, after an edit of the user's own to some of its servers.
-    /// This does nothing if any other server has changed since the project was found.
+    /// This does nothing if any other server has changed since the project was found, or if the
+    /// edit uncovered an entry of `.mcp.json`, which nobody has reviewed.
     ///
     /// # Errors
     ///
@@ -132,7 +133,10 @@ impl Project {
             config.retain(|name| !edited.contains(&name));
             Result::<_>::Ok(digest(&config))
         };
-        if others(self)? == others(&now)? { now.trust() } else { Ok(()) }
+        let (config, own_file) = (now.config()?, self.own_file());
+        let is_uncovered = (edited.iter().filter_map(|name| config.definition(name)))
+            .any(|definition| definition.file() != Some(own_file.path()));
+        if !is_uncovered && others(self)? == others(&now)? { now.trust() } else { Ok(()) }
     }
 
     /// Withdraws consent, and says whether there was any.
@@ -237,10 +241,10 @@ impl Config {
                 return Ok(config);
             }
             (Ok(Some(_)), Ok(_)) => format!(
-                "the servers of the project in {place} have changed, and are left out until you run `mcpmoor trust` again"
+                "the servers of the project in {place} have changed, and are left out until a person reviews them again with `mcpmoor trust`"
             ),
             (Ok(None), Ok(_)) => format!(
-                "the project in {place} has servers, which are left out until you run `mcpmoor trust`"
+                "the project in {place} has servers, which are left out until a person reviews them with `mcpmoor trust`"
             ),
             (Ok(None), Err(error)) => format!("the project in {place} is left out: {error}"),
             (Err(error), _) => format!("the project in {place} is left out: {error}"),
