@@ -27,9 +27,18 @@ async function main() {
     setProtocolVersion: (revision) => say({ revision }),
   });
   await client.connect(transport);
+  /**
+   * @param {{ name: string }} call
+   * @returns {Promise<number>}
+   */
+  const textLength = async (call) => {
+    const { content } = await client.callTool(call, undefined, { timeout: 600_000 });
+    return /** @type {{ text: string }[]} */ (content)[0].text.length;
+  };
   for await (const line of createInterface({ input: process.stdin })) {
     const call = JSON.parse(line);
-    if (call.name) say(await client.callTool(call, undefined, { onprogress: say }));
+    if (Array.isArray(call)) say({ lengths: await Promise.all(call.map(textLength)) });
+    else if (call.name) say(await client.callTool(call, undefined, { onprogress: say }));
     else say({ tools: (await client.listTools()).tools.map((tool) => tool.name) });
   }
   await client.close();

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use console::style;
 use futures_util::future::join_all;
-use mcpmoor::{ElicitationReply, Handlers, Refusal, Review};
+use mcpmoor::{Handlers, Refusal, Review};
 
 use super::listing;
 use crate::blocking::blocking;
@@ -83,7 +83,7 @@ fn offer_everything() -> Handlers {
     Handlers::new()
         .sampling(move |_| async move { Err(refusal()) })
         .sampling_tools(true)
-        .elicitation(|_| async { Ok(ElicitationReply::decline()) })
+        .elicitation(move |_| async move { Err(refusal()) })
         .url_elicitation(true)
         .roots(move |_| async move { Err(refusal()) })
 }

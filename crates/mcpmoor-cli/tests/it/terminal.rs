@@ -139,7 +139,7 @@ fn progress_is_shown_and_then_erased() {
 }
 
 #[test]
-fn a_servers_form_is_asked_in_both_eras_and_declined_with_no_terminal() {
+fn a_servers_form_is_asked_in_both_eras_and_refused_with_no_terminal() {
     let form = r#"params:={"message": "Who?\u001b[2J", "requestedSchema": {"type": "object", "required": ["name"],
         "properties": {"name": {"type": "string"}, "age": {"type": "integer"}, "size": {"enum": ["s", "l"], "default": "s"}}}}"#;
     let args = ["call", "s", "ask", "method=elicitation/create", form];
@@ -164,10 +164,9 @@ fn a_servers_form_is_asked_in_both_eras_and_declined_with_no_terminal() {
             terminal.answer("Answer it?", keys);
             assert!(terminal.finish().contains(&format!(r#"{{"action":"{action}"}}"#)));
         }
-        assert_eq!(
-            mcpmoor(&sandbox, &args).output().unwrap().stdout,
-            b"{\"action\":\"decline\"}\n"
-        );
+        let output = mcpmoor(&sandbox, &args).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(said.contains("does not offer elicitation"), "{said}");
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) struct Board {
     pub(super) digest: Option<String>,
     pub(super) transport: Option<TransportKind>,
     pub(super) tenants: Vec<Arc<Tenant>>,
+    /// A further process of its tenant's, which hears of states and lists from the main one alone.
+    pub(super) is_dedicated: bool,
     pub(super) wishes: Wishes,
     pub(super) counts: Counts,
     published: State,
@@ -93,6 +95,7 @@ impl Board {
             digest: None,
             transport: None,
             tenants: Vec::new(),
+            is_dedicated: false,
             wishes: Wishes::default(),
             counts: Counts::default(),
         }
@@ -103,27 +106,28 @@ impl Board {
         self.tenants.push(Arc::clone(tenant));
         self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
         self.announce_state(tenant);
-        if self.has_tools() {
-            tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
-        }
+        self.announce_tools(tenant);
     }
 
     /// Removes a tenant, whose tools go with that.
     pub(super) fn dismiss(&mut self, tenant: &Arc<Tenant>) {
         self.tenants.retain(|other| !Arc::ptr_eq(other, tenant));
+        self.desk.sharing.release(tenant.handlers.client());
         self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
-        if self.has_tools() {
-            tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
-        }
+        self.announce_tools(tenant);
     }
 
     fn announce_state(&self, tenant: &Tenant) {
         let (state, wait) = (self.machine.state(), self.machine.wait_length());
-        tenant.announce(&self.name, state, self.last_error.as_ref(), wait);
+        if !self.is_dedicated {
+            tenant.announce(&self.name, state, self.last_error.as_ref(), wait);
+        }
     }
 
-    fn has_tools(&self) -> bool {
-        self.tools.as_ref().is_some_and(|tools| !tools.listing.is_empty())
+    fn announce_tools(&self, tenant: &Tenant) {
+        if !self.is_dedicated && self.tools.as_ref().is_some_and(|it| !it.listing.is_empty()) {
+            tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
+        }
     }
 
     pub(super) fn is_current(&self, session: &Session) -> bool {
@@ -170,6 +174,9 @@ impl Board {
     }
 
     pub(super) fn announce(&self, list: List) {
+        if self.is_dedicated {
+            return;
+        }
         let server = self.name.to_string();
         let event = match list {
             List::Tools => Event::ToolsChanged { server },
@@ -244,6 +251,7 @@ impl Board {
             restarts,
             calls,
             failures,
+            refused_requests: self.desk.sharing.refused_requests(),
             latency: (calls > failures).then(|| time.div_f64((calls - failures) as f64)),
             last_error: self.last_error.clone(),
             next_attempt: self.machine.next_attempt().map(|at| at - now),

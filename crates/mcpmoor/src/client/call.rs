@@ -95,8 +95,8 @@ impl<T> Call<T> {
     /// Its logs and notifications are heard in the task that awaits it, ahead of its result.
     ///
     /// A server of the handshake era asks only for what the host's own handlers offered. On stdio
-    /// it does not say which call a question is about, so one that comes while calls with
-    /// different handlers are in flight is refused.
+    /// it does not say which call a question is about, so one that could be about calls with
+    /// different handlers is refused. From then on each set of handlers gets its own process.
     pub fn handlers(mut self, handlers: Handlers) -> Self {
         self.extras.handlers = Some(handlers);
         self

@@ -97,7 +97,9 @@ impl Handle {
         limit: Limit,
     ) -> Option<Result<Listing<T>>> {
         let task = Task::List(T::LIST.method().to_owned());
-        Some(self.delegate(task, limit, true, None, &mut drop).await?.and_then(Outcome::listing))
+        Some(
+            self.delegate(task, limit, |_| true, None, &mut drop).await?.and_then(Outcome::listing),
+        )
     }
 
     /// Any outcome but a listing.
@@ -105,11 +107,11 @@ impl Handle {
         &self,
         task: Task,
         limit: Limit,
-        is_harmless: bool,
+        may_resend: impl FnOnce(&Error) -> bool,
         handlers: Option<&Handlers>,
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Option<Result<Answer>> {
-        let outcome = self.delegate(task, limit, is_harmless, handlers, on_progress).await?;
+        let outcome = self.delegate(task, limit, may_resend, handlers, on_progress).await?;
         Some(outcome.and_then(|outcome| match outcome {
             Outcome::Answer { json: text, restarted } => {
                 let json = json(&text).map_err(|error| error.with_delivery(Delivery::Answered))?;
@@ -121,7 +123,8 @@ impl Handle {
 
     async fn delegate_connect(&self, wake: bool, limit: Limit) -> Option<Result<()>> {
         let delegation = self.delegation()?;
-        let outcome = self.delegate(Task::Connect { wake }, limit, true, None, &mut drop).await?;
+        let outcome =
+            self.delegate(Task::Connect { wake }, limit, |_| true, None, &mut drop).await?;
         let keep = |listing| {
             let tools = Tools::new(listing, limit.started, None);
             self.lease()?.supervisor.with(|board| board.set_tools(Some(tools)));
@@ -136,7 +139,7 @@ impl Handle {
         &self,
         task: Task,
         limit: Limit,
-        is_harmless: bool,
+        may_resend: impl FnOnce(&Error) -> bool,
         handlers: Option<&Handlers>,
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Option<Result<Outcome>> {
@@ -159,12 +162,14 @@ impl Handle {
                 return Some(outcome.map_err(|error| error.0));
             }
             Ok(None) => {}
-            Err(error) if is_harmless && error.kind() == ErrorKind::Disconnected => {
+            Err(error) => {
+                if error.kind() != ErrorKind::Disconnected || !may_resend(&error) {
+                    return Some(Err(error.with_server(&self.name)));
+                }
                 if is_call {
                     self.owe_restart_notice();
                 }
             }
-            Err(error) => return Some(Err(error.with_server(&self.name))),
         }
         delegation.is_over.store(true, Ordering::Relaxed);
         None

@@ -157,6 +157,7 @@ pub(crate) struct Snapshot {
     restarts: u64,
     calls: u64,
     failures: u64,
+    refused_requests: u64,
     latency: Option<Duration>,
     #[serde(with = "last_error")]
     last_error: Option<Error>,

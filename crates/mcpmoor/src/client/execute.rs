@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
 use super::board::{Board, closed};
@@ -17,8 +18,14 @@ use super::pool::Lease;
 use super::supervisor::Supervisor;
 use super::ticket::Ticket;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Bound, Deadline, Failed, Session};
+use crate::session::{Bound, Deadline, Failed, Handlers, Session};
 use crate::transport::TransportKind;
+
+/// Holds back the calls of a client that has yet to read the results of earlier ones.
+pub(crate) trait Backpressure: Send + Sync {
+    /// `None` if the client has room for another result, or else the wait for that.
+    fn until_room(&self) -> Option<BoxFuture<'_, ()>>;
+}
 
 /// Something that a caller wants done on whichever connection is ready.
 pub(super) trait Operation: Send {
@@ -35,6 +42,7 @@ pub(super) trait Operation: Send {
         &mut self,
         _: &Handle,
         _: Limit,
+        _: &mut History,
     ) -> impl Future<Output = Option<Result<Self::Output>>> + Send {
         let why = "subscriptions and logs are not to be had through the daemon";
         std::future::ready(Some(Err(Error::new(ErrorKind::InvalidInput, why))))
@@ -48,6 +56,15 @@ pub(super) trait Operation: Send {
 
     /// Its request, if that is `tools/call`: what the lock and approval are about.
     fn tool_call(&self) -> Option<&Ask<'_>> {
+        None
+    }
+
+    /// Who answers the server's requests about it, if it can cause any.
+    fn caller<'a>(&'a self, _: &'a Handle) -> Option<&'a Handlers> {
+        None
+    }
+
+    fn backpressure(&self) -> Option<&dyn Backpressure> {
         None
     }
 }
@@ -67,13 +84,13 @@ pub(super) struct Label<'a> {
     pub(super) is_listing: bool,
 }
 
-/// `Ok(None)` means that the client has moved to another supervisor, and nothing was sent. A
-/// failure comes with the session that it happened on.
+/// `Ok(None)` means that nothing was sent, and the operation is to start over, perhaps on another
+/// supervisor. A failure comes with the session that it happened on.
 type Tried<T> = Result<Option<T>, (Failed, Option<Arc<Session>>)>;
 
 impl Handle {
     pub(super) async fn execute<O: Operation>(
-        &self,
+        self: &Arc<Self>,
         mut operation: O,
         label: Label<'_>,
         limit: Limit,
@@ -98,9 +115,17 @@ impl Handle {
                 is_approved = true;
             }
             if self.delegation().is_some()
-                && let Some(outcome) = Box::pin(operation.delegate(self, limit)).await
+                && let Some(outcome) = Box::pin(operation.delegate(self, limit, &mut history)).await
             {
                 return outcome;
+            }
+            if lease.supervisor.desk.sharing.is_restricted()
+                && let Some(caller) = operation.caller(self)
+            {
+                match self.lease_for(caller) {
+                    Ok(own) => lease = own,
+                    Err(error) => break Err(error),
+                }
             }
             let (failed, session) =
                 match self.try_until_closed(&lease, &mut operation, &mut deadline, due).await {
@@ -123,7 +148,13 @@ impl Handle {
                     Err(error) => break Err(error),
                 }
             }
-            let Some(session) = session else { break Err(failed.error) };
+            let Some(session) = session else {
+                match self.share_after_all(&lease, &failed.error).then(|| self.lease()) {
+                    Some(Ok(shared)) => lease = shared,
+                    Some(Err(_)) | None => break Err(failed.error),
+                }
+                continue;
+            };
             let resend = if failed.begun {
                 Resend::No
             } else {
@@ -233,6 +264,15 @@ impl Handle {
             }
             Err(error) => return Err((error.into(), None)),
         };
+        // Both may have changed while the call was queued.
+        if operation.caller(self).is_some_and(|caller| !self.may_use(lease, caller)) {
+            return Ok(None);
+        }
+        if let Some(room) = operation.backpressure().and_then(Backpressure::until_room) {
+            drop(ticket);
+            let waited = deadline.wait("waiting for the client to read earlier results", room);
+            return Box::pin(waited).await.map(|()| None).map_err(|error| (error.into(), None));
+        }
         if lease.verified.is_some() {
             let verified = deadline
                 .wait("waiting for the host's secrets", self.verify(lease, &ticket.session))

@@ -11,7 +11,8 @@ use tokio::time::Instant;
 
 use super::board::closed;
 use super::events::Broadcast;
-use super::pool::Lease;
+use super::isolation::Isolation;
+use super::pool::{Lease, Placement};
 use super::supervisor::Supervisor;
 use super::tenant::Tenant;
 use super::{Host, State, Status, driver};
@@ -23,6 +24,7 @@ pub(super) struct Handle {
     pub(super) name: Arc<str>,
     pub(super) tenant: Arc<Tenant>,
     pub(super) host: Host,
+    pub(super) isolation: Isolation,
     hold: RwLock<Hold>,
     /// The serial number of the newest session that a result has been reported from; 0 for none.
     last_used: AtomicU64,
@@ -45,18 +47,35 @@ impl Handle {
     ) -> Self {
         let tenant = Arc::new(Tenant::new(host.handlers.clone(), fleet));
         let digest = shareable_digest(&name, &entry, &host);
-        let lease = Lease::take(&name, entry, &host, &tenant, digest);
+        let lease = Lease::take(&name, entry, &host, &tenant, digest, Placement::Shared);
         let hold = RwLock::new(Hold { lease: Some(lease), former: Vec::new() });
-        Self { name, tenant, host, hold, last_used: AtomicU64::new(0), closing: SetOnce::new() }
+        let (isolation, last_used, closing) = Default::default();
+        Self { name, tenant, host, isolation, hold, last_used, closing }
     }
 
     pub(super) fn lease(&self) -> Result<Arc<Lease>> {
         self.hold.read().lease.clone().ok_or_else(|| closed().with_server(&self.name))
     }
 
+    /// The main lease and the dedicated ones. None once closed.
+    pub(super) fn leases(&self) -> Vec<Arc<Lease>> {
+        self.lease().into_iter().chain(self.isolation.leases()).collect()
+    }
+
     /// Whether the client has since moved to another supervisor.
     pub(super) fn has_left(&self, lease: &Arc<Lease>) -> bool {
-        self.hold.read().lease.as_ref().is_some_and(|present| !Arc::ptr_eq(present, lease))
+        let present = self.leases();
+        !present.is_empty() && !present.iter().any(|present| Arc::ptr_eq(present, lease))
+    }
+
+    /// Has every process told of the client's subscriptions and log level again.
+    pub(super) fn wishes_changed(&self) {
+        self.leases().iter().for_each(|lease| _ = lease.supervisor.wishes_changed());
+    }
+
+    /// The digest to look for in the host's pool, if the lease's entry may be shared.
+    pub(super) fn shareable_digest(&self, lease: &Lease) -> Option<String> {
+        shareable_digest(&self.name, &lease.entry, &self.host)
     }
 
     /// Moves to another entry, unless it is the present one.
@@ -66,7 +85,7 @@ impl Handle {
             .map(|entry| entry.as_ref().map(|it| (it, it.lock_path())).map_err(Error::message));
         if new != old {
             let digest = shareable_digest(&self.name, &entry, &self.host);
-            self.relocate(&lease, entry, digest);
+            self.relocate(&lease, entry, digest, Placement::Shared);
         } else if let Some(locked) = &lease.locked {
             locked.refresh();
         }
@@ -84,7 +103,7 @@ impl Handle {
             verified.store(session.serial(), Ordering::Relaxed);
             return Ok(true);
         }
-        self.relocate(lease, lease.entry.clone(), Some(digest));
+        self.relocate(lease, lease.entry.clone(), Some(digest), lease.placement);
         Ok(false)
     }
 
@@ -114,7 +133,7 @@ impl Handle {
     }
 
     fn last_used<'a>(&'a self, supervisor: &'a Supervisor) -> &'a AtomicU64 {
-        if is_command(&self.host) { &supervisor.kept.used_by_commands } else { &self.last_used }
+        if self.host.is_command() { &supervisor.kept.used_by_commands } else { &self.last_used }
     }
 
     pub(super) fn status(&self) -> Status {
@@ -124,7 +143,13 @@ impl Handle {
         match &hold.lease {
             Some(lease) => {
                 let tools = lease.supervisor.tools().map_or(0, |all| lease.visible(all).len());
-                Status { tools, ..status(&lease.supervisor) }
+                let mut all = Status { tools, ..status(&lease.supervisor) };
+                for further in self.isolation.leases().iter().map(|it| status(&it.supervisor)) {
+                    all.calls += further.calls;
+                    all.failures += further.failures;
+                    all.refused_requests += further.refused_requests;
+                }
+                all
             }
             None => {
                 let last = status(
@@ -146,7 +171,7 @@ impl Handle {
     pub(super) fn release(&self) {
         let mut hold = self.hold.write();
         if let Some(lease) = hold.lease.take() {
-            self.leave(&mut hold, &lease);
+            self.leave_all(&mut hold, &lease);
             self.tenant.announce(&self.name, State::Closed, None, None);
             self.tenant.events.end();
         }
@@ -182,13 +207,25 @@ impl Handle {
         from: &Arc<Lease>,
         entry: Result<ServerConfig>,
         digest: Option<String>,
+        placement: Placement,
     ) {
         let mut hold = self.hold.write();
         if !hold.lease.as_ref().is_some_and(|present| Arc::ptr_eq(present, from)) {
             return;
         }
-        self.leave(&mut hold, from);
-        hold.lease = Some(Lease::take(&self.name, entry, &self.host, &self.tenant, digest));
+        self.leave_all(&mut hold, from);
+        hold.lease =
+            Some(Lease::take(&self.name, entry, &self.host, &self.tenant, digest, placement));
+    }
+
+    /// Lets a dedicated process finish its calls and stop.
+    pub(super) fn give_up(&self, lease: &Lease) {
+        self.leave(&mut self.hold.write(), lease);
+    }
+
+    fn leave_all(&self, hold: &mut Hold, main: &Lease) {
+        self.isolation.reset().iter().for_each(|lease| self.leave(hold, lease));
+        self.leave(hold, main);
     }
 
     fn leave(&self, hold: &mut Hold, lease: &Lease) {
@@ -210,15 +247,10 @@ fn is_winding_down(supervisor: &Supervisor) -> bool {
         && supervisor.with(|board| board.tenants.is_empty() && !supervisor.kept.lingers())
 }
 
-/// In the daemon all commands count as one client, so they share what is otherwise not shared.
-fn is_command(host: &Host) -> bool {
-    host.terms.as_ref().is_some_and(|terms| terms.is_command)
-}
-
 /// The digest to look for in the host's pool, if the entry may be shared.
 fn shareable_digest(name: &str, entry: &Result<ServerConfig>, host: &Host) -> Option<String> {
     let shareable = |entry: &&ServerConfig| {
-        host.pool.is_some() && (entry.settings().share || is_command(host)) && entry.is_enabled()
+        host.pool.is_some() && (entry.settings().share || host.is_command()) && entry.is_enabled()
     };
     Some(entry.as_ref().ok().filter(shareable)?.resolve(name, &host.surroundings).ok()?.digest)
 }

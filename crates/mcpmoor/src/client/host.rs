@@ -147,6 +147,13 @@ impl Host {
     }
 }
 
+impl Host {
+    /// In the daemon all commands count as one client, so they share what is otherwise not shared.
+    pub(super) fn is_command(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.is_command)
+    }
+}
+
 impl Default for Host {
     fn default() -> Self {
         Self::new()

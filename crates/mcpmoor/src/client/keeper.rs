@@ -16,7 +16,7 @@ use super::pool::Lease;
 use super::supervisor::Supervisor;
 use super::{Host, Pool, State, Status};
 use crate::error::{Error, ErrorKind};
-use crate::session::{Offer, Session};
+use crate::session::Session;
 use crate::wire::Json;
 
 /// Long enough to bridge an editor's restart or a pause between commands, and short enough that a
@@ -36,8 +36,6 @@ pub(crate) struct Keeper {
 pub(crate) struct Terms {
     pub(super) keeper: Arc<Keeper>,
     pub(super) is_command: bool,
-    /// What a server must have been offered for this client to join it.
-    pub(super) needs: Offer,
 }
 
 /// What a supervisor remembers for the keeper.
@@ -82,8 +80,8 @@ pub(crate) struct Census {
 
 impl Keeper {
     /// Has a host's servers run here.
-    pub(crate) fn admit(self: &Arc<Self>, host: Host, is_command: bool, needs: Offer) -> Host {
-        let terms = Terms { keeper: Arc::clone(self), is_command, needs };
+    pub(crate) fn admit(self: &Arc<Self>, host: Host, is_command: bool) -> Host {
+        let terms = Terms { keeper: Arc::clone(self), is_command };
         Host { terms: Some(terms), ..host.pool(&self.pool) }
     }
 
@@ -221,7 +219,8 @@ impl Handle {
             shunned.retain(|supervisor| supervisor.strong_count() > 0);
             shunned.push(Arc::downgrade(&lease.supervisor));
         }
-        self.relocate(lease, lease.entry.clone(), Some(session.digest().to_owned()));
+        let digest = Some(session.digest().to_owned());
+        self.relocate(lease, lease.entry.clone(), digest, lease.placement);
         false
     }
 }

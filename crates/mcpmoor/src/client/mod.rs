@@ -21,6 +21,7 @@ mod execute;
 mod filter;
 mod handle;
 mod host;
+mod isolation;
 mod keeper;
 mod locked;
 #[cfg_attr(not(feature = "oauth"), path = "no_login.rs")]
@@ -50,6 +51,7 @@ pub(crate) use self::delegation::{Audience, Courier};
 pub(crate) use self::errand::{Errand, Report, Snapshot, garbled};
 pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
+pub(crate) use self::execute::Backpressure;
 use self::handle::Handle;
 pub use self::host::Host;
 pub(crate) use self::keeper::{Census, Keeper};
@@ -193,28 +195,25 @@ impl Client {
     /// needs no telling: it asks whenever it wants them.
     pub fn roots_changed(&self) {
         self.0.tenant.roots.forget();
-        let session = self
-            .0
-            .lease()
-            .ok()
-            .and_then(|lease| lease.supervisor.with(|board| board.session.clone()));
-        if let Some(session) = session.filter(|session| !session.is_stateless()) {
-            session.notify("notifications/roots/list_changed");
+        for lease in self.0.leases() {
+            let session = lease.supervisor.with(|board| board.session.clone());
+            if let Some(session) = session.filter(|session| !session.is_stateless()) {
+                session.notify("notifications/roots/list_changed");
+            }
         }
     }
 
     /// Replaces the connection, for a host that knows it to be dead. Calls in flight are cut off.
     pub fn mark_dead(&self) {
-        let Ok(lease) = self.0.lease() else { return };
-        lease.supervisor.with(|board| {
-            if board.session.is_some() {
-                board.machine.replace(Instant::now());
-                board.lost(Error::new(
-                    ErrorKind::Disconnected,
-                    "the host marked its connection as dead",
-                ));
-            }
-        });
+        let cause = Error::new(ErrorKind::Disconnected, "the host marked its connection as dead");
+        for lease in self.0.leases() {
+            lease.supervisor.with(|board| {
+                if board.session.is_some() {
+                    board.machine.replace(Instant::now());
+                    board.lost(cause.clone());
+                }
+            });
+        }
     }
 
     /// Stops the server, for all clones, and returns when nothing of it is left: after 15 s at

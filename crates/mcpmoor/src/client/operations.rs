@@ -10,6 +10,7 @@ use super::call::{Extras, Limit};
 use super::errand::Task;
 use super::execute::{Context, Operation};
 use super::handle::Handle;
+use super::policy::{History, Resend};
 use super::pool::Lease;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
@@ -161,7 +162,16 @@ impl Operation for Ask<'_> {
         (self.method == "tools/call").then_some(self)
     }
 
-    async fn delegate(&mut self, handle: &Handle, limit: Limit) -> Option<Result<Answer>> {
+    fn caller<'a>(&'a self, handle: &'a Handle) -> Option<&'a Handlers> {
+        Some(self.handlers.as_ref().unwrap_or(&handle.tenant.handlers))
+    }
+
+    async fn delegate(
+        &mut self,
+        handle: &Handle,
+        limit: Limit,
+        history: &mut History,
+    ) -> Option<Result<Answer>> {
         let is_harmless = self.is_harmless(&*handle.lease().ok()?);
         let task = Task::Ask {
             method: self.method.to_owned(),
@@ -171,7 +181,8 @@ impl Operation for Ask<'_> {
             raw: self.raw,
         };
         let mut report = |progress| self.on_progress.as_mut().map_or((), |report| report(progress));
-        handle.delegate_ask(task, limit, is_harmless, self.handlers.as_ref(), &mut report).await
+        let may_resend = |error: &Error| history.decide(error, || is_harmless) != Resend::No;
+        handle.delegate_ask(task, limit, may_resend, self.handlers.as_ref(), &mut report).await
     }
 
     fn is_harmless(&self, lease: &Lease) -> bool {
@@ -207,7 +218,12 @@ impl Operation for ListTools {
         Ok(listing)
     }
 
-    async fn delegate(&mut self, handle: &Handle, limit: Limit) -> Option<Result<Listing<Tool>>> {
+    async fn delegate(
+        &mut self,
+        handle: &Handle,
+        limit: Limit,
+        _: &mut History,
+    ) -> Option<Result<Listing<Tool>>> {
         handle.delegate_list(limit).await
     }
 
@@ -236,7 +252,12 @@ impl<T: Listed> Operation for ListOf<T> {
         Ok(listing)
     }
 
-    async fn delegate(&mut self, handle: &Handle, limit: Limit) -> Option<Result<Listing<T>>> {
+    async fn delegate(
+        &mut self,
+        handle: &Handle,
+        limit: Limit,
+        _: &mut History,
+    ) -> Option<Result<Listing<T>>> {
         handle.delegate_list(limit).await
     }
 
@@ -259,7 +280,8 @@ impl Operation for Wish<'_> {
     type Output = ();
 
     async fn run(&mut self, on: Context<'_>, deadline: &mut Deadline<'_>) -> Result<(), Failed> {
-        let version = on.supervisor.wishes_changed();
+        on.handle.wishes_changed();
+        let version = on.supervisor.with(|board| board.wishes.version);
         let told = on.supervisor.until(|board| {
             if !board.is_current(on.session) {
                 return Some(Err(Error::new(ErrorKind::Disconnected, "its connection dropped")));

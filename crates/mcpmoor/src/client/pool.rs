@@ -14,6 +14,7 @@ use super::tenant::Tenant;
 use super::{Host, State};
 use crate::config::ServerConfig;
 use crate::error::Result;
+use crate::session::Restrictions;
 
 /// Servers that several hosts in one process have in common. See [`Host::pool`].
 ///
@@ -66,6 +67,18 @@ pub(super) struct Lease {
     pub(super) verified: Option<AtomicU64>,
     pub(super) filtered: Filtered,
     pub(super) locked: Option<Locked>,
+    pub(super) placement: Placement,
+}
+
+/// Why a lease is taken. See [`isolation`](super::isolation) for the last two.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Placement {
+    /// On the oldest process of the pool that has the same inputs.
+    Shared,
+    /// On a process of the pool that admits the client, which the last one did not.
+    Apart(Restrictions),
+    /// On a further process, for some of the handle's callers.
+    Dedicated(Restrictions),
 }
 
 impl Lease {
@@ -76,6 +89,7 @@ impl Lease {
         host: &Host,
         tenant: &Arc<Tenant>,
         digest: Option<String>,
+        placement: Placement,
     ) -> Arc<Self> {
         let file = entry.as_ref().ok().and_then(ServerConfig::lock_path);
         let locked = file.map(|file| Locked::new(file, name, tenant));
@@ -85,15 +99,23 @@ impl Lease {
             let Host { identity, on_demand, handlers, .. } = &supervisor.host;
             let can_answer = match &host.terms {
                 // Roots are compared once the server has asked for them.
-                Some(terms) => {
-                    handlers.offer().covers(terms.needs, host.handlers.offer())
+                Some(_) => {
+                    supervisor.desk.offer().contains(host.handlers.offer())
                         && !tenant.roots.shuns(supervisor)
                 }
                 None => handlers.can_share_with(&host.handlers),
             };
+            // A host must not take the process in which commands leave their state to each other.
+            let admits = || {
+                placement == Placement::Shared
+                    || (supervisor.host.is_command() == host.is_command()
+                        && supervisor.admits(host.handlers.client(), host.handlers.offer()))
+            };
             (&supervisor.settings, identity, *on_demand)
                 == (&settings, &host.identity, host.on_demand)
                 && can_answer
+                && supervisor.with(|board| board.digest == digest)
+                && admits()
                 && join(supervisor, tenant, &digest)
         };
         let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();
@@ -104,13 +126,18 @@ impl Lease {
                 verified: Some(AtomicU64::new(0)),
                 filtered: Filtered::default(),
                 locked,
+                placement,
             });
         }
 
         let supervisor = Supervisor::new(Arc::clone(name), entry.clone(), host.clone());
         supervisor.leases.fetch_add(1, Ordering::AcqRel);
         let is_shared = digest.is_some();
+        if let Placement::Apart(learnt) | Placement::Dedicated(learnt) = placement {
+            supervisor.desk.sharing.restrict(learnt);
+        }
         supervisor.with(|board| {
+            board.is_dedicated = matches!(placement, Placement::Dedicated(_));
             board.digest = digest;
             board.welcome(tenant);
         });
@@ -125,7 +152,8 @@ impl Lease {
             pool.entry(Arc::clone(name)).or_default().push(Arc::downgrade(&supervisor));
         }
         supervisor.start();
-        Arc::new(Self { supervisor, entry, verified: None, filtered: Filtered::default(), locked })
+        let filtered = Filtered::default();
+        Arc::new(Self { supervisor, entry, verified: None, filtered, locked, placement })
     }
 }
 

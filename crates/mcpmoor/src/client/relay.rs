@@ -3,22 +3,19 @@
 //! It takes the same path as any call, with its queue, deadline, filter and resend rule. Only the
 //! capabilities and the log level are that client's, and not the host's.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::runtime::Handle as Runtime;
 use tokio::time::{Instant, timeout};
 
 use super::Client;
 use super::call::{Extras, Limit};
-use super::execute::{Context, Label, Operation};
+use super::execute::{Backpressure, Context, Label, Operation};
+use super::handle::Handle;
 use super::operations::{Answer, Ask};
-use super::pool::Lease;
-use super::supervisor::Supervisor;
-use crate::error::{Delivery, Error, Result};
-use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
+use super::pool::{Lease, Placement};
+use crate::error::{Error, Result};
+use crate::session::{Deadline, Failed, Handlers, Mode, Request, Restrictions, Session, Update};
 use crate::wire::model::{Listing, LogLevel, Progress, Tool};
 use crate::wire::{Json, Object, meta};
 
@@ -37,6 +34,7 @@ pub(crate) struct Relay {
     pub(crate) log_level: Option<LogLevel>,
     pub(crate) handlers: Handlers,
     pub(crate) on_progress: Box<dyn FnMut(Progress) + Send>,
+    pub(crate) backpressure: Arc<dyn Backpressure>,
 }
 
 pub(crate) struct Relayed {
@@ -65,6 +63,7 @@ impl Client {
             log_level,
             handlers,
             on_progress,
+            backpressure,
         } = relay;
         let extras =
             Extras { on_progress: Some(on_progress), meta: None, handlers: Some(handlers.clone()) };
@@ -76,7 +75,15 @@ impl Client {
         log_level.into_iter().for_each(|level| self.lower_log_level(level));
 
         let mut seen = Seen::default();
-        let operation = Relaying { ask, round, capabilities, log_level, handlers, seen: &mut seen };
+        let operation = Relaying {
+            ask,
+            round,
+            capabilities,
+            log_level,
+            handlers,
+            backpressure,
+            seen: &mut seen,
+        };
         let label = Label { method: &method, subject: subject.as_deref(), is_listing: false };
         let answer = self
             .0
@@ -96,7 +103,24 @@ impl Client {
         if present.is_none_or(|present| level < present) {
             *present = Some(level);
             drop(present);
-            self.0.lease().iter().for_each(|lease| _ = lease.supervisor.wishes_changed());
+            self.0.wishes_changed();
+        }
+    }
+
+    /// Brings the server in line with what the gateway's clients have now declared. One that
+    /// `holds_state` from earlier calls is kept, and a client that it was offered too little for
+    /// gets another.
+    pub(crate) fn offer_changed(&self, holds_state: bool) {
+        let Ok(lease) = self.0.lease() else { return };
+        let desk = &lease.supervisor.desk;
+        if desk.offer() == self.0.tenant.handlers.offer() {
+            return;
+        }
+        if !holds_state {
+            let digest = self.0.shareable_digest(&lease);
+            self.0.relocate(&lease, lease.entry.clone(), digest, Placement::Shared);
+        } else if !self.status().info.is_some_and(|info| info.revision().is_stateless()) {
+            desk.sharing.restrict(Restrictions::default());
         }
     }
 
@@ -124,6 +148,7 @@ struct Relaying<'a> {
     capabilities: Json,
     log_level: Option<LogLevel>,
     handlers: Handlers,
+    backpressure: Arc<dyn Backpressure>,
     seen: &'a mut Seen,
 }
 
@@ -158,12 +183,7 @@ impl Operation for Relaying<'_> {
                 supervisor.until(|board| (board.wishes.told >= board.wishes.version).then_some(()));
             let _ = timeout(LOG_LEVEL_WAIT, told).await;
         }
-        let mut aftermath = Aftermath { supervisor, session, handlers: Some(&self.handlers) };
-        let outcome = self.ask.run(on, deadline).await;
-        if !outcome.as_ref().is_err_and(|failed| failed.error.delivery() == Delivery::Unknown) {
-            aftermath.handlers = None;
-        }
-        outcome
+        self.ask.run(on, deadline).await
     }
 
     fn is_harmless(&self, lease: &Lease) -> bool {
@@ -172,6 +192,14 @@ impl Operation for Relaying<'_> {
 
     fn tool_call(&self) -> Option<&Ask<'_>> {
         self.ask.tool_call()
+    }
+
+    fn caller<'a>(&'a self, _: &'a Handle) -> Option<&'a Handlers> {
+        Some(&self.handlers)
+    }
+
+    fn backpressure(&self) -> Option<&dyn Backpressure> {
+        Some(&*self.backpressure)
     }
 
     fn needs_answer(&self, _: &Session) -> bool {
@@ -210,30 +238,5 @@ impl Relaying<'_> {
             .relay(request, capabilities.view(), round.is_some(), deadline, &mut on_update)
             .await?;
         Ok(Answer { json, restarted: false })
-    }
-}
-
-/// Dropped with its handlers when a call has been given up on.
-///
-/// The server may have asked a question just before it read the cancellation. With the call gone,
-/// that would look like a question about whichever other client's call is in flight.
-struct Aftermath<'a> {
-    supervisor: &'a Supervisor,
-    session: &'a Session,
-    handlers: Option<&'a Handlers>,
-}
-
-impl Drop for Aftermath<'_> {
-    fn drop(&mut self) {
-        let Some(handlers) = self.handlers.cloned() else { return };
-        let session = self
-            .supervisor
-            .with(|board| board.session.clone().filter(|_| board.is_current(self.session)));
-        let (Some(session), Ok(runtime)) = (session, Runtime::try_current()) else { return };
-        let mut stand_in = Box::pin(async move { session.stand_in(&handlers).await });
-        // The first poll enters it, which has to happen before the next message is read.
-        if pin!(&mut stand_in).now_or_never().is_none() {
-            runtime.spawn(stand_in);
-        }
     }
 }

@@ -315,8 +315,6 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let Some(handle) = self.handle.upgrade() else { return };
         handle.tenant.unsubscribe(&self.uri);
-        if let Ok(lease) = handle.lease() {
-            lease.supervisor.wishes_changed();
-        }
+        handle.wishes_changed();
     }
 }

@@ -77,7 +77,9 @@ pub struct Status {
     pub calls: u64,
     /// Those that ended in an [`Error`].
     pub failures: u64,
-    /// The mean time that the others took.
+    /// Requests of the server's that were refused because it had several clients.
+    pub refused_requests: u64,
+    /// The mean time that the host's other requests took.
     pub latency: Option<Duration>,
     /// Why the last attempt failed or the last connection dropped. Cleared once it is ready.
     pub last_error: Option<Error>,

@@ -6,6 +6,7 @@ use super::message::{self, Request, is_id};
 use super::outbox::Outbox;
 use super::peer::Peer;
 use super::reply::Fault;
+use crate::session::Offer;
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, Revision, View, code, meta};
 
@@ -88,28 +89,21 @@ impl Terms {
         Ok(Self { revision, capabilities, log_level })
     }
 
+    /// What the client can answer.
+    pub(super) fn offer(&self) -> Offer {
+        Offer::declared_in(self.capabilities.view())
+    }
+
     /// The capabilities that the client would have to declare to be asked this, if it has not.
     pub(super) fn lacks_for(&self, method: &str, params: View<'_>) -> Option<&'static str> {
-        let declared = |name| self.capabilities.view().get(name);
-        let has = |name, part| declared(name).is_some_and(|it| it.get(part).is_some());
-        let (is_met, needed) = match method {
-            "elicitation/create" if params.get("mode").is_some_and(|mode| mode.is("url")) => {
-                (has("elicitation", "url"), r#"{"elicitation":{"url":{}}}"#)
-            }
-            // Naming neither mode means forms.
-            "elicitation/create" => (
-                declared("elicitation").is_some()
-                    && (has("elicitation", "form") || !has("elicitation", "url")),
-                r#"{"elicitation":{}}"#,
-            ),
-            "sampling/createMessage" if params.get("tools").is_some() => {
-                (has("sampling", "tools"), r#"{"sampling":{"tools":{}}}"#)
-            }
-            "sampling/createMessage" => (declared("sampling").is_some(), r#"{"sampling":{}}"#),
-            "roots/list" => (declared("roots").is_some(), r#"{"roots":{}}"#),
-            _ => return None,
-        };
-        (!is_met).then_some(needed)
+        match Offer::required_by(method, params) - self.offer() {
+            Offer::URL_ELICITATION => Some(r#"{"elicitation":{"url":{}}}"#),
+            Offer::FORM_ELICITATION => Some(r#"{"elicitation":{}}"#),
+            Offer::SAMPLING_TOOLS => Some(r#"{"sampling":{"tools":{}}}"#),
+            Offer::SAMPLING => Some(r#"{"sampling":{}}"#),
+            Offer::ROOTS => Some(r#"{"roots":{}}"#),
+            _ => None,
+        }
     }
 
     /// A stateless client gets logs only if it asks; another gets them until it says otherwise.

@@ -13,8 +13,8 @@ use super::outbox::Outbox;
 use super::peer::Peer;
 use super::{message, reply, seal, translate};
 use crate::session::{
-    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Refusal, Root, SamplingReply,
-    SamplingRequest,
+    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Offer, Refusal, Root,
+    SamplingReply, SamplingRequest,
 };
 use crate::wire::model::Progress;
 use crate::wire::{Json, Object, View, code};
@@ -82,6 +82,11 @@ impl Conversation {
     /// Notes that the client no longer wants the call, which ends its questions.
     pub(super) fn abandon(&self) {
         let _ = self.abandoned.set(());
+    }
+
+    /// What the client can answer.
+    pub(super) fn offer(&self) -> Offer {
+        self.caller.lock().terms.offer()
     }
 
     pub(super) fn lacking(&self) -> Option<&'static str> {
@@ -165,7 +170,7 @@ impl Respondent for Conversation {
         let Caller { peer, terms, asides, .. } = self.caller.lock().clone();
         if let Some(needed) = terms.lacks_for(question.method, question.params.view()) {
             self.waiting.lock().lacking = Some(needed);
-            return unanswerable(question);
+            return Err(unanswerable(question));
         }
         let answer = async {
             match peer.filter(|_| !terms.revision.is_stateless()) {
@@ -251,15 +256,10 @@ pub(super) fn input_request(method: &str, params: View<'_>) -> Object {
         .object("params", &translate::without(params, &["elicitationId"]))
 }
 
-/// The answer for a client that cannot be asked this. Roots are refused rather than empty, which
-/// a server might take to mean that it may work nowhere.
-pub(super) fn unanswerable(question: Question<'_>) -> Result<Json, Refusal> {
-    match question.method {
-        "elicitation/create" => Ok(Json::trusted(r#"{"action":"decline"}"#)),
-        method => {
-            Err(Refusal::coded(code::METHOD_NOT_FOUND, format!("no client can answer `{method}`")))
-        }
-    }
+/// The error for a client that cannot be asked this. No answer is made up for it: a server takes a
+/// declined form for a person's decision, and no roots may mean that it can work nowhere.
+pub(super) fn unanswerable(question: Question<'_>) -> Refusal {
+    Refusal::coded(code::METHOD_NOT_FOUND, format!("no client can answer `{}`", question.method))
 }
 
 pub(super) fn send_log(outbox: &Outbox, terms: &Terms, log: &LogMessage, names_server: bool) {

@@ -171,11 +171,19 @@ impl Hub {
             {
                 let _ = peer.can_be_asked.set(false);
             }
-            return Terms::of_request(request);
+            let terms = Terms::of_request(request)?;
+            // Each request states its own capabilities, so servers are offered all that any has.
+            if peer.is_some() {
+                self.update_offer(|known| Some(known.unwrap_or_default() | terms.offer()));
+            }
+            return Ok(terms);
         }
         match (request.method.as_str(), peer, agreed) {
             ("initialize", Some(peer), _) => {
-                Terms::of_handshake(request).inspect(|it| peer.agree(it.clone()))
+                let terms = Terms::of_handshake(request)?;
+                peer.agree(terms.clone());
+                self.update_offer(|_| Some(terms.offer()));
+                Ok(terms)
             }
             (method, Some(peer), Some(terms)) => {
                 // Some clients never say `notifications/initialized`.

@@ -1,7 +1,9 @@
 //! A request on its way to the server that it is for, and the answer on its way back.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::caller::Caller;
@@ -49,6 +51,7 @@ impl<'a> Forward<'a> {
     /// `naming` is the key and the JSON value of the member that names the target for its server.
     pub(super) async fn run(self, naming: Option<(&str, &str)>) -> Outcome {
         let mut timing = self.target.shelf.tally.begin(Instant::now());
+        self.target.shelf.was_called.store(true, Ordering::Relaxed);
         self.hub.strays.note_call(self.caller.peer.as_ref());
         let outcome = self.converse(naming).await;
         self.hub.strays.note_call(self.caller.peer.as_ref());
@@ -131,12 +134,14 @@ impl<'a> Forward<'a> {
         let conversation =
             Conversation::new(Caller::clone(caller), hub.directory.bridged().is_none());
         let (strays, respondent) = (Arc::clone(&hub.strays), Arc::clone(&conversation));
-        let owner = caller.peer.as_ref().map(|peer| peer.id);
+        // A stateless request over HTTP is a client of its own.
+        let client = caller.peer.as_ref().map(|peer| peer.id.clone());
         let handlers = Handlers::deferred(move || {
+            let (_, declared) = watch::channel(Some(respondent.offer()));
             conversation::handlers(&respondent)
                 .approval(move |call| Arc::clone(&respondent).approve(call))
                 .notifications(move |notification: Notification| strays.notify(&notification))
-                .owned_by(owner)
+                .on_behalf_of(client.unwrap_or_default(), declared)
         });
         let reporter = Arc::clone(&conversation);
         let relay = Relay {
@@ -149,6 +154,7 @@ impl<'a> Forward<'a> {
             log_level: caller.terms.log_level,
             handlers,
             on_progress: Box::new(move |progress| reporter.progress(progress)),
+            backpressure: caller.asides.backpressure(),
         };
         Running::new(conversation, Box::pin(target.shelf.client.clone().relay(relay)))
     }
@@ -170,7 +176,7 @@ impl<'a> Forward<'a> {
 
     fn scope(&self) -> Scope<'_> {
         Scope {
-            caller: self.caller.peer.as_ref().map_or(0, |peer| peer.id),
+            caller: self.caller.peer.as_ref().map_or(0, |peer| peer.id.number()),
             server: self.target.shelf.name(),
             method: &self.request.method,
             subject: &self.target.name,

@@ -12,16 +12,18 @@ use super::audience::Audience;
 use super::directory::Directory;
 use super::finder::Finder;
 use super::limits::Limits;
+use super::peer::Peer;
 use super::reply::Fault;
 use super::rounds::Held;
 use super::seal::{self, Seal};
 use super::strays::Strays;
 use super::task::Task;
-use super::{GatewayBuilder, conversation, greeting};
+use super::{GatewayBuilder, greeting};
 use crate::client::{Event, Events, State};
 use crate::config::{Config, Surroundings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
+use crate::session::Offer;
 use crate::wire::Json;
 use crate::wire::model::List;
 
@@ -50,16 +52,13 @@ pub(super) struct Hub {
 
 impl Hub {
     pub(super) fn start(builder: GatewayBuilder) -> Result<Arc<Self>> {
-        let GatewayBuilder { config, mut host, bridge, search, limits } = builder;
+        let GatewayBuilder { config, mut host, bridge, search, limits, offer } = builder;
         host.surroundings.is_gateway = true;
         let config = vet(config, bridge.as_deref(), &host.surroundings)?;
         let (seal, instance) = (Seal::new()?, seal::secret()?);
 
-        let strays = Arc::new(Strays::new(bridge.is_none()));
-        let notified = Arc::clone(&strays);
-        let host = host.handlers(
-            conversation::handlers(&strays).notifications(move |it| notified.notify(&it)),
-        );
+        let strays = Arc::new(Strays::new(bridge.is_none(), offer));
+        let host = host.handlers(strays.handlers());
         // Subscribing comes before the servers, so that no event is missed.
         let fleet = Fleet::start_with(Config::new(), &host);
         let (events, audience) = (fleet.events(), Arc::new(Audience::default()));
@@ -90,6 +89,26 @@ impl Hub {
         self.directory.fleet().reload(vet(config, self.directory.bridged(), &self.surroundings)?);
         self.directory.update();
         Ok(())
+    }
+
+    /// Opens a front for one client, and returns that client.
+    pub(super) fn open_to_one(&self) -> Arc<Peer> {
+        let peer = self.strays.open_to_one();
+        self.update_offer(|known| known);
+        peer
+    }
+
+    pub(super) fn open_to_many(&self) {
+        self.strays.open_to_many();
+        self.update_offer(|known| known);
+    }
+
+    /// See [`Strays::update_offer`]. A server that was offered something else is started again, if
+    /// nothing is lost by that.
+    pub(super) fn update_offer(&self, own: impl FnOnce(Option<Offer>) -> Option<Offer>) {
+        if self.strays.update_offer(own) {
+            self.directory.shelves().iter().for_each(|shelf| shelf.offer_changed());
+        }
     }
 
     pub(super) async fn shutdown(&self) {

@@ -10,15 +10,14 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::dispatch::Work;
 use super::hub::Hub;
 use super::message::{self, Message, Parsed};
-use super::outbox::{FULL_BYTES, Outbox};
 use super::peer::Peer;
-use super::reply::{Fault, Reply};
-use crate::wire::{Frame, Lines, Object, code};
+use super::reply::Fault;
+use crate::wire::{Frame, Lines};
 
 /// What a pipe holds.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -34,6 +33,8 @@ struct Connection<'a> {
     hub: &'a Arc<Hub>,
     peer: Arc<Peer>,
     written: Notify,
+    /// Tells that the client has taken another chunk of a backlog.
+    catching_up: Notify,
 }
 
 /// Serves a client until its input has ended and its requests are answered, or until a shutdown.
@@ -44,9 +45,9 @@ pub(super) async fn serve(
     output: impl AsyncWrite + Unpin,
     gone: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let connection = Connection { hub, peer: Peer::new(), written: Notify::new() };
+    let (written, catching_up) = Default::default();
+    let connection = Connection { hub, peer: hub.open_to_one(), written, catching_up };
     let peer = &connection.peer;
-    hub.strays.open_front(Some(peer));
     let reading = async {
         // Nothing is ever sent: the channel closes when the last request has queued its reply.
         let (running, mut all_answered) = mpsc::channel(1);
@@ -59,7 +60,7 @@ pub(super) async fn serve(
         let patience = if hub.drained.initialized() { LAST_WORDS } else { hub.limits.drain };
         tokio::select! {
             _ = all_answered.recv() => {}
-            () = sleep(patience) => {}
+            () = connection.stalled_for(patience) => {}
             () = gone => {}
         }
         io::Result::Ok(())
@@ -71,7 +72,10 @@ pub(super) async fn serve(
             Ok(()) => {
                 peer.close();
                 let patience = if hub.closing.initialized() { LAST_WORDS } else { hub.limits.drain };
-                timeout(patience, writing).await.unwrap_or(Ok(()))
+                tokio::select! {
+                    written = writing => written,
+                    () = connection.stalled_for(patience) => Ok(()),
+                }
             }
             Err(error) => Err(error),
         },
@@ -102,6 +106,7 @@ impl Connection<'_> {
             for parsed in
                 frames.drain(..).filter_map(|frame| read_frame(frame, limits.message_bytes))
             {
+                self.caught_up().await;
                 if matches!(parsed, Parsed::One(Message::Request(_))) {
                     is_jammed = self.peer.in_flight() >= limits.requests
                         && (is_jammed
@@ -109,7 +114,6 @@ impl Connection<'_> {
                                 .await
                                 .is_err());
                 }
-                self.caught_up().await;
                 self.handle(parsed, &running);
             }
             if has_ended {
@@ -127,7 +131,7 @@ impl Connection<'_> {
             Work::Run(run) => {
                 let (outbox, running) = (outbox.clone(), running.clone());
                 tokio::spawn(async move {
-                    run.await.into_iter().for_each(|reply| deliver(&outbox, reply));
+                    run.await.into_iter().for_each(|reply| outbox.force(reply.text));
                     drop(running);
                 });
             }
@@ -138,6 +142,11 @@ impl Connection<'_> {
         while self.peer.outbox.is_behind() {
             self.written.notified().await;
         }
+    }
+
+    /// Ends when this time has passed in which the client has not been working off a backlog.
+    async fn stalled_for(&self, patience: Duration) {
+        while timeout(patience, self.catching_up.notified()).await.is_ok() {}
     }
 
     /// Small messages that are ready together go out in one write.
@@ -151,13 +160,19 @@ impl Connection<'_> {
                     buffer.extend_from_slice(&message);
                 } else {
                     output.write_all(&buffer).await?;
-                    output.write_all(&message).await?;
+                    for chunk in message.chunks(CHUNK_BYTES) {
+                        output.write_all(chunk).await?;
+                        self.catching_up.notify_waiters();
+                    }
                     buffer.clear();
                 }
                 buffer.push(b'\n');
             }
             output.write_all(&buffer).await?;
             output.flush().await?;
+            if buffer.len() >= CHUNK_BYTES {
+                self.catching_up.notify_waiters();
+            }
             buffer.clear();
             self.written.notify_one();
         }
@@ -181,13 +196,37 @@ fn read_frame(frame: Frame, limit: usize) -> Option<Parsed> {
     }
 }
 
-fn deliver(outbox: &Outbox, Reply { text, id, .. }: Reply) {
-    if !outbox.send(text) {
-        let why = format!(
-            "the reply was dropped, because the client has {FULL_BYTES} bytes of others to read"
-        );
-        let fault = Fault::new(code::INTERNAL_ERROR, why)
-            .with_data(&Object::default().text("delivery", "answered"));
-        outbox.force(fault.reply(id.as_ref(), false).text);
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+    use crate::{Config, Gateway};
+
+    /// Sends 900 requests and the end of input, and counts the replies that a reader gets which
+    /// pauses after each chunk.
+    async fn replies_read_with(pause: Duration) -> usize {
+        let gateway = Gateway::builder(Config::new()).start().unwrap();
+        let ping =
+            |id| format!("{{\"jsonrpc\":\"2.0\",\"id\":\"{id:1000}\",\"method\":\"ping\"}}\n");
+        let input: String = (0..900).map(ping).collect();
+        let (output, mut client) = tokio::io::duplex(CHUNK_BYTES);
+        let read = async {
+            let (mut chunk, mut replies) = (vec![0; CHUNK_BYTES], 0);
+            while let count @ 1.. = client.read(&mut chunk).await.unwrap() {
+                replies += memchr::memchr_iter(b'\n', &chunk[..count]).count();
+                sleep(pause).await;
+            }
+            replies
+        };
+        tokio::join!(serve(&gateway.0, input.as_bytes(), output, std::future::pending()), read).1
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_the_end_of_input_replies_go_out_for_as_long_as_the_client_reads() {
+        let began = Instant::now();
+        assert_eq!(replies_read_with(Duration::from_secs(3)).await, 900);
+        assert!(began.elapsed() > Duration::from_secs(30));
+        assert!(replies_read_with(Duration::from_secs(60)).await < 900);
     }
 }

@@ -55,6 +55,7 @@ use crate::client::Host;
 use crate::config::{Config, LONGEST};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
+use crate::session::Offer;
 
 /// The servers of a configuration, offered as one MCP server.
 ///
@@ -82,6 +83,8 @@ pub struct GatewayBuilder {
     bridge: Option<String>,
     search: bool,
     limits: Limits,
+    /// What the one client can answer, where that is known before the servers start.
+    offer: Option<Offer>,
 }
 
 impl Gateway {
@@ -93,6 +96,7 @@ impl Gateway {
             bridge: None,
             search: false,
             limits: Limits::default(),
+            offer: None,
         }
     }
 

@@ -1,24 +1,45 @@
-//! Messages on their way to one client. Nobody ever waits to add one, so a client that does not
-//! read holds up neither a server nor another client; what it can do without is dropped instead.
+//! Messages on their way to one client.
+//!
+//! A reply is never dropped and never waits, so a client that does not read holds up neither a
+//! server nor another client. Its own further calls wait instead, and what it can do without is
+//! dropped.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::client::Backpressure;
 
 /// With this much unread, a client is behind: it misses progress and logs.
 const BEHIND_BYTES: usize = 1024 * 1024;
 
-/// With this much, it gets no more questions or results. Two of the largest results fit.
-pub(super) const FULL_BYTES: usize = 64 * 1024 * 1024;
+/// With this much, its calls and the questions for it wait. Two of the largest results fit.
+const FULL_BYTES: usize = 64 * 1024 * 1024;
 
 /// Distinct change notices that may wait: more than a client can subscribe to.
 const MOST_NOTICES: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Outbox(Arc<Mutex<Queue>>);
+pub(super) struct Outbox(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    /// Tells of the end of being full.
+    room: Notify,
+}
+
+impl Backpressure for Shared {
+    fn until_room(&self) -> Option<BoxFuture<'_, ()>> {
+        let queue = self.queue.lock();
+        (queue.bytes >= FULL_BYTES && !queue.closed).then(|| Box::pin(self.room.notified()) as _)
+    }
+}
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -46,19 +67,31 @@ impl Outbox {
         self.add(message, FULL_BYTES)
     }
 
+    /// Adds a question once there is room, and says whether the outbox was still open.
+    pub(super) async fn send_when_room(&self, message: Bytes) -> bool {
+        while let Some(room) = self.0.until_room() {
+            room.await;
+        }
+        self.add(message, usize::MAX)
+    }
+
+    pub(super) fn backpressure(&self) -> Arc<dyn Backpressure> {
+        Arc::clone(&self.0) as _
+    }
+
     /// Adds something that the client can do without.
     pub(super) fn offer(&self, message: Bytes) {
         self.add(message, BEHIND_BYTES);
     }
 
-    /// Adds something small whose number is limited elsewhere, however full the outbox is.
+    /// Adds a reply, or something else whose number is limited elsewhere, however full the outbox is.
     pub(super) fn force(&self, message: Bytes) {
         self.add(message, usize::MAX);
     }
 
     /// Adds a change notice, unless the same one is still waiting.
     pub(super) fn notify(&self, notice: Bytes) {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         if !queue.closed
             && queue.notices.len() < MOST_NOTICES
             && queue.notices.insert(notice.clone())
@@ -68,22 +101,27 @@ impl Outbox {
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.0.lock().bytes >= BEHIND_BYTES
+        self.0.queue.lock().bytes >= BEHIND_BYTES
     }
 
     /// Takes no more. What is waiting can still be read.
     pub(super) fn close(&self) {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         queue.closed = true;
+        self.0.room.notify_waiters();
         if let Some(reader) = queue.reader.take() {
             reader.wake();
         }
     }
 
     pub(super) fn take(&self) -> Option<Bytes> {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         let message = queue.messages.pop_front()?;
+        let was_full = queue.bytes >= FULL_BYTES;
         queue.bytes -= message.len();
+        if was_full && queue.bytes < FULL_BYTES {
+            self.0.room.notify_waiters();
+        }
         if !queue.notices.is_empty() {
             queue.notices.remove(&message);
         }
@@ -93,7 +131,7 @@ impl Outbox {
     /// Waits until there is something to take, or else (`false`) there never will be. For one
     /// reader at a time.
     pub(super) fn poll_ready(&self, cx: &Context<'_>) -> Poll<bool> {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         if queue.messages.is_empty() && !queue.closed {
             queue.reader = Some(cx.waker().clone());
             return Poll::Pending;
@@ -102,7 +140,7 @@ impl Outbox {
     }
 
     fn add(&self, message: Bytes, limit: usize) -> bool {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         let has_room = !queue.closed && queue.bytes < limit;
         if has_room {
             queue.push(message);

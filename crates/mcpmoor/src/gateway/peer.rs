@@ -3,7 +3,6 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::{AbortHandle, AbortRegistration};
 use parking_lot::Mutex;
@@ -13,18 +12,15 @@ use super::audience::Listener;
 use super::caller::Terms;
 use super::outbox::Outbox;
 use super::reply::{self, Fault, INVALID_REQUEST};
-use crate::session::Refusal;
+use crate::session::{ClientId, Refusal};
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, View, code};
 
 /// Visits to a URL whose completion the client may still be told of.
 const MOST_VISITS: usize = 64;
 
-static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-
 pub(super) struct Peer {
-    /// Never 0.
-    pub(super) id: u64,
+    pub(super) id: ClientId,
     /// Takes what belongs to no request.
     pub(super) outbox: Outbox,
     /// Hears of changes, from the handshake on.
@@ -51,10 +47,10 @@ struct State {
 }
 
 impl Peer {
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(id: ClientId) -> Arc<Self> {
         let outbox = Outbox::default();
         Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id,
             listener: Arc::new(Listener::of_session(outbox.clone())),
             outbox,
             can_be_asked: SetOnce::new(),
@@ -150,8 +146,8 @@ impl Peer {
         let _open = Question { peer: self, stream, id };
         let text = reply::question(id, method, params);
         let failed = |why| Refusal::coded(code::INTERNAL_ERROR, why);
-        if !(stream.send(text.clone()) || self.outbox.send(text)) {
-            return Err(failed("the client is not reading"));
+        if !(stream.send_when_room(text.clone()).await || self.outbox.send_when_room(text).await) {
+            return Err(failed("the client has gone"));
         }
         tokio::select! {
             biased;

@@ -86,7 +86,7 @@ impl Fault {
             code if stateless && code::is_stateless(code) => 400,
             _ => 200,
         });
-        Reply { text: one_line(text.into_bytes()), id: id.cloned(), status }
+        Reply { text: one_line(text.into_bytes()), status }
     }
 }
 
@@ -94,8 +94,6 @@ impl Fault {
 #[derive(Debug)]
 pub(super) struct Reply {
     pub(super) text: Bytes,
-    /// The request's id, unless it had none or this is a batch.
-    pub(super) id: Option<Json>,
     pub(super) status: u16,
 }
 
@@ -110,7 +108,7 @@ impl Reply {
                     result.as_str(),
                     "}",
                 ];
-                Self { text: one_line(parts.concat().into_bytes()), id: Some(id), status: 200 }
+                Self { text: one_line(parts.concat().into_bytes()), status: 200 }
             }
             Err(fault) => fault.reply(Some(&id), stateless),
         }
@@ -125,7 +123,7 @@ impl Reply {
         }
         (!text.is_empty()).then(|| {
             text.push(b']');
-            Self { text: text.into(), id: None, status: 200 }
+            Self { text: text.into(), status: 200 }
         })
     }
 }

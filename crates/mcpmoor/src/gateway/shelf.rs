@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub(super) struct Shelf {
     pub(super) client: Client,
     pub(super) tally: Tally,
     pub(super) programs: Programs,
+    /// A client's request has been passed to it, and may have left something there.
+    pub(super) was_called: AtomicBool,
     audience: Arc<Audience>,
     tool_names: Names<Tool>,
     prompt_names: Names<Prompt>,
@@ -93,6 +96,7 @@ impl Shelf {
             client,
             tally: Tally::default(),
             programs: Programs::default(),
+            was_called: AtomicBool::new(false),
             audience,
             tool_names: Names(Mutex::default()),
             prompt_names: Names(Mutex::default()),
@@ -105,6 +109,10 @@ impl Shelf {
 
     pub(super) fn name(&self) -> &str {
         self.client.name()
+    }
+
+    pub(super) fn offer_changed(&self) {
+        self.client.offer_changed(self.was_called.load(Ordering::Relaxed));
     }
 
     /// The tools for a listing, after a short wait if the server is on its first attempt.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
 use super::conversation::{self, Question, Respondent};
 use super::peer::Peer;
 use super::{reply, translate};
-use crate::session::{LogMessage, Notification, Refusal};
+use crate::session::{ClientId, Handlers, LogMessage, Notification, Offer, Refusal};
 use crate::wire::Json;
 
 /// After another client was last seen, a log may still be about its call for this long.
@@ -23,6 +23,11 @@ const AFTERMATH: Duration = Duration::from_secs(60);
 /// The clients that are present.
 pub(super) struct Strays {
     is_merged: bool,
+    /// Stands for the gateway before its servers, and for its client if that is the only one.
+    first_client: ClientId,
+    /// What servers are offered: what the only client can answer, or else everything. `None`
+    /// until that is known.
+    offer: watch::Sender<Option<Offer>>,
     /// Set when the first front opens.
     opened: SetOnce<()>,
     state: Mutex<State>,
@@ -37,25 +42,54 @@ struct State {
 }
 
 impl Strays {
-    pub(super) fn new(is_merged: bool) -> Self {
-        Self { is_merged, opened: SetOnce::new(), state: Mutex::default() }
+    pub(super) fn new(is_merged: bool, offer: Option<Offer>) -> Self {
+        let (first_client, opened, state) = Default::default();
+        Self { is_merged, first_client, offer: watch::Sender::new(offer), opened, state }
     }
 
-    /// Notes a front for one client, or with `None` for any number.
-    pub(super) fn open_front(&self, only: Option<&Arc<Peer>>) {
-        only.into_iter().for_each(|peer| self.arrive(peer));
-        self.state.lock().fronts += if only.is_some() { 1 } else { 2 };
+    /// The handlers for what belongs to no call.
+    pub(super) fn handlers(self: &Arc<Self>) -> Handlers {
+        let notified = Arc::clone(self);
+        conversation::handlers(self)
+            .notifications(move |it| notified.notify(&it))
+            .on_behalf_of(self.first_client.clone(), self.offer.subscribe())
+    }
+
+    /// Notes a front for one client, and returns that client.
+    pub(super) fn open_to_one(&self) -> Arc<Peer> {
+        let mut state = self.state.lock();
+        state.fronts += 1;
+        let id = if state.fronts == 1 { self.first_client.clone() } else { ClientId::default() };
+        let peer = Peer::new(id);
+        state.peers.insert(peer.id.number(), Arc::clone(&peer));
+        let _ = self.opened.set(());
+        peer
+    }
+
+    /// Notes a front for any number of clients.
+    pub(super) fn open_to_many(&self) {
+        self.state.lock().fronts += 2;
         let _ = self.opened.set(());
     }
 
+    /// Works out what servers are to be offered, and returns whether that has changed. `own` gives
+    /// what the only client can answer, from what it was known to.
+    pub(super) fn update_offer(&self, own: impl FnOnce(Option<Offer>) -> Option<Offer>) -> bool {
+        let has_many = self.state.lock().fronts > 1;
+        self.offer.send_if_modified(|offer| {
+            let new = if has_many { Some(Offer::all()) } else { own(*offer) };
+            std::mem::replace(offer, new) != new
+        })
+    }
+
     pub(super) fn arrive(&self, peer: &Arc<Peer>) {
-        self.state.lock().peers.insert(peer.id, Arc::clone(peer));
+        self.state.lock().peers.insert(peer.id.number(), Arc::clone(peer));
     }
 
     /// Ends a client, and all that it has in flight.
     pub(super) fn leave(&self, peer: &Peer) {
         peer.close();
-        self.state.lock().peers.remove(&peer.id);
+        self.state.lock().peers.remove(&peer.id.number());
     }
 
     /// Notes that a call begins or ends. `peer` made it.
@@ -111,7 +145,7 @@ impl Respondent for Strays {
         {
             return conversation::ask_directly(&peer, &peer.outbox, question).await;
         }
-        conversation::unanswerable(question)
+        Err(conversation::unanswerable(question))
     }
 
     fn log(&self, log: &LogMessage) {

@@ -72,7 +72,7 @@ impl Session {
 
     fn takes_questions(&self) -> bool {
         let desk = &self.connection.router.desk;
-        !desk.capabilities(desk.offered(), self.info().revision()).is_empty()
+        !desk.allowed(desk.offer()).is_empty()
     }
 }
 
@@ -116,7 +116,8 @@ impl Begun<'_, '_, '_> {
     /// Gets the host's answers. Waiting for a person or a model does not count as silence.
     pub(super) async fn gather(&mut self, requests: &[(View<'_>, View<'_>)]) -> Result<Object> {
         let desk = &self.session.connection.router.desk;
-        let answers = desk.answer_all(self.request.handlers.unwrap_or(desk.offered()), requests);
+        let answers =
+            desk.answer_all(self.request.handlers.unwrap_or(desk.default_handlers()), requests);
         let answers = self.deadline.wait_paused("waiting for the host's answer", answers).await?;
         self.deadline.restart(Instant::now());
         answers

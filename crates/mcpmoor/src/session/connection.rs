@@ -229,12 +229,14 @@ impl InFlight<'_> {
     /// Gives up, and says what became of the request. `None` if its outcome came first.
     fn cancel(&mut self, reason: &str) -> Option<Delivery> {
         let Connection { transport, router, has_abandoned } = self.connection;
-        if self.settled || !router.forget(self.id) {
+        if self.settled || !router.abandon(self.id) {
             return None;
         }
         self.settled = true;
         let delivery = transport.withdraw(self.id);
-        if delivery != Delivery::NotSent {
+        if delivery == Delivery::NotSent {
+            router.note_finished(self.id);
+        } else {
             has_abandoned.store(true, Ordering::Relaxed);
             if self.announce_cancel {
                 let params = Object::default().number("requestId", self.id).text("reason", reason);

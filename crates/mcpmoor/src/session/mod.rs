@@ -16,6 +16,7 @@ mod questions;
 mod relay;
 mod router;
 mod tasks;
+mod unfinished;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -26,7 +27,7 @@ pub use self::asks::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
-pub(crate) use self::asks::{Desk, Offer};
+pub(crate) use self::asks::{ClientId, Desk, Offer, Restrictions};
 pub(crate) use self::call::Failed;
 use self::connection::Terms;
 pub(crate) use self::connection::{Connection, InFlight, Mode, Request};
@@ -74,7 +75,7 @@ impl Session {
     ) -> Self {
         let desk = &connection.router.desk;
         Self {
-            terms: terms(identity, &info, desk, desk.offered()),
+            terms: terms(identity, &info, desk.allowed(desk.offer())),
             identity: identity.clone(),
             has_experimental_tasks: info.has_experimental_tasks(),
             serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
@@ -91,8 +92,13 @@ impl Session {
     /// The terms for a call with handlers of its own, where each request states its capabilities.
     fn terms_for(&self, handlers: Option<&Handlers>) -> Option<Terms> {
         let desk = &self.connection.router.desk;
-        let own = handlers.filter(|own| self.is_stateless() && !own.is(desk.offered()))?;
-        Some(terms(&self.identity, &self.info, desk, own))
+        let own = handlers.filter(|own| self.is_stateless() && !own.is(desk.default_handlers()))?;
+        Some(terms(&self.identity, &self.info, desk.allowed(own.offer())))
+    }
+
+    /// Whether no other client has a call here that the server may still be working on.
+    pub(crate) fn is_free(&self, client: &ClientId) -> bool {
+        self.connection.router.table.lock().is_free(client)
     }
 
     /// Sends a notification. If it cannot be sent, the connection is at its end anyway.
@@ -236,8 +242,8 @@ impl Session {
     }
 }
 
-fn terms(identity: &Identity, info: &ServerInfo, desk: &Desk, handlers: &Handlers) -> Terms {
-    let mut capabilities = desk.capabilities(handlers, info.revision());
+fn terms(identity: &Identity, info: &ServerInfo, offer: Offer) -> Terms {
+    let mut capabilities = offer.to_capabilities(info.revision());
     if info.has_extension(TASKS_EXTENSION) {
         capabilities =
             capabilities.object("extensions", &Object::default().raw(TASKS_EXTENSION, "{}"));

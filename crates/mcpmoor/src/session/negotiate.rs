@@ -124,7 +124,7 @@ impl Negotiation<'_> {
 
     fn capabilities(&self, revision: Revision) -> Object {
         let desk = &self.connection.router.desk;
-        desk.capabilities(desk.offered(), revision)
+        desk.allowed(desk.offer()).to_capabilities(revision)
     }
 
     async fn ask(&self, terms: &Terms, method: &str, params: &Object) -> Result<Json> {

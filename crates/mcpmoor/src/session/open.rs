@@ -84,6 +84,7 @@ impl Opener<'_> {
 
     async fn negotiate(&mut self, was_stateless: Option<bool>) -> Result<ServerInfo, Failure> {
         self.dial().await?;
+        self.desk.settle_offer().await;
         match (self.to.settings.protocol, was_stateless) {
             (Protocol::Legacy, _) => Ok(self.shake_hands().await?),
             (Protocol::Stateless, None) | (_, Some(true)) => self.discover_first().await,

@@ -2,14 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytestring::ByteString;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::asks::{MOST_QUESTIONS, Refusal, params_or_empty};
-use super::router::{Pending, Router};
+use super::asks::{
+    ClientId, Handlers, MOST_QUESTIONS, Offer, Refusal, Restrictions, params_or_empty,
+};
+use super::router::{Pending, Router, Table};
 use crate::wire::{Json, RequestId, code, encode};
+
+/// After a call was given up, a log may still be about it for this long.
+const LATE_LOGS: Duration = Duration::from_secs(60);
+
+const AMBIGUOUS: &str =
+    "several clients share this server, and none can be told to be the one asked";
 
 /// The questions that are being answered, by the server's id for them.
 #[derive(Default)]
@@ -38,35 +47,100 @@ impl Questions {
 pub(super) enum Addressee<'a> {
     /// The caller of this request.
     Caller(&'a Pending),
-    /// No call is in flight.
+    /// It is about no call.
     Host,
-    /// Calls with different handlers are in flight, and nothing says which of them it is about.
+    /// It may be about a call that was given up, or about the calls of several clients.
     Unknown,
 }
 
-pub(super) fn addressee(
-    pending: &BTreeMap<RequestId, Pending>,
-    origin: Option<RequestId>,
-) -> Addressee<'_> {
-    if let Some(origin) = origin {
-        return match pending.get(&origin) {
-            Some(call) if call.handlers.is_some() => Addressee::Caller(call),
-            Some(_) => Addressee::Host,
-            None => Addressee::Unknown,
-        };
-    }
-    // Of one client's calls, the newest is the likeliest to be asking.
-    let mut calls = pending.values().rev().filter_map(|call| Some((call, call.handlers.as_ref()?)));
-    match calls.next() {
-        Some((call, first)) if calls.all(|(_, other)| other.lead_to_same(first)) => {
-            Addressee::Caller(call)
+/// What a server has sent, as far as that decides which unfinished calls it can be about.
+#[derive(Clone, Copy)]
+pub(super) enum Topic {
+    /// Sampling or elicitation, which can be about any, however old.
+    Call,
+    Log,
+    /// Roots say nothing of any call.
+    Roots,
+}
+
+impl Table {
+    pub(super) fn addressee(&self, topic: Topic, origin: Option<RequestId>) -> Addressee<'_> {
+        if let Some(origin) = origin {
+            return match self.pending.get(&origin) {
+                Some(call) if call.handlers.is_some() => Addressee::Caller(call),
+                Some(_) => Addressee::Host,
+                None => Addressee::Unknown,
+            };
         }
-        Some(_) => Addressee::Unknown,
-        None => Addressee::Host,
+        // Of one client's calls, the newest is the likeliest to be asking.
+        match self.pending.values().rev().find_map(|call| Some((call, call.handlers.as_ref()?))) {
+            Some((call, handlers)) if self.is_all_of(handlers.client(), topic) => {
+                Addressee::Caller(call)
+            }
+            None if self.clients(topic).next().is_none() => Addressee::Host,
+            Some(_) | None => Addressee::Unknown,
+        }
+    }
+
+    /// Whether no other client has a call that the server may still be working on.
+    pub(super) fn is_free(&self, client: &ClientId) -> bool {
+        self.is_all_of(client, Topic::Call)
+    }
+
+    fn is_all_of(&self, client: &ClientId, topic: Topic) -> bool {
+        self.clients(topic).all(|other| other == client.number())
+    }
+
+    /// The client of each call that a message may be about.
+    fn clients(&self, topic: Topic) -> impl Iterator<Item = u64> {
+        let in_flight = self.pending.values().filter_map(|call| call.handlers.as_ref());
+        let unfinished = self.unfinished.clients().filter(move |(_, since)| match topic {
+            Topic::Call => true,
+            Topic::Log => since.elapsed() < LATE_LOGS,
+            Topic::Roots => false,
+        });
+        in_flight.map(|it| it.client().number()).chain(unfinished.map(|(client, _)| client))
     }
 }
 
 impl Router {
+    /// The handlers that a request goes to. If it is to fail only because the server is shared,
+    /// that is recorded.
+    fn handlers_for(
+        &self,
+        table: &Table,
+        method: &str,
+        params: &Json,
+        origin: Option<RequestId>,
+    ) -> Option<Handlers> {
+        let needed = Offer::required_by(method, params.view());
+        let topic = if needed == Offer::ROOTS { Topic::Roots } else { Topic::Call };
+        let host = || self.desk.host_for(method);
+        let handlers = match table.addressee(topic, origin) {
+            Addressee::Caller(call) => call.handlers.clone(),
+            Addressee::Host => host(),
+            Addressee::Unknown if origin.is_some() => return None,
+            Addressee::Unknown => host().filter(|host| table.is_all_of(host.client(), topic)),
+        };
+        // A server that asks for what it was not offered would fare no better with one client.
+        if !self.desk.allowed(self.desk.offer()).intersects(needed) {
+            return handlers;
+        }
+        match &handlers {
+            None => {
+                let exclusive = table.pending.values().any(|call| call.handlers.is_some());
+                let remedy = Restrictions { exclusive, ..Restrictions::default() };
+                self.desk.record_refusal(method, AMBIGUOUS, remedy);
+            }
+            Some(handlers) if needed != Offer::ROOTS && !handlers.offer().contains(needed) => {
+                let remedy = Restrictions { unanswerable: needed, ..Restrictions::default() };
+                self.desk.record_refusal(method, "the calling client cannot answer it", remedy);
+            }
+            Some(_) => {}
+        }
+        handlers
+    }
+
     pub(super) fn on_question(
         &self,
         id: Json,
@@ -74,13 +148,10 @@ impl Router {
         params: Option<Json>,
         origin: Option<RequestId>,
     ) {
+        let params = params_or_empty(params);
         let mut table = self.table.lock();
         table.last_heard = Instant::now();
-        let handlers = match addressee(&table.pending, origin) {
-            Addressee::Caller(call) => call.handlers.clone(),
-            Addressee::Host => self.desk.host_for(&method),
-            Addressee::Unknown => None,
-        };
+        let handlers = self.handlers_for(&table, &method, &params, origin);
         let refuse = |why| Err(Refusal::coded(code::INTERNAL_ERROR, why));
         let answer = match handlers {
             _ if method == "ping" => Ok(Json::trusted("{}")),
@@ -88,14 +159,12 @@ impl Router {
             _ if table.questions.0.contains_key(id.as_str()) => {
                 refuse("a question with this id is open")
             }
-            None => refuse(
-                "several clients share this server, and none can be told to be the one asked",
-            ),
+            None => refuse(AMBIGUOUS),
             Some(handlers) => {
                 let (router, desk, key) =
                     (self.this.clone(), Arc::clone(&self.desk), id.to_string());
                 let task = tokio::spawn(async move {
-                    let answer = desk.answer(&handlers, &method, params_or_empty(params)).await;
+                    let answer = desk.answer(&handlers, &method, params).await;
                     // A question that was withdrawn meanwhile gets no answer.
                     if let Some(router) =
                         router.upgrade().filter(|router| router.close_question(id.as_str()))

@@ -1,15 +1,8 @@
 //! A request on behalf of a gateway's client, under that client's capabilities.
 
-use std::time::Duration;
-
-use tokio::time::timeout;
-
 use super::call::{Begun, OnUpdate, unusable};
-use super::{Deadline, Failed, Handlers, Request, Session, Step};
+use super::{Deadline, Failed, Request, Session};
 use crate::wire::{Json, Object, TASKS_EXTENSION, View};
-
-/// How long a stand-in waits for a server that is busy, or that ignores `ping`.
-const STAND_IN: Duration = Duration::from_secs(10);
 
 impl Session {
     /// Like [`call`](Self::call), for a stateless server. If `takes_rounds`, an `input_required`
@@ -56,16 +49,6 @@ impl Session {
                 Err(unusable(format!("its result for `{}` is not an object", request.method))
                     .into())
             }
-        }
-    }
-
-    /// Stands in for a cancelled call until the server has read the cancellation: a `ping` under
-    /// the call's handlers.
-    pub(crate) async fn stand_in(&self, handlers: &Handlers) {
-        let request = Request { handlers: Some(handlers), ..Request::plain("ping", Object::EMPTY) };
-        if let Ok(mut ping) = self.send(request) {
-            let _ =
-                timeout(STAND_IN, async { while let Step::Update(_) = ping.next().await {} }).await;
         }
     }
 }

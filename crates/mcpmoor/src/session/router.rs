@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::asks::{Desk, Handlers, News};
+use super::asks::{ClientId, Desk, Handlers, News};
 use super::connection::Mode;
 use super::mailbox::{Mailbox, Update};
 use super::oddities::Oddities;
-use super::questions::{Addressee, Questions, addressee};
+use super::questions::{Addressee, Questions, Topic};
+use super::unfinished::UnfinishedCalls;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Inbox, Outgoing, Transport};
@@ -55,6 +56,7 @@ pub(super) struct Router {
 pub(super) struct Table {
     last_id: RequestId,
     pub(super) pending: BTreeMap<RequestId, Pending>,
+    pub(super) unfinished: UnfinishedCalls,
     pub(super) questions: Questions,
     /// Why no new request is taken.
     ended: Option<Error>,
@@ -79,6 +81,7 @@ impl Router {
         let table = Table {
             last_id: 0,
             pending: BTreeMap::new(),
+            unfinished: UnfinishedCalls::default(),
             questions: Questions::default(),
             ended: None,
             last_heard: Instant::now(),
@@ -128,6 +131,27 @@ impl Router {
     /// Takes a request out. `false` means that its outcome has been sent.
     pub(super) fn forget(&self, id: RequestId) -> bool {
         self.remove(&mut self.table.lock(), id).is_some()
+    }
+
+    /// Like [`forget`](Self::forget), for a request that the server may go on working on.
+    pub(super) fn abandon(&self, id: RequestId) -> bool {
+        let mut table = self.table.lock();
+        let Some(pending) = self.remove(&mut table, id) else { return false };
+        if let Some(handlers) = &pending.handlers {
+            table.unfinished.add(id, handlers.client().number(), Instant::now());
+        }
+        true
+    }
+
+    /// Notes a client's call that goes on with no request in flight, and returns an id for it.
+    pub(super) fn note_unfinished(&self, client: &ClientId) -> RequestId {
+        let id = self.spare_id();
+        self.table.lock().unfinished.add(id, client.number(), Instant::now());
+        id
+    }
+
+    pub(super) fn note_finished(&self, id: RequestId) {
+        self.table.lock().unfinished.finish(id);
     }
 
     pub(super) fn in_flight(&self) -> Vec<RequestId> {
@@ -208,6 +232,8 @@ impl Router {
     fn settle(&self, table: &mut Table, id: RequestId, outcome: Result<Json>) {
         if let Some(pending) = self.remove(table, id) {
             pending.mailbox.settle(outcome);
+        } else {
+            table.unfinished.finish(id);
         }
     }
 
@@ -245,13 +271,18 @@ impl Router {
         let table = self.table.lock();
         // With no origin, only a log is likely to be about the call that is in flight.
         let may_be_about_a_call = origin.is_some() || matches!(news, News::Log(_));
-        let caller = match addressee(&table.pending, origin) {
-            Addressee::Caller(_) if !may_be_about_a_call => None,
+        let caller = match table.addressee(Topic::Log, origin) {
+            _ if !may_be_about_a_call => None,
             Addressee::Caller(call) if call.mode == Mode::Attended => {
                 return call.update(|| Update::News(news));
             }
             Addressee::Caller(call) => call.handlers.clone(),
-            Addressee::Host | Addressee::Unknown => None,
+            Addressee::Host => None,
+            // One host must not hear what may be about another's call.
+            Addressee::Unknown => match self.desk.host_for(method) {
+                None => return,
+                only => only,
+            },
         };
         drop(table);
         self.desk.tell(caller, &news);

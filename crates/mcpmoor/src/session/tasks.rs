@@ -13,7 +13,7 @@ use super::call::{Begun, MOST_ROUNDS, too_many_rounds, unusable};
 use super::connection::{Connection, Terms};
 use crate::error::{Delivery, ErrorKind, Result};
 use crate::wire::model::Progress;
-use crate::wire::{self, Json, Object, View};
+use crate::wire::{self, Json, Object, RequestId, View};
 
 const USUAL_POLL: Duration = Duration::from_secs(1);
 
@@ -78,6 +78,8 @@ struct Task<'a> {
     connection: &'a Connection,
     terms: &'a Terms,
     params: Object,
+    /// The entry by which the router knows whose task is running between two polls.
+    unfinished: Option<RequestId>,
     polls: u32,
     running: bool,
 }
@@ -87,13 +89,10 @@ impl<'a> Task<'a> {
         let id =
             state.text("taskId").ok_or_else(|| unusable("announced a task with no `taskId`"))?;
         let params = Object::default().text("taskId", &id);
-        Ok(Self {
-            connection: &call.session.connection,
-            terms: call.terms,
-            params,
-            polls: 0,
-            running: true,
-        })
+        let connection = &*call.session.connection;
+        let handlers = call.request.handlers.filter(|_| !call.session.is_stateless());
+        let unfinished = handlers.map(|it| connection.router.note_unfinished(it.client()));
+        Ok(Self { connection, terms: call.terms, params, unfinished, polls: 0, running: true })
     }
 
     /// Reports the present state as progress, waits, and fetches the next.
@@ -133,6 +132,9 @@ impl<'a> Task<'a> {
 
     fn ended(&mut self, outcome: Result<Json>) -> Result<Json> {
         self.running = false;
+        if let Some(id) = self.unfinished {
+            self.connection.router.note_finished(id);
+        }
         outcome
     }
 }

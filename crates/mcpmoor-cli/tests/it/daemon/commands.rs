@@ -137,6 +137,24 @@ fn when_the_daemon_dies_only_a_harmless_call_is_made_again() {
 }
 
 #[test]
+fn a_call_that_the_daemon_may_have_run_is_never_reported_as_not_sent() {
+    let server = Script::new()
+        .on(On::start().after(1).across_restarts(), [Step::Exit(1)])
+        .on(On::tool("echo"), [Step::UntilCancelled])
+        .stdio();
+    let home = Home::started(json!({ "s": server.entry() }));
+    let mut host = home.host();
+    let id = host.begin("s__echo", json!({ "text": "hi" }));
+    let command = mcpmoor(&home, &["call", "s", "echo", "text=hi", "--json"]).spawn().unwrap();
+    eventually_blocking("the calls", || server.transcript().calls("echo").len() == 2);
+    home.kill_daemon();
+    let ran = Ran::from(command.wait_with_output().unwrap());
+    assert_eq!((ran.code, &ran.json()["error"]["delivery"]), (4, &json!("unknown")), "{ran}");
+    let reply = host.reply(id).to_string();
+    assert!(reply.contains("have run") && !reply.contains("not_sent"), "{reply}");
+}
+
+#[test]
 fn a_remote_server_is_reached_through_the_commands_own_proxy() {
     let [daemons, own] =
         [(); 2].map(|()| Script::new().on(On::http("POST"), [Step::status(502)]).http());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpmoor_testkit::{Script, eventually_blocking, is_alive};
+use mcpmoor_testkit::{On, Script, Step, eventually_blocking, is_alive};
 use serde_json::{Value, json};
 
 use super::rig::{Home, Host};
@@ -23,7 +23,8 @@ fn twenty_hosts_come_and_go_on_one_process_which_commands_reach_too() {
         let capabilities = [json!({}), json!({ "sampling": {} }), json!({ "elicitation": {} })];
         Host::start(&mut serve, capabilities[number % 3].clone()).pid("s")
     };
-    let mut pids = BTreeSet::new();
+    let both = json!({ "sampling": {}, "elicitation": {} });
+    let mut pids = BTreeSet::from([Host::start(&mut home.serve(), both).pid("s")]);
     for wave in 0..4 {
         std::thread::scope(|scope| {
             let hosts: Vec<_> =
@@ -141,4 +142,40 @@ fn a_host_follows_its_configuration() {
         host.reply(id).to_string().contains("t__pid")
     });
     assert_eq!(host.pid("s"), pid);
+}
+
+#[test]
+fn a_server_is_offered_what_its_first_host_offers_and_joined_by_those_that_offer_no_more() {
+    let server = Script::legacy().stdio();
+    let home = Home::new(json!({ "s": server.entry() }));
+    let forms = json!({ "elicitation": { "form": {} } });
+    let [plain, asking, also_plain] = [json!({}), forms.clone(), json!({})]
+        .map(|capabilities| Host::start(&mut home.serve(), capabilities).pid("s"));
+    assert!(plain == also_plain && plain != asking);
+    let handshakes = server.transcript().received("initialize");
+    let offers = handshakes.iter().map(|it| it.params()["capabilities"].clone());
+    assert_eq!(Vec::from_iter(offers), [json!({}), forms]);
+}
+
+#[test]
+fn after_one_refused_question_each_host_has_its_own_process() {
+    let server = Script::legacy().on(On::tool("echo"), [Step::UntilCancelled]).stdio();
+    let home = Home::new(json!({ "s": server.entry() }));
+    let [mut busy, mut asked, mut late] =
+        [(); 3].map(|()| Host::start(&mut home.serve(), json!({ "elicitation": {} })));
+    let first = busy.pid("s");
+    busy.begin("s__echo", json!({ "text": "" }));
+    eventually_blocking("the long call", || server.transcript().calls("echo").len() == 1);
+    let form =
+        json!({ "message": "sure?", "requestedSchema": { "type": "object", "properties": {} } });
+    let question = json!({ "method": "elicitation/create", "params": form });
+    assert!(asked.call("s__ask", question.clone()).contains("several clients"));
+    assert_eq!(home.json(&["status"])["servers"][0]["refused_requests"], 1);
+
+    let id = asked.begin("s__ask", question);
+    let reply = asked.reply(id).to_string();
+    assert!(reply.contains("accept") && reply.contains("was restarted"), "{reply}");
+    assert_eq!(busy.pid("s"), first);
+    assert_eq!(BTreeSet::from([first, asked.pid("s"), late.pid("s")]).len(), 3);
+    assert_eq!((busy.questions.len(), asked.questions.len()), (0, 1));
 }

@@ -71,10 +71,10 @@ fn fifty_clients_never_get_each_others_messages() {
 #[test]
 fn a_question_that_crosses_a_cancellation_goes_to_nobody_else() {
     let files = Sandbox::new();
-    let late = [Step::UntilCancelled, Step::ask("roots/list", json!({}))];
+    let late =
+        [Step::UntilCancelled, Step::ask("elicitation/create", form("yours?")["params"].take())];
     let server = Script::legacy()
         .on(On::tool("pid"), late)
-        .on(On::method("ping"), [Step::Silence])
         .on(On::tool("echo"), [Step::UntilFile(files.join("go")), Step::Reply])
         .stdio();
     let (seen, mut gate) =
@@ -120,7 +120,7 @@ fn a_second_question_of_a_held_call_goes_to_nobody_else() {
 }
 
 #[test]
-fn a_question_that_is_never_answered_holds_up_others_only_until_its_timeout() {
+fn a_question_that_is_never_answered_ends_at_its_timeout_and_does_not_hold_up_others() {
     let server = Script::legacy().stdio();
     let mut entry = server.entry();
     entry["elicitation"] = json!({ "timeout": 1 });
@@ -131,7 +131,9 @@ fn a_question_that_is_never_answered_holds_up_others_only_until_its_timeout() {
         let reply = other.call("s__ask", form("b"));
         reply["result"]["inputRequests"]["q1"]["params"]["message"] == "b"
     });
-    assert!(server.transcript().messages().iter().any(|it| it["result"]["action"] == "cancel"));
+    mcpmoor_testkit::eventually_blocking("the timeout", || {
+        server.transcript().messages().iter().any(|it| it["result"]["action"] == "cancel")
+    });
 }
 
 #[cfg(target_os = "linux")]
@@ -173,23 +175,23 @@ fn a_client_that_stops_reading_costs_little_and_holds_up_nobody() {
 }
 
 #[test]
-fn unread_results_on_stdio_are_kept_up_to_a_limit_and_every_request_is_answered() {
+fn calls_wait_for_a_client_that_is_not_reading_and_no_result_is_dropped() {
     let result = format!(r#"{{"content":[],"filler":"{}"}}"#, "x".repeat(1 << 20));
     let server = Script::legacy().on(On::tool("pid"), [Step::raw_result(result)]).stdio();
     let mut entry = server.entry();
     entry["max_concurrent"] = 1.into();
     let mut gate = Gate::start(json!({ "s": entry }), &[]);
     let call = |id| json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": { "name": "s__pid" } });
-    let lines: String = (1..=70).map(|id| format!("{}\n", call(id))).collect();
+    let lines: String = (1..=80).map(|id| format!("{}\n", call(id))).collect();
     let input = format!("{}\n{lines}", initialize(LEGACY));
     gate.child.stdin.as_ref().unwrap().write_all(input.as_bytes()).unwrap();
-    mcpmoor_testkit::eventually_blocking("every call", || {
-        server.transcript().calls("pid").len() == 70
-    });
+    let sent = || server.transcript().calls("pid").len();
+    mcpmoor_testkit::eventually_blocking("64 MiB of results", || sent() >= 64);
 
-    let replies = BufReader::new(gate.child.stdout.take().unwrap()).lines().skip(1).take(70);
-    let (whole, short): (Vec<_>, Vec<_>) =
-        replies.map(Result::unwrap).partition(|it| it.len() > 1 << 20);
-    assert!((64..70).contains(&whole.len()), "{}", whole.len());
-    assert!(short.iter().all(|reply| reply.contains("the reply was dropped")));
+    let replies = BufReader::new(gate.child.stdout.take().unwrap()).lines().skip(1).take(80);
+    for (read, reply) in replies.enumerate() {
+        assert!(reply.unwrap().len() > 1 << 20);
+        assert!(sent() <= read + 70, "{} were sent when {read} had been read", sent());
+    }
+    assert_eq!(sent(), 80);
 }

@@ -3,6 +3,7 @@
 mod crowd;
 mod eras;
 mod guards;
+mod isolation;
 mod life;
 mod merged;
 mod rig;

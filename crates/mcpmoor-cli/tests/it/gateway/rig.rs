@@ -54,10 +54,16 @@ impl Gate {
     }
 
     pub fn client(&mut self, revision: &'static str) -> Client {
+        self.client_offering(revision, capabilities())
+    }
+
+    pub fn client_offering(&mut self, revision: &'static str, capabilities: Value) -> Client {
         if self.port != 0 {
-            return Client::http(self.port, revision);
+            let mut client = Client::new(revision, capabilities, self.port, None);
+            client.shake_hands();
+            return client;
         }
-        let mut client = Client::new(revision, 0, self.child.stdin.take());
+        let mut client = Client::new(revision, capabilities, 0, self.child.stdin.take());
         let (lines, sender) =
             (BufReader::new(self.child.stdout.take().unwrap()).lines(), client.sender.clone());
         thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
@@ -130,6 +136,7 @@ pub struct Client {
     /// The notifications that came while a reply was awaited.
     pub heard: Vec<Value>,
     pub stdin: Option<ChildStdin>,
+    capabilities: Value,
     port: u16,
     streams: HashMap<u64, TcpStream>,
     last_id: u64,
@@ -142,7 +149,11 @@ pub fn capabilities() -> Value {
 }
 
 pub fn initialize(revision: &str) -> String {
-    let params = json!({ "protocolVersion": revision, "capabilities": capabilities() });
+    initialize_offering(revision, &capabilities())
+}
+
+fn initialize_offering(revision: &str, capabilities: &Value) -> String {
+    let params = json!({ "protocolVersion": revision, "capabilities": capabilities });
     json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params }).to_string()
 }
 
@@ -157,22 +168,28 @@ pub fn form(message: &str) -> Value {
 
 impl Client {
     pub fn http(port: u16, revision: &'static str) -> Self {
-        let mut client = Self::new(revision, port, None);
+        let mut client = Self::new(revision, capabilities(), port, None);
         client.shake_hands();
         client
     }
 
-    fn new(revision: &'static str, port: u16, stdin: Option<ChildStdin>) -> Self {
+    fn new(
+        revision: &'static str,
+        capabilities: Value,
+        port: u16,
+        stdin: Option<ChildStdin>,
+    ) -> Self {
         let meta = match revision {
             MODERN => json!({
                 "io.modelcontextprotocol/protocolVersion": MODERN,
-                "io.modelcontextprotocol/clientCapabilities": capabilities(),
+                "io.modelcontextprotocol/clientCapabilities": capabilities,
             }),
             _ => json!({}),
         };
         let ((sender, inbox), (heard, streams)) = (channel(), Default::default());
         Self {
             revision,
+            capabilities,
             session: None,
             meta,
             heard,
@@ -189,11 +206,12 @@ impl Client {
         if self.revision == MODERN {
             return;
         }
+        let initialize = initialize_offering(self.revision, &self.capabilities);
         if self.port == 0 {
-            self.write(&initialize(self.revision));
+            self.write(&initialize);
             assert_eq!(self.next()["result"]["protocolVersion"], self.revision);
         } else {
-            let head = http(self.port, "POST /mcp", &[JSON], &initialize(self.revision)).head;
+            let head = http(self.port, "POST /mcp", &[JSON], &initialize).head;
             self.session =
                 head.lines().find_map(|it| it.strip_prefix("mcp-session-id: ")).map(Into::into);
         }

@@ -9,6 +9,7 @@
 //! | | `{"revision"}`, once it is connected |
 //! | `{}` | `{"tools"}`, their names |
 //! | `{"name", "arguments"}` | `{"progress"}` for each report, then the tool's result |
+//! | A list of those (`client1.cjs` alone) | `{"lengths"}` of the results' texts, from calls made at once |
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -198,4 +199,23 @@ fn typescript_1_over_stdio() {
 #[test]
 fn rmcp_modern_over_stdio() {
     outlives_its_servers(rmcp(), MODERN, Over::Stdio);
+}
+
+#[test]
+fn typescript_1_reads_24_large_files_at_once() {
+    let sandbox = Sandbox::new();
+    let read = |number| {
+        let path = sandbox.write(format!("files/{number}"), "x".repeat(3 << 20));
+        json!({ "name": "files__read_text_file", "arguments": { "path": path } })
+    };
+    let calls: Value = (0..24).map(read).collect();
+    let servers = json!({ "files": real::filesystem(&sandbox.join("files")).entry() });
+    sandbox.write("home/mcpmoor.json", json!({ "mcpServers": servers }).to_string());
+    let program = typescript("client1.cjs").arg("legacy");
+    let mut client =
+        Client::start(&sandbox, &program.arg(env!("CARGO_BIN_EXE_mcpmoor")).arg("serve"));
+    assert_eq!(client.next(), json!({ "revision": LEGACY }));
+    client.send(calls);
+    let lengths = client.lines.recv_timeout(4 * PATIENCE).expect("every call succeeds");
+    assert_eq!(lengths, json!({ "lengths": vec![3 << 20; 24] }).to_string());
 }

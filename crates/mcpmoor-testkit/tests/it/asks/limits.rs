@@ -70,7 +70,7 @@ async fn what_an_entry_switches_off_is_neither_offered_nor_served() {
     let offered = pair.transcript.received("initialize")[0].params()["capabilities"].clone();
     assert_eq!(offered, json!({ "roots": { "listChanged": true } }));
     assert!(pair.ask(SAMPLE, completion(5)).await.is_err());
-    assert_eq!(pair.ask(ELICIT, form()).await, Ok(json!({ "action": "decline" })));
+    assert!(pair.ask(ELICIT, form()).await.is_err());
 }
 
 #[test]

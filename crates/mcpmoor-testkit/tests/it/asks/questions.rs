@@ -52,7 +52,7 @@ async fn only_what_has_a_handler_is_offered() {
 async fn with_no_handlers_every_question_still_gets_an_answer() {
     for way in Way::ALL {
         let pair = Pair::new(way, Handlers::new()).await;
-        assert_eq!(pair.ask(ELICIT, form()).await, Ok(json!({ "action": "decline" })));
+        assert!(pair.ask(ELICIT, form()).await.unwrap_err().contains("does not offer elicitation"));
         assert_eq!(pair.ask("roots/list", json!({})).await, Ok(json!({ "roots": [] })));
         assert!(
             pair.ask(SAMPLE, completion(5)).await.unwrap_err().contains("does not offer sampling")
@@ -144,15 +144,18 @@ async fn a_question_reaches_the_handlers_of_its_own_call() {
 }
 
 #[tokio::test]
-async fn a_question_that_could_be_for_either_of_two_callers_is_refused() {
+async fn a_question_that_could_be_for_either_of_two_callers_is_refused_once() {
     let script = Way::Stdio.script().on(On::tool("pid"), [Step::Silence]);
     let pair = Pair::with(Way::Stdio, script, obliging(), |entry| entry).await;
     let other = tokio::spawn(pair.client.call("pid", ()).handlers(obliging()).into_future());
     pair.transcript.wait_for("tools/call").await;
     assert!(pair.ask(ELICIT, form()).await.unwrap_err().contains("several clients"));
+    assert_eq!(pair.ask(ELICIT, form()).await.unwrap()["action"], "accept");
+    assert_eq!((pair.transcript.starts().len(), pair.client.status().refused_requests), (2, 1));
     other.abort();
     assert!(other.await.is_err());
-    assert_eq!(pair.ask(ELICIT, form()).await.unwrap()["action"], "accept");
+    pair.client.close().await;
+    assert!(!pair.transcript.starts().into_iter().any(mcpmoor_testkit::is_alive));
 }
 
 #[tokio::test]
@@ -160,12 +163,15 @@ async fn only_a_web_url_is_shown_and_only_to_a_host_that_takes_them() {
     let visit =
         |url| json!({ "mode": "url", "message": "Log in", "url": url, "elicitationId": "e" });
     for (takes_urls, url, action) in [
-        (true, "https://example.com/login", "accept"),
-        (true, "file:///etc/passwd", "decline"),
-        (false, "https://example.com/login", "decline"),
+        (true, "https://example.com/login", Some("accept")),
+        (true, "file:///etc/passwd", None),
+        (false, "https://example.com/login", None),
     ] {
         let pair = Pair::new(Way::Stdio, obliging().url_elicitation(takes_urls)).await;
-        assert_eq!(pair.ask(ELICIT, visit(url)).await, Ok(json!({ "action": action })));
+        assert_eq!(
+            pair.ask(ELICIT, visit(url)).await.ok(),
+            action.map(|it| json!({ "action": it }))
+        );
     }
 }
 

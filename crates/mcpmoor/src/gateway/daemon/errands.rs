@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::channel::Channel;
 use super::protocol::{Answer, Note, Order, PULSE};
 use crate::client::{Client, Host};
-use crate::session::{Elicitation, ElicitationReply, Handlers, Refusal};
+use crate::session::{Elicitation, ElicitationReply, Handlers, Offer, Refusal};
 use crate::wire::Json;
 use crate::wire::model::Progress;
 
@@ -31,8 +31,8 @@ pub(super) async fn run(
     // A call to an untrusted server has been approved before the command sends it.
     let mut handlers = Handlers::new()
         .approval(|_| async { Ok(()) })
-        .url_elicitation(caller.offer.url_elicitation);
-    if caller.offer.elicitation {
+        .url_elicitation(caller.offer.contains(Offer::URL_ELICITATION));
+    if caller.offer.contains(Offer::FORM_ELICITATION) {
         let asker = Arc::clone(&asker);
         handlers = handlers.elicitation(move |question| Arc::clone(&asker).ask(question));
     }
@@ -94,7 +94,7 @@ impl Asker {
             }
         };
         let Some(Answer { result, .. }) = asked.await else {
-            return Ok(ElicitationReply::cancel());
+            return Err(Refusal::new("the command has gone"));
         };
         let result = result.map_err(|(code, reason)| Refusal::coded(code, reason))?;
         let result = Json::checked(&result).map_err(|error| Refusal::new(error.to_string()))?;

@@ -173,8 +173,7 @@ impl Service {
             }
             Ok(Purpose::Errand(order)) => {
                 let _present = Present::new(&self.clients);
-                let host =
-                    self.keeper.admit(order.caller.host(&self.host), true, order.caller.offer);
+                let host = self.keeper.admit(order.caller.host(&self.host), true);
                 errands::run(channel, *order, host).await
             }
             Ok(Purpose::Serve(visit)) => self.serve(channel, *visit).await,
@@ -195,8 +194,8 @@ impl Service {
         let _present = Present::new(&self.clients);
         let Visit { caller, config, bridge, search, cut_off } = visit;
         let mut builder = Gateway::builder(config.into()).search(search);
-        builder.host = self.keeper.admit(caller.host(&self.host), false, caller.offer);
-        builder.bridge = bridge;
+        builder.host = self.keeper.admit(caller.host(&self.host), false);
+        (builder.bridge, builder.offer) = (bridge, Some(caller.offer));
         let gateway = match builder.start() {
             Ok(gateway) => gateway,
             Err(error) => return reply::<()>(&mut writer, Err(error)).await,

@@ -65,7 +65,7 @@ pub(super) async fn serve(
     let _ = SockRef::from(&listener).listen(BACKLOG);
     listener.set_nonblocking(true).map_err(broken)?;
     let listener = TcpListener::from_std(listener).map_err(broken)?;
-    hub.strays.open_front(None);
+    hub.open_to_many();
     let sessions = Sessions::new(Arc::clone(hub));
     let front = Arc::new(Front { hub: Arc::clone(hub), access, address: address.ip(), sessions });
 

@@ -12,6 +12,7 @@ use crate::gateway::hub::Hub;
 use crate::gateway::peer::Peer;
 use crate::gateway::reply::Fault;
 use crate::gateway::seal;
+use crate::session::ClientId;
 use crate::wire::code;
 
 pub(super) struct Sessions {
@@ -40,7 +41,7 @@ impl Sessions {
             return Err(Fault::busy(503, format!("the gateway has {limit} sessions")));
         }
         let session = Arc::new(Session {
-            peer: Peer::new(),
+            peer: Peer::new(ClientId::default()),
             used: Mutex::new(Instant::now()),
             stream: Mutex::default(),
         });

@@ -6,12 +6,13 @@ use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::sync::watch;
 
-use super::Approval;
 use super::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
+use super::{Approval, ClientId, Offer};
 
 pub(super) type Answerer<Q, A> =
     Arc<dyn Fn(Q) -> BoxFuture<'static, Result<A, Refusal>> + Send + Sync>;
@@ -47,12 +48,15 @@ pub(super) struct Set {
     approval: Option<Answerer<Approval, ()>>,
     pub(super) logs: Option<Listener<LogMessage>>,
     pub(super) notifications: Option<Listener<Notification>>,
-    /// The client of a gateway that they lead to.
-    pub(super) owner: Option<u64>,
+    /// The client that they lead to.
+    pub(super) client: ClientId,
+    /// What that client can answer, if the handlers only pass requests on to it. The value is
+    /// `None` until the client has said.
+    pub(super) declared: Option<watch::Receiver<Option<Offer>>>,
 }
 
 impl Handlers {
-    /// No handlers: questions to the user are declined, sampling is refused, and there are no roots.
+    /// No handlers: elicitation and sampling are refused, and there are no roots.
     pub fn new() -> Self {
         Self::default()
     }
@@ -137,9 +141,29 @@ impl Handlers {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether a question may go to either.
-    pub(crate) fn lead_to_same(&self, other: &Self) -> bool {
-        self.is(other) || (self.0.owner.is_some() && self.0.owner == other.0.owner)
+    pub(crate) fn client(&self) -> &ClientId {
+        &self.0.client
+    }
+
+    /// What the client behind them has said that it can answer.
+    pub(crate) fn declared(&self) -> Option<Offer> {
+        *self.0.declared.as_ref()?.borrow()
+    }
+
+    /// The same handlers, for a client that can answer just this.
+    pub(crate) fn declaring(self, offer: Offer) -> Self {
+        self.with(|set| set.declared = Some(watch::channel(Some(offer)).1))
+    }
+
+    /// What they can answer.
+    pub(crate) fn offer(&self) -> Offer {
+        let (set, mut offer) = (&self.0, Offer::empty());
+        offer.set(Offer::SAMPLING, set.sampling.is_some());
+        offer.set(Offer::SAMPLING_TOOLS, set.sampling.is_some() && set.sampling_tools);
+        offer.set(Offer::FORM_ELICITATION, set.elicitation.is_some());
+        offer.set(Offer::URL_ELICITATION, set.elicitation.is_some() && set.url_elicitation);
+        offer.set(Offer::ROOTS, set.roots.is_some());
+        offer & self.declared().unwrap_or(Offer::all())
     }
 
     /// Whether one connection can serve both. A server asks for roots once, and keeps them.
@@ -151,8 +175,9 @@ impl Handlers {
         same_roots && self.offer() == other.offer()
     }
 
+    /// A changed copy, which counts as another client.
     pub(super) fn with(self, change: impl FnOnce(&mut Set)) -> Self {
-        let mut set = Set::clone(&self.0);
+        let mut set = Set { client: ClientId::default(), ..Set::clone(&self.0) };
         change(&mut set);
         Self::made_by(|| set)
     }

@@ -13,9 +13,10 @@ mod offer;
 #[cfg(feature = "gateway")]
 mod relay;
 mod sampling;
+mod sharing;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -34,10 +35,11 @@ pub use self::messages::{
     SamplingRequest,
 };
 pub(crate) use self::offer::Offer;
+pub(crate) use self::sharing::{ClientId, Restrictions, Sharing};
 use crate::config::Settings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::wire::{Json, Object, Revision, View, code};
+use crate::wire::{Json, Object, View, code};
 
 /// Questions that one connection, or one `input_required` result, may have open at a time.
 pub(super) const MOST_QUESTIONS: usize = 64;
@@ -45,13 +47,20 @@ pub(super) const MOST_QUESTIONS: usize = 64;
 /// Listing roots involves no person and no model.
 const ROOTS_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How long a handshake waits for a gateway's client to say what it can answer. A host sends its
+/// first request as soon as it has started the gateway.
+const OFFER_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// Takes one server's questions, over all its connections.
 pub(crate) struct Desk {
     pub(super) server: Arc<str>,
     settings: Settings,
-    /// What a connection is opened with. All hosts that share the server offer the same.
-    offered: Handlers,
-    /// The handlers of those hosts.
+    /// Those of the host that started the server.
+    default_handlers: Handlers,
+    /// What every connection is opened with, once that is settled.
+    offer: OnceLock<Offer>,
+    pub(crate) sharing: Sharing,
+    /// The handlers of the hosts that share the server.
     hosts: Mutex<Vec<Handlers>>,
     rate: Mutex<sampling::Rate>,
     listeners: Listeners,
@@ -60,9 +69,23 @@ pub(crate) struct Desk {
 }
 
 impl Desk {
-    pub(crate) fn new(server: Arc<str>, settings: Settings, offered: Handlers) -> Self {
-        let (hosts, rate, listeners, roots) = Default::default();
-        Self { server, settings, offered, hosts, rate, listeners, roots }
+    pub(crate) fn new(server: Arc<str>, settings: Settings, default_handlers: Handlers) -> Self {
+        let (offer, sharing, hosts, rate, listeners, roots) = Default::default();
+        let desk = Self {
+            server,
+            settings,
+            default_handlers,
+            offer,
+            sharing,
+            hosts,
+            rate,
+            listeners,
+            roots,
+        };
+        if desk.default_handlers.declared().is_some() {
+            desk.offer.get_or_init(|| desk.default_handlers.offer());
+        }
+        desk
     }
 
     pub(crate) fn set_hosts(&self, hosts: impl Iterator<Item = Handlers>) {
@@ -75,8 +98,23 @@ impl Desk {
         *self.hosts.lock() = distinct;
     }
 
-    pub(super) fn offered(&self) -> &Handlers {
-        &self.offered
+    pub(crate) fn default_handlers(&self) -> &Handlers {
+        &self.default_handlers
+    }
+
+    /// What the server has been offered, or would be now.
+    pub(crate) fn offer(&self) -> Offer {
+        self.offer.get().copied().unwrap_or_else(|| self.default_handlers.offer())
+    }
+
+    /// Settles what the server is offered, after a short wait for a client that has yet to say.
+    pub(super) async fn settle_offer(&self) {
+        if let (None, Some(mut declared)) =
+            (self.offer.get(), self.default_handlers.0.declared.clone())
+        {
+            let _ = timeout(OFFER_TIMEOUT, declared.wait_for(Option::is_some)).await;
+        }
+        self.offer.get_or_init(|| self.default_handlers.offer());
     }
 
     /// Who answers a question that belongs to no call: the host, if there is only one. Hosts that
@@ -88,29 +126,35 @@ impl Desk {
         }
     }
 
-    /// The client capabilities that `handlers` amount to, within the entry's limits.
-    pub(super) fn capabilities(&self, handlers: &Handlers, revision: Revision) -> Object {
-        let (set, limits) = (&handlers.0, &self.settings.sampling);
-        let also =
-            |on: bool, key| if on { Object::default().raw(key, "{}") } else { Object::default() };
-        let mut all = Object::default();
-        if set.sampling.is_some() && limits.enabled {
-            all = all.object(
-                "sampling",
-                &also(set.sampling_tools && limits.max_tool_rounds > 0, "tools"),
+    /// The part of an offer that the entry's limits allow.
+    pub(super) fn allowed(&self, mut offer: Offer) -> Offer {
+        let Settings { sampling, elicitation, .. } = &self.settings;
+        if !sampling.enabled {
+            offer -= Offer::SAMPLING | Offer::SAMPLING_TOOLS;
+        }
+        if sampling.max_tool_rounds == 0 {
+            offer -= Offer::SAMPLING_TOOLS;
+        }
+        if !elicitation {
+            offer -= Offer::FORM_ELICITATION | Offer::URL_ELICITATION;
+        }
+        offer
+    }
+
+    /// Records a request that is refused only because the server is shared, and keeps clients
+    /// apart as `remedy` says.
+    pub(super) fn record_refusal(&self, method: &str, why: &str, remedy: Restrictions) {
+        let server = &*self.server;
+        self.sharing.count_refusal();
+        if remedy != Restrictions::default() && self.sharing.restrict(remedy) {
+            let who = if remedy.exclusive { "each client" } else { "such a client" };
+            tracing::warn!(
+                server,
+                "refused its `{method}`: {why}; from now on {who} gets its own process"
             );
+        } else {
+            tracing::info!(server, "refused its `{method}`: {why}");
         }
-        if set.elicitation.is_some() && self.settings.elicitation {
-            all = all
-                .object("elicitation", &also(true, "form").and(&also(set.url_elicitation, "url")));
-        }
-        if set.roots.is_some() {
-            all = all.raw(
-                "roots",
-                if revision.is_stateless() { "{}" } else { r#"{"listChanged":true}"# },
-            );
-        }
-        all
     }
 
     /// Answers one question. It always ends, and never panics.
@@ -226,20 +270,25 @@ impl Desk {
         sampling::check_model(&reply, limits).map(|()| reply)
     }
 
+    /// Accepting and declining are a person's answers, so what nobody was shown gets an error.
     async fn elicit(&self, handlers: &Handlers, json: Json) -> Result<Json, Refusal> {
-        let question = Elicitation { server: Arc::clone(&self.server), json };
-        let may_ask = self.settings.elicitation
-            && elicitation::is_fit_to_ask(&question, handlers.0.url_elicitation);
-        let action = match handlers.0.elicitation.as_ref().filter(|_| may_ask) {
-            Some(handler) => {
-                let bound = self.settings.elicitation_timeout;
-                let reply =
-                    self.consult(handler, question.clone(), "elicitation/create", bound).await;
-                reply.transpose()?.map_or(Action::Cancel, |reply| reply.0)
-            }
-            None => Action::Decline,
+        let Some(handler) = handlers.0.elicitation.as_ref().filter(|_| self.settings.elicitation)
+        else {
+            return Err(Refusal::coded(
+                code::METHOD_NOT_FOUND,
+                "this client does not offer elicitation",
+            ));
         };
-        Ok(elicitation::result(&question, action))
+        let question = Elicitation { server: Arc::clone(&self.server), json };
+        if !elicitation::is_fit_to_ask(&question, handlers.0.url_elicitation) {
+            return Err(Refusal::coded(
+                code::INVALID_PARAMS,
+                "this client does not offer that mode of elicitation, or that kind of URL",
+            ));
+        }
+        let bound = self.settings.elicitation_timeout;
+        let reply = self.consult(handler, question.clone(), "elicitation/create", bound).await;
+        Ok(elicitation::result(&question, reply.transpose()?.map_or(Action::Cancel, |it| it.0)))
     }
 
     async fn list_roots(&self, handlers: &Handlers) -> Result<Json, Refusal> {

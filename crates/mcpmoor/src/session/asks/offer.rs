@@ -1,44 +1,74 @@
-//! Which kinds of question a client can answer.
+//! Which kinds of request from a server a client can answer.
 
+use bitflags::bitflags;
 use serde::{Deserialize, Serialize};
 
-use super::Handlers;
+use crate::wire::{Object, Revision, View};
 
+/// A set of client capabilities.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Offer {
-    pub(crate) sampling: bool,
-    pub(crate) sampling_tools: bool,
-    pub(crate) elicitation: bool,
-    pub(crate) url_elicitation: bool,
-    pub(crate) roots: bool,
-}
+pub(crate) struct Offer(u8);
 
-impl Offer {
-    pub(crate) const ALL: Self = Self {
-        sampling: true,
-        sampling_tools: true,
-        elicitation: true,
-        url_elicitation: true,
-        roots: true,
-    };
-
-    /// Whether it has everything that both of the others have.
-    pub(crate) fn covers(self, one: Self, other: Self) -> bool {
-        let [own, one, other] = [self, one, other].map(|it| {
-            [it.sampling, it.sampling_tools, it.elicitation, it.url_elicitation, it.roots]
-        });
-        own.into_iter().zip(one.into_iter().zip(other)).all(|(own, (a, b))| own || !(a && b))
+bitflags! {
+    impl Offer: u8 {
+        const SAMPLING = 1;
+        const SAMPLING_TOOLS = 1 << 1;
+        const FORM_ELICITATION = 1 << 2;
+        const URL_ELICITATION = 1 << 3;
+        const ROOTS = 1 << 4;
     }
 }
 
-impl Handlers {
-    pub(crate) fn offer(&self) -> Offer {
-        Offer {
-            sampling: self.0.sampling.is_some(),
-            sampling_tools: self.0.sampling_tools,
-            elicitation: self.0.elicitation.is_some(),
-            url_elicitation: self.0.url_elicitation,
-            roots: self.0.roots.is_some(),
+impl Offer {
+    /// Reads a client's `capabilities`.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn declared_in(capabilities: View<'_>) -> Self {
+        let has = |name| capabilities.get(name).is_some();
+        let has_part = |name, part| capabilities.get(name).and_then(|it| it.get(part)).is_some();
+        let takes_urls = has_part("elicitation", "url");
+        let mut offer = Self::empty();
+        offer.set(Self::SAMPLING, has("sampling"));
+        offer.set(Self::SAMPLING_TOOLS, has_part("sampling", "tools"));
+        // Naming neither mode means forms.
+        let takes_forms = has_part("elicitation", "form") || (has("elicitation") && !takes_urls);
+        offer.set(Self::FORM_ELICITATION, takes_forms);
+        offer.set(Self::URL_ELICITATION, takes_urls);
+        offer.set(Self::ROOTS, has("roots"));
+        offer
+    }
+
+    /// The capability that a server's request needs. Empty for a method that needs none.
+    pub(crate) fn required_by(method: &str, params: View<'_>) -> Self {
+        match method {
+            "elicitation/create" if params.get("mode").is_some_and(|mode| mode.is("url")) => {
+                Self::URL_ELICITATION
+            }
+            "elicitation/create" => Self::FORM_ELICITATION,
+            "sampling/createMessage" if params.get("tools").is_some() => Self::SAMPLING_TOOLS,
+            "sampling/createMessage" => Self::SAMPLING,
+            "roots/list" => Self::ROOTS,
+            _ => Self::empty(),
         }
+    }
+
+    /// Writes it as a client's `capabilities`.
+    pub(crate) fn to_capabilities(self, revision: Revision) -> Object {
+        let part = |flag, key| match self.contains(flag) {
+            true => Object::default().raw(key, "{}"),
+            false => Object::default(),
+        };
+        let mut all = Object::default();
+        if self.contains(Self::SAMPLING) {
+            all = all.object("sampling", &part(Self::SAMPLING_TOOLS, "tools"));
+        }
+        let modes = part(Self::FORM_ELICITATION, "form").and(&part(Self::URL_ELICITATION, "url"));
+        if !modes.is_empty() {
+            all = all.object("elicitation", &modes);
+        }
+        if self.contains(Self::ROOTS) {
+            let roots = if revision.is_stateless() { "{}" } else { r#"{"listChanged":true}"# };
+            all = all.raw("roots", roots);
+        }
+        all
     }
 }

@@ -1,10 +1,12 @@
 //! Holds to an entry's limits the questions that a gateway passes on without answering them.
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::handlers::Set;
 use super::{
-    Desk, Elicitation, Handlers, MOST_QUESTIONS, Refusal, elicitation, params_or_empty, sampling,
+    ClientId, Desk, Elicitation, Handlers, MOST_QUESTIONS, Offer, Refusal, elicitation,
+    params_or_empty, sampling,
 };
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::{Json, Object, View};
@@ -16,9 +18,13 @@ impl Handlers {
         Self::made_by(|| Set::clone(&make().0))
     }
 
-    /// Says whose they are. Calls of one owner need not be told apart for a question to be put.
-    pub(crate) fn owned_by(self, owner: Option<u64>) -> Self {
-        self.with(|set| set.owner = owner)
+    /// Says which client they pass requests on to, and where to learn what it can answer.
+    pub(crate) fn on_behalf_of(
+        self,
+        client: ClientId,
+        declared: watch::Receiver<Option<Offer>>,
+    ) -> Self {
+        self.with(|set| (set.client, set.declared) = (client, Some(declared)))
     }
 }
 

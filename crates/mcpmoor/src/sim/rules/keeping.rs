@@ -2,12 +2,11 @@
 
 use super::*;
 use crate::client::Keeper;
-use crate::session::Offer;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 async fn visit(rig: &Rig, keeper: &Arc<Keeper>) {
-    let host = keeper.admit(rig.sim.host(), false, Offer::default());
+    let host = keeper.admit(rig.sim.host(), false);
     let client = Client::start_with("s", rig.server.entry(), &host);
     charge(&client).await.unwrap();
     client.close().await;
@@ -33,7 +32,7 @@ async fn twenty_clients_come_and_go_on_one_process_which_ends_ten_minutes_after_
 #[tokio::test(start_paused = true)]
 async fn a_client_that_stays_keeps_its_server_however_quiet_it_is() {
     let (rig, keeper) = (Rig::local(), Arc::<Keeper>::default());
-    let host = keeper.admit(rig.sim.host(), false, Offer::default());
+    let host = keeper.admit(rig.sim.host(), false);
     let client = Client::start_with("s", rig.server.entry(), &host);
     visit(&rig, &keeper).await;
     sleep(60 * MINUTE).await;

@@ -4,6 +4,7 @@ mod calls;
 mod connecting;
 mod fleet;
 mod health;
+mod isolation;
 mod keeping;
 mod listing;
 mod telemetry;

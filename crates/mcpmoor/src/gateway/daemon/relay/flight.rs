@@ -14,6 +14,8 @@ pub(super) struct Flight {
     pub(super) stage: Stage,
     /// It has been sent again already, or has been through a question. It never starts over.
     pub(super) is_spent: bool,
+    /// It may have run on an earlier daemon, whatever the present one says.
+    pub(super) was_cut_off: bool,
     /// The gateway is in search mode.
     search: bool,
 }
@@ -30,7 +32,8 @@ impl Flight {
     pub(super) fn new(order: u64, request: &Json, search: bool) -> Self {
         let is_spent =
             ["inputResponses", "requestState"].iter().any(|it| param(request, it).is_some());
-        Self { order, request: request.clone(), stage: Stage::Unsent, is_spent, search }
+        let request = request.clone();
+        Self { order, request, stage: Stage::Unsent, is_spent, was_cut_off: false, search }
     }
 
     pub(super) fn is(&self, method: &str) -> bool {

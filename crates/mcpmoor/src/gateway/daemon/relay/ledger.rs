@@ -79,7 +79,7 @@ impl Ledger {
 
     /// A host that has not said what it can answer may be able to answer anything.
     pub(super) fn offer(&self) -> Offer {
-        self.offer.unwrap_or(Offer::ALL)
+        self.offer.unwrap_or(Offer::all())
     }
 
     /// A standing subscription alone starts no daemon, or none could be stopped.
@@ -241,7 +241,8 @@ impl Ledger {
             self.flights.iter_mut().filter(|(id, _)| !is_waiting(id)).collect();
         earlier.sort_by_key(|(_, flight)| flight.order);
         for (id, flight) in earlier {
-            flight.is_spent |= flight.stage == Stage::CutOff;
+            flight.was_cut_off |= flight.stage == Stage::CutOff;
+            flight.is_spent |= flight.was_cut_off;
             self.to_daemon.push(line_of(&flight.request), vec![id.clone()]);
         }
         waiting.into_iter().for_each(|(line, ids)| self.to_daemon.push(line, ids));
@@ -262,10 +263,14 @@ impl Ledger {
         Some(id)
     }
 
-    /// Ends a flight. Returns its reply, if that has to tell of a restart.
+    /// Ends a flight. Returns its reply, if that has to be changed.
     fn land(&mut self, reply: &Json) -> Option<Json> {
         let flight = self.flights.remove(&key(reply.view().get("id")?))?;
         self.losses = 0;
+        if flight.was_cut_off && messages::says_not_sent(reply) {
+            let error = ended().with_delivery(Delivery::Unknown);
+            return messages::read(&messages::failure(&flight.request, &error));
+        }
         let result = reply.view().get("result")?;
         let uri = || param(&flight.request, "uri")?.as_str().map(String::from);
         match &*flight.request.view().text("method")? {

@@ -38,15 +38,14 @@ pub(super) fn param<'a>(message: &'a Json, name: &str) -> Option<View<'a>> {
 /// What the host can answer, if this request says.
 pub(super) fn offer(request: &Json) -> Option<Offer> {
     let stateless = || param(request, "_meta")?.get(meta::CLIENT_CAPABILITIES);
-    let stated = param(request, "capabilities").or_else(stateless)?;
-    let has = |name, part| stated.get(name).and_then(|it| it.get(part)).is_some();
-    Some(Offer {
-        sampling: stated.get("sampling").is_some(),
-        sampling_tools: has("sampling", "tools"),
-        elicitation: stated.get("elicitation").is_some(),
-        url_elicitation: has("elicitation", "url"),
-        roots: stated.get("roots").is_some(),
-    })
+    param(request, "capabilities").or_else(stateless).map(Offer::declared_in)
+}
+
+pub(super) fn says_not_sent(reply: &Json) -> bool {
+    let reply = reply.view();
+    let of_tool = || reply.get("result")?.get("_meta")?.get("mcpmoor/error");
+    let failure = reply.get("error").and_then(|it| it.get("data")).or_else(of_tool);
+    failure.and_then(|it| it.get("delivery")).is_some_and(|it| it.is(Delivery::NotSent.as_str()))
 }
 
 pub(super) fn cancellation(id: &Json) -> Vec<u8> {

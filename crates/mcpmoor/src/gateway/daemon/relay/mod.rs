@@ -61,7 +61,7 @@ pub(super) async fn run(
     launch: &impl Fn() -> Command,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let GatewayBuilder { config, host, bridge, search, limits } = gateway;
+    let GatewayBuilder { config, host, bridge, search, limits, .. } = gateway;
     let mut ledger = Ledger::new(&config, bridge.clone(), search);
     let caller = Caller::of(&host)?;
     let mut visit = Visit { caller, config: config.into(), bridge, search, cut_off: Vec::new() };
@@ -123,6 +123,10 @@ pub(super) async fn run(
             }
             Turn::WroteToHost(Ok(count)) => {
                 is_flushed = count == 0;
+                // A host that is working off a backlog gets the rest of it.
+                if ledger.to_host.is_full() {
+                    last_call = last_call.map(|_| Instant::now() + limits.drain);
+                }
                 ledger.to_host.advance(count);
             }
             Turn::WroteToDaemon(Ok(count)) => ledger.wrote_to_daemon(count),

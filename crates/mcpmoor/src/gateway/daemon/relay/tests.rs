@@ -115,7 +115,7 @@ fn a_session_is_restored_at_the_next_request_and_no_sooner() {
     assert!(!rig.0.wants_daemon());
 
     rig.host(request(6, "ping", json!({})));
-    assert!(rig.0.wants_daemon() && rig.0.offer().roots && !rig.0.offer().sampling);
+    assert!(rig.0.wants_daemon() && rig.0.offer() == crate::session::Offer::ROOTS);
     let sent = rig.restore(&[]);
     assert_eq!(
         methods(&sent),
