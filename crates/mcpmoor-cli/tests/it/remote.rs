@@ -61,7 +61,7 @@ fn no_secret_shows_at_any_verbosity_even_across_a_redirect() {
     let proxy = real::tinyproxy(Some(("ann", "hush-proxy")));
     for script in [Script::new(), Script::legacy().http_sse()] {
         let other = Script::new().on(On::any(), [echo.clone()]).http();
-        let server = script.on(On::tool("pid"), [Step::redirect(307, &other.url())]).http();
+        let server = script.on(On::tool("pid"), [Step::redirect(303, &other.url())]).http();
         let sandbox = configured(json!({ "remote": {
             "url": format!("{}?key=hush-query", server.url()),
             "headers": { "Authorization": "Bearer hush-bearer", "X-Api-Key": "hush-header" },
@@ -73,7 +73,7 @@ fn no_secret_shows_at_any_verbosity_even_across_a_redirect() {
             assert!(ran.code == 4 && all.contains("got *** *** *** ***"), "{ran}");
             assert!(!all.contains("hush"), "{ran}");
         }
-        let crossed = format!("{:?}", other.transcript().http("POST"));
-        assert!(crossed.contains("tools/call") && !crossed.contains("hush"), "{crossed}");
+        let crossed = format!("{:?}", other.transcript().http("GET"));
+        assert!(crossed.contains("GET") && !crossed.contains("hush"), "{crossed}");
     }
 }

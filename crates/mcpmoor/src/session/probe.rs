@@ -47,11 +47,12 @@ impl Session {
     }
 }
 
-/// A 5xx may come from a proxy with nothing behind it.
+/// A 5xx may come from a proxy with nothing behind it. A redirect that was not followed means that
+/// the server has moved, and only a new connection can go there.
 fn is_sign_of_life(error: &Error) -> bool {
     match error.kind() {
         ErrorKind::Rpc | ErrorKind::Protocol | ErrorKind::TooLarge => true,
-        ErrorKind::Http => error.http_status().is_some_and(|status| status < 500),
+        ErrorKind::Http => matches!(error.http_status(), Some(400..500)),
         _ => false,
     }
 }

@@ -8,6 +8,20 @@ use super::rig::{Home, signal};
 use crate::support::{Ran, mcpmoor, run};
 
 #[test]
+fn a_status_that_can_follow_a_run_is_unknown_with_and_without_a_daemon() {
+    for home in [Home::new, Home::started] {
+        for step in [Step::status(424), Step::status(408), Step::redirect(302, "/mcp")] {
+            let steps = [Step::header("retry-after", "0"), step];
+            let server = Script::legacy().on(On::tool("pid"), steps).http();
+            let home = home(json!({ "s": { "url": server.url() } }));
+            let ran = run(&home, &["call", "s", "pid", "--json"]);
+            assert_eq!((ran.code, &ran.json()["error"]["delivery"]), (4, &json!("unknown")));
+            assert_eq!(server.transcript().calls("pid").len(), 1);
+        }
+    }
+}
+
+#[test]
 fn a_command_says_the_same_with_and_without_a_daemon() {
     let server = Script::new()
         .on(On::tool("crash"), [Step::stderr("out of memory\n"), Step::Exit(9)])

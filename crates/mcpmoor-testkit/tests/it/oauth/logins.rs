@@ -255,17 +255,17 @@ async fn a_token_goes_to_no_edited_url_and_no_other_profile() {
 #[tokio::test]
 async fn neither_a_token_nor_a_code_nor_a_header_follows_a_redirect_to_another_origin() {
     let elsewhere = Script::legacy().http();
-    let redirect = Step::redirect(307, &elsewhere.url());
+    let redirect = Step::redirect(303, &elsewhere.url());
     let gate = Gate::new(Script::legacy().on(On::tool("echo"), [redirect]));
     let (home, client) = logged_in(&gate).await;
     let _ = echo(&client).await;
-    let strays = elsewhere.transcript().http("POST");
+    let strays = elsewhere.transcript().http("GET");
     assert!(!strays.is_empty() && strays.iter().all(|it| it.header("authorization").is_none()));
 
     gate.rules().token_faults.push_back((307, elsewhere.url()));
     let server = entry(&gate).header("x-key", "for-the-server").strict_redirect_headers(false);
     assert_says(&log_in(&home, &server).await.unwrap_err(), "to another origin");
-    assert_eq!(elsewhere.transcript().http("POST").len(), strays.len());
+    assert!(elsewhere.transcript().http("POST").is_empty());
     assert!(gate.visits("/token").iter().all(|visit| !visit.headers.contains_key("x-key")));
 }
 

@@ -143,6 +143,65 @@ async fn an_error_status_shows_the_request_and_the_body_and_tells_whether_the_ca
 }
 
 #[tokio::test]
+async fn a_status_that_is_not_listed_leaves_the_call_unknown_and_never_repeats_it() {
+    const LISTED: [u16; 12] = [307, 308, 400, 401, 403, 404, 405, 407, 410, 413, 415, 429];
+    let statuses = (300..=309).chain(400..=431).chain([451, 499, 500, 502, 503, 504, 524]);
+    let cases: Vec<_> = statuses
+        .filter(|status| !LISTED.contains(status))
+        .flat_map(|status| ["retry-after", "x-other"].map(|header| (status, header)))
+        .map(|(status, header)| (format!("{status}-{header}"), status, header))
+        .collect();
+    for mut script in transports_and_eras() {
+        for (tool, status, header) in &cases {
+            script = script.on(On::tool(tool), [Step::header(header, "0"), Step::status(*status)]);
+        }
+        let server = script.http();
+        let client = connect(&server).await;
+        for (tool, status, _) in &cases {
+            let error = client.call(tool, json!({})).await.unwrap_err();
+            assert_fate(&error, ErrorKind::Http, Delivery::Unknown);
+            assert_eq!(error.http_status(), Some(*status));
+            assert_works(&client).await;
+        }
+        assert_eq!(server.transcript().received("tools/call").len(), 2 * cases.len());
+    }
+}
+
+#[tokio::test]
+async fn one_tools_client_errors_do_not_pause_the_other_tools() {
+    let server = Script::legacy().on(On::tool("act"), [Step::status(424)]).http();
+    let client = connect(&server).await;
+    for _ in 0..5 {
+        assert_eq!(act(&client).await.unwrap_err().http_status(), Some(424));
+    }
+    assert_works(&client).await;
+}
+
+#[tokio::test]
+async fn a_result_shows_that_the_call_ran_whatever_its_status() {
+    let body = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"ran"}]}}"#;
+    for script in transports_and_eras() {
+        for status in [403, 404, 410, 429] {
+            let steps =
+                [Step::header("retry-after", "0"), Step::http(status, "application/json", body)];
+            let server = script.clone().on(On::tool("act"), steps).http();
+            assert_eq!(act(&connect(&server).await).await.unwrap(), "ran", "{status}");
+            assert_eq!(server.transcript().calls("act").len(), 1, "{status}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_internal_error_that_speaks_of_a_session_is_no_proof() {
+    let error = json!({ "code": -32603, "message": "Upstream session expired" });
+    let body = json!({ "jsonrpc": "2.0", "id": null, "error": error }).to_string();
+    let step = Step::http(200, "application/json", body);
+    let server = Script::legacy().on(On::tool("act"), [step]).http();
+    assert_eq!(act(&connect(&server).await).await.unwrap_err().delivery(), Delivery::Unknown);
+    assert_eq!(server.transcript().calls("act").len(), 1);
+}
+
+#[tokio::test]
 async fn an_error_under_a_null_or_strange_id_belongs_to_its_post() {
     for (status, id) in
         [(200, "null"), (200, "\"other\""), (200, "9999"), (400, "null"), (500, "null")]

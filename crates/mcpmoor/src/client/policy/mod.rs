@@ -25,7 +25,8 @@ pub(super) enum Verdict {
     Answered,
     /// The transport failed, or the server let all of its `timeout` pass.
     Failed,
-    /// Its caller gave up on less than the server's due: worth a probe, but no strike against it.
+    /// Worth a probe, but no strike against the server: the caller gave up on less than its due, or
+    /// an HTTP status may be about this call alone.
     Doubtful,
     Neutral,
 }
@@ -33,8 +34,13 @@ pub(super) enum Verdict {
 impl Verdict {
     /// `had_full_time` is false if the caller shortened the deadline or our queue used it up.
     pub(super) fn of(error: &Error, had_full_time: bool) -> Self {
+        let status = error.http_status();
         match (error.delivery(), error.kind()) {
             (Delivery::Answered, _) => Self::Answered,
+            (_, ErrorKind::Http) if matches!(status, Some(300..400)) => Self::Doubtful,
+            (Delivery::Unknown, ErrorKind::Http) if matches!(status, Some(400..500)) => {
+                Self::Doubtful
+            }
             (_, ErrorKind::Timeout) if !had_full_time => Self::Doubtful,
             (Delivery::Unknown, _)
             | (_, ErrorKind::Timeout | ErrorKind::Disconnected | ErrorKind::Unavailable) => {

@@ -9,6 +9,7 @@ use url::Url;
 use super::authorizer::LoginAdvice;
 use super::body::Body;
 use super::exchange::{Request, Response, shown};
+use super::redirect::Endpoint;
 use crate::error::Delivery;
 
 pub(crate) struct Answer {
@@ -18,6 +19,10 @@ pub(crate) struct Answer {
     pub(crate) method: Method,
     pub(crate) url: Url,
     pub(super) proxy: Option<Arc<str>>,
+    /// Where the request ended up, if its endpoint was not established yet.
+    pub(super) reached: Option<Endpoint>,
+    /// It answers the GET that followed a 303, and the POST before that may have run.
+    pub(super) is_see_other: bool,
     /// A redirect left configured headers behind.
     pub(super) lost_headers: bool,
     /// It is a refusal that a login would mend.
@@ -44,7 +49,19 @@ impl Answer {
     ) -> Self {
         let Response { status, headers, body, proxy } = response;
         let (Request { method, url, .. }, body) = (request, Body::new(body, &headers));
-        Self { status, headers, body, method, url, proxy, lost_headers, login: None, delivery }
+        Self {
+            status,
+            headers,
+            body,
+            method,
+            url,
+            proxy,
+            reached: None,
+            is_see_other: false,
+            lost_headers,
+            login: None,
+            delivery,
+        }
     }
 
     /// Lets go of the headers, which hold on to a whole read buffer.

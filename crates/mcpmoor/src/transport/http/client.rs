@@ -1,11 +1,11 @@
 //! The HTTP client that every request goes through. It decides which headers each origin may see,
-//! and follows redirects within that rule.
+//! and follows the redirects that [`redirect`] allows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderName, HeaderValue};
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
@@ -13,6 +13,8 @@ use super::answer::Answer;
 use super::authorizer::{Authorizer, LoginAdvice, Remedy, Tried};
 use super::cookies::Cookies;
 use super::exchange::{Exchange, Parcel, Request, Response, is_loopback, shown};
+use super::redirect::{self, Endpoint};
+use super::status::proves_not_run;
 use crate::config::{Remote, Settings};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
@@ -29,6 +31,10 @@ const MOST_REDIRECTS: usize = 10;
 /// Configured headers that no setting lets through to another origin.
 const NEVER_ABROAD: [HeaderName; 5] =
     [header::AUTHORIZATION, header::PROXY_AUTHORIZATION, header::COOKIE, header::HOST, SESSION_ID];
+
+/// The only headers of an established connection's own that go to another origin. The others name
+/// the tool, repeat its arguments or give a place in a stream.
+const IMPERSONAL: [HeaderName; 3] = [header::ACCEPT, header::CACHE_CONTROL, PROTOCOL_VERSION];
 
 /// Configured headers that would break the framing of a message.
 const NEVER_SENT: [HeaderName; 2] = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
@@ -53,6 +59,9 @@ pub(crate) struct HttpClient {
 pub(crate) struct Ask<'a> {
     request: Request,
     session: Option<&'a Session>,
+    /// These two are the [`Endpoint`]'s.
+    left_origin: bool,
+    is_established: bool,
 }
 
 /// A session id, and the only origin that may see it.
@@ -63,13 +72,19 @@ pub(super) struct Session {
 
 impl<'a> Ask<'a> {
     pub(crate) fn new(method: Method, url: &Url, body: Option<Parcel>) -> Self {
-        let headers = HeaderMap::with_capacity(8);
-        Self { request: Request { method, url: url.clone(), headers, body }, session: None }
+        let request =
+            Request { method, url: url.clone(), headers: HeaderMap::with_capacity(8), body };
+        Self { request, session: None, left_origin: false, is_established: false }
+    }
+
+    pub(super) fn to(endpoint: &Endpoint, method: Method, body: Option<Parcel>) -> Self {
+        let Endpoint { ref url, left_origin, is_established } = *endpoint;
+        Self { left_origin, is_established, ..Self::new(method, url, body) }
     }
 
     /// Posts an MCP message, whose body has been moved into `parcel`.
-    pub(super) fn post(url: &Url, message: &Outgoing, parcel: &Parcel) -> Self {
-        let mut ask = Self::new(Method::POST, url, Some(parcel.clone()))
+    pub(super) fn post(endpoint: &Endpoint, message: &Outgoing, parcel: &Parcel) -> Self {
+        let mut ask = Self::to(endpoint, Method::POST, Some(parcel.clone()))
             .header(header::ACCEPT, "application/json, text/event-stream")
             .header(header::CONTENT_TYPE, "application/json")
             .revision(message.revision);
@@ -81,8 +96,8 @@ impl<'a> Ask<'a> {
     }
 
     /// Opens an event stream, or resumes one `after` an event.
-    pub(super) fn listen(url: &Url, after: Option<&HeaderValue>) -> Self {
-        let mut ask = Self::new(Method::GET, url, None)
+    pub(super) fn listen(endpoint: &Endpoint, after: Option<&HeaderValue>) -> Self {
+        let mut ask = Self::to(endpoint, Method::GET, None)
             .header(header::ACCEPT, "text/event-stream")
             .header(header::CACHE_CONTROL, "no-cache");
         ask.request.headers.extend(after.map(|id| (LAST_EVENT_ID, id.clone())));
@@ -153,15 +168,21 @@ impl HttpClient {
     pub(crate) async fn fetch(&self, ask: Ask<'_>) -> Result<Answer> {
         let parcel = ask.request.body.clone();
         let delivery = || parcel.as_ref().map_or(Delivery::NotSent, Parcel::recall);
-        let Ask { mut request, session } = ask;
-        let own_headers = std::mem::take(&mut request.headers);
+        let Ask { mut request, mut session, left_origin, is_established } = ask;
+        let mut own_headers = std::mem::take(&mut request.headers);
         // Once abroad, always abroad: another origin must not aim our credentials, even at home.
-        let mut abroad = false;
+        let mut abroad = left_origin;
+        let mut reached = None;
         for _ in 0..=MOST_REDIRECTS {
             let origin = request.url.origin();
             abroad |= origin != self.home;
-            let session = session.filter(|session| session.issuer == origin);
+            session = session.filter(|session| session.issuer == origin);
             request.headers = self.headers(&request, own_headers.clone(), abroad, session);
+            let is_see_other = parcel.is_some() && request.body.is_none();
+            if !is_established && !is_see_other {
+                let url = request.url.clone();
+                reached = Some(Endpoint { url, left_origin: abroad, is_established: true });
+            }
 
             let failed = |error: Error| error.with_delivery(delivery()).redact(&self.secrets);
             let authorizer = self.authorizer.as_deref().filter(|_| !abroad);
@@ -173,12 +194,7 @@ impl HttpClient {
                 self.cookies.take_from(&response.headers);
             }
 
-            let location = location(&response);
-            let not_run = response.status.is_client_error() || location.is_some() && status != 303;
-            if not_run && let Some(parcel) = &request.body {
-                parcel.turned_away();
-            }
-            let Some(location) = location else {
+            let Some(location) = redirect::location(&response) else {
                 // A server may answer before it has read all of the body, so the offer stays open
                 // unless the request has failed.
                 let open = response.status.is_success() && parcel.is_some();
@@ -187,14 +203,16 @@ impl HttpClient {
                     abroad && (!self.configured.is_empty() || self.authorizer.is_some());
                 return Ok(Answer {
                     login,
+                    reached,
+                    is_see_other,
                     ..Answer::new(request, response, lost_headers, delivery)
                 });
             };
-            request.url = next_url(&request.url, &location)
+            redirect::follow(&mut request, response.status, &location, is_established)
                 .map_err(|error| failed(error.with_http_status(status)))?;
-            // "See other" means that the request has run, and its result lies elsewhere.
-            if response.status == StatusCode::SEE_OTHER {
-                (request.method, request.body) = (Method::GET, None);
+            if is_established && request.url.origin() != origin {
+                let kept = own_headers.iter().filter(|(name, _)| IMPERSONAL.contains(name));
+                own_headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
             }
         }
         let message =
@@ -212,17 +230,16 @@ impl HttpClient {
         authorizer: Option<&dyn Authorizer>,
     ) -> Result<(Response, Option<Box<LoginAdvice>>)> {
         let Some(authorizer) = authorizer else {
-            return Ok((self.exchange.send(request).await?, None));
+            return Ok((self.send_once(request).await?, None));
         };
         let mut tried = Tried::default();
         loop {
             self.trail.detour(Stage::Login, authorizer.sign(request)).await?;
-            let response = self.exchange.send(request).await?;
+            let response = self.send_once(request).await?;
             if !matches!(response.status.as_u16(), 401 | 403) {
                 authorizer.admitted(request, &response.headers);
                 return Ok((response, None));
             }
-            request.body.iter().for_each(Parcel::turned_away);
             let remedy =
                 authorizer.refused(request, response.status, &response.headers, &mut tried);
             match self.trail.detour(Stage::Login, remedy).await? {
@@ -231,6 +248,16 @@ impl HttpClient {
                 Remedy::None => return Ok((response, None)),
             }
         }
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<Response> {
+        let response = self.exchange.send(request).await?;
+        if let Some(parcel) = &request.body
+            && proves_not_run(response.status)
+        {
+            parcel.turned_away();
+        }
+        Ok(response)
     }
 
     fn headers(
@@ -260,54 +287,5 @@ impl HttpClient {
         let coding = HeaderValue::from_static(if worthwhile { "gzip" } else { "identity" });
         headers.entry(header::ACCEPT_ENCODING).or_insert(coding);
         headers
-    }
-}
-
-fn location(response: &Response) -> Option<String> {
-    let redirects = matches!(response.status.as_u16(), 301..=303 | 307 | 308);
-    let location = response.headers.get(header::LOCATION).filter(|_| redirects)?;
-    Some(String::from_utf8_lossy(location.as_bytes()).into_owned())
-}
-
-/// Where a redirect leads, if we may go there.
-fn next_url(from: &Url, location: &str) -> Result<Url> {
-    let refusal = |to: &str| {
-        Error::new(ErrorKind::Http, format!("{} redirects to {to}", shown(from))).permanent()
-    };
-    let mut to = from.join(location).map_err(|_| refusal("something that is not a URL"))?;
-    match (from.scheme(), to.scheme()) {
-        ("https", "http") => Err(refusal(&format!("{}, which is not encrypted", shown(&to)))
-            .with_hint(
-                "a server behind a proxy often does this over a trailing slash; set `url` to the \
-                 new path, with https",
-            )),
-        (_, "http" | "https") => {
-            // Neither can fail on a URL that has a host.
-            let _ = (to.set_username(""), to.set_password(None));
-            Ok(to)
-        }
-        (_, scheme) => Err(refusal(&format!("a `{scheme}:` URL"))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn follow(from: &str, location: &str) -> Result<String> {
-        next_url(&Url::parse(from).unwrap(), location).map(String::from)
-    }
-
-    #[test]
-    fn a_redirect_is_resolved_and_loses_credentials_written_in_it() {
-        assert_eq!(follow("http://a.test/x/mcp", "mcp/").unwrap(), "http://a.test/x/mcp/");
-        assert_eq!(follow("http://a.test/", "https://u:p@b.test/").unwrap(), "https://b.test/");
-    }
-
-    #[test]
-    fn a_redirect_never_leaves_https_or_the_web() {
-        for location in ["http://a.test/mcp/", "file:///etc/hosts", "ws://a.test/", "https://["] {
-            assert!(follow("https://a.test/mcp", location).unwrap_err().is_permanent());
-        }
     }
 }

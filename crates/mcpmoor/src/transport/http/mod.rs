@@ -21,8 +21,10 @@ mod cookies;
 mod exchange;
 mod flights;
 mod network;
+mod redirect;
 mod refusal;
 mod sse;
+mod status;
 mod streamable;
 #[cfg(test)]
 mod tests;
@@ -74,14 +76,17 @@ pub(crate) async fn open(
     trail.describe(Stage::Address, || {
         dial.secrets.redact(&dial.remote.url.origin().ascii_serialization())
     });
-    let allowed_hosts = dial.remote.oauth.iter().flat_map(|it| it.allow_hosts.clone()).collect();
-    let policy = AddressPolicy { server: dial.remote.url.clone(), allowed_hosts };
-    let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets)
-        .await?
-        .checked_by(Arc::new(CheckedResolver::new(policy, Purpose::Mcp)))
-        .marking(trail);
+    let network = checked_network(&dial).await?.marking(trail);
     let client = HttpClient::new(Arc::new(network), dial.remote, dial.settings, dial.secrets)?;
     start(client.authorized_by(authorizer), dial, inbox).await
+}
+
+/// A network that holds each redirect to the address rules.
+async fn checked_network(dial: &Dial<'_>) -> Result<Network> {
+    let allowed_hosts = dial.remote.oauth.iter().flat_map(|it| it.allow_hosts.clone()).collect();
+    let policy = AddressPolicy { server: dial.remote.url.clone(), allowed_hosts };
+    let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets).await?;
+    Ok(network.checked_by(Arc::new(CheckedResolver::new(policy, Purpose::Mcp))))
 }
 
 /// Like [`open`], with `exchange` in the place of the network.

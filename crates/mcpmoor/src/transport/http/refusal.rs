@@ -29,6 +29,8 @@ pub(super) struct Refusal {
     reply: Option<Reply>,
     /// The body, if it is short.
     words: String,
+    /// It refuses the GET that followed a 303, which says nothing about the POST or the session.
+    is_see_other: bool,
 }
 
 impl Refusal {
@@ -40,12 +42,22 @@ impl Refusal {
             error = error.with_retry_after(delay);
         }
         let words = if text.len() <= LONGEST_SESSION_REFUSAL { &text } else { "" }.to_owned();
-        let (status, reply) = (answer.status.as_u16(), reply_in(bytes.clone()));
-        Self { error: error.redact(&client.secrets), status, reply, words }
+        let (status, is_see_other) = (answer.status.as_u16(), answer.is_see_other);
+        // That GET has no id, so only a reply that names one is about the POST.
+        let reply = reply_in(bytes.clone())
+            .filter(|reply| !is_see_other || matches!(reply.to, ReplyTo::Id(_)));
+        Self { error: error.redact(&client.secrets), status, reply, words, is_see_other }
     }
 
     pub(super) fn status(&self) -> u16 {
         self.status
+    }
+
+    /// A result shows that the request ran, whatever the status says. Only a demand for a login
+    /// may come dressed as a tool's error.
+    fn holds_result(&self) -> bool {
+        let is_result = matches!(&self.reply, Some(Reply { to: ReplyTo::Id(_), outcome: Ok(_) }));
+        is_result && self.error.kind() != ErrorKind::LoginNeeded
     }
 
     /// Whether the server is saying that it does not know the session, or holds it as not
@@ -62,6 +74,7 @@ impl Refusal {
             Some(code::METHOD_NOT_FOUND | code::INTERNAL_ERROR | -32602 | -32002)
         );
         match self.status {
+            _ if self.is_see_other || self.holds_result() => false,
             _ if from_handler => speaks_of_handshake(&self.words),
             404 | 410 if named => true,
             401 | 403 => named && speaks_of_session(&self.words),
@@ -78,9 +91,9 @@ impl Refusal {
 
     /// The reply that the request gets: the server's own, or else our error.
     pub(super) fn into_reply(self) -> Result<Reply, Error> {
+        // These come from whatever guards the server, also when they hold a JSON-RPC error.
+        let guarded = matches!(self.status, 401 | 403 | 407 | 429) && !self.holds_result();
         let Self { error, status, reply, .. } = self;
-        // These come from whatever guards the server, and mean the same in any dress.
-        let guarded = matches!(status, 401 | 403 | 407 | 429);
         let Some(Reply { to, outcome }) = reply.filter(|_| !guarded) else { return Err(error) };
         let outcome = outcome.map_err(|rpc| match error.retry_after() {
             Some(delay) => rpc.with_http_status(status).with_retry_after(delay),
@@ -95,15 +108,18 @@ impl Refusal {
 pub(super) fn expiry_in(reply: &Reply) -> Option<Error> {
     let error = reply.outcome.as_ref().err()?;
     let words = error.rpc_message().filter(|words| words.len() <= LONGEST_SESSION_REFUSAL)?;
+    // Servers use this code for whatever a handler throws, which may be after its effect.
+    let is_internal = error.rpc_code() == Some(code::INTERNAL_ERROR);
     let expired = match reply.to {
-        ReplyTo::Id(_) => {
-            error.rpc_code() != Some(code::INTERNAL_ERROR) && speaks_of_handshake(words)
-        }
+        ReplyTo::Id(_) => !is_internal && speaks_of_handshake(words),
         ReplyTo::Foreign(_) | ReplyTo::Nobody => {
             speaks_of_session(words) || speaks_of_handshake(words)
         }
     };
-    expired.then(|| expiry(Error::new(ErrorKind::Disconnected, error.message())))
+    let delivery = if is_internal { Delivery::Unknown } else { Delivery::NotSent };
+    expired.then(|| {
+        expiry(Error::new(ErrorKind::Disconnected, error.message())).with_delivery(delivery)
+    })
 }
 
 /// The failure for a success that holds something other than MCP.
@@ -267,7 +283,8 @@ mod tests {
             return expiry_in(&reply.unwrap()).is_some();
         }
         let error = Error::new(ErrorKind::Http, "");
-        Refusal { error, status, reply, words: body.to_owned() }.ends_session(Some(7), true)
+        Refusal { error, status, reply, words: body.to_owned(), is_see_other: false }
+            .ends_session(Some(7), true)
     }
 
     #[test]

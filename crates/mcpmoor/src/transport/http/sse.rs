@@ -16,6 +16,7 @@ use super::body::Body;
 use super::client::{Ask, HttpClient};
 use super::exchange::{Parcel, shown};
 use super::flights::{Flights, LINGER};
+use super::redirect::Endpoint;
 use super::refusal::{Refusal, expiry_in, not_mcp};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
@@ -31,29 +32,31 @@ struct Link {
     client: HttpClient,
     inbox: Arc<dyn Inbox>,
     flights: Flights,
-    announced: Url,
+    announced: Endpoint,
     /// Where the endpoint is if the server does not know the prefix that it is mounted under.
-    prefixed: Option<Url>,
-    /// Whichever of the two has taken a message.
-    endpoint: OnceLock<Url>,
+    prefixed: Option<Endpoint>,
+    /// Whichever of the two has taken a message, after any redirects.
+    endpoint: OnceLock<Endpoint>,
 }
 
 impl Sse {
     pub(super) async fn open(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Result<Self> {
-        let answer = client.fetch(Ask::listen(&url, None)).await?;
+        let configured = Endpoint::untried(url);
+        let mut answer = client.fetch(Ask::listen(&configured, None)).await?;
         if !answer.status.is_success() {
             return Err(Refusal::read(answer, &client).await.error);
         }
         if !matches!(answer.content(), Content::Events | Content::Unstated) {
             return Err(not_mcp(&answer, &client).permanent());
         }
-        let (url, mut body) = (answer.url.clone(), answer.into_body());
+        let (stream, mut body) = (answer.reached.take().unwrap_or(configured), answer.into_body());
         let mut events = Events::new(client.limit);
-        let (announced, early) = first_endpoint(&url, &mut body, &mut events, client.limit)
+        let (announced, early) = first_endpoint(&stream.url, &mut body, &mut events, client.limit)
             .await
             .map_err(|error| error.redact(&client.secrets))?;
 
-        let (prefixed, endpoint) = (under_prefix(&url, &announced), OnceLock::new());
+        let prefixed = under_prefix(&stream.url, &announced).map(|url| stream.leading_to(url));
+        let (announced, endpoint) = (stream.leading_to(announced), OnceLock::new());
         let flights = Flights::new();
         let link = Arc::new(Link { client, inbox, flights, announced, prefixed, endpoint });
         let reader = Arc::clone(&link);
@@ -129,15 +132,17 @@ impl Link {
 
     async fn post_to(
         &self,
-        url: &Url,
+        endpoint: &Endpoint,
         message: &Outgoing,
         parcel: &Parcel,
     ) -> Result<Result<Answer, Refusal>> {
-        let answer = self.client.fetch(Ask::post(url, message, parcel)).await?;
+        let mut answer = self.client.fetch(Ask::post(endpoint, message, parcel)).await?;
         if !answer.status.is_success() {
             return Ok(Err(Refusal::read(answer, &self.client).await));
         }
-        self.endpoint.get_or_init(|| url.clone());
+        if let Some(reached) = answer.reached.take() {
+            self.endpoint.get_or_init(|| reached);
+        }
         Ok(Ok(answer))
     }
 

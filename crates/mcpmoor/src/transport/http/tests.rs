@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::exchange::{Offer, Request, Response};
+use super::exchange::{Offer, Parcel, Request, Response};
 use super::*;
 use crate::config::{Proxy, Verify};
 use crate::error::{Delivery, Error};
@@ -20,6 +20,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// A request that has reached the network, and whose body has not been taken yet.
 struct Seen {
     method: Method,
+    url: String,
+    has_credentials: bool,
     resumes: bool,
     offer: Option<Offer>,
     response: oneshot::Sender<Response>,
@@ -37,6 +39,12 @@ impl Seen {
         assert!(self.response.send(Response { status, headers, body, proxy: None }).is_ok());
         sender
     }
+
+    fn redirect(self, location: &str) {
+        let headers = HeaderMap::from_iter([(header::LOCATION, location.parse().unwrap())]);
+        let (status, body) = (StatusCode::TEMPORARY_REDIRECT, stream::empty().boxed());
+        assert!(self.response.send(Response { status, headers, body, proxy: None }).is_ok());
+    }
 }
 
 impl Exchange for mpsc::Sender<Seen> {
@@ -44,7 +52,9 @@ impl Exchange for mpsc::Sender<Seen> {
         let (response, responded) = oneshot::channel();
         let offer = request.body.as_ref().and_then(|body| body.offer());
         let resumes = request.headers.contains_key("last-event-id");
-        self.try_send(Seen { method: request.method.clone(), resumes, offer, response }).unwrap();
+        let (method, url) = (request.method.clone(), request.url.to_string());
+        let has_credentials = request.headers.contains_key(header::AUTHORIZATION);
+        self.try_send(Seen { method, url, has_credentials, resumes, offer, response }).unwrap();
         Box::pin(async { Ok(responded.await.unwrap()) })
     }
 }
@@ -85,16 +95,7 @@ struct Rig {
 
 impl Rig {
     async fn new(sse: bool) -> Self {
-        let remote = Remote {
-            url: "http://server.test/mcp".parse().unwrap(),
-            sse,
-            headers: Vec::new(),
-            strict_redirect_headers: true,
-            verify: Verify::System,
-            client_cert: None,
-            proxy: Proxy::Direct,
-            oauth: None,
-        };
+        let remote = remote("http://server.test/mcp", sse);
         let secrets = Secrets::default();
         let dial = Dial { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
         let ((network, mut requests), reports) = (mpsc::channel(64), Arc::<Reports>::default());
@@ -127,6 +128,19 @@ impl Rig {
     async fn reports_after(&self, wait: Duration) -> Vec<String> {
         sleep(wait).await;
         std::mem::take(&mut self.reports.0.lock())
+    }
+}
+
+fn remote(url: &str, sse: bool) -> Remote {
+    Remote {
+        url: url.parse().unwrap(),
+        sse,
+        headers: Vec::new(),
+        strict_redirect_headers: true,
+        verify: Verify::System,
+        client_cert: None,
+        proxy: Proxy::Direct,
+        oauth: None,
     }
 }
 
@@ -265,5 +279,69 @@ async fn dropping_a_transport_closes_every_response() {
             timeout(Duration::from_secs(1), response.closed()).await.unwrap();
         }
         assert_eq!(Arc::strong_count(&rig.reports), 1);
+    }
+}
+
+/// Nothing is dialled whatever the verdict, because a request whose body is withdrawn never leaves.
+#[tokio::test]
+async fn the_address_rules_hold_for_a_connections_own_requests() {
+    let (remote, secrets) = (remote("https://203.0.113.7/mcp", false), Secrets::default());
+    let dial = Dial { remote: &remote, sse: false, settings: &Settings::REMOTE, secrets: &secrets };
+    let network = checked_network(&dial).await.unwrap();
+    for (url, verdict) in [
+        ("https://10.0.0.1/", "its redirect leads to `10.0.0.1`, at a private address"),
+        ("https://localhost/", "its redirect leads to `localhost`, at a loopback address"),
+        ("http://203.0.113.8/", "its redirect leads to `203.0.113.8`, without https"),
+        ("https://203.0.113.8/", "the request was withdrawn"),
+    ] {
+        let body = Parcel::new("{}");
+        body.withdraw();
+        let (url, headers) = (url.parse().unwrap(), HeaderMap::new());
+        let request = Request { method: Method::POST, url, headers, body: Some(body) };
+        assert_eq!(network.send(&request).await.err().unwrap().message(), verdict);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_url_that_another_origin_chose_gets_no_credentials_for_the_whole_connection() {
+    for sse in [false, true] {
+        let mut remote = remote("http://server.test/mcp", sse);
+        remote.headers.push(("authorization".into(), "Bearer own".into()));
+        let secrets = Secrets::default();
+        let dial = Dial { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
+        let (network, mut requests) = mpsc::channel::<Seen>(64);
+        let client = async {
+            let transport = open_over(Arc::new(network), dial, Arc::<Reports>::default()).await?;
+            transport.finish_handshake(message(None)).await?;
+            transport.send(message(Some(1))).map(|()| transport)
+        };
+        let server = async {
+            let first = requests.recv().await.unwrap();
+            assert!(first.has_credentials);
+            first.redirect("http://other.test/");
+            requests.recv().await.unwrap().redirect("http://server.test/aimed");
+            let stream = requests.recv().await.unwrap().respond(StatusCode::OK);
+            stream.send("event: endpoint\ndata: /aimed\n\n").await.unwrap();
+            let later = requests.recv().await.unwrap();
+            assert_eq!(
+                (later.url.as_str(), later.has_credentials),
+                ("http://server.test/aimed", false)
+            );
+            later.respond(StatusCode::ACCEPTED);
+            stream
+        };
+        let (transport, _stream) = tokio::join!(client, server);
+        transport.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn later_posts_go_straight_to_where_the_first_was_redirected() {
+    for sse in [false, true] {
+        let mut rig = Rig::new(sse).await;
+        rig.request(1).await.redirect("/moved");
+        let _response = rig.next().await.respond(StatusCode::OK);
+        assert_eq!(rig.reports_after(Duration::from_secs(1)).await, [""; 0]);
+        assert_eq!(rig.request(2).await.url, "http://server.test/moved");
     }
 }

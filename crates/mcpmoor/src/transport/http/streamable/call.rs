@@ -69,8 +69,7 @@ impl<'a> Call<'a> {
         let link = self.link;
         let posted = link.post(message, parcel).await;
         let mut answer = posted.inspect_err(|error| link.retire_if_unreachable(error))?;
-        // Only a redirect by 303 turns the POST into something else, and it says that it has run.
-        self.begun = answer.method != http::Method::POST;
+        self.begun = answer.is_see_other;
         if !answer.status.is_success() {
             return self.refused(Refusal::read(answer, &link.client).await);
         }
@@ -92,8 +91,7 @@ impl<'a> Call<'a> {
 
     fn refused(&mut self, refusal: Refusal) -> Result<()> {
         let named = self.link.session_for(self.revision).is_some();
-        if has_sessions(self.revision) && !self.begun && refusal.ends_session(Some(self.id), named)
-        {
+        if has_sessions(self.revision) && refusal.ends_session(Some(self.id), named) {
             return Err(self.link.expire(refusal.into_expiry()));
         }
         let otherwise = refusal.error.clone();
@@ -256,7 +254,7 @@ impl<'a> Call<'a> {
             }
             Incoming::Reply(reply) if self.outcome.is_none() && has_sessions(self.revision) => {
                 if let Some(cause) = expiry_in(reply) {
-                    let delivery = if self.begun { Delivery::Unknown } else { Delivery::NotSent };
+                    let delivery = if self.begun { Delivery::Unknown } else { cause.delivery() };
                     self.outcome = Some(Err(self.link.expire(cause).with_delivery(delivery)));
                     return;
                 }

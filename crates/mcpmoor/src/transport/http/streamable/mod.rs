@@ -20,6 +20,7 @@ use super::answer::Answer;
 use super::client::{Ask, HttpClient, SESSION_ID, Session};
 use super::exchange::Parcel;
 use super::flights::{Flights, LINGER};
+use super::redirect::Endpoint;
 use super::refusal::Refusal;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
@@ -43,7 +44,10 @@ pub(super) struct Streamable(Arc<Link>);
 /// What the tasks of one connection share.
 struct Link {
     client: HttpClient,
-    url: Url,
+    /// The entry's URL.
+    configured: Endpoint,
+    /// Where the first POST was answered, after any redirects.
+    established: OnceLock<Endpoint>,
     inbox: Arc<dyn Inbox>,
     flights: Flights,
     session: OnceLock<Session>,
@@ -84,7 +88,8 @@ impl Streamable {
     pub(super) fn new(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Self {
         Self(Arc::new(Link {
             client,
-            url,
+            configured: Endpoint::untried(url),
+            established: OnceLock::new(),
             inbox,
             flights: Flights::new(),
             session: OnceLock::new(),
@@ -158,14 +163,22 @@ impl Drop for Streamable {
 }
 
 impl Link {
+    fn endpoint(&self) -> &Endpoint {
+        self.established.get().unwrap_or(&self.configured)
+    }
+
     /// The session that a message in this revision belongs to. `initialize` belongs to none.
     fn session_for(&self, revision: Option<Revision>) -> Option<&Session> {
         self.session.get().filter(|_| has_sessions(revision))
     }
 
     async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Answer> {
-        let ask = Ask::post(&self.url, message, parcel).session(self.session_for(message.revision));
-        let answer = self.client.fetch(ask).await?;
+        let ask =
+            Ask::post(self.endpoint(), message, parcel).session(self.session_for(message.revision));
+        let mut answer = self.client.fetch(ask).await?;
+        if let Some(reached) = answer.reached.take() {
+            self.established.get_or_init(|| reached);
+        }
         if message.revision.is_none() && answer.status.is_success() {
             self.adopt_session(&answer);
         }
@@ -173,7 +186,7 @@ impl Link {
     }
 
     async fn get(&self, cursor: &Cursor) -> Result<Answer> {
-        let ask = Ask::listen(&self.url, cursor.last_id.as_ref());
+        let ask = Ask::listen(self.endpoint(), cursor.last_id.as_ref());
         self.client
             .fetch(ask.revision(self.revision.get().copied()).session(self.session.get()))
             .await
@@ -234,7 +247,7 @@ impl Link {
         if self.session.get().is_none() || self.session_over.swap(true, Ordering::Relaxed) {
             return;
         }
-        let ask = Ask::new(Method::DELETE, &self.url, None)
+        let ask = Ask::to(self.endpoint(), Method::DELETE, None)
             .revision(self.revision.get().copied())
             .session(self.session.get());
         if let Ok(Err(error)) = timeout(FAREWELL, self.client.fetch(ask)).await {
