@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
+use super::approval::Approvals;
 use super::millis;
 use super::scenario::{MAX_TIMEOUT, Patience, TIMEOUT};
 use super::server::{CHARGE, Run, Server};
@@ -26,6 +27,8 @@ pub(super) struct Outcome {
     pub(super) server: usize,
     pub(super) tool: &'static str,
     pub(super) patience: Patience,
+    /// `None` if the server is trusted.
+    pub(super) approvals: Option<Approvals>,
     pub(super) took: Duration,
     /// `None` if the caller left.
     pub(super) result: Option<Result<String>>,
@@ -35,7 +38,7 @@ pub(super) fn calls(outcomes: &[Outcome], servers: &[Arc<Server>]) -> Verdict {
     for (index, server) in servers.iter().enumerate() {
         let state = server.state();
         if let Some(complaint) = state.complaints.first() {
-            return Err(format!("a server was sent a broken message: {complaint}"));
+            return Err(format!("a message should not have been sent: {complaint}"));
         } else if state.starts.len() > MOST_STARTS {
             return Err(format!("a server was started {} times", state.starts.len()));
         }
@@ -55,9 +58,11 @@ pub(super) fn calls(outcomes: &[Outcome], servers: &[Arc<Server>]) -> Verdict {
 }
 
 fn broken_promise(outcome: &Outcome, runs: &[&Run]) -> Option<&'static str> {
+    let asked = outcome.approvals.map_or(0, |approvals| approvals.asked);
+    let is_unapproved = outcome.approvals.is_some_and(|approvals| !approvals.granted);
     let deadline = match outcome.patience {
         Patience::Timeout(time) => time,
-        _ if runs.iter().any(|run| run.prolonged) => MAX_TIMEOUT,
+        _ if asked > 0 || runs.iter().any(|run| run.prolonged) => MAX_TIMEOUT,
         Patience::Usual | Patience::Drop(_) => TIMEOUT,
     };
     let times = |round| runs.iter().filter(|run| run.round == round).count();
@@ -66,6 +71,11 @@ fn broken_promise(outcome: &Outcome, runs: &[&Run]) -> Option<&'static str> {
         _ if outcome.tool == CHARGE && times(0) > 1 => "a call that is not repeatable ran twice",
         _ if times(0) > 2 => "a repeatable call was resent more than once",
         _ if times(1) > 1 || times(2) > 1 => "a call started over after a round of input",
+        _ if is_unapproved && !runs.is_empty() => "a call ran without approval",
+        _ if asked > 1 => "a person was asked twice about one call",
+        Some(Err(error)) if is_unapproved && error.delivery() != Delivery::NotSent => {
+            "a call that was never approved was not reported as \"not sent\""
+        }
         Some(Ok(text)) if *text != outcome.call.to_string() => "a reply reached the wrong caller",
         Some(Ok(_)) if runs.is_empty() => "a call succeeded without running",
         Some(Err(error)) if error.delivery() == Delivery::NotSent && !runs.is_empty() => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::front_end::FrontEnd;
 use super::{FOREVER, millis, secs};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,11 +36,8 @@ pub(super) enum Fault {
     Stale {
         taken: bool,
     },
-    /// A proxy answers with this status, before or after passing the request on.
-    Status {
-        code: u16,
-        ran: bool,
-    },
+    /// A proxy answers with any status, before or after passing the request on.
+    FrontEnd(FrontEnd),
     /// 429, with this many seconds as `Retry-After`.
     Throttle(u64),
     ForgetSessions,
@@ -48,7 +46,7 @@ pub(super) enum Fault {
 impl Fault {
     pub(super) fn random(random: &mut Rng, remote: bool) -> Self {
         let time = millis(random.u64(1..12_000));
-        match random.u8(..if remote { 22 } else { 13 }) {
+        match random.u8(..if remote { 27 } else { 13 }) {
             0 | 1 => Self::Late(time),
             2 => Self::Progress(random.u32(1..12)),
             3 => Self::Ignore,
@@ -64,8 +62,8 @@ impl Fault {
             15 => Self::Unreachable,
             16 => Self::SlowToConnect(time),
             17 => Self::Stale { taken: random.bool() },
-            18 => Self::Status { code: random.u16(502..=504), ran: random.bool() },
-            19 => Self::Throttle(random.u64(..8)),
+            18..=23 => Self::FrontEnd(FrontEnd::random(random)),
+            24 => Self::Throttle(random.u64(..8)),
             _ => Self::ForgetSessions,
         }
     }

@@ -3,6 +3,7 @@
 //! ```text
 //! fleet, client, session, transports     the real code
 //!        |                 |
+//!        |             front_end         a proxy that answers in the server's place
 //!      pipes              web            a process in memory; an HTTP server with no sockets
 //!        +---- server -----+             MCP in both eras, its faults, and its record of what ran
 //! ```
@@ -10,8 +11,10 @@
 //! [`scenario`] plays a random story from a seed, [`checks`] holds it to the promises, and
 //! [`rules`] has one scripted story for each rule of supervision.
 
+mod approval;
 mod checks;
 mod fault;
+mod front_end;
 mod pipes;
 mod rules;
 mod scenario;

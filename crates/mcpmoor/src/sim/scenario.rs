@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::approval::{APPROVAL_TIMEOUT, Approvals, Approver};
 use super::checks::{self, Outcome, Verdict};
 use super::fault::random_pause;
 use super::server::{Arguments, CHARGE, Era, FETCH, LOOK, Server, Start, Wire};
@@ -46,6 +48,8 @@ struct Story {
     random: Rng,
     fleet: Fleet,
     on_demand: bool,
+    /// Every call needs approval.
+    is_untrusted: bool,
     servers: Vec<Arc<Server>>,
     /// The entry of each server, while the fleet has it.
     entries: Vec<Option<ServerConfig>>,
@@ -87,7 +91,18 @@ impl Story {
         };
         let servers: Vec<_> = names.iter().map(server).collect();
         let (entries, callers) = (vec![None; servers.len()], JoinSet::new());
-        let mut story = Self { sim, random, fleet, on_demand, servers, entries, calls: 0, callers };
+        let is_untrusted = random.u8(..4) == 0;
+        let mut story = Self {
+            sim,
+            random,
+            fleet,
+            on_demand,
+            is_untrusted,
+            servers,
+            entries,
+            calls: 0,
+            callers,
+        };
         (0..names.len()).for_each(|index| story.add(index));
         story
     }
@@ -131,7 +146,8 @@ impl Story {
                 let usual = Patience::Usual;
                 let patience = [usual, usual, Patience::Timeout(time), Patience::Drop(time)];
                 let patience = self.random.choice(patience).unwrap();
-                let call = self.call(index, patience);
+                let approver = Approver::random(&mut self.random);
+                let call = self.call(index, patience, approver);
                 self.callers.spawn(call);
             }
         }
@@ -166,6 +182,8 @@ impl Story {
             .idle_timeout(idle)
             .max_lifetime(lifetime)
             .max_concurrent(random.choice([1, 2, 64]).unwrap())
+            .trusted(!self.is_untrusted)
+            .elicitation_timeout(APPROVAL_TIMEOUT)
             .repeatable([FETCH]);
         server.note(|| format!("gets the entry {entry:?}"));
         self.entries[index].insert(entry).clone()
@@ -187,15 +205,25 @@ impl Story {
         self.fleet.reload(config);
     }
 
-    fn call(&mut self, server: usize, patience: Patience) -> impl Future<Output = Outcome> + use<> {
+    fn call(
+        &mut self,
+        server: usize,
+        patience: Patience,
+        approver: Approver,
+    ) -> impl Future<Output = Outcome> + use<> {
         let tool = self.random.choice([CHARGE, CHARGE, CHARGE, LOOK, FETCH]).unwrap();
         let (call, rounds) = (self.calls, self.random.choice([0, 0, 1, 2]).unwrap());
         self.calls += 1;
         let name = format!("{}__{tool}", self.servers[server].name);
-        let (pending, log) =
+        let (mut pending, log) =
             (self.fleet.call(&name, Arguments { call, rounds }), self.sim.log.clone());
+        let approver = self.is_untrusted.then_some(approver);
+        let record = Arc::new(Mutex::new(Approvals::default()));
+        if let Some(approver) = approver {
+            pending = pending.handlers(approver.handlers(Arc::clone(&record)));
+        }
         async move {
-            log.note(|| format!("call {call} to {name} begins: {patience:?}"));
+            log.note(|| format!("call {call} to {name} begins: {patience:?}, {approver:?}"));
             let began = Instant::now();
             let result = match patience {
                 Patience::Usual => Some(pending.await),
@@ -204,7 +232,8 @@ impl Story {
             };
             let result = result.map(|result| result.map(|result| result.text()));
             log.note(|| format!("call {call} ends: {result:?}"));
-            Outcome { call, server, tool, patience, took: began.elapsed(), result }
+            let approvals = approver.map(|_| *record.lock());
+            Outcome { call, server, tool, patience, approvals, took: began.elapsed(), result }
         }
     }
 
@@ -221,7 +250,8 @@ impl Story {
                 if self.on_demand {
                     client.reconnect();
                 }
-                let outcome = timeout(RECOVERY, self.call(index, patience)).await;
+                let call = self.call(index, patience, Approver::Approves(Duration::ZERO));
+                let outcome = timeout(RECOVERY, call).await;
                 let outcome = outcomes.push_mut(outcome.map_err(|_| "a call never ended")?);
                 if let Some(Ok(_)) = outcome.result {
                     break;

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::checks::Outcome;
 use super::scenario;
 use super::world::Sim;
+use crate::ErrorKind;
 
 const USUAL_COUNT: u64 = 1000;
 
@@ -46,6 +47,7 @@ fn ending(outcome: &Outcome) -> &'static str {
     match &outcome.result {
         None => "dropped",
         Some(Ok(_)) => "succeeded",
+        Some(Err(error)) if error.kind() == ErrorKind::ApprovalNeeded => "not_approved",
         Some(Err(error)) => error.delivery().as_str(),
     }
 }
@@ -80,7 +82,7 @@ fn every_story_keeps_the_promises() {
         );
     }
     eprintln!("{count} seeds from {first}; calls: {tally:?}");
-    assert!(count < USUAL_COUNT || tally.len() == 5, "some ending never came about: {tally:?}");
+    assert!(count < USUAL_COUNT || tally.len() == 6, "some ending never came about: {tally:?}");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fault::Fault;
+use super::front_end::{FrontEnd, OTHER_HOST, RESULT_PATH};
 use super::server::{Act, Era, Message, Outlet, Server, Wire};
 use crate::transport::http::{Exchange, Request, Response};
 use crate::{Error, ErrorKind, Result};
@@ -99,6 +100,10 @@ impl Exchange for Arc<Link> {
         Box::pin(async move {
             match request.method {
                 Method::POST => self.post(request).await,
+                _ if request.url.path() == RESULT_PATH => {
+                    let front_end = FrontEnd::random(&mut self.server.state().random);
+                    Ok(front_end.response(&request.url, false))
+                }
                 _ => {
                     self.path.clear().await;
                     Ok(self.get_or_delete(request))
@@ -125,6 +130,9 @@ impl Link {
         let body = offer.take().ok_or_else(broken)?;
         self.path.clear().await;
         let Some(message) = server.parse(&body) else { return Ok(empty(400)) };
+        if request.url.host_str() == Some(OTHER_HOST) {
+            server.state().complaints.push(format!("{message:?} went to another origin"));
+        }
         if server.wire == Wire::Sse && request.url.query().is_none() {
             return Ok(empty(405));
         }
@@ -138,7 +146,12 @@ impl Link {
         let fault = server.draw(&message.method);
         match fault {
             Some(Fault::Stale { .. } | Fault::Unreachable) => return Err(broken()),
-            Some(Fault::Status { code, ran: false }) => return Ok(empty(code)),
+            Some(Fault::FrontEnd(front_end)) => {
+                if front_end.forwards {
+                    self.answer(&message, fault, stream).await?;
+                }
+                return Ok(front_end.response(&request.url, message.method == "tools/call"));
+            }
             Some(Fault::Throttle(seconds)) => {
                 return Ok(with(empty(429), header::RETRY_AFTER, seconds.into()));
             }
@@ -166,9 +179,7 @@ impl Link {
         let is_accepted = stream.is_some() || message.id.is_none();
         let work = server.take(message, fault, stream.unwrap_or(outlet));
         server.state().site.work.spawn(work);
-        if let Some(Fault::Status { code, .. }) = fault {
-            return Ok(empty(code));
-        } else if is_accepted {
+        if is_accepted {
             return Ok(empty(202));
         }
         if fault.is_none()

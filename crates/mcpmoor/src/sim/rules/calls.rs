@@ -4,6 +4,7 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::sim::fault::Fault;
+use crate::sim::front_end::FrontEnd;
 use crate::sim::server::{FETCH, LOOK, Start};
 use crate::sim::{FOREVER, secs};
 
@@ -91,7 +92,7 @@ async fn a_timeout_an_error_reply_or_a_5xx_is_never_resent() {
     for (fault, kind, delivery) in [
         (Fault::Ignore, ErrorKind::Timeout, Delivery::Unknown),
         (Fault::Reject(-32603), ErrorKind::Rpc, Delivery::Answered),
-        (Fault::Status { code: 502, ran: true }, ErrorKind::Http, Delivery::Unknown),
+        (Fault::FrontEnd(FrontEnd::after_running(502)), ErrorKind::Http, Delivery::Unknown),
     ] {
         let rig = Rig::remote();
         let client = rig.connect(usual).await;
