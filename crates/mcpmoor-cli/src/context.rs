@@ -224,7 +224,7 @@ impl Context {
     }
 
     pub fn awaited_server(&self) -> Option<String> {
-        self.awaited.borrow().clone()
+        self.awaited.borrow().clone().filter(|_| !questions::lacks_approval())
     }
 
     /// Stops every server that was started, side by side.

@@ -3,6 +3,7 @@
 mod form;
 
 use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use mcpmoor::{Approval, Elicitation, ElicitationReply, Handlers, Refusal};
 use tokio::sync::{Mutex, MutexGuard};
@@ -13,6 +14,9 @@ use crate::output::{self, Stream};
 /// A read of stdin cannot be cancelled, so one that a withdrawn question left behind is kept for
 /// the next. The lock also makes questions take turns.
 static KEYBOARD: Mutex<Option<JoinHandle<Option<String>>>> = Mutex::const_new(None);
+
+/// Stays set if the question is dropped, as it is when the command is interrupted.
+static LACKS_APPROVAL: AtomicBool = AtomicBool::new(false);
 
 pub fn handlers() -> Handlers {
     if !is_attended() {
@@ -25,12 +29,21 @@ pub fn handlers() -> Handlers {
 }
 
 async fn approve(call: Approval) -> Result<(), Refusal> {
+    LACKS_APPROVAL.store(true, Ordering::Relaxed);
     let mut dialogue = Dialogue::begin().await;
     show(&call.to_string());
     match dialogue.confirm("Allow it?", false).await {
-        Some(true) => Ok(()),
+        Some(true) => {
+            LACKS_APPROVAL.store(false, Ordering::Relaxed);
+            Ok(())
+        }
         Some(false) | None => Err(Refusal::new("you declined it")),
     }
+}
+
+/// Whether the command's call needs an approval that has not been given, and so was not sent.
+pub fn lacks_approval() -> bool {
+    LACKS_APPROVAL.load(Ordering::Relaxed)
 }
 
 /// Whether there is a person to ask.

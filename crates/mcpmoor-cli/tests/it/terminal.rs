@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 
 use insta::assert_snapshot;
 use mcpmoor_testkit::{On, Sandbox, Script, Step};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde_json::json;
@@ -182,6 +183,25 @@ fn a_call_to_an_untrusted_server_is_sent_only_after_a_yes() {
         terminal.answer("Allow it? [y/N]", keys);
         assert_eq!(terminal.finish().contains("was not approved"), calls == 0);
         assert_eq!(server.transcript().calls("echo").len(), calls);
+    }
+}
+
+#[test]
+fn an_interruption_is_in_doubt_only_once_the_call_is_approved() {
+    let server = Script::new().on(On::tool("pid"), [Step::UntilCancelled]).stdio();
+    let mut entry = server.entry();
+    entry["trust"] = "untrusted".into();
+    let sandbox = configured(json!({ "s": entry }));
+    for (is_approved, delivery) in [(false, "not_sent"), (true, "unknown")] {
+        let mut terminal = Terminal::run(mcpmoor(&sandbox, &["--json", "call", "s", "pid"]), 80);
+        terminal.wait_for("Allow it? [y/N]");
+        if is_approved {
+            terminal.answer("Allow it?", "y\n");
+            server.transcript().wait_for_blocking("tools/call");
+        }
+        kill_process(Pid::from_child(&terminal.child), Signal::INT).unwrap();
+        let seen = terminal.finish();
+        assert!(seen.contains(&format!(r#""delivery":"{delivery}""#)), "{seen}");
     }
 }
 

@@ -46,6 +46,8 @@ pub(super) struct Conversation {
 struct Waiting {
     questions: Vec<Open>,
     count: u64,
+    /// A question came from the server, which therefore has the call.
+    server_has_asked: bool,
     /// Capabilities for want of which a question was refused.
     lacking: Option<&'static str>,
 }
@@ -93,6 +95,10 @@ impl Conversation {
         self.waiting.lock().lacking
     }
 
+    pub(super) fn server_has_asked(&self) -> bool {
+        self.waiting.lock().server_has_asked
+    }
+
     /// Waits until there are questions for a stateless client, and gives them as `inputRequests`.
     pub(super) async fn questions(&self) -> Object {
         loop {
@@ -137,7 +143,7 @@ impl Conversation {
                 "the server is untrusted, and this client cannot ask its user (it offers no elicitation)",
             ));
         }
-        match self.ask(question).await?.view().text("action").as_deref() {
+        match self.ask_client(question).await?.view().text("action").as_deref() {
             Some("accept") => Ok(()),
             _ => Err(Refusal::new("the user declined it")),
         }
@@ -163,10 +169,8 @@ impl Conversation {
         self.asked.notify_waiters();
         answered.await.map_err(|_| gone())
     }
-}
 
-impl Respondent for Conversation {
-    async fn ask(&self, question: Question<'_>) -> Result<Json, Refusal> {
+    async fn ask_client(&self, question: Question<'_>) -> Result<Json, Refusal> {
         let Caller { peer, terms, asides, .. } = self.caller.lock().clone();
         if let Some(needed) = terms.lacks_for(question.method, question.params.view()) {
             self.waiting.lock().lacking = Some(needed);
@@ -183,6 +187,13 @@ impl Respondent for Conversation {
             _ = self.abandoned.wait() => Err(gone()),
             answer = answer => answer,
         }
+    }
+}
+
+impl Respondent for Conversation {
+    async fn ask(&self, question: Question<'_>) -> Result<Json, Refusal> {
+        self.waiting.lock().server_has_asked = true;
+        self.ask_client(question).await
     }
 
     fn log(&self, log: &LogMessage) {

@@ -8,13 +8,13 @@ use super::audience::{Listener, MOST_WATCHES, Watch};
 use super::caller::{self, Caller, Terms};
 use super::directory::Located;
 use super::finder;
-use super::forward::Forward;
+use super::forward::{self, Forward};
 use super::hub::Hub;
 use super::message::{self, Message, Parsed, Request};
 use super::outbox::Outbox;
 use super::peer::Peer;
 use super::reply::{Fault, INVALID_REQUEST, Outcome, Reply};
-use super::translate;
+use super::{seal, translate};
 use crate::error::Error;
 use crate::wire::model::List;
 use crate::wire::{Json, View, code, meta};
@@ -134,7 +134,11 @@ impl Hub {
         let agreed = peer.and_then(|peer| peer.terms());
         let is_stateless = caller::stands_alone(&request, agreed.is_some());
         let admitted = self.terms_of(&request, peer, agreed, is_stateless).and_then(|terms| {
-            let (admitted, cancellation) = self.admit(&request.id, peer)?;
+            let (admitted, cancellation) = self.admit(&request.id, peer).map_err(|fault| {
+                let is_later_round =
+                    is_stateless && seal::follows_server_round(request.params.view());
+                if is_later_round { fault.after_server_round() } else { fault }
+            })?;
             Ok((Caller::new(peer, terms, &request, asides), admitted, cancellation))
         });
         let (caller, admitted, cancellation) = match admitted {
@@ -286,7 +290,7 @@ impl Hub {
                 let name = target.quoted();
                 Forward::new(self, request, caller, target).run(Some((key, &name))).await
             }
-            Err(error) => translate::failure(&error, &request.method, caller.terms.revision),
+            Err(error) => forward::failure(error, request, caller),
         }
     }
 

@@ -14,7 +14,7 @@ use super::message::Request;
 use super::metrics::Verdict;
 use super::reply::{Fault, NO_SUCH_RESOURCE, Outcome, VISITS_REQUIRED};
 use super::rounds::{Running, Turn};
-use super::seal::{Scope, Stage};
+use super::seal::{self, Scope, Stage};
 use super::{translate, uris};
 use crate::client::Relay;
 use crate::error::{Delivery, Error};
@@ -62,24 +62,25 @@ impl<'a> Forward<'a> {
                 return Ok(result);
             }
             Ok(Err(fault)) => Err(fault),
-            Err(error) => {
-                translate::failure(&error, &self.request.method, self.caller.terms.revision)
-            }
+            Err(error) => failure(error, self.request, self.caller),
         };
         timing.verdict = if outcome.is_ok() { Verdict::Failed } else { Verdict::Error };
         outcome
     }
 
     async fn converse(&self, naming: Option<(&str, &str)>) -> Result<Outcome, Error> {
-        let (mut running, has_begun) = match self.begin(naming) {
-            Ok(begun) => begun,
+        let mut running = match self.begin(naming) {
+            Ok(running) => running,
             Err(outcome) => return Ok(outcome),
         };
         let relayed = match running.next(self.caller.is_stateless()).await {
             Turn::Ended(relayed) => relayed,
             Turn::Asks(questions) => {
+                let has_reached_server = running.conversation.server_has_asked()
+                    || seal::follows_server_round(self.request.params.view());
+                let stage = if has_reached_server { Stage::Held } else { Stage::Approving };
                 let held = self.hub.held.hold(running);
-                return Ok(held.map(|number| self.input_required(&questions, &Stage::Held(number))));
+                return Ok(held.map(|number| self.input_required(&questions, &stage(number))));
             }
         };
         // We told the server that it could ask, so it is for us to say why the call failed.
@@ -94,16 +95,12 @@ impl<'a> Forward<'a> {
         }
         match relayed.outcome {
             Ok(result) => Ok(self.adapt(result, relayed.is_stateless, relayed.serial)),
-            // Delivery speaks of the whole call, whose first round the server has seen.
-            Err(error) if has_begun && error.delivery() == Delivery::NotSent => {
-                Err(error.with_delivery(Delivery::Unknown))
-            }
             Err(error) => self.adapt_error(&error, relayed.is_stateless).ok_or(error),
         }
     }
 
-    /// Starts the call or takes it up again, and says whether it has been through a round.
-    fn begin(&self, naming: Option<(&str, &str)>) -> Result<(Running, bool), Outcome> {
+    /// Starts the call or takes it up again.
+    fn begin(&self, naming: Option<(&str, &str)>) -> Result<Running, Outcome> {
         let mut round = None;
         if self.caller.is_stateless() {
             let params = self.request.params.view();
@@ -118,15 +115,14 @@ impl<'a> Forward<'a> {
                 Some(Stage::Relayed(state)) => given.raw("requestState", &state),
                 Some(Stage::Visiting) if were_declined(responses) => return Err(self.declined()),
                 Some(Stage::Visiting) => Object::default(),
-                Some(Stage::Held(number)) => {
+                Some(Stage::Held(number) | Stage::Approving(number)) => {
                     let running = self.hub.held.take(number).map_err(Err)?;
                     running.conversation.resume(self.caller.clone(), responses);
-                    return Ok((running, true));
+                    return Ok(running);
                 }
             });
         }
-        let has_begun = round.as_ref().is_some_and(|round| !round.is_empty());
-        Ok((self.start(naming, round), has_begun))
+        Ok(self.start(naming, round))
     }
 
     fn start(&self, naming: Option<(&str, &str)>, round: Option<Object>) -> Running {
@@ -304,6 +300,18 @@ impl<'a> Forward<'a> {
         }
         Ok(self.input_required(&questions, &Stage::Visiting))
     }
+}
+
+/// What a client gets for a request that failed. If any round of the call reached the server, the
+/// call is never reported as not sent.
+pub(super) fn failure(mut error: Error, request: &Request, caller: &Caller) -> Outcome {
+    if error.delivery() == Delivery::NotSent
+        && caller.is_stateless()
+        && seal::follows_server_round(request.params.view())
+    {
+        error = error.with_delivery(Delivery::Unknown);
+    }
+    translate::failure(&error, &request.method, caller.terms.revision)
 }
 
 fn were_declined(responses: Option<View<'_>>) -> bool {

@@ -43,6 +43,14 @@ impl Fault {
         Self::new(BUSY, message).with_data(&data).with_status(status)
     }
 
+    /// Takes back the "not sent" of [`busy`](Self::busy), for a call that a server has seen.
+    pub(super) fn after_server_round(self) -> Self {
+        match self.code {
+            BUSY => self.with_data(&Object::default().text("delivery", "unknown")),
+            _ => self,
+        }
+    }
+
     pub(super) fn too_large(limit: usize) -> Self {
         let why = format!("the message is larger than the limit of {limit} bytes");
         Self::new(INVALID_REQUEST, why).with_status(413)

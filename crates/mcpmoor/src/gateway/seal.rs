@@ -26,6 +26,8 @@ pub(super) enum Stage {
     Relayed(String),
     /// We hold the call open under this number.
     Held(u64),
+    /// Like `Held`, while the call waits for approval and its server has seen nothing of it.
+    Approving(u64),
     /// The server refused the call until the user has visited some URLs.
     Visiting,
 }
@@ -94,6 +96,22 @@ impl Seal {
         }
         mac
     }
+}
+
+/// Whether a request goes on with a call of which a server has seen an earlier round. Such a call
+/// is never reported as not sent.
+///
+/// The state is read unverified, because a request may fail before its server is known. A client
+/// that forges one changes only what it is told itself.
+pub(super) fn follows_server_round(params: View<'_>) -> bool {
+    let Some(state) = params.get("requestState") else {
+        return params.get("inputResponses").is_some();
+    };
+    let stated = state.as_str().and_then(|state| {
+        let contents = BASE64.decode(state.split_once('.')?.0).ok()?;
+        serde_json::from_slice::<(u64, Stage)>(&contents).ok()
+    });
+    !matches!(stated, Some((_, Stage::Approving(_))))
 }
 
 /// A client writes the arguments anew for each round, perhaps in another order or with other

@@ -1,7 +1,7 @@
 //! A request of the host's that has no reply yet.
 
 use super::messages::param;
-use crate::gateway::finder;
+use crate::gateway::{finder, seal};
 use crate::wire::Json;
 
 const HARMLESS: &str = "initialize ping server/discover logging/setLevel completion/complete \
@@ -48,6 +48,13 @@ impl Flight {
             name => name,
         };
         name.as_str().map(String::from)
+    }
+
+    pub(super) fn may_have_run(&self) -> bool {
+        let answers_first_approval = self.request.view().get("params").is_some_and(|params| {
+            params.get("requestState").is_some() && !seal::follows_server_round(params)
+        });
+        self.stage != Stage::Unsent || self.is_spent && !answers_first_approval
     }
 
     /// Of a tool, only the daemon knows for sure.

@@ -358,8 +358,8 @@ impl Ledger {
             self.flights.extract_if(|_, it| on(it)).map(|(_, it)| it).collect();
         failed.sort_by_key(|flight| flight.order);
         for flight in failed {
-            let may_have_run = flight.stage != Stage::Unsent || flight.is_spent;
-            let delivery = if may_have_run { Delivery::Unknown } else { Delivery::NotSent };
+            let delivery =
+                if flight.may_have_run() { Delivery::Unknown } else { Delivery::NotSent };
             self.fail(&flight.request, &cause.clone().with_delivery(delivery));
         }
     }

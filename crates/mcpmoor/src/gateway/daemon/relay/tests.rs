@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::ledger::Ledger;
 use crate::config::{Config, ServerConfig};
 use crate::error::{Error, ErrorKind};
+use crate::gateway::seal::{Scope, Seal, Stage};
 
 struct Rig(Ledger);
 
@@ -177,6 +178,20 @@ fn with_no_daemon_to_be_had_a_new_call_is_not_sent_and_a_cancelled_one_gets_no_r
     assert_eq!(heard.len(), 1);
     assert!(text(&heard[0]).contains("did not start. The request was not sent"));
     assert!(rig.0.is_settled());
+}
+
+#[test]
+fn with_no_daemon_to_be_had_a_later_round_is_not_sent_only_if_the_call_awaited_approval() {
+    let scope = Scope { caller: 0, server: "shop", method: "", subject: "pay", arguments: None };
+    for (stage, verdict) in [(Stage::Approving(1), "was not sent"), (Stage::Held(1), "may or may")]
+    {
+        let mut rig = Rig::new();
+        rig.0.disconnected();
+        let state = Seal::new().unwrap().close(&stage, scope);
+        rig.host(request(1, "tools/call", json!({ "name": "shop__pay", "requestState": state })));
+        rig.0.unreachable(&Error::new(ErrorKind::Unavailable, "the daemon did not start"));
+        assert!(text(&rig.heard()[0]).contains(verdict), "{stage:?}");
+    }
 }
 
 #[test]
