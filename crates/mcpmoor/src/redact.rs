@@ -3,17 +3,27 @@
 //! Two nets: values that we know to be secret ([`Secrets`]), and text that is shaped like a
 //! credential ([`patterns`]). Redact first and shorten afterwards, or half a secret gets through.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use parking_lot::RwLock;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 
 pub(crate) const MASK: &str = "***";
 
 /// Shorter values (`1`, `on`) turn up in ordinary text, which masking them would ruin.
 const SHORTEST_SECRET: usize = 4;
+
+/// The Base64 of a shorter value is short enough to turn up by chance.
+const SHORTEST_IN_BASE64: usize = 8;
+
+/// All but the unreserved characters of RFC 3986.
+pub(crate) const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Rotating tokens must not grow the list for ever. The first entries, from the configuration,
 /// stay; the oldest of the later half makes room.
@@ -42,41 +52,35 @@ const SECRET_ENDINGS: [&str; 12] = [
 /// These count only as a whole word: `api_key` is a secret, `monkey` is not.
 const SECRET_WORDS: [&str; 6] = ["key", "auth", "pat", "pwd", "pass", "sig"];
 
-/// The secret values of one connection. Clones share the list.
+/// The secret values of one connection, each with its spellings. Clones share the list.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<RwLock<Vec<SecretString>>>);
+pub(crate) struct Secrets(Arc<RwLock<Vec<Vec<SecretString>>>>);
 
 impl Secrets {
-    /// Adds a value, with the spellings that it takes inside a URL and a JSON string.
+    /// Adds a value, with the spellings that it takes in a URL, a JSON string and Base64.
     pub(crate) fn add(&self, secret: &str) {
         let secret = secret.trim();
-        if secret.len() < SHORTEST_SECRET {
+        let mut known = self.0.write();
+        let is_known = known.iter().any(|spellings| spellings[0].expose_secret() == secret);
+        if is_known || secret.len() < SHORTEST_SECRET {
             return;
         }
-        let in_form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        let in_url = in_form.replace('+', "%20");
-        let quoted = serde_json::Value::from(secret).to_string();
-        let mut known = self.0.write();
-        for spelling in [secret, &in_form, &in_url, &quoted[1..quoted.len() - 1]] {
-            if known.iter().any(|old| old.expose_secret() == spelling) {
-                continue;
-            }
-            if known.len() == MOST_SECRETS {
-                known.remove(MOST_SECRETS / 2);
-            }
-            known.push(spelling.into());
+        if known.len() == MOST_SECRETS {
+            known.remove(MOST_SECRETS / 2);
         }
+        known.push(spellings(secret).into_iter().map(Into::into).collect());
     }
 
     /// Whether a text holds one of the known values.
     pub(crate) fn occur_in(&self, text: &str) -> bool {
-        self.0.read().iter().any(|secret| text.contains(secret.expose_secret()))
+        self.0.read().iter().flatten().any(|secret| text.contains(secret.expose_secret()))
     }
 
     /// Masks the known values, and then whatever is shaped like a credential.
     pub(crate) fn redact(&self, text: &str) -> String {
         let known = self.0.read();
-        let found = known.iter().flat_map(|secret| text.match_indices(secret.expose_secret()));
+        let found =
+            known.iter().flatten().flat_map(|secret| text.match_indices(secret.expose_secret()));
         patterns(&mask(text, found.map(|(at, value)| at..at + value.len()).collect()))
     }
 
@@ -88,8 +92,10 @@ impl Secrets {
             (cut.saturating_sub(secret.len() - 1)..cut)
                 .find(|&at| bytes[at..].iter().zip(secret).all(|(a, b)| a == b))
         };
-        while let Some(start) =
-            known.iter().find_map(|secret| split_by(cut, secret.expose_secret().as_bytes()))
+        while let Some(start) = known
+            .iter()
+            .flatten()
+            .find_map(|secret| split_by(cut, secret.expose_secret().as_bytes()))
         {
             cut = start;
         }
@@ -112,6 +118,41 @@ impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secrets(..)")
     }
+}
+
+/// The value itself, and then each other way in which common libraries write it.
+fn spellings(secret: &str) -> Vec<String> {
+    let in_form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+    let strict = utf8_percent_encode(secret, URL_RESERVED).to_string();
+    let in_urls = [in_form.replace('+', "%20"), in_form, strict.replace("%2F", "/"), strict];
+    let quoted = serde_json::Value::from(secret).to_string();
+    let in_json = &quoted[1..quoted.len() - 1];
+
+    let mut all = vec![secret.to_owned(), in_json.to_owned(), in_json.replace('/', r"\/")];
+    all.extend(in_urls.into_iter().flat_map(|text| [lower_case_escapes(&text), text]));
+    if secret.len() >= SHORTEST_IN_BASE64 {
+        for text in (0..3).map(|offset| in_base64(secret, offset)) {
+            all.extend([text.replace('+', "-").replace('/', "_"), text]);
+        }
+    }
+    let mut seen = HashSet::new();
+    all.retain(|spelling| seen.insert(spelling.clone()));
+    all
+}
+
+fn lower_case_escapes(text: &str) -> String {
+    let mut text = text.to_owned();
+    for at in memchr::memchr_iter(b'%', text.clone().as_bytes()) {
+        text[at..at + 3].make_ascii_lowercase();
+    }
+    text
+}
+
+/// The characters that the value alone decides, when `offset` other bytes precede it in a group of
+/// three. A character stands for six bits, so the first and last may depend on its neighbours.
+fn in_base64(secret: &str, offset: usize) -> String {
+    let bytes = [&[0, 0][..offset], secret.as_bytes()].concat();
+    BASE64_STANDARD_NO_PAD.encode(&bytes)[(offset * 8).div_ceil(6)..bytes.len() * 8 / 6].to_owned()
 }
 
 /// Whether a variable, header, flag or parameter with this name holds a credential.
@@ -295,6 +336,38 @@ mod tests {
             secrets.redact(r#"1 a"b c/d-more 2 a%22b%20c%2Fd 3 a\"b c/d"#),
             "1 *** 2 *** 3 ***"
         );
+    }
+
+    #[test]
+    fn a_known_value_is_masked_in_base64_wherever_it_starts() {
+        use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+
+        let (secrets, secret) = (Secrets::default(), "correct~~~horse???battery");
+        secrets.add(secret);
+        for (before, after) in [("", ""), ("a", "b"), ("a:", "bc"), ("me:", "")] {
+            for engine in [BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD] {
+                let masked = secrets.redact(&engine.encode(format!("{before}{secret}{after}")));
+                let (head, tail) = masked.split_once(MASK).expect(&masked);
+                assert!(head.len() <= 4 && tail.len() <= 4, "{masked}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_known_value_is_masked_as_other_libraries_escape_it() {
+        let secrets = Secrets::default();
+        secrets.add("Ab/c+d=~*");
+        for spelling in [r"Ab\/c+d=~*", "Ab%2Fc%2Bd%3D~%2A", "Ab%2fc%2bd%3d~%2a", "Ab/c%2Bd%3D~%2A"]
+        {
+            assert_eq!(secrets.redact(spelling), MASK, "{spelling}");
+        }
+    }
+
+    #[test]
+    fn rotating_tokens_do_not_push_out_the_values_of_a_large_entry() {
+        let secrets = Secrets::default();
+        (0..1000).for_each(|number| secrets.add(&format!("a \"value\" {number}.")));
+        assert_eq!(secrets.redact(r#"a "value" 255. a "value" 999."#), "*** ***");
     }
 
     #[test]

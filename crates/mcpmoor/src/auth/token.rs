@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Method};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
@@ -15,11 +15,10 @@ use super::web::{Document, FORM, Reply, Web};
 use super::{login_failed, misconfigured};
 use crate::config::ClientAuth;
 use crate::error::{Error, ErrorKind, Result};
+use crate::redact::URL_RESERVED;
 
 /// A signed JWT is used at once. This allows for an issuer whose clock is ahead.
 const ASSERTION_SECONDS: u64 = 120;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A form's fields. One without a value is left out.
 pub(super) type Fields<'a> = [(&'a str, Option<&'a str>)];
@@ -138,7 +137,7 @@ impl Caller<'_> {
         };
         match (self.client.auth, secret) {
             (ClientAuth::Basic, Some(secret)) => {
-                let [id, secret] = [id, secret].map(|part| utf8_percent_encode(part, RESERVED));
+                let [id, secret] = [id, secret].map(|part| utf8_percent_encode(part, URL_RESERVED));
                 let pair = BASE64_STANDARD.encode(format!("{id}:{secret}"));
                 account.secrets.add(&pair);
                 let mut value =

@@ -174,6 +174,7 @@ fn note_arguments(resolver: &Resolver<'_>, args: &[String]) {
             rest = value;
         }
         resolver.note_urls(arg);
+        resolver.note_tokens(arg);
     }
     for (flag, value) in args.iter().zip(args.iter().skip(1)) {
         if flag.starts_with('-')

@@ -154,8 +154,7 @@ fn text(value: &str) -> String {
 }
 
 fn without_tokens(text: &str) -> String {
-    // Hashes are common in the names of directories.
-    if text.starts_with(['/', '~', '.']) || text.contains('\\') {
+    if is_path(text) {
         return text.to_owned();
     }
     let mask = |piece: &str| {
@@ -163,6 +162,11 @@ fn without_tokens(text: &str) -> String {
         format!("{}{}", if is_token(run) { MASK } else { run }, &piece[run.len()..])
     };
     text.split_inclusive(|c| !is_part(c)).map(mask).collect()
+}
+
+/// Hashes are common in the names of directories, and are no tokens.
+pub(super) fn is_path(text: &str) -> bool {
+    text.starts_with(['/', '~', '.']) || text.contains('\\')
 }
 
 /// The parts of a text that look like a token, whatever they are called.

@@ -160,8 +160,8 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
         parse_url(&text).map_err(|problem| resolver.fail(("url", problem)))?
     };
     resolver.note_urls(url.as_str());
-    // Some services put the key in the path, which errors quote.
-    mask::tokens(url.path()).for_each(|token| resolver.secrets.add(token));
+    // Some services put the key in the path or the query, which errors quote.
+    mask::tokens(&url[url::Position::BeforePath..]).for_each(|token| resolver.secrets.add(token));
     if let Some(basic) = take_credentials(&mut url) {
         let (name, value) = header("url", AUTHORIZATION, basic)?;
         headers.entry(name).or_insert(value);

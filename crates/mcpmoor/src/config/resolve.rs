@@ -10,7 +10,7 @@ use super::server::{Fault, LocalKeys, RemoteKeys, ServerConfig};
 use super::surroundings::{Environment, variable_name};
 use super::tree::Problem;
 use super::variables::{self, Variable};
-use super::{Resolved, Surroundings, dotenv, inherit, local, remote, source};
+use super::{Resolved, Surroundings, dotenv, inherit, local, mask, remote, source};
 use crate::error::{Error, Result};
 use crate::redact::{Secrets, is_secret_name};
 use crate::trail::Trail;
@@ -267,7 +267,7 @@ impl Resolver<'_> {
         self.note_urls(value);
     }
 
-    /// Notes a value that is a secret if its name says so.
+    /// Notes a value that is a secret if its name or its look says so.
     pub(super) fn note_named(&self, name: &str, value: &str) {
         if is_secret_name(name) && !variables::has_any(value) {
             self.secrets.add(value);
@@ -277,6 +277,13 @@ impl Resolver<'_> {
             }
         }
         self.note_urls(value);
+        self.note_tokens(value);
+    }
+
+    /// Notes what looks like a token, whatever it is called.
+    pub(super) fn note_tokens(&self, text: &str) {
+        let words = text.split([' ', '=']).filter(|word| !mask::is_path(word));
+        words.flat_map(mask::tokens).for_each(|token| self.secrets.add(token));
     }
 
     /// Notes the credentials and secret parameters of each URL in a text.

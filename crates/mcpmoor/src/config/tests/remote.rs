@@ -71,6 +71,17 @@ fn credentials_are_secrets_with_and_without_their_scheme() {
 }
 
 #[test]
+fn a_value_that_looks_like_a_token_is_a_secret_under_any_name() {
+    let [a, b, c] = ["a", "b", "c"].map(|start| format!("{start}_0123456789abcdefghijKLMN"));
+    let host = Host::new(&[]);
+    let remote = format!(r#"{{"url": "https://h/mcp?k={a}", "headers": {{"X-Team": "{b}"}}}}"#);
+    assert_masks(&host.resolved(&remote), &[&a, &b], &[&c]);
+    let local =
+        format!(r#"{{"command": "x", "args": ["{a}", "/store/{c}"], "env": {{"HUB": "{b}"}}}}"#);
+    assert_masks(&host.resolved(&local), &[&a, &b], &[&c]);
+}
+
+#[test]
 fn the_identity_header_yields_to_a_configured_one() {
     let mut host = Host::new(&[("WHO", "ann")]);
     let fixed = r#""identity_header": {"name": "X-User", "value": "${WHO}"}"#;
