@@ -11,11 +11,16 @@ pub use crate::config::setup::{Action, Change, ConfigFile, Installation, Launche
 pub use crate::config::{Definition, Input};
 pub use crate::gateway::{Daemon, DaemonStatus, SharedServer};
 pub use crate::trail::Stage;
-use crate::{Access, Config, Dialect, Result};
+use crate::{Access, Config, Dialect, Result, ServerConfig};
 
 /// How an entry is written, and where. `None` for a bad one, and for one that was made in code.
 pub fn definition<'a>(config: &'a Config, name: &str) -> Option<&'a Definition> {
     config.definition(name)
+}
+
+/// The entry for a URL that was given in place of a name. Its login is the URL's own.
+pub fn bare_url(url: &str) -> ServerConfig {
+    ServerConfig::bare_url(url)
 }
 
 /// Reads servers as READMEs give them. `name` is given to a text's only server, or else picks one.

@@ -21,9 +21,14 @@ pub struct Args {
     /// Only print the page's URL
     #[arg(long)]
     no_browser: bool,
+
+    /// Give this entry the login that is stored for its URL alone
+    #[arg(long, conflicts_with_all = ["device", "no_browser"])]
+    adopt: bool,
 }
 
-pub async fn run(Args { server, device, no_browser }: Args, context: &Context) -> Result<Exit> {
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    let Args { server, device, no_browser, adopt } = args;
     let Server { name, entry } = context.server(&server).await?;
     let entry = entry?;
     let asked = if device {
@@ -32,7 +37,9 @@ pub async fn run(Args { server, device, no_browser }: Args, context: &Context) -
         entry.clone()
     };
     let host = context.host_for(&name).on_login(move |prompt| logins::prompt(prompt, !no_browser));
-    host.login(&name, &asked).await.map_err(|error| {
+    let outcome =
+        if adopt { host.adopt_login(&name, &asked).await } else { host.login(&name, &asked).await };
+    outcome.map_err(|error| {
         Failure::from(error).with_headline(format!("could not log in to server `{name}`"))
     })?;
 

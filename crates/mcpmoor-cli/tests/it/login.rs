@@ -84,6 +84,73 @@ fn with_no_terminal_a_server_that_needs_a_login_exits_5_and_others_are_unaffecte
     assert!(gate.visits("/.well-known/oauth-authorization-server").is_empty());
 }
 
+/// The `Authorization` of the latest call.
+pub fn last_token(gate: &Gate) -> String {
+    let call = gate.server.transcript().calls("echo").pop().unwrap();
+    call.header("authorization").unwrap().to_owned()
+}
+
+pub fn log_in(sandbox: &Sandbox, server: &str) {
+    Login::of(&mut mcpmoor(sandbox, &["login", server, "--no-browser"])).complete();
+}
+
+pub fn echo(sandbox: &Sandbox, server: &str) -> Ran {
+    run(sandbox, &["call", server, "echo", "text=hello"])
+}
+
+/// A daemon, which is stopped with the test.
+pub struct Daemon<'a>(&'a Sandbox);
+
+impl<'a> Daemon<'a> {
+    pub fn start(sandbox: &'a Sandbox) -> Self {
+        assert_eq!(run(sandbox, &["daemon", "start"]).code, 0);
+        Self(sandbox)
+    }
+}
+
+impl Drop for Daemon<'_> {
+    fn drop(&mut self) {
+        run(self.0, &["daemon", "stop"]);
+    }
+}
+
+#[test]
+fn two_entries_and_their_bare_url_are_three_accounts_with_and_without_the_daemon() {
+    for has_daemon in [false, true] {
+        let gate = Gate::new(Script::legacy());
+        let url = gate.url();
+        let sandbox = configured(json!({ "work": { "url": url }, "home": { "url": url } }));
+        let _daemon = has_daemon.then(|| Daemon::start(&sandbox));
+        let token_of = |server: &str| {
+            let ran = echo(&sandbox, server);
+            assert_eq!(ran.code, 0, "{ran}");
+            last_token(&gate)
+        };
+        let servers = [&*url, "work", "home"];
+        let tokens = servers.map(|server| {
+            assert_eq!(echo(&sandbox, server).code, 5, "{server}");
+            log_in(&sandbox, server);
+            token_of(server)
+        });
+        assert_eq!(std::collections::HashSet::from(tokens.clone()).len(), 3);
+        assert_eq!(servers.map(token_of), tokens);
+
+        assert_eq!(run(&sandbox, &["logout", "home", "--json"]).json()["revoked"], true);
+        assert_eq!(echo(&sandbox, "home").code, 5);
+        assert_eq!([&*url, "work"].map(token_of), tokens[..2]);
+    }
+}
+
+#[test]
+fn a_bare_url_keeps_its_login_whatever_name_a_listing_gives_it() {
+    let (gate, sandbox) = (Gate::new(Script::legacy()), Sandbox::new());
+    log_in(&sandbox, &gate.url());
+    let listing =
+        run(&sandbox, &["tools", &format!("{}?other", gate.url()), &gate.url(), "--json"]);
+    let servers = &listing.json()["servers"];
+    assert_eq!([&servers[0]["state"], &servers[1]["state"]], ["login_needed", "ready"]);
+}
+
 #[test]
 fn five_processes_spend_a_single_use_refresh_token_once() {
     let gate = Gate::new(Script::legacy());

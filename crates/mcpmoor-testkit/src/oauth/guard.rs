@@ -49,6 +49,7 @@ fn refusal(gate: &Shared, headers: &HeaderMap, body: &[u8]) -> Option<Response> 
     let rules = gate.rules.lock();
     let needed = message["params"]["name"].as_str().and_then(|tool| rules.tool_scopes.get(tool));
     let (status, detail) = match (granted.filter(|_| !rules.refuses_all), needed) {
+        (None, _) if rules.admits_strangers && sent.is_empty() => return None,
         (None, _) => (StatusCode::UNAUTHORIZED, r#"error="invalid_token""#.to_owned()),
         (Some(granted), Some(needed)) if !granted.split(' ').any(|scope| scope == needed) => {
             (StatusCode::FORBIDDEN, format!(r#"error="insufficient_scope", scope="{needed}""#))

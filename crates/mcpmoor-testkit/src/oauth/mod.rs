@@ -59,6 +59,8 @@ pub struct Rules {
     pub denies: bool,
     /// The guard takes no token at all.
     pub refuses_all: bool,
+    /// The guard lets a request without a token through.
+    pub admits_strangers: bool,
     /// The scope that each of these tools needs.
     pub tool_scopes: HashMap<String, String>,
     /// Fields that replace those of the server's metadata.

@@ -1,4 +1,4 @@
-//! One profile's standing with one server: what each request carries, and what a refusal means.
+//! One entry's standing with its server: what each request carries, and what a refusal means.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,8 +12,11 @@ use tokio::time::Instant;
 use super::challenge::Challenge;
 use super::dpop::{self, Nonce};
 use super::flight::Flight;
+use super::issuer_pin::IssuerPin;
 use super::jose;
+use super::migration::Migration;
 use super::store::CredentialStore;
+use super::store_key::StoreKey;
 use super::vault::{Held, Vault};
 use crate::config::{OAuthFlow, OAuthSettings, Remote, Settings};
 use crate::error::{ErrorKind, Result};
@@ -34,6 +37,8 @@ pub(crate) struct Owner<'a> {
     pub(crate) application: &'a str,
     pub(crate) profile: &'a str,
     pub(crate) store: Option<Arc<dyn CredentialStore>>,
+    /// Where the issuer that a server first named is remembered.
+    pub(crate) issuer_store: Option<Arc<dyn CredentialStore>>,
     /// What to tell someone who has to log in.
     pub(crate) hint: String,
 }
@@ -48,6 +53,7 @@ pub(crate) struct Account {
     pub(super) settings: Settings,
     pub(super) secrets: Secrets,
     pub(super) vault: Vault,
+    pub(super) issuer_pin: Option<Arc<IssuerPin>>,
     pub(super) standing: Mutex<Standing>,
     pub(super) renewal: Flight,
     pub(super) login: Flight,
@@ -83,9 +89,19 @@ impl Account {
             // Whom such a token speaks for depends on an assertion that keeps changing.
             Some(OAuthFlow::Enterprise | OAuthFlow::Workload) => (None, None),
         };
-        // Stored logins are found by this, so it can never change.
-        let identity = serde_json::json!([oauth.client_id, oauth.issuer, role]).to_string();
-        let key = fingerprint([owner.profile, remote.url.as_str(), &identity]);
+        let issuer_pin =
+            IssuerPin::of(owner.issuer_store, owner.profile, remote, &oauth).map(Arc::new);
+        // Stored logins are found by these keys, so they can never change.
+        let client = serde_json::json!([oauth.client_id, oauth.issuer, role]).to_string();
+        let parts = [owner.profile, remote.url.as_str(), &client, owner.server];
+        let [url_key, entry_key] = [&parts[..3], &parts]
+            .map(|parts| StoreKey { store: store.clone(), key: fingerprint(parts) });
+        let (stored, migration) = if oauth.login_owner.is_bare_url() {
+            (url_key, None)
+        } else {
+            let (is_ambiguous, pin) = (oauth.login_owner.is_one_of_several(), issuer_pin.clone());
+            (entry_key, Some(Migration::new(owner.server, url_key, is_ambiguous, pin)))
+        };
         Some(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             name: owner.server.to_owned(),
@@ -95,7 +111,8 @@ impl Account {
             oauth,
             settings: owner.settings.clone(),
             secrets: secrets.clone(),
-            vault: Vault::new(store, key, secrets.clone()),
+            vault: Vault::new(stored, migration, secrets.clone()),
+            issuer_pin,
             standing: Mutex::default(),
             renewal: Flight::default(),
             login: Flight::default(),
@@ -168,6 +185,9 @@ impl Account {
             "it refuses a token that its authorization server has just issued; check `url` and \
              `oauth.scope`"
                 .to_owned()
+        } else if held.is_none() && self.vault.can_adopt().await {
+            cause = Some("the login that is stored for its URL may be another account".to_owned());
+            format!("{}; `mcpmoor login` with `--adopt` takes the stored one", self.login_hint)
         } else if names_metadata || held.is_some() || self.oauth.is_explicit {
             self.login_hint.clone()
         } else {

@@ -10,11 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use super::account::{Demand, login_of};
 use super::challenge::Challenge;
+use super::migration::Reason;
 use super::prompt::{LoginPrompt, Prompter};
 use super::record::Record;
 use super::scope::Scopes;
+use super::store_key::Lock;
 use super::token::Caller;
-use super::vault::Lock;
 use super::web::{Web, parse_url};
 use super::{Account, flows, login_failed};
 use crate::error::{Error, ErrorKind, Result};
@@ -173,8 +174,22 @@ impl Account {
         Err(denial.error)
     }
 
+    /// Makes the login that is stored under the URL alone this entry's.
+    pub(crate) async fn adopt(&self) -> Result<()> {
+        if self.vault.take_url_login(Reason::Adopt).await? {
+            return Ok(());
+        }
+        Err(match self.vault.reload().await? {
+            Some(_) => Error::new(ErrorKind::InvalidInput, "has a login of its own already")
+                .with_hint("log out first, if that is the wrong account"),
+            None => Error::new(ErrorKind::InvalidInput, "its URL has no login to adopt")
+                .with_hint(&self.login_hint),
+        })
+    }
+
     /// Deletes the credentials, and then has them revoked.
     pub(crate) async fn log_out(&self) -> Result<Logout> {
+        self.vault.take_url_login(Reason::Logout).await?;
         let lock = self.vault.lock().await?;
         self.vault.check_format().await?;
         let held = self.vault.reload().await;

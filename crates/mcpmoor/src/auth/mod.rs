@@ -13,6 +13,9 @@
 //! the background and no connection's deadline runs while a person thinks. And stored credentials
 //! change only under the store's lock, after being read again, so that processes which share them
 //! spend a refresh token once.
+//!
+//! A login belongs to one entry: its profile, name, URL and client. [`migration`] moves one that
+//! was stored without a name, and [`issuer_pin`] keeps an entry's secrets to one issuer.
 
 mod account;
 mod challenge;
@@ -21,13 +24,16 @@ mod discovery;
 mod dpop;
 mod flight;
 mod flows;
+mod issuer_pin;
 mod jose;
 mod login;
+mod migration;
 mod prompt;
 mod record;
 mod renewal;
 mod scope;
 mod store;
+mod store_key;
 mod token;
 mod vault;
 mod web;

@@ -31,6 +31,22 @@ pub(super) struct Record {
     pub(super) dpop_key: Option<String>,
     /// `None` once the issuer has refused to renew them.
     pub(super) tokens: Option<Tokens>,
+    /// Read only from a login that is stored under a URL alone. `None` there is one of the first
+    /// release that no entry has looked at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) claim: Option<Claim>,
+}
+
+/// Whose a login is that is stored under a URL alone.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Claim {
+    /// It was made for the bare URL.
+    BareUrl,
+    /// Any of several entries may have made it.
+    Undecided,
+    /// An entry has begun to move it to this key.
+    MovingTo(String),
 }
 
 /// Who we are to an issuer.

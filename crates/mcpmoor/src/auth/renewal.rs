@@ -9,8 +9,9 @@ use http::HeaderValue;
 use tokio::time::{Instant, timeout};
 
 use super::record::{Record, Tokens};
+use super::store_key::Lock;
 use super::token::{Caller, Denial};
-use super::vault::{Held, Lock};
+use super::vault::Held;
 use super::web::{Web, parse_url};
 use super::{Account, flows, jose, login_failed};
 use crate::error::{Error, ErrorKind, Result};

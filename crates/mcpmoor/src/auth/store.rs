@@ -2,15 +2,15 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::store::create_private_dir;
 
 /// Keeps OAuth credentials between runs: in a keychain, say, in place of the default [`FileStore`].
 ///
-/// A key is made of ASCII letters, digits and `-`, and stands for one profile's login to one
-/// server. A value is a few kilobytes of secret text with its own format version. Every method is
-/// called on a thread where it may block, and has 30 seconds.
+/// A key is made of ASCII letters, digits and `-`, and stands for one entry's login, or for the
+/// issuer that a server first named. A value is at most a few kilobytes of secret text with its own
+/// format version. Every method is called on a thread where it may block, and has 30 seconds.
 ///
 /// Any method that is added later will have a default.
 ///
@@ -60,6 +60,14 @@ pub trait CredentialStore: Send + Sync + 'static {
 
     /// Removes a value. It is no error if there is none.
     fn remove(&self, key: &str) -> io::Result<()>;
+
+    /// Moves a value to a key that has none, so that a crash leaves it under exactly one of the two.
+    /// The caller holds both locks. The default fails with [`io::ErrorKind::Unsupported`], and the
+    /// value is then saved and removed, in steps that a later run can finish.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let _ = (from, to);
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Takes a lock, or returns `None` at once if it is taken. It must exclude everyone who shares
     /// the store, this process included, and end when it is dropped or its holder dies. A store
@@ -112,7 +120,11 @@ impl FileStore {
         file.write_all(credentials.as_bytes())?;
         file.sync_all()?;
         drop(file);
-        fs::rename(draft, self.path(key, "json")?)?;
+        self.put_in_place(&draft, key)
+    }
+
+    fn put_in_place(&self, file: &Path, key: &str) -> io::Result<()> {
+        fs::rename(file, self.path(key, "json")?)?;
         // The rename is in the directory. Windows and some network file systems cannot sync one.
         let _ = File::open(&self.directory).and_then(|directory| directory.sync_all());
         Ok(())
@@ -138,6 +150,13 @@ impl CredentialStore for FileStore {
 
     fn remove(&self, key: &str) -> io::Result<()> {
         self.delete(key, "draft").and(self.delete(key, "json")).map_err(|error| self.located(error))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let file = self.path(from, "json")?;
+        // A killed process may have left a draft, with a copy of the refresh token.
+        let moved = self.delete(from, "draft").and_then(|()| self.put_in_place(&file, to));
+        moved.map_err(|error| self.located(error))
     }
 
     fn try_lock(&self, name: &str) -> io::Result<Option<Box<dyn Send>>> {

@@ -1,40 +1,31 @@
 //! One server's credentials in memory, kept in step with the store.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::HeaderValue;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
 use super::dpop::ProofKey;
+use super::migration::{Migration, Reason};
 use super::record::Record;
-use super::store::CredentialStore;
-use super::web;
-use crate::error::{Error, ErrorKind, Result};
+use super::store_key::{Lock, StoreKey};
+use crate::error::Result;
 use crate::redact::Secrets;
 
 /// How long credentials are used without a look at the store, where another process may have
 /// logged out, or in as someone else.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
 
-/// A keychain may ask the user before it answers.
-const STORE_PATIENCE: Duration = Duration::from_secs(30);
-
-/// Outlasts a holder that waits out a silent authorization server.
-const LOCK_PATIENCE: Duration = web::PATIENCE.saturating_add(Duration::from_secs(15));
-
-const LOCK_POLL: Duration = Duration::from_millis(20);
-
 /// How long a new token that the server has refused from the start is not replaced by another.
 const NEW_FOR: Duration = Duration::from_secs(20);
 
 pub(super) struct Vault {
-    /// `None` keeps everything in memory.
-    store: Option<Arc<dyn CredentialStore>>,
-    key: String,
+    stored: StoreKey,
+    /// `None` for a bare URL, whose login is stored where it always was.
+    migration: Option<Migration>,
     secrets: Secrets,
     state: Mutex<State>,
     /// What the store held when we last looked. Locked over each visit, so that a slow read cannot
@@ -57,11 +48,6 @@ pub(super) struct Held {
     /// When this process got the token, if it was this process.
     minted: Option<Instant>,
     accepted: AtomicBool,
-}
-
-/// Leave to change the store.
-pub(super) struct Lock {
-    _guard: Option<Mutex<Box<dyn Send>>>,
 }
 
 impl Held {
@@ -89,12 +75,8 @@ impl Held {
 }
 
 impl Vault {
-    pub(super) fn new(
-        store: Option<Arc<dyn CredentialStore>>,
-        key: String,
-        secrets: Secrets,
-    ) -> Self {
-        Self { store, key, secrets, state: Mutex::default(), seen: tokio::sync::Mutex::default() }
+    pub(super) fn new(stored: StoreKey, migration: Option<Migration>, secrets: Secrets) -> Self {
+        Self { stored, migration, secrets, state: Mutex::default(), seen: Default::default() }
     }
 
     pub(super) fn held(&self) -> Option<Arc<Held>> {
@@ -112,7 +94,7 @@ impl Vault {
         {
             let mut state = self.state.lock();
             match state.read_at {
-                Some(at) if state.held.is_none() || at.elapsed() < TRUSTED_FOR => {
+                Some(at) if at.elapsed() < TRUSTED_FOR => {
                     return state.held.clone();
                 }
                 // One request looks, and the others go on meanwhile.
@@ -128,8 +110,15 @@ impl Vault {
     /// Takes over whatever another process has stored. Credentials that we could not save stay in
     /// force for as long as the store does not change.
     pub(super) async fn reload(&self) -> Result<Option<Arc<Held>>> {
+        let migrated = self.migrate().await;
         let mut seen = self.seen.lock().await;
-        let text = self.visit("read", |store, key| store.load(key)).await?.flatten();
+        let text = match (self.stored.load().await?, &self.migration) {
+            // A store that cannot be changed still has the login where it was.
+            (None, Some(migration)) if migrated.is_err() => {
+                migration.inheritance(&self.stored).await?
+            }
+            (text, _) => text,
+        };
         if text != *seen {
             let record = text.as_deref().map(Record::parse).transpose()?.flatten();
             if text.is_some() && record.is_none() {
@@ -143,20 +132,20 @@ impl Vault {
 
     /// Fails if the store holds a record of a later version, which we must not replace or remove.
     pub(super) async fn check_format(&self) -> Result<()> {
-        match self.visit("read", |store, key| store.load(key)).await {
-            Ok(Some(Some(text))) => Record::parse(&text).map(drop),
+        match self.stored.load().await {
+            Ok(Some(text)) => Record::parse(&text).map(drop),
             // What cannot be read can still be replaced.
-            Ok(_) | Err(_) => Ok(()),
+            Ok(None) | Err(_) => Ok(()),
         }
     }
 
     /// Saves a record and then puts it in force. It is put in force even if saving fails, because
     /// what it replaces may be spent.
-    pub(super) async fn save(&self, _: &Lock, record: Record) -> Result<()> {
+    pub(super) async fn save(&self, lock: &Lock, record: Record) -> Result<()> {
         let mut seen = self.seen.lock().await;
-        let (text, copy) = (record.to_text(), record.to_text());
-        let saved = self.visit("save", move |store, key| store.save(key, &copy)).await;
-        if let Ok(Some(())) = saved {
+        let text = record.to_text();
+        let saved = self.stored.save(lock, text.clone()).await;
+        if let Ok(true) = saved {
             *seen = Some(text);
         }
         let access = |record: &Record| record.tokens.as_ref().map(|it| it.access_token.clone());
@@ -166,9 +155,9 @@ impl Vault {
         saved.map(drop)
     }
 
-    pub(super) async fn remove(&self, _: &Lock) -> Result<()> {
+    pub(super) async fn remove(&self, lock: &Lock) -> Result<()> {
         let mut seen = self.seen.lock().await;
-        self.visit("remove", |store, key| store.remove(key)).await?;
+        self.stored.remove(lock).await?;
         *seen = None;
         self.hold(None, None);
         Ok(())
@@ -183,56 +172,44 @@ impl Vault {
         self.save(&lock, record).await
     }
 
+    /// Whoever holds this lock finds the migration done, so [`reload`](Self::reload) does not wait
+    /// for it a second time.
     pub(super) async fn lock(&self) -> Result<Lock> {
-        let started = Instant::now();
-        while started.elapsed() < LOCK_PATIENCE {
-            match self.try_lock("").await? {
-                Some(lock) => return Ok(lock),
-                None => sleep(LOCK_POLL).await,
-            }
-        }
-        let message =
-            format!("another process has kept its credentials locked for {LOCK_PATIENCE:?}");
-        Err(Error::new(ErrorKind::Unavailable, message).with_hint("look for one that is stopped"))
+        self.migrate().await?;
+        self.stored.lock().await
     }
 
     /// A login has a lock of its own, so that refreshes need not wait for a person.
     pub(super) async fn try_lock_login(&self) -> Result<Option<Lock>> {
-        self.try_lock("-login").await
+        self.stored.try_lock("-login").await
     }
 
-    async fn try_lock(&self, suffix: &'static str) -> Result<Option<Lock>> {
-        let taken = self.visit("lock", move |store, key| store.try_lock(&format!("{key}{suffix}")));
-        Ok(match taken.await? {
-            Some(guard) => guard.map(|guard| Lock { _guard: Some(Mutex::new(guard)) }),
-            None => Some(Lock { _guard: None }),
-        })
+    async fn migrate(&self) -> Result<()> {
+        match &self.migration {
+            Some(migration) => migration.ensure(&self.stored).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Takes over the login that is stored under the URL alone, and says whether it did.
+    pub(super) async fn take_url_login(&self, reason: Reason) -> Result<bool> {
+        match &self.migration {
+            Some(migration) => migration.run(&self.stored, reason).await,
+            None => Ok(false),
+        }
+    }
+
+    /// Whether the URL has a login that the user could give to this entry.
+    pub(super) async fn can_adopt(&self) -> bool {
+        match &self.migration {
+            Some(migration) => migration.awaits_adoption(&self.stored).await,
+            None => false,
+        }
     }
 
     /// Puts a record in force without saving it.
     pub(super) fn hold(&self, record: Option<Record>, minted: Option<Instant>) {
         record.iter().flat_map(Record::secrets).for_each(|secret| self.secrets.add(secret));
         self.state.lock().held = record.map(|record| Arc::new(Held::new(record, minted)));
-    }
-
-    /// `None` if there is no store.
-    async fn visit<T: Send + 'static>(
-        &self,
-        verb: &str,
-        work: impl FnOnce(&dyn CredentialStore, &str) -> io::Result<T> + Send + 'static,
-    ) -> Result<Option<T>> {
-        let Some(store) = self.store.clone() else { return Ok(None) };
-        let key = self.key.clone();
-        let task = tokio::task::spawn_blocking(move || work(&*store, &key));
-        let cause = match timeout(STORE_PATIENCE, task).await {
-            Ok(Ok(Ok(value))) => return Ok(Some(value)),
-            Ok(Ok(Err(error))) => error.to_string(),
-            Ok(Err(_)) => "the store panicked".to_owned(),
-            Err(_) => format!("the store did not answer within {STORE_PATIENCE:?}"),
-        };
-        Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("could not {verb} its credentials: {cause}"),
-        ))
     }
 }

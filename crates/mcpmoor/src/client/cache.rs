@@ -35,10 +35,18 @@ pub(super) struct ToolCache {
 
 impl ToolCache {
     /// The cache of a lazy entry.
-    pub(super) fn of(entry: &ServerConfig, host: &Host) -> Option<Self> {
+    pub(super) fn of(name: &str, entry: &ServerConfig, host: &Host) -> Option<Self> {
         let dirs = host.dirs.as_ref().filter(|_| entry.settings().lazy)?;
-        let name = format!("{}.json", entry.fingerprint(&host.surroundings));
-        Some(Self { path: dirs.cache.join("tools").join(name) })
+        let mut key = entry.fingerprint(&host.surroundings);
+        // Each entry has its own login, and two accounts may see different tools.
+        if entry.may_log_in() {
+            key = store::fingerprint([&key, name]);
+        }
+        Some(Self { path: dirs.cache.join("tools").join(format!("{key}.json")) })
+    }
+
+    pub(super) fn remove(&self) {
+        let _ = std::fs::remove_file(&self.path);
     }
 
     /// The tools, and for how much longer they hold. `None` if the file is of no use.
@@ -74,7 +82,7 @@ impl ToolCache {
         let text =
             serde_json::to_string(&Stored { version: FORMAT_VERSION, expires, tools: &**tools })?;
         if secrets.occur_in(&text) {
-            let _ = std::fs::remove_file(&self.path);
+            self.remove();
             return Err(std::io::Error::other("they quote a secret"));
         }
         store::replace(&self.path, text.as_bytes())

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::cache::ToolCache;
 use super::supervisor::Supervisor;
 use super::{Host, State, driver};
 use crate::auth::{
@@ -74,10 +75,28 @@ impl Host {
     /// Logs in to a server afresh, without connecting to it. Clients that are waiting for a login,
     /// in any process, reconnect within a second. If this fails, or the future is dropped, earlier
     /// credentials stay as they were.
+    ///
+    /// The login belongs to this name and URL. A client under another name needs its own.
     pub async fn login(&self, name: &str, server: &ServerConfig) -> Result<()> {
         let account = self.account(name, server).await?;
         let outcome = Box::pin(account.log_in(self.login.prompter.as_ref())).await;
-        outcome.map_err(|error| error.with_server(name))
+        outcome.map_err(|error| error.with_server(name))?;
+        self.forget_tools(name, server).await;
+        Ok(())
+    }
+
+    /// Gives an entry the login that is stored under its URL alone: one that `mcpmoor login URL`
+    /// made, or one of an earlier release that several entries shared. The login is moved, so no
+    /// other entry can have it too. If the future is dropped, it is under one name or the other.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] if there is no such login, or the entry has one of its own.
+    pub async fn adopt_login(&self, name: &str, server: &ServerConfig) -> Result<()> {
+        let account = self.account(name, server).await?;
+        Box::pin(account.adopt()).await.map_err(|error| error.with_server(name))?;
+        self.forget_tools(name, server).await;
+        Ok(())
     }
 
     /// Deletes a server's credentials, and has its authorization server revoke them. Connected
@@ -85,7 +104,24 @@ impl Host {
     /// and not revoked.
     pub async fn logout(&self, name: &str, server: &ServerConfig) -> Result<Logout> {
         let account = self.account(name, server).await?;
+        self.forget_tools(name, server).await;
         Box::pin(account.log_out()).await.map_err(|error| error.with_server(name))
+    }
+
+    /// The cached tools are those that the previous account saw.
+    async fn forget_tools(&self, name: &str, server: &ServerConfig) {
+        if let Some(cache) = ToolCache::of(name, server, self) {
+            let _ = tokio::task::spawn_blocking(move || cache.remove()).await;
+        }
+    }
+
+    /// Whether an entry has the same login under both hosts, given the same profile.
+    pub(super) fn shares_logins_with(&self, other: &Self) -> bool {
+        match (&self.login.store, &other.login.store) {
+            (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
+            (None, None) => self.dirs == other.dirs,
+            (Some(_), None) | (None, Some(_)) => false,
+        }
     }
 
     async fn account(&self, name: &str, server: &ServerConfig) -> Result<Arc<Account>> {
@@ -103,14 +139,16 @@ impl Host {
     }
 
     fn owner<'a>(&'a self, server: &'a str, settings: &'a Settings) -> Owner<'a> {
-        let files = self.dirs.as_ref().map(|dirs| FileStore::new(dirs.data.join("credentials")));
-        let store = self.login.store.clone().or_else(|| Some(Arc::new(files?)));
+        let [store, issuer_store] = ["credentials", "issuers"].map(|directory| {
+            let files = self.dirs.as_ref().map(|dirs| FileStore::new(dirs.data.join(directory)));
+            self.login.store.clone().or_else(|| Some(Arc::new(files?)))
+        });
         let hint = match &self.login.advice {
             Some(advice) => advice(server),
             None => format!("run `mcpmoor login {}`", shell_words::quote(server)),
         };
         let (application, profile) = (&*self.identity.name, &*self.surroundings.profile);
-        Owner { server, settings, application, profile, store, hint }
+        Owner { server, settings, application, profile, store, issuer_store, hint }
     }
 }
 

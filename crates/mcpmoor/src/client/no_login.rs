@@ -7,6 +7,12 @@ use crate::session::Deadline;
 #[cfg(feature = "http")]
 use crate::{config::Resolved, transport::http::Authorizer};
 
+impl Host {
+    pub(super) fn shares_logins_with(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl Supervisor {
     #[cfg(feature = "http")]
     pub(super) fn authorize(

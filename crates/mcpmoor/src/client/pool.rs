@@ -20,8 +20,10 @@ use crate::session::Restrictions;
 ///
 /// Two clients share a connection only if they give the server the same name and settings, and
 /// their entries resolve to the very same inputs: command, arguments, environment and directory,
-/// or URL, headers, TLS settings and profile. That is checked again for each new connection. The
-/// server stops when its last client is closed. An entry with `share: false` is never shared.
+/// or URL, headers, TLS settings and profile. That is checked again for each new connection. For an
+/// entry that can log in, the hosts must also have the same home, or be clones of one that was
+/// given a credential store. The server stops when its last client is closed. An entry with
+/// `share: false` is never shared.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -95,6 +97,7 @@ impl Lease {
         let locked = file.map(|file| Locked::new(file, name, tenant));
         let mut pool = host.pool.as_ref().filter(|_| digest.is_some()).map(|pool| pool.0.lock());
         let settings = settings_of(entry.as_ref().ok());
+        let may_log_in = entry.as_ref().is_ok_and(ServerConfig::may_log_in);
         let joins = |supervisor: &Arc<Supervisor>| {
             let Host { identity, on_demand, handlers, .. } = &supervisor.host;
             let can_answer = match &host.terms {
@@ -114,6 +117,7 @@ impl Lease {
             (&supervisor.settings, identity, *on_demand)
                 == (&settings, &host.identity, host.on_demand)
                 && can_answer
+                && (!may_log_in || host.shares_logins_with(&supervisor.host))
                 && supervisor.with(|board| board.digest == digest)
                 && admits()
                 && join(supervisor, tenant, &digest)

@@ -48,7 +48,8 @@ impl Supervisor {
         let good = entry.as_ref().ok();
         let settings = settings_of(good);
         let created = Instant::now();
-        let cache = good.filter(|_| settings.enabled).and_then(|entry| ToolCache::of(entry, &host));
+        let cache =
+            good.filter(|_| settings.enabled).and_then(|entry| ToolCache::of(&name, entry, &host));
         let cached = cache.as_ref().and_then(|cache| cache.load(host.world.wall_clock()));
         let tools = cached.map(|(listing, fresh_for)| Tools::new(listing, created, fresh_for));
         let machine = Machine::new(

@@ -9,6 +9,7 @@ use std::{env, fmt, io};
 use super::definition::Definition;
 use super::dialect::Dialect;
 use super::document::{Document, EXAMPLE};
+use super::oauth::LoginIndex;
 use super::server::ServerConfig;
 use super::syntax::Syntax;
 use super::tree::{self, Problem};
@@ -46,6 +47,7 @@ pub struct Config {
     entries: HashMap<String, Result<ServerConfig>>,
     definitions: HashMap<String, Arc<Definition>>,
     warnings: Vec<ConfigWarning>,
+    logins: LoginIndex,
     /// Entries that are part of their host and no servers, each with the reason.
     pub(super) internal: Vec<(String, &'static str)>,
 }
@@ -173,8 +175,9 @@ impl Config {
             None => self.definitions.remove(&name),
         };
         if self.entries.insert(name.clone(), entry).is_none() {
-            self.order.push(name);
+            self.order.push(name.clone());
         }
+        self.logins.note(&name, &mut self.entries);
     }
 
     fn drop_warnings(&mut self, about: impl Fn(&str) -> bool) {

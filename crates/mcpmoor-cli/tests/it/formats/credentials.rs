@@ -1,6 +1,7 @@
 //! Logins. Their tokens and keys came from the test kit's authorization server, and open nothing.
 
 use std::collections::HashMap;
+use std::fs;
 
 use mcpmoor::{Config, Host, LoginPrompt, LoginReply};
 use mcpmoor_testkit::oauth::{Gate, Visit, browse};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{assert_refuses_newer, only_file, parse, read, sample, succeed, updated};
-use crate::support::configured;
+use crate::support::{configured, run};
 
 /// So that a sample's token has not expired when a test reads it.
 const CENTURY: u64 = 100 * 365 * 24 * 3600;
@@ -38,7 +39,7 @@ impl User {
         let sandbox = configured(json!({ "notes": { "url": gate.url(), "oauth": oauth } }));
         log_in(&sandbox).await;
         let file = only_file(sandbox.join("home/credentials"));
-        assert_eq!(*file.file_stem().unwrap(), *key(["default", &gate.url(), identity]));
+        assert_eq!(*file.file_stem().unwrap(), *key(&["default", &gate.url(), identity, "notes"]));
 
         let text = sample(name, &file);
         let then = parse(&text)["credentials"].take();
@@ -49,7 +50,10 @@ impl User {
         let random = [random, &TOKENS, &["/credentials/login"]].concat();
         assert_eq!(today, updated(&sample, &today, &random));
 
-        sandbox.write(file, text);
+        // The release that wrote the sample left the entry's name out of the file's.
+        fs::remove_file(&file).unwrap();
+        sandbox
+            .write(file.with_file_name(key(&["default", &gate.url(), identity]) + ".json"), text);
         let user = Self { gate, sandbox, sample };
         user.gate.honour(&user.text("tokens/access_token"), &user.text("tokens/refresh_token"));
         user
@@ -95,9 +99,10 @@ async fn log_in(sandbox: &Sandbox) {
 }
 
 /// A login is found by this name alone, so the name is part of the format.
-fn key(parts: [&str; 3]) -> String {
-    let framed = parts.map(|part| [&(part.len() as u64).to_le_bytes(), part.as_bytes()].concat());
-    Sha256::digest(framed.concat()).iter().map(|byte| format!("{byte:02x}")).collect()
+pub(super) fn key(parts: &[&str]) -> String {
+    let frame = |part: &&str| [&(part.len() as u64).to_le_bytes(), part.as_bytes()].concat();
+    let framed: Vec<_> = parts.iter().flat_map(frame).collect();
+    Sha256::digest(framed).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn fields<const N: usize>(pairs: [(&str, &str); N]) -> HashMap<String, String> {
@@ -152,4 +157,24 @@ async fn a_programs_own_token() {
     let user = User::of("v1/login-machine.json", oauth, r#"["job",null,["read"]]"#, &[]).await;
     assert!(!user.sample.to_string().contains("never-stored"));
     assert_eq!(user.use_and_renew().fields["client_secret"], "never-stored");
+}
+
+#[test]
+fn a_remembered_issuer() {
+    let (gate, other) = (Gate::new(Script::legacy()), Gate::new(Script::legacy()));
+    let oauth = json!({ "flow": "workload", "assertion": "a.b.c" });
+    let sandbox = configured(json!({ "notes": { "url": gate.url(), "oauth": oauth } }));
+    succeed(&sandbox, &CALL);
+    let file = only_file(sandbox.join("home/issuers"));
+    let name = key(&["default", &gate.url(), "[null,null]"]) + "-issuer";
+    assert_eq!(*file.file_stem().unwrap(), *name);
+    let (sample, today) = (sample("v2/issuer.json", &file), parse(&read(&file)));
+    assert_eq!(today, updated(&parse(&sample), &today, &["/issuer"]));
+
+    let then = parse(&sample)["issuer"].take();
+    fs::write(&file, sample.replace(then.as_str().unwrap(), &other.issuer())).unwrap();
+    let ran = run(&sandbox, &CALL);
+    assert!(ran.stderr.contains(&format!("has changed from {}", other.issuer())), "{ran}");
+    assert_refuses_newer(&sandbox, &file, &[&CALL]);
+    assert_eq!(gate.visits("/token").len(), 1);
 }

@@ -9,6 +9,7 @@ mod caches;
 mod configuration;
 mod credentials;
 mod lock;
+mod login_migration;
 mod records;
 
 use std::fs;

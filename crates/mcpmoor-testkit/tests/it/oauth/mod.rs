@@ -1,5 +1,7 @@
 //! OAuth, against a strict scripted authorization server and a real one.
 
+mod entries;
+mod issuers;
 mod logins;
 #[cfg(unix)]
 mod provider;

@@ -21,6 +21,7 @@ pub(in crate::auth) async fn machine(
     earlier: Option<&Record>,
 ) -> Result<Record> {
     let (plan, oauth) = (Plan::make(web, challenge, earlier).await?, &web.account.oauth);
+    plan.pin_issuer().await?;
     let assertion = match (oauth.flow, &oauth.idp) {
         (Some(OAuthFlow::Enterprise), Some(idp)) => Some(exchange(&plan, idp).await?),
         (Some(OAuthFlow::Workload), _) => Some(assertion(web.account).await?),

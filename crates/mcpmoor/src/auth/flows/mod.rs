@@ -11,7 +11,7 @@ use super::challenge::Challenge;
 use super::discovery::{Discovery, discover, same_issuer};
 use super::dpop::ProofKey;
 use super::prompt::Prompter;
-use super::record::{Client, Record, Tokens};
+use super::record::{Claim, Client, Record, Tokens};
 use super::scope::Scopes;
 use super::token::{Caller, Denial};
 use super::web::Web;
@@ -50,6 +50,7 @@ impl Login<'_> {
             let message = "asks for no login, and names no authorization server";
             return Err(Error::new(ErrorKind::InvalidInput, message).into());
         }
+        plan.pin_issuer().await?;
         // Alone, it would take the place of the issuer's default scopes.
         if !plan.scope.is_empty() && issuer.metadata.list("scopes_supported").contains(&OFFLINE) {
             plan.scope.add(OFFLINE);
@@ -79,15 +80,15 @@ impl<'a> Plan<'a> {
         challenge: &Challenge,
         earlier: Option<&'a Record>,
     ) -> Result<Self> {
-        let found = discover(web, challenge, earlier.map(|record| &*record.issuer)).await?;
+        let pinned = match &web.account.issuer_pin {
+            Some(pin) => pin.load().await?,
+            None => None,
+        };
+        let known = pinned.as_deref().or(earlier.map(|record| &*record.issuer));
+        let found = discover(web, challenge, known).await?;
         let moved = earlier.filter(|record| !same_issuer(&record.issuer, &found.issuer.id));
         if let Some(old) = moved.filter(|_| web.account.oauth.client_id.is_some()) {
-            let (old, new) = (web.excerpt(&old.issuer), web.excerpt(&found.issuer.id));
-            let message = format!("its authorization server has changed from {old} to {new}");
-            return Err(misconfigured(message).with_hint(
-                "`oauth.client_id` belongs to the old one; if it holds for the new one too, name \
-                 that in `oauth.issuer`",
-            ));
+            return Err(issuer_changed(web, &old.issuer, &found.issuer.id));
         }
         let earlier = earlier.filter(|_| moved.is_none());
         let mut wanted = earlier.map(|record| record.wanted.clone()).unwrap_or_default();
@@ -98,6 +99,17 @@ impl<'a> Plan<'a> {
         Ok(Self { web, scope: found.scope.union(&wanted), found, earlier, wanted, proof_key })
     }
 
+    /// Must succeed before a configured secret, key or assertion is sent anywhere.
+    async fn pin_issuer(&self) -> Result<()> {
+        let Some(pin) = &self.web.account.issuer_pin else { return Ok(()) };
+        let named = &self.found.issuer.id;
+        let pinned = pin.get_or_set(named).await?;
+        if !same_issuer(&pinned, named) {
+            return Err(issuer_changed(self.web, &pinned, named));
+        }
+        Ok(())
+    }
+
     fn caller<'c>(&'c self, client: &'c Client) -> Caller<'c> {
         let proof_key = self.proof_key.as_ref();
         Caller { web: self.web, issuer: &self.found.issuer.id, client, proof_key }
@@ -105,6 +117,7 @@ impl<'a> Plan<'a> {
 
     fn into_record(self, client: Client, tokens: Tokens) -> Record {
         let Discovery { resource, issuer, .. } = self.found;
+        let is_bare_url = self.web.account.oauth.login_owner.is_bare_url();
         Record {
             login: jose::random(),
             resource,
@@ -116,6 +129,15 @@ impl<'a> Plan<'a> {
             wanted: self.wanted,
             dpop_key: self.proof_key.map(|key| key.stored),
             tokens: Some(tokens),
+            claim: is_bare_url.then_some(Claim::BareUrl),
         }
     }
+}
+
+fn issuer_changed(web: &Web<'_>, old: &str, new: &str) -> Error {
+    let (old, new) = (web.excerpt(old), web.excerpt(new));
+    misconfigured(format!("its authorization server has changed from {old} to {new}")).with_hint(
+        "the entry's client, secret or assertion is for the old one; if it is meant for the new \
+         one too, name that in `oauth.issuer`",
+    )
 }

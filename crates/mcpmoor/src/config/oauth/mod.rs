@@ -1,6 +1,7 @@
 //! An entry's `auth` and `oauth` keys, as they are written.
 
 mod keys;
+mod owner;
 mod resolve;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub(super) use self::keys::{auth, oauth};
+pub(super) use self::owner::LoginIndex;
+use self::owner::LoginOwner;
 pub(super) use self::resolve::resolve;
 pub(crate) use self::resolve::{Assertion, ClientAuth, IdentityProvider, OAuthSettings};
 use super::{LONGEST, ServerConfig};
@@ -49,8 +52,21 @@ pub struct OAuth {
     dpop: Option<bool>,
 }
 
+#[derive(Clone, Default, Eq, Serialize, Deserialize)]
+pub(super) struct Auth {
+    mode: AuthMode,
+    login_owner: LoginOwner,
+}
+
+/// An entry means the same whatever other entries its configuration has.
+impl PartialEq for Auth {
+    fn eq(&self, other: &Self) -> bool {
+        self.mode == other.mode && self.login_owner.is_bare_url() == other.login_owner.is_bare_url()
+    }
+}
+
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Auth {
+enum AuthMode {
     /// OAuth, if the server asks for it.
     #[default]
     Automatic,
@@ -115,8 +131,8 @@ text_keys! {
     client_name,
     /// The https URL of a client ID metadata document, for servers that take one as a client's id.
     client_metadata_url,
-    /// The only authorization server to use. Without it, the server decides who sees the client's
-    /// secret or assertion the first time.
+    /// The only authorization server to use. Without it, a secret, key or assertion goes to the
+    /// first one that the server names, which is remembered, and to no other.
     issuer,
     /// Scopes, separated by spaces, in place of those that the server suggests.
     scope,
@@ -179,7 +195,9 @@ impl fmt::Debug for OAuth {
 impl Auth {
     /// The files that it names.
     pub(super) fn paths(&self) -> impl Iterator<Item = &std::path::Path> {
-        let Self::Configured(oauth) = self else { return [None, None].into_iter().flatten() };
+        let AuthMode::Configured(oauth) = &self.mode else {
+            return [None, None].into_iter().flatten();
+        };
         let key = oauth.texts.get("oauth.private_key").filter(|key| !resolve::is_pem(key));
         [key.map(AsRef::as_ref), oauth.assertion_file.as_deref()].into_iter().flatten()
     }
@@ -199,18 +217,18 @@ impl ServerConfig {
     /// ```
     #[must_use]
     pub fn oauth(mut self, change: impl FnOnce(OAuth) -> OAuth) -> Self {
-        let present = match self.remote.auth {
-            Auth::Configured(oauth) => *oauth,
-            Auth::Automatic | Auth::None => OAuth::default(),
+        let present = match self.remote.auth.mode {
+            AuthMode::Configured(oauth) => *oauth,
+            AuthMode::Automatic | AuthMode::None => OAuth::default(),
         };
-        self.remote.auth = Auth::Configured(Box::new(change(present)));
+        self.remote.auth.mode = AuthMode::Configured(Box::new(change(present)));
         self
     }
 
     /// Never uses OAuth, as with `"auth": "none"`.
     #[must_use]
     pub fn no_auth(mut self) -> Self {
-        self.remote.auth = Auth::None;
+        self.remote.auth.mode = AuthMode::None;
         self
     }
 }

@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Auth, OAuth, OAuthFlow};
+use super::{AuthMode, LoginOwner, OAuth, OAuthFlow};
 use crate::config::remote::{Inputs, parse_url};
 use crate::config::resolve::{Resolver, Unset};
 use crate::config::tree::Problem;
@@ -24,6 +24,7 @@ const URL_KEYS: [&str; 5] =
 pub(crate) struct OAuthSettings {
     /// The entry asks for OAuth, and does not merely allow it.
     pub(crate) is_explicit: bool,
+    pub(crate) login_owner: LoginOwner,
     pub(crate) flow: Option<OAuthFlow>,
     pub(crate) client_id: Option<String>,
     pub(crate) client_secret: Option<SecretString>,
@@ -85,20 +86,21 @@ pub(in crate::config) fn resolve(
     has_own_header: bool,
     inputs: &mut Inputs,
 ) -> Result<Option<OAuthSettings>> {
-    let (written, is_explicit) = match &resolver.entry.remote.auth {
-        Auth::Configured(_) if has_own_header => {
+    let (written, is_explicit) = match &resolver.entry.remote.auth.mode {
+        AuthMode::Configured(_) if has_own_header => {
             resolver.warn("OAuth is not used, because the entry has its own `Authorization`");
             return Ok(None);
         }
-        Auth::Configured(oauth) => (&**oauth, true),
-        Auth::Automatic if !has_own_header => (&OAuth::default(), false),
-        Auth::Automatic | Auth::None => return Ok(None),
+        AuthMode::Configured(oauth) => (&**oauth, true),
+        AuthMode::Automatic if !has_own_header => (&OAuth::default(), false),
+        AuthMode::Automatic | AuthMode::None => return Ok(None),
     };
     let OAuth { flow, redirect_port, timeout, allow_hosts, dpop, .. } = written.clone();
     let file =
         written.assertion_file.as_ref().map(|path| resolver.path("oauth", path)).transpose()?;
     let others = (is_explicit, flow, redirect_port, timeout, &allow_hosts, dpop, &file);
-    inputs.add("oauth", format!("{others:?}"));
+    let login_owner = resolver.entry.remote.auth.login_owner;
+    inputs.add("oauth", format!("{others:?} {}", login_owner.is_bare_url()));
 
     let mut texts = texts(resolver, written, inputs)?;
     let mut take = |name: &str| texts.remove(name);
@@ -111,6 +113,7 @@ pub(in crate::config) fn resolve(
     });
     let settings = OAuthSettings {
         is_explicit,
+        login_owner,
         flow,
         client_id: take("client_id"),
         client_secret: take("client_secret").map(Into::into),

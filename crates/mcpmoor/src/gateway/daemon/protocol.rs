@@ -20,7 +20,7 @@ use crate::error::{Carried, Error, ErrorKind, Result};
 use crate::session::Offer;
 
 /// The release, and the revision of these messages.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 
 /// A daemon greets within a millisecond, unless it is frozen or the machine is overwhelmed.
 pub(super) const PROMPT: Duration = Duration::from_secs(10);

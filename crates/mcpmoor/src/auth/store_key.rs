@@ -1,0 +1,88 @@
+//! One key of a credential store, reached without blocking the runtime and with a deadline.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::store::CredentialStore;
+use super::web;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A keychain may ask the user before it answers.
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Outlasts a holder that waits out a silent authorization server.
+const LOCK_TIMEOUT: Duration = web::PATIENCE.saturating_add(Duration::from_secs(15));
+
+const LOCK_POLL: Duration = Duration::from_millis(20);
+
+pub(super) struct StoreKey {
+    /// With `None` nothing is found or saved, and every lock is free.
+    pub(super) store: Option<Arc<dyn CredentialStore>>,
+    pub(super) key: String,
+}
+
+/// The right to change what is stored under a key.
+pub(super) struct Lock {
+    _guard: Option<Mutex<Box<dyn Send>>>,
+}
+
+impl StoreKey {
+    pub(super) async fn load(&self) -> Result<Option<String>> {
+        Ok(self.visit("read", |store, key| store.load(key)).await?.flatten())
+    }
+
+    /// `false` if there is no store.
+    pub(super) async fn save(&self, _: &Lock, text: String) -> Result<bool> {
+        Ok(self.visit("save", move |store, key| store.save(key, &text)).await?.is_some())
+    }
+
+    pub(super) async fn remove(&self, _: &Lock) -> Result<()> {
+        self.visit("remove", |store, key| store.remove(key)).await.map(drop)
+    }
+
+    pub(super) async fn lock(&self) -> Result<Lock> {
+        let started = Instant::now();
+        while started.elapsed() < LOCK_TIMEOUT {
+            match self.try_lock("").await? {
+                Some(lock) => return Ok(lock),
+                None => sleep(LOCK_POLL).await,
+            }
+        }
+        let message =
+            format!("another process has kept its credentials locked for {LOCK_TIMEOUT:?}");
+        Err(Error::new(ErrorKind::Unavailable, message).with_hint("look for one that is stopped"))
+    }
+
+    pub(super) async fn try_lock(&self, suffix: &'static str) -> Result<Option<Lock>> {
+        let taken = self.visit("lock", move |store, key| store.try_lock(&format!("{key}{suffix}")));
+        Ok(match taken.await? {
+            Some(guard) => guard.map(|guard| Lock { _guard: Some(Mutex::new(guard)) }),
+            None => Some(Lock { _guard: None }),
+        })
+    }
+
+    /// `None` if there is no store. The work runs to its end even if the future is dropped.
+    pub(super) async fn visit<T: Send + 'static>(
+        &self,
+        verb: &str,
+        work: impl FnOnce(&dyn CredentialStore, &str) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let Some(store) = self.store.clone() else { return Ok(None) };
+        let key = self.key.clone();
+        let task = tokio::task::spawn_blocking(move || work(&*store, &key));
+        let cause = match timeout(STORE_TIMEOUT, task).await {
+            Ok(Ok(Ok(value))) => return Ok(Some(value)),
+            Ok(Ok(Err(error))) => error.to_string(),
+            Ok(Err(_)) => "the store panicked".to_owned(),
+            Err(_) => format!("the store did not answer within {STORE_TIMEOUT:?}"),
+        };
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("could not {verb} its credentials: {cause}"),
+        ))
+    }
+}
