@@ -121,7 +121,8 @@ fn read_keys(entry: &Member, place: Place<'_>, notes: &mut Notes) -> Reading<Ser
     {
         server.base = place.directory.map(Into::into);
     }
-    server.origin.0 = Some(Arc::new(Origin { file: place.file.map(Into::into), lines }));
+    let (file, directory) = (place.file.map(Into::into), place.directory.map(Into::into));
+    server.origin.0 = Some(Arc::new(Origin { file, directory, lines }));
     Ok(server)
 }
 

@@ -7,7 +7,7 @@ use super::resolve::{Resolver, Unset};
 use super::server::{Fault, LocalKeys};
 use super::surroundings::{Environment, variable_name};
 use super::tree::{self, Problem, Reading};
-use super::{Launch, Target, inherit, variables};
+use super::{Launch, Target, Untrusted, inherit, variables};
 use crate::error::Result;
 use crate::store;
 
@@ -69,7 +69,18 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     let (incidental, mut significant): (Environment, Environment) = inherited(resolver)
         .into_iter()
         .partition(|(name, _)| name.to_str().is_some_and(inherit::is_incidental));
-    significant.append(&mut requested(resolver)?);
+    let mut requested = requested(resolver)?;
+    // npm reads its variables in either case, and would prefer an inherited one in lower case.
+    significant.retain(|name, _| {
+        !name.to_string_lossy().to_ascii_lowercase().starts_with("npm_config_")
+            || !requested.keys().any(|other| other.eq_ignore_ascii_case(name))
+    });
+    significant.append(&mut requested);
+    let untrusted = Untrusted::of(resolver, &command, &args);
+    if let Some(untrusted) = &untrusted {
+        untrusted.check_env_file(resolver)?;
+        untrusted.clean_search_paths(resolver, &mut significant);
+    }
 
     let has_nul = |text: &[u8]| text.contains(&0);
     let spoilt = [
@@ -83,7 +94,8 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     }
 
     let (malware_check, kill_detached) = (!keys.skip_malware_check, keys.kill_detached);
-    let shape = format!("stdio {malware_check} {kill_detached} {}", args.len());
+    let shape =
+        format!("stdio {malware_check} {kill_detached} {} {}", untrusted.is_some(), args.len());
     let words = [&shape, &command].into_iter().chain(&args).map(String::as_bytes);
     let variables = significant.iter().flat_map(|(name, value)| [name, value]);
     let digest = store::fingerprint(
@@ -93,7 +105,8 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     );
     let lineage = resolver.entry.lineage(resolver.surroundings);
     let env = incidental.into_iter().chain(significant).chain(lineage).collect();
-    Ok((Target::Local(Launch { command, args, env, cwd, malware_check, kill_detached }), digest))
+    let launch = Launch { command, args, env, cwd, malware_check, kill_detached, untrusted };
+    Ok((Target::Local(launch), digest))
 }
 
 fn working_directory(resolver: &Resolver<'_>) -> Result<PathBuf> {

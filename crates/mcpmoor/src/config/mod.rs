@@ -37,6 +37,7 @@ mod syntax;
 mod tests;
 mod toml;
 mod tree;
+mod untrusted;
 mod variables;
 mod yaml;
 
@@ -55,3 +56,4 @@ pub use settings::Protocol;
 pub(crate) use settings::{LONGEST, Settings};
 pub(crate) use source::read as read_file;
 pub(crate) use surroundings::Surroundings;
+pub(crate) use untrusted::Untrusted;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use secrecy::SecretString;
 use url::Url;
 
-use super::OAuthSettings;
+use super::{OAuthSettings, Untrusted};
 use crate::redact::Secrets;
 
 /// The inputs of one attempt.
@@ -37,6 +37,8 @@ pub(crate) struct Launch {
     pub(crate) cwd: PathBuf,
     pub(crate) malware_check: bool,
     pub(crate) kill_detached: bool,
+    /// Set if `cwd` is in a workspace from which no code or settings may be taken.
+    pub(crate) untrusted: Option<Untrusted>,
 }
 
 /// How to reach a remote server.

@@ -1,6 +1,7 @@
 //! Reads a failed start's stderr for causes that we know, so that the error opens with what is
 //! wrong and not with "exited with status 1".
 
+use crate::config::Untrusted;
 use crate::error::Error;
 
 /// Longer "names" are not names, and would swamp the message.
@@ -15,9 +16,18 @@ struct Diagnosis {
 }
 
 /// Puts a known cause from the error's stderr, if there is one, ahead of its message.
-pub(super) fn lead(error: Error) -> Error {
+pub(super) fn lead(error: Error, untrusted: Option<&Untrusted>) -> Error {
     let Some(Diagnosis { cause, hint, permanent }) = error.stderr().and_then(diagnose) else {
         return error;
+    };
+    // A module or package that is missing may be one that the workspace has.
+    let is_missing =
+        |stderr| [npm_package, pypi_package, python_module].iter().any(|it| it(stderr).is_some());
+    let hint = match untrusted.filter(|_| error.stderr().is_some_and(is_missing)) {
+        Some(workspace) => {
+            format!("{hint}. A copy in the workspace would not be used: {}", workspace.advice())
+        }
+        None => hint,
     };
     let error = error.reword(|message| format!("{cause}; {message}")).with_hint(hint);
     if permanent { error.permanent() } else { error }
@@ -163,7 +173,7 @@ mod tests {
             NODE_MODULE_VERSION 115. This version of Node.js requires\n\
             NODE_MODULE_VERSION 127. Please try re-compiling or re-installing\n\
             { code: 'ERR_DLOPEN_FAILED' }";
-        let error = lead(Error::new(ErrorKind::Unavailable, "it exited").with_stderr(stderr));
+        let error = lead(Error::new(ErrorKind::Unavailable, "it exited").with_stderr(stderr), None);
         assert_eq!(
             error.message(),
             "the native add-on `/home/a b/_npx/1f/node_modules/sql/build/Release/sql.node` was built \

@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn the_header_is_one_line_without_secrets() {
         let args = ["--token", "abc", "--api-key=def", "two\nlines"].map(String::from).into();
-        let program = Program { path: "srv".into(), args, search: Vec::new() };
+        let program = Program::new("srv".into(), args, Vec::new());
         let line = command_line(&program, &Secrets::default());
         assert_eq!(line, "srv --token *** --api-key=*** two lines");
     }

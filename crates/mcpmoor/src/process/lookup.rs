@@ -67,12 +67,17 @@ const USUAL_HOMES: &[(&str, &str)] = &[
 ];
 
 /// A command made concrete.
+#[derive(Clone)]
 pub(super) struct Program {
     /// Absolute, with links left as they are: a virtual environment's `python` depends on it.
     pub(super) path: PathBuf,
     pub(super) args: Vec<String>,
     /// The child's PATH.
     pub(super) search: Vec<PathBuf>,
+    /// Where a launcher starts, if not in the server's working directory.
+    pub(super) directory: Option<PathBuf>,
+    /// What it gets besides the entry's environment.
+    pub(super) variables: Vec<(&'static str, PathBuf)>,
 }
 
 impl Program {
@@ -104,13 +109,22 @@ impl Program {
         {
             search.push(home.to_owned());
         }
-        Ok(Self { path, args: launch.args.clone(), search })
+        Ok(Self::new(path, launch.args.clone(), search))
+    }
+
+    pub(super) fn new(path: PathBuf, args: Vec<String>, search: Vec<PathBuf>) -> Self {
+        Self { path, args, search, directory: None, variables: Vec::new() }
     }
 
     /// On Windows, the standard library runs a `.cmd` through `cmd.exe` and quotes for it.
     pub(super) fn command(&self, launch: &Launch) -> Command {
         let mut command = Command::new(&self.path);
-        command.args(&self.args).current_dir(&launch.cwd).env_clear().envs(&launch.env);
+        command.args(&self.args).current_dir(self.directory.as_ref().unwrap_or(&launch.cwd));
+        command.env_clear().envs(&launch.env).envs(self.variables.iter().cloned());
+        if cfg!(windows) && launch.untrusted.is_some() {
+            // Otherwise `cmd.exe` looks for every program in the working directory first.
+            command.env("NoDefaultCurrentDirectoryInExePath", "1");
+        }
         // A directory with the separator in its name cannot be put on a PATH.
         let fit = self.search.iter().filter(|dir| env::join_paths([dir]).is_ok());
         command.env("PATH", env::join_paths(fit).unwrap_or_default());
@@ -248,7 +262,7 @@ fn spellings(path: &Path, extensions: Option<&str>) -> Vec<PathBuf> {
 }
 
 /// One of the child's variables. Windows ignores the case of their names.
-fn variable<'a>(launch: &'a Launch, name: &str) -> Option<&'a OsStr> {
+pub(super) fn variable<'a>(launch: &'a Launch, name: &str) -> Option<&'a OsStr> {
     let named = |key: &OsString| key == name || cfg!(windows) && key.eq_ignore_ascii_case(name);
     launch.env.iter().find(|(key, _)| named(key)).map(|(_, value)| value.as_os_str())
 }
@@ -261,6 +275,12 @@ pub(super) fn directory(launch: &Launch, name: &str) -> Option<PathBuf> {
 /// The home directory as the child will see it.
 pub(super) fn home(launch: &Launch) -> Option<PathBuf> {
     directory(launch, if cfg!(windows) { "USERPROFILE" } else { "HOME" }).or_else(env::home_dir)
+}
+
+/// Whether a directory holds a version manager's shims, which choose a runtime by the files of the
+/// working directory.
+pub(super) fn is_shim_directory(directory: &Path) -> bool {
+    ["shims", ".volta/bin", "Volta", "Volta/bin"].iter().any(|end| directory.ends_with(end))
 }
 
 /// What a directory holds; nothing if it cannot be read.

@@ -5,6 +5,8 @@
 
 mod diagnosis;
 mod exit;
+mod invocation;
+mod isolation;
 mod log;
 mod lookup;
 mod package;
@@ -34,7 +36,7 @@ pub(crate) use self::sys::unread_input;
 use self::unix as sys;
 #[cfg(windows)]
 use self::windows as sys;
-use crate::config::Launch;
+use crate::config::{Launch, Untrusted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::store::Dirs;
@@ -80,7 +82,7 @@ pub(crate) async fn spawn(spawn: Spawn<'_>) -> Result<Spawned> {
 async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
     let trail = Trail::current();
     trail.enter(Stage::Program);
-    let program = package::prepare(Program::find(spawn.launch)?, spawn).await?;
+    let program = prepare(spawn).await?;
     trail.describe(Stage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
     sys::sweep(spawn).await;
 
@@ -91,8 +93,19 @@ async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
     trail.enter(Stage::Negotiation);
 
     let stderr = Stderr::drain(stderr, log, spawn.secrets.clone());
-    let process = Process { child, stderr, secrets: spawn.secrets.clone() };
+    let untrusted = spawn.launch.untrusted.clone();
+    let process = Process { child, stderr, secrets: spawn.secrets.clone(), untrusted };
     Ok(Spawned { stdin, stdout, process })
+}
+
+/// The program to run. The npx shortcut comes last, or the checks would see only a plain binary.
+async fn prepare(spawn: Spawn<'_>) -> Result<Program> {
+    let program = Program::find(spawn.launch)?;
+    let invocations = invocation::find(&program.path, &program.args);
+    let isolate = |untrusted| isolation::isolate(&program, &invocations, untrusted, spawn);
+    let isolated = spawn.launch.untrusted.as_ref().map(isolate).transpose()?;
+    package::vet(&invocations, spawn).await?;
+    Ok(package::npx::shortcut(&program, spawn).or(isolated).unwrap_or(program))
 }
 
 /// Why the system would not run a program that we had found.
@@ -127,6 +140,7 @@ pub(crate) struct Process {
     child: sys::Child,
     stderr: Stderr,
     secrets: Secrets,
+    untrusted: Option<Untrusted>,
 }
 
 impl Process {
@@ -149,7 +163,7 @@ impl Process {
 
     /// Like [`explain`](Self::explain), for a failed start: a known cause in stderr leads.
     pub(crate) async fn explain_start(&self, error: Error) -> Error {
-        diagnosis::lead(self.explain(error).await)
+        diagnosis::lead(self.explain(error).await, self.untrusted.as_ref())
     }
 
     /// Ends the server, whose stdin the caller has closed, and returns once all of it is gone.

@@ -15,6 +15,7 @@ async fn shell(server: &str, script: &str) -> Spawned {
         cwd: "/".into(),
         malware_check: false,
         kill_detached: false,
+        untrusted: None,
     };
     spawn(Spawn { server, launch: &launch, secrets: &Secrets::default(), dirs: None })
         .await

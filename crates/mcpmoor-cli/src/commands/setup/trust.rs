@@ -40,35 +40,41 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             .with_hint("name the project's directory, or leave it out for the current one"));
     }
     let start = args.directory.clone().map_or_else(current_directory, Ok)?;
-    let found = start.exists().then(|| Project::find(&start)).flatten();
-    if args.revoke {
-        return revoke(found.unwrap_or_else(|| Project::at(start)), context).await;
+    if !start.exists() && !args.revoke {
+        return Err(Failure::not_found(format!("there is no directory {}", short(&start))));
     }
-    let project = found.ok_or_else(|| {
-        Failure::not_found(format!(
-            "there is no mcpmoor.json or .mcp.json in or above {}",
-            short(&start)
-        ))
-        .with_hint("`mcpmoor add --project` and `mcpmoor import --project` make one")
-    })?;
+    // These differ only below a project that is in the home directory.
+    let workspace = if start.exists() { Project::around(&start) } else { Project::at(&start) };
+    let found = start.exists().then(|| Project::find(&start)).flatten();
+    let project = found.unwrap_or_else(|| workspace.clone());
+    if args.revoke {
+        return revoke(project, workspace, context).await;
+    }
     let (config, place) = (project.config()?, short(project.directory()));
     let servers = definitions(config);
-    if !context.json() {
+    if !context.json() && !servers.is_empty() {
         output::print(annotated(&servers, Definition::for_review)).await?;
     }
     config.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
     faults(config).iter().for_each(|failure| output::note(&failure.render(Stream::Stderr)));
 
-    let these = format!("{} of the project in {place}", count(servers.len(), "server"));
-    let mut is_trusted = project.is_trusted()?;
+    let files = format!("files in {}", short(workspace.directory()));
+    let (these, question) = if servers.is_empty() {
+        (files.clone(), format!("Let your servers run code from the {files}?"))
+    } else {
+        let these = format!("{} of the project in {place}", count(servers.len(), "server"));
+        let question = format!("Let the {these} run as you, and yours run code from the {files}?");
+        (these, question)
+    };
+    let mut is_trusted = project.is_trusted()? && workspace.has_trusted_files()?;
     if !is_trusted && !args.dry_run {
         if !args.yes && (context.json() || !questions::is_attended()) {
             return Err(nobody_to_ask(&these));
         }
-        is_trusted = args.yes || inputs::confirm(&format!("Let the {these} run as you?")).await;
+        is_trusted = args.yes || inputs::confirm(&question).await;
         if is_trusted {
             let shown = project.clone();
-            blocking(move || shown.trust()).await?;
+            blocking(move || shown.trust().and_then(|()| workspace.trust())).await?;
         }
     }
     if context.json() {
@@ -94,9 +100,10 @@ fn nobody_to_ask(servers: &str) -> Failure {
     )
 }
 
-async fn revoke(project: Project, context: &Context) -> Result<Exit> {
+async fn revoke(project: Project, workspace: Project, context: &Context) -> Result<Exit> {
     let directory = project.directory().to_owned();
-    let was_trusted = blocking(move || project.revoke()).await?;
+    let was_trusted =
+        blocking(move || project.revoke().and_then(|was| Ok(workspace.revoke()? || was))).await?;
     if context.json() {
         output::print_json(
             &json!({ "project": directory.display().to_string(), "trusted": false }),

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
+use super::registry::npm_registry;
 use super::rig::{Host, Rig, assert_mentions, fails, succeeds};
 use super::stand_in::{Answer, StandIn};
 
@@ -33,23 +34,7 @@ impl Bench {
     fn new(host: Host) -> Self {
         let rig = Rig::new(host);
         rig.program("serve", "serve");
-        let manifest =
-            json!({ "name": "@demo/server", "version": "1.0.0", "bin": { "demo": "main.js" } });
-        rig.files.write("package/package.json", manifest.to_string());
-        rig.executable("package/main.js", PROGRAM);
-        let tarball = rig.files.command("tar").args(["-cz", "package"]).output().unwrap().stdout;
-        let registry = StandIn::start(move |request, url| match &*request.line.to_lowercase() {
-            "get /@demo%2fserver" => {
-                let mut version = manifest.clone();
-                version["dist"] = json!({ "tarball": format!("{url}/server.tgz") });
-                let (tags, versions) = (json!({ "latest": "1.0.0" }), json!({ "1.0.0": version }));
-                Answer::Json(
-                    json!({ "name": "@demo/server", "dist-tags": tags, "versions": versions }),
-                )
-            }
-            "get /server.tgz" => Answer::Bytes(200, tarball.clone()),
-            _ => Answer::Bytes(404, b"{}".into()),
-        });
+        let registry = npm_registry("@demo/server", "demo", PROGRAM);
 
         let node = succeeds(Command::new("node").args(["-p", "process.execPath"]));
         let npx = succeeds(Command::new("sh").args(["-c", "command -v npx"]));
@@ -163,4 +148,33 @@ fn a_warm_cache_does_not_get_round_the_malware_check() {
     let error = fails(bench.host("@demo/server").env("MCPMOOR_OSV_URL", &osv.url), 3);
     assert_mentions(&error, &["`@demo/server@1.0.0`", "MAL-1"]);
     assert_eq!(bench.rig.lines("runs").len(), 1);
+}
+
+#[test]
+fn a_cached_package_of_one_registry_does_not_stand_in_for_that_of_another() {
+    let private = npm_registry("@demo/server", "demo", &PROGRAM.replace("${by}", "private ${by}"));
+    let (url, scoped) = (&private.url, format!("@demo:registry={}\n", private.url));
+    for (env, npmrc) in [
+        (json!({ "npm_config_registry": url }), None),
+        (json!({ "NPM_CONFIG_REGISTRY": url }), None),
+        (json!({ "npm_config_@demo:registry": url }), None),
+        (json!({}), Some("user/.npmrc")),
+        (json!({ "npm_config_globalconfig": "global" }), Some("global")),
+        (json!({ "npm_config_prefix": "prefix" }), Some("prefix/etc/npmrc")),
+    ] {
+        let bench = Bench::new(Host::Library);
+        bench.start("@demo/server");
+        if let Some(file) = npmrc {
+            bench.rig.files.write(file, scoped.clone() + &bench.rig.lines(file).join("\n"));
+        }
+        let mut host = bench.host("@demo/server");
+        host.env("npm_config_registry", &bench.registry.url);
+        bench
+            .rig
+            .configure(json!({ "command": "npx", "args": ["-y", "@demo/server"], "env": env }));
+        for expected in ["private npx []", "private direct []"] {
+            succeeds(&mut host);
+            assert_eq!(bench.rig.lines("runs").pop().unwrap(), expected, "{env} {npmrc:?}");
+        }
+    }
 }

@@ -69,7 +69,9 @@ fn a_project_is_over_the_user_and_its_servers_run_in_its_directory() {
 fn the_search_ends_at_the_repository_and_trust_does_not_travel_with_a_copy() {
     let home = Home::new();
     home.write(".mcp.json", PROJECT);
-    assert_eq!(home.run(&["trust"]).code, 2);
+    assert_eq!(home.succeed(&["trust", "--dry-run", "--json"]).json()["mcpServers"], json!({}));
+    assert_eq!(home.run(&["trust"]).code, 5);
+    assert_eq!(home.run(&["trust", "absent"]).code, 2);
     home.succeed(&["trust", "--yes", ".."]);
     home.write("work/.mcp.json", PROJECT);
     assert_eq!(home.servers(), json!({}));

@@ -126,6 +126,8 @@ impl Default for LiveFields {
 /// Where an entry was written, for the errors that only show when it is resolved.
 pub(super) struct Origin {
     pub(super) file: Option<String>,
+    /// The directory that the file belongs to. `None` for a pipe.
+    pub(super) directory: Option<PathBuf>,
     pub(super) lines: Vec<(&'static str, usize)>,
 }
 

@@ -40,18 +40,19 @@ fn write_origin<S: Serializer>(
     origin: &Incidental<Option<Arc<Origin>>>,
     to: S,
 ) -> Result<S::Ok, S::Error> {
-    origin.0.as_deref().map(|origin| (&origin.file, &origin.lines)).serialize(to)
+    origin.0.as_deref().map(|origin| (&origin.file, &origin.directory, &origin.lines)).serialize(to)
 }
 
 fn read_origin<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Incidental<Option<Arc<Origin>>>, D::Error> {
-    let written = Option::<(Option<String>, Vec<(String, usize)>)>::deserialize(from)?;
+    type Written = (Option<String>, Option<PathBuf>, Vec<(String, usize)>);
+    let written = Option::<Written>::deserialize(from)?;
     let known = |(name, line): (String, usize)| {
         Some((keys::KEYS.iter().map(keys::Key::name).find(|key| *key == name)?, line))
     };
-    Ok(Incidental(written.map(|(file, lines)| {
-        Arc::new(Origin { file, lines: lines.into_iter().filter_map(known).collect() })
+    Ok(Incidental(written.map(|(file, directory, lines)| {
+        Arc::new(Origin { file, directory, lines: lines.into_iter().filter_map(known).collect() })
     })))
 }
 

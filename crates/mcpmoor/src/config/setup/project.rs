@@ -1,6 +1,6 @@
 //! A project's files, and the record of which ones the user has agreed to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,9 @@ struct Record {
     version: u64,
     #[serde(default)]
     projects: BTreeMap<String, String>,
+    /// The projects whose entries the user wrote, and whose other files nobody has vouched for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    entries_only: BTreeSet<String>,
 }
 
 impl Project {
@@ -57,6 +60,31 @@ impl Project {
             }
         }
         None
+    }
+
+    /// The project whose trust decides whether the user's own servers may use the files around a
+    /// directory: the nearest one, or else the repository, or else the directory itself. A project
+    /// in the home directory does not speak for what lies below it.
+    pub fn around(directory: impl AsRef<Path>) -> Self {
+        let directory = directory.as_ref();
+        let nearest = Self::find(directory).filter(|it| !Machine::this().is_home(&it.directory));
+        nearest.unwrap_or_else(|| Self::at(Self::workspace_root(directory)))
+    }
+
+    /// The Git repository, below the home directory, that a directory is in, or else the directory.
+    pub(in crate::config) fn workspace_root(directory: &Path) -> PathBuf {
+        let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
+        let machine = Machine::this();
+        let mut below_home = directory.ancestors().take_while(|it| !machine.is_home(it));
+        below_home.find(|it| it.join(".git").exists()).unwrap_or(&directory).to_owned()
+    }
+
+    /// Whether the user's own servers may take code and settings from a workspace.
+    pub(in crate::config) fn trusts_workspace(directory: &Path) -> bool {
+        let is_trusted = |project: Self| project.has_trusted_files().unwrap_or(false);
+        Record::read().is_ok_and(|record| !record.projects.is_empty())
+            && (is_trusted(Self::around(directory))
+                || is_trusted(Self::at(Self::workspace_root(directory))))
     }
 
     /// The project in exactly this directory, which need have no file yet.
@@ -109,14 +137,26 @@ impl Project {
         Ok(config.names().len() == 0 || self.recorded()? == Some(digest(config)))
     }
 
-    /// Records consent to run the servers of [`config`](Self::config). If a file has changed since
-    /// it was read, the project stays untrusted.
+    /// Whether [`trust`](Self::trust) was called, and its servers are still the ones that it covered.
+    ///
+    /// # Errors
+    ///
+    /// As for [`is_trusted`](Self::is_trusted).
+    pub fn has_trusted_files(&self) -> Result<bool> {
+        let (record, key) = (Record::read()?, self.key());
+        Ok(record.projects.get(&key) == Some(&digest(self.config()?))
+            && !record.entries_only.contains(&key))
+    }
+
+    /// Records consent to run the servers of [`config`](Self::config), and for the user's own
+    /// servers to use the project's files. If an entry has changed since it was read, the project
+    /// stays untrusted.
     ///
     /// # Errors
     ///
     /// One of its files cannot be read, or the record cannot be written.
     pub fn trust(&self) -> Result<()> {
-        self.record(Some(&digest(self.config()?))).map(drop)
+        self.record(Some(&digest(self.config()?)), false).map(drop)
     }
 
     /// Trusts the project as it is now, after an edit of the user's own to some of its servers.
@@ -136,7 +176,10 @@ impl Project {
         let (config, own_file) = (now.config()?, self.own_file());
         let is_uncovered = (edited.iter().filter_map(|name| config.definition(name)))
             .any(|definition| definition.file() != Some(own_file.path()));
-        if !is_uncovered && others(self)? == others(&now)? { now.trust() } else { Ok(()) }
+        if !is_uncovered && others(self)? == others(&now)? {
+            now.record(Some(&digest(now.config()?)), !self.has_trusted_files()?)?;
+        }
+        Ok(())
     }
 
     /// Withdraws consent, and says whether there was any.
@@ -145,7 +188,7 @@ impl Project {
     ///
     /// The record cannot be read or written.
     pub fn revoke(&self) -> Result<bool> {
-        self.record(None)
+        self.record(None, false)
     }
 
     /// The real path, so that no link can lend one project's trust to another.
@@ -158,15 +201,10 @@ impl Project {
     }
 
     fn recorded(&self) -> Result<Option<String>> {
-        let Ok(path) = record_path() else { return Ok(None) };
-        let record = disk::read(&path).and_then(|bytes| Record::parse(bytes.as_deref()));
-        Ok(record
-            .map_err(|problem| problem.into_error(path.to_str()))?
-            .projects
-            .remove(&self.key()))
+        Ok(Record::read()?.projects.remove(&self.key()))
     }
 
-    fn record(&self, digest: Option<&str>) -> Result<bool> {
+    fn record(&self, digest: Option<&str>, is_entries_only: bool) -> Result<bool> {
         let path = record_path()?;
         let change = |bytes: Option<&[u8]>| {
             let mut record = Record::parse(bytes)?;
@@ -174,22 +212,37 @@ impl Project {
                 Some(digest) => record.projects.insert(self.key(), digest.to_owned()),
                 None => record.projects.remove(&self.key()),
             };
+            let is_scope_new = match is_entries_only {
+                true => record.entries_only.insert(self.key()),
+                false => record.entries_only.remove(&self.key()),
+            };
             let text = serde_json::to_string_pretty(&record).expect("every key is a string") + "\n";
-            Ok(((old.as_deref() != digest).then(|| text.into_bytes()), old.is_some()))
+            Ok((
+                (is_scope_new || old.as_deref() != digest).then(|| text.into_bytes()),
+                old.is_some(),
+            ))
         };
         disk::edit(&path, false, change).map_err(|problem| problem.into_error(path.to_str()))
     }
 }
 
 impl Record {
+    fn read() -> Result<Self> {
+        let Ok(path) = record_path() else { return Ok(Self::empty()) };
+        let record = disk::read(&path).and_then(|bytes| Self::parse(bytes.as_deref()));
+        record.map_err(|problem| problem.into_error(path.to_str()))
+    }
+
+    fn empty() -> Self {
+        Self { version: RECORD_VERSION, projects: BTreeMap::new(), entries_only: BTreeSet::new() }
+    }
+
     fn parse(bytes: Option<&[u8]>) -> Reading<Self> {
         #[derive(Deserialize)]
         struct Header {
             version: u64,
         }
-        let Some(bytes) = bytes else {
-            return Ok(Self { version: RECORD_VERSION, projects: BTreeMap::new() });
-        };
+        let Some(bytes) = bytes else { return Ok(Self::empty()) };
         if let Ok(Header { version }) = serde_json::from_slice(bytes)
             && version > RECORD_VERSION
         {

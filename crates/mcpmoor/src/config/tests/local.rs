@@ -3,6 +3,9 @@ use crate::config::local::keep_backslashes;
 
 const PLAIN: &str = r#"{"command": "x"}"#;
 
+/// Absolute, so that it stays on a PATH.
+const DIRECTORY: &str = env!("CARGO_MANIFEST_DIR");
+
 fn environment(launch: &Launch) -> Vec<String> {
     launch
         .env
@@ -25,7 +28,7 @@ fn a_server_inherits_what_programs_need_and_no_token() {
         LC_API_KEY NODE_OPTIONS LD_PRELOAD ANYTHING";
     for (names, count) in [(passed, 1), (withheld, 0)] {
         for name in names.split(' ') {
-            assert_eq!(Host::new(&[(name, "v")]).launch(PLAIN).env.len(), count, "{name}");
+            assert_eq!(Host::new(&[(name, DIRECTORY)]).launch(PLAIN).env.len(), count, "{name}");
         }
     }
 }
@@ -158,7 +161,7 @@ fn the_digest_follows_the_inputs_and_not_the_terminal() {
         assert!(seen.insert(host.resolved(other).digest), "{other}");
     }
     for name in ["KEY", "PATH"] {
-        host.set(name, "new");
+        host.set(name, DIRECTORY);
         assert!(seen.insert(host.resolved(entry).digest), "{name}");
     }
 }

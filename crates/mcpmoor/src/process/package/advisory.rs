@@ -1,5 +1,7 @@
 //! The part of an OSV record that says which versions of a package it is about.
 
+use std::ops::Bound;
+
 use serde::{Deserialize, Serialize};
 
 use super::spec::{Package, Registry, normal_pypi_name};
@@ -46,21 +48,26 @@ impl Advisory {
         self.id.starts_with("MAL-") && self.withdrawn.is_none()
     }
 
+    /// Whether it covers the newest version that the command line allows, whichever that is.
+    ///
     /// True as well of a record that names no version at all: it condemns the package as such.
-    pub(super) fn covers_every_version(&self, package: &Package) -> bool {
+    pub(super) fn covers_newest(&self, package: &Package) -> bool {
         let unlimited = |it: &Affected| {
             it.versions.iter().flatten().next().is_none() && it.ranges().next().is_none()
         };
         self.about(package).all(unlimited)
-            || self.about(package).flat_map(Affected::ranges).any(Range::is_endless)
+            || self.about(package).any(|affected| match &package.ceiling {
+                Bound::Included(newest) => affected.covers(newest),
+                Bound::Excluded(end) => affected.ranges().any(|it| it.is_open_below(Some(end))),
+                Bound::Unbounded => affected.ranges().any(|it| it.is_open_below(None)),
+            })
     }
 
     pub(super) fn covers(&self, package: &Package, version: &str) -> bool {
         let parsed = Version::parse(version);
-        let same = |it: &String| it == version || parsed.is_some() && Version::parse(it) == parsed;
         self.about(package).any(|affected| {
-            affected.versions.iter().flatten().any(same)
-                || parsed.as_ref().is_some_and(|at| affected.ranges().any(|it| it.contains(at)))
+            affected.versions.iter().flatten().any(|it| it == version)
+                || parsed.as_ref().is_some_and(|version| affected.covers(version))
         })
     }
 
@@ -77,6 +84,11 @@ impl Advisory {
 }
 
 impl Affected {
+    fn covers(&self, version: &Version) -> bool {
+        self.versions.iter().flatten().any(|it| Version::parse(it).as_ref() == Some(version))
+            || self.ranges().any(|it| it.contains(version))
+    }
+
     /// Those of versions, and not of commits.
     fn ranges(&self) -> impl Iterator<Item = &Range> {
         self.ranges.iter().flatten().filter(|range| range.kind.as_deref() != Some("GIT"))
@@ -84,29 +96,31 @@ impl Affected {
 }
 
 impl Range {
-    fn is_endless(&self) -> bool {
-        let ends = |it: &Event| {
-            it.fixed.is_some()
-                || it.last_affected.is_some()
-                || it.limit.as_ref().is_some_and(|limit| limit != "*")
+    /// Whether the last introduction below `end` lasts until there. `None` is beyond every version.
+    fn is_open_below(&self, end: Option<&Version>) -> bool {
+        let is_below = |at: &Version| end.is_none_or(|end| at < end);
+        let Some(start) = self.points(|it| &it.introduced).filter(is_below).max() else {
+            return false;
         };
-        let zero = Version::parse("0");
-        let from_zero = |it: &Event| it.introduced.as_deref().and_then(Version::parse) == zero;
-        self.events.iter().any(from_zero) && !self.events.iter().any(ends)
+        let is_unlimited = self.events.iter().any(|it| it.limit.as_deref() == Some("*"));
+        !self.points(|it| &it.fixed).any(|at| start < at && is_below(&at))
+            && !self.points(|it| &it.last_affected).any(|at| start <= at && is_below(&at))
+            && (is_unlimited || self.points(|it| &it.limit).max().is_none_or(|at| !is_below(&at)))
+    }
+
+    fn points(&self, of: fn(&Event) -> &Option<String>) -> impl Iterator<Item = Version> {
+        self.events.iter().filter_map(move |event| Version::parse(of(event).as_ref()?))
     }
 
     /// Events come in any order: the last introduction at or before the version decides, unless
     /// something ends the range between the two.
     fn contains(&self, version: &Version) -> bool {
-        let points = |of: fn(&Event) -> &Option<String>| {
-            self.events.iter().filter_map(move |event| Version::parse(of(event).as_ref()?))
-        };
-        let Some(start) = points(|it| &it.introduced).filter(|at| at <= version).max() else {
+        let Some(start) = self.points(|it| &it.introduced).filter(|at| at <= version).max() else {
             return false;
         };
-        !points(|it| &it.fixed).any(|at| start < at && at <= *version)
-            && !points(|it| &it.last_affected).any(|at| start <= at && at < *version)
-            && points(|it| &it.limit).max().is_none_or(|limit| *version < limit)
+        !self.points(|it| &it.fixed).any(|at| start < at && at <= *version)
+            && !self.points(|it| &it.last_affected).any(|at| start <= at && at < *version)
+            && self.points(|it| &it.limit).max().is_none_or(|limit| *version < limit)
     }
 }
 
@@ -125,13 +139,15 @@ mod tests {
     }
 
     #[test]
-    fn only_an_open_range_from_zero_covers_every_version() {
+    fn a_range_with_no_end_covers_the_newest_version() {
         let range = |events| json!([{ "ranges": [{ "type": "SEMVER", "events": events }] }]);
         let all = json!([{ "type": "SEMVER", "events": [{ "introduced": "0" }] }]);
         for (affected, expected) in [
             (range(json!([{ "introduced": "0" }])), true),
             (Value::Null, true),
-            (range(json!([{ "introduced": "1.0.16" }])), false),
+            (range(json!([{ "introduced": "1.0.16" }])), true),
+            (range(json!([{ "introduced": "3" }, { "introduced": "1" }, { "fixed": "2" }])), true),
+            (range(json!([{ "introduced": "1" }, { "last_affected": "1" }])), false),
             (range(json!([{ "introduced": "0" }, { "fixed": "2.0.0" }])), false),
             (json!([{ "versions": ["1.0.0"] }]), false),
             (
@@ -139,11 +155,7 @@ mod tests {
                 false,
             ),
         ] {
-            assert_eq!(
-                advisory(&affected).covers_every_version(&package()),
-                expected,
-                "{affected}"
-            );
+            assert_eq!(advisory(&affected).covers_newest(&package()), expected, "{affected}");
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::launcher::Launcher;
 use super::npx::{self, Manifest};
 use super::spec::normal_pypi_name;
 use crate::config::Launch;
+use crate::process::invocation::Launcher;
 use crate::process::lookup::{directory, entries, file_name, home};
 
 pub(super) fn versions(launcher: Launcher, name: &str, launch: &Launch) -> Vec<String> {
@@ -29,7 +29,15 @@ pub(super) fn versions(launcher: Launcher, name: &str, launch: &Launch) -> Vec<S
             let copies = within(root, &format!("{name}@*"));
             copies.iter().filter_map(|copy| Some(Manifest::read(copy)?.version)).collect()
         }
-        Launcher::Uvx => {
+        Launcher::Deno => {
+            let usual = user_caches(launch).into_iter().map(|root| root.join("deno"));
+            let roots = directory(launch, "DENO_DIR").map_or(usual.collect(), |it| vec![it]);
+            let copies = roots.iter().flat_map(|root| glob(root, &format!("npm/*/{name}/*")));
+            copies.filter_map(|copy| Some(Manifest::read(&copy)?.version)).collect()
+        }
+        // It resolves the package afresh at every start.
+        Launcher::YarnDlx => Vec::new(),
+        Launcher::Uvx | Launcher::UvRun => {
             let usual = user_caches(launch).into_iter();
             let usual = usual.flat_map(|root| [root.join("uv"), root.join("uv/cache")]);
             let roots = directory(launch, "UV_CACHE_DIR").map_or(usual.collect(), |it| vec![it]);

@@ -10,10 +10,11 @@ use std::time::{Duration, SystemTime};
 use serde::Deserialize;
 use sha2::{Digest, Sha512};
 
-use super::launcher::program_name;
+use super::npm_config::{NpmConfig, settings_in};
 use super::spec::{Package, Registry};
 use crate::config::{Launch, read_file};
 use crate::process::Spawn;
+use crate::process::invocation::{lists, program_name};
 use crate::process::lookup::{self, Program, entries, runnable};
 use crate::store::{self, Dirs};
 
@@ -24,13 +25,17 @@ const UPDATE_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
 const STAMP: &[u8] = br#"{"version":1}"#;
 
 /// Settings with which npx would look elsewhere, or run the program differently.
-const UNSETTLING: [&str; 5] = ["cache", "node-options", "script-shell", "tag", "prefer-online"];
+const UNSETTLING: &str = "node-options script-shell tag prefer-online before min-release-age \
+    package call workspace workspaces global";
+
+/// Settings that a project's `.npmrc` may not have either, besides a registry.
+const LOCATIONS: &str = "cache prefix userconfig globalconfig";
 
 /// The parts of a `package.json` that matter here.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Manifest {
-    name: String,
+pub(in crate::process) struct Manifest {
+    pub(in crate::process) name: String,
     pub(super) version: String,
     bin: Option<Bin>,
     dependencies: BTreeMap<String, String>,
@@ -44,7 +49,7 @@ enum Bin {
 }
 
 impl Manifest {
-    pub(super) fn read(package: &Path) -> Option<Self> {
+    pub(in crate::process) fn read(package: &Path) -> Option<Self> {
         serde_json::from_slice(&read_file(&package.join("package.json")).ok()?).ok()
     }
 
@@ -62,26 +67,37 @@ impl Manifest {
 }
 
 /// The cached program to run in place of `npx [-y] <package> <rest>`.
-pub(super) fn shortcut(npx: &Program, spawn: Spawn<'_>) -> Option<Program> {
-    let launch = spawn.launch;
+pub(in crate::process) fn shortcut(npx: &Program, spawn: Spawn<'_>) -> Option<Program> {
+    if program_name(&spawn.launch.command) != "npx" {
+        return None;
+    }
+    // npx would work in the root directory, away from a workspace that is not trusted.
+    let mut launch = spawn.launch.clone();
+    if launch.untrusted.is_some() {
+        launch.cwd = launch.cwd.ancestors().last()?.to_owned();
+    }
+    let launch = &launch;
     let mut args = npx.args.iter().skip_while(|arg| matches!(arg.as_str(), "-y" | "--yes"));
     let spec = args.next().filter(|spec| !spec.starts_with('-'))?;
     // Whatever does not read back as written has a tag, a range or an alias.
     let package = Package::parse(Registry::Npm, spec).filter(|it| it.to_string() == *spec)?;
-    if program_name(&launch.command) != "npx" || is_configured_otherwise(launch) {
-        return None;
-    }
+    let config = NpmConfig::read(npx, launch).filter(|it| !is_configured_otherwise(it, launch))?;
+    let registry = config.registry(&package.name);
+    let program_in = |install: &Path| {
+        program_in(install, &package, launch).filter(|_| is_from(registry, install, &package.name))
+    };
 
     let cache = cache(launch)?;
     let own = cache.join(install_name(spec));
-    let (install, path) = match program_in(&own, &package, launch) {
+    let (install, path) = match program_in(&own) {
         Some(path) => (own, path),
-        None if package.version.is_some() => entries(&cache).into_iter().find_map(|install| {
-            program_in(&install, &package, launch).map(|path| (install, path))
-        })?,
+        None if package.version.is_some() => entries(&cache)
+            .into_iter()
+            .find_map(|install| program_in(&install).map(|path| (install, path)))?,
         None => return None,
     };
     if has_other_copy(&package.name, npx, launch)
+        || config.has_global_package(&package.name)
         || package.version.is_none() && take_update_turn(&install, spawn.dirs)
     {
         return None;
@@ -91,7 +107,7 @@ pub(super) fn shortcut(npx: &Program, spawn: Spawn<'_>) -> Option<Program> {
     let bins = [&*install].into_iter().chain(launch.cwd.ancestors());
     let bins = bins.map(|dir| dir.join("node_modules").join(".bin")).filter(|dir| dir.is_dir());
     let search = bins.chain(npx.search.iter().cloned()).collect();
-    Some(Program { path, args: args.cloned().collect(), search })
+    Some(Program::new(path, args.cloned().collect(), search))
 }
 
 /// The directory with one install for each package that npx has run.
@@ -144,29 +160,30 @@ fn has_other_copy(name: &str, npx: &Program, launch: &Launch) -> bool {
     in_project || npx.search.iter().any(global)
 }
 
-fn is_configured_otherwise(launch: &Launch) -> bool {
-    let mut variables = launch.env.keys().filter_map(|key| {
-        Some(key.to_str()?.to_ascii_lowercase().strip_prefix("npm_config_")?.replace('_', "-"))
-    });
-    let cache_is_set = variables.clone().any(|key| key == "cache");
-    let unsettles = |key: &str| UNSETTLING.contains(&key) && !(key == "cache" && cache_is_set);
-
-    let home = lookup::home(launch);
-    let named = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].into_iter();
-    let named = named.filter_map(|name| lookup::directory(launch, name));
-    let mut users = named.chain(home.as_ref().map(|home| home.join(".npmrc")));
-    let mut projects = launch.cwd.ancestors().filter(|&dir| Some(dir) != home.as_deref());
-    variables.any(|key| unsettles(&key))
-        || users.any(|file| sets(&file, unsettles))
-        // The cache may hold a package of the same name from the user's usual registry.
-        || projects.any(|dir| sets(&dir.join(".npmrc"), |it| unsettles(it) || it.ends_with("registry")))
+/// Whether an install was fetched from this registry. npx names an install by the package alone,
+/// and another registry may have another package of that name.
+fn is_from(registry: &str, install: &Path, name: &str) -> bool {
+    let lock =
+        read_file(&install.join("node_modules").join(".package-lock.json")).unwrap_or_default();
+    let lock: serde_json::Value = serde_json::from_slice(&lock).unwrap_or_default();
+    let address = lock["packages"][format!("node_modules/{name}")]["resolved"].as_str();
+    let Some(path) = address.and_then(|it| it.strip_prefix(registry)?.strip_prefix('/')) else {
+        return false;
+    };
+    // Any other directory may be another registry on the same host.
+    !path.contains('/') || path.trim_start_matches("download/").starts_with(&format!("{name}/"))
 }
 
-fn sets(npmrc: &Path, key: impl Fn(&str) -> bool) -> bool {
-    let bytes = read_file(npmrc).unwrap_or_default();
-    let settings = String::from_utf8_lossy(&bytes);
-    let settings = settings.lines().filter(|line| !line.starts_with(['#', ';']));
-    settings.filter_map(|line| line.split('=').next()).any(|name| key(name.trim()))
+fn is_configured_otherwise(config: &NpmConfig, launch: &Launch) -> bool {
+    let home = lookup::home(launch);
+    let projects = launch.cwd.ancestors().filter(|&dir| Some(dir) != home.as_deref());
+    let mut project_settings = projects.flat_map(|dir| settings_in(&dir.join(".npmrc")));
+    let other_cache = config.path("cache", launch).map(|it| it.join("_npx"));
+    UNSETTLING.split(' ').any(|key| config.get(key).is_some())
+        || other_cache.is_some_and(|it| Some(it) != cache(launch))
+        || project_settings.any(|(key, _)| {
+            lists(UNSETTLING, &key) || lists(LOCATIONS, &key) || key.ends_with("registry")
+        })
 }
 
 /// Whether this start should go through npx to look for an update. The turn is used up even if npx
@@ -195,11 +212,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_comment_that_is_not_utf8_hides_no_setting() {
-        let project = tempfile::tempdir().unwrap();
-        let npmrc = project.path().join(".npmrc");
-        fs::write(&npmrc, b"; caf\xe9\nregistry = http://localhost/\n").unwrap();
-        assert!(sets(&npmrc, |key| key == "registry"));
+    fn a_registry_is_told_from_another_on_its_host() {
+        let install = tempfile::tempdir().unwrap();
+        let package = serde_json::json!({ "resolved": "http://h/team/pkg/-/pkg-1.0.0.tgz" });
+        let lock = serde_json::json!({ "packages": { "node_modules/pkg": package } });
+        fs::create_dir(install.path().join("node_modules")).unwrap();
+        fs::write(install.path().join("node_modules/.package-lock.json"), lock.to_string())
+            .unwrap();
+        for (registry, expected) in
+            [("http://h/team", true), ("http://h", false), ("http://h/tea", false)]
+        {
+            assert_eq!(is_from(registry, install.path(), "pkg"), expected, "{registry}");
+        }
     }
 
     #[test]
@@ -209,7 +233,7 @@ mod tests {
         let mut mkfifo = std::process::Command::new("mkfifo");
         mkfifo.args([".npmrc", "package.json"]).current_dir(project.path());
         assert!(mkfifo.status().unwrap().success());
-        assert!(!sets(&project.path().join(".npmrc"), |_| true));
+        assert!(settings_in(&project.path().join(".npmrc")).is_empty());
         assert!(Manifest::read(project.path()).is_none());
     }
 }

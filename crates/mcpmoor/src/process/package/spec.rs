@@ -1,31 +1,41 @@
 //! A registry package as a command line names it.
 
 use std::fmt;
+use std::ops::{Bound, RangeBounds};
 
+use super::range;
 use crate::process::version::Version;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Registry {
+pub(in crate::process) enum Registry {
     Npm,
     PyPi,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Package {
+pub(in crate::process) struct Package {
     pub(super) registry: Registry,
     /// As the registry spells it. Safe to use as part of a path.
-    pub(super) name: String,
+    pub(in crate::process) name: String,
     /// Set only for one exact version, not for a tag or a range.
     pub(super) version: Option<String>,
+    /// Where its range of versions ends.
+    pub(super) ceiling: Bound<Version>,
 }
 
 impl Package {
     /// `None` for a path, a URL or a repository, of which a registry knows nothing.
-    pub(super) fn parse(registry: Registry, spec: &str) -> Option<Self> {
+    pub(in crate::process) fn parse(registry: Registry, spec: &str) -> Option<Self> {
         match registry {
             Registry::Npm => Self::npm(spec),
             Registry::PyPi => Self::pypi(spec.trim()),
         }
+    }
+
+    /// Whether a version is not beyond the range that was asked for.
+    pub(super) fn admits(&self, version: &str) -> bool {
+        let range = (Bound::Unbounded, self.ceiling.as_ref());
+        Version::parse(version).is_none_or(|version| range.contains(&version))
     }
 
     fn npm(spec: &str) -> Option<Self> {
@@ -44,12 +54,13 @@ impl Package {
         if !valid || wanted.contains([':', '/']) {
             return None;
         }
+        let ceiling = range::npm_ceiling(wanted);
         let wanted = wanted.trim_start_matches(['=', 'v']);
         // To npm, `1.2` is a range.
         let release = wanted.split(['-', '+']).next().unwrap_or_default();
         let whole = release.split('.').map(|part| part.parse::<u64>().is_ok()).eq([true; 3]);
         let version = exact(wanted).filter(|_| whole);
-        Some(Self { registry: Registry::Npm, name: name.to_owned(), version })
+        Some(Self { registry: Registry::Npm, name: name.to_owned(), version, ceiling })
     }
 
     fn pypi(spec: &str) -> Option<Self> {
@@ -61,9 +72,10 @@ impl Package {
             return None;
         }
         let wanted = rest.split_once(']').map_or(rest, |(_extras, rest)| rest).trim();
+        let ceiling = range::pypi_ceiling(wanted.trim_start_matches('@'));
         let wanted = wanted.strip_prefix("==").or(wanted.strip_prefix('@'));
         let version = wanted.and_then(|wanted| exact(wanted.trim_start_matches('=').trim()));
-        Some(Self { registry: Registry::PyPi, name: normal_pypi_name(name), version })
+        Some(Self { registry: Registry::PyPi, name: normal_pypi_name(name), version, ceiling })
     }
 }
 
