@@ -99,6 +99,7 @@ pub use catalog::{
 pub use client::{Call, Client, Event, Events, Host, Pool, Review, State, Status, Subscription};
 pub use config::{
     Config, ConfigWarning, Dialect, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig,
+    UnsetVariables,
 };
 pub use error::{Delivery, Error, ErrorKind, Result};
 pub use fleet::{Fleet, FleetTool};

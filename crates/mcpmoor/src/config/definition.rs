@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::dialect::Dialect;
+use super::settings::{UnsetVariables, is_shared_by_default};
 use super::tree::Node;
 use super::variables::{self, Variable};
 use super::{local, mask, normal};
@@ -99,6 +100,15 @@ impl Definition {
         shown
     }
 
+    /// The entry without the rule for unset variables that its host's dialect implies.
+    pub(super) fn as_stated(&self) -> Node {
+        let mut entry = self.entry.clone();
+        if self.dialect.is_some_and(|host| host.spec().unset == UnsetVariables::of(&entry)) {
+            entry.take(UnsetVariables::KEY);
+        }
+        entry
+    }
+
     fn shown(&self) -> Node {
         let mut shown = self.in_full();
         mask::entry(&mut shown);
@@ -111,6 +121,11 @@ impl Definition {
         shown.set("transport", Node::string(self.line, transport));
         for member in self.entry.pairs() {
             shown.set(&member.name, member.node.clone());
+        }
+        let mut words = words(&self.entry);
+        words.extend(self.entry.find_text("url").map(str::to_owned));
+        if shown.named("share").is_none() && !is_shared_by_default(words) {
+            shown.set("share", Node::boolean(self.line, false));
         }
         normal::in_seconds(&mut shown);
         shown

@@ -3,6 +3,7 @@
 use super::entry::Draft;
 use super::patterns::Patterns;
 use super::server::{ServerConfig as S, Transport};
+use super::settings::UnsetVariables;
 use super::tree::{self, Node, Problem, Reading, Value};
 use super::{Protocol, asks, oauth};
 
@@ -70,6 +71,7 @@ pub(super) static KEYS: &[Key] = &[
     remote(&["live_endpoint"], live_endpoint),
     any(&["env_file"], |d, n| d.set(S::env_file, n.path())),
     any(&["variables_file"], |d, n| d.set(S::variables_file, n.path())),
+    any(&[UnsetVariables::KEY], |d, n| d.set(S::unset_variables, UnsetVariables::read(n))),
     any(&["protocol"], protocol),
     any(&["enabled"], |d, n| d.set(S::enabled, n.flag())),
     any(&["disabled"], |d, n| if n.flag()? { d.set(S::enabled, Ok(false)) } else { Ok(()) }),
@@ -169,11 +171,13 @@ fn command(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
         return Err(node.mismatch("a string", "the program here, and its arguments in `args`"));
     }
     draft.server.local.command = node.text()?.trim().to_owned();
+    draft.server.set_default_sharing();
     Ok(())
 }
 
 fn args(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
     draft.server.local.args = node.texts()?;
+    draft.server.set_default_sharing();
     Ok(())
 }
 
@@ -183,6 +187,7 @@ fn cwd(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
 
 fn url(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
     draft.server.remote.url = node.text()?.trim().to_owned();
+    draft.server.set_default_sharing();
     Ok(())
 }
 

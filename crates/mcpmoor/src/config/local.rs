@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf, is_separator};
 
-use super::resolve::{Resolver, Unset};
+use super::resolve::Resolver;
 use super::server::{Fault, LocalKeys};
 use super::surroundings::{Environment, variable_name};
 use super::tree::{self, Problem, Reading};
@@ -124,23 +124,23 @@ fn working_directory(resolver: &Resolver<'_>) -> Result<PathBuf> {
 
 fn command_line(resolver: &Resolver<'_>, cwd: &Path) -> Result<(String, Vec<String>)> {
     let LocalKeys { command: written, args, .. } = &resolver.entry.local;
-    let expand_all = |key, words: &[String], unset| -> Result<Vec<_>> {
-        words.iter().map(|word| resolver.expand(key, word, unset)).collect()
+    let expand_all = |key, words: &[String]| -> Result<Vec<_>> {
+        words.iter().map(|word| resolver.expand(key, word)).collect()
     };
     let fail = |problem| resolver.fail(("command", problem));
-    let whole = resolver.expand("command", written, Unset::Fail)?;
+    let whole = resolver.expand("command", written)?;
     let is_line = args.is_empty()
         && whole.contains(char::is_whitespace)
         && existing(resolver, &whole, cwd).is_none();
     let (program, args) = if !is_line {
-        (whole, expand_all("args", args, Unset::Keep)?)
+        (whole, expand_all("args", args)?)
     } else if variables::references(written).any(|only| only.span.len() == written.len()) {
         split(&whole).map_err(fail)?
     } else {
         // Split first, so that a value with spaces or quotes in it stays one word.
         let (program, args) = split(written).map_err(fail)?;
-        let program = resolver.expand("command", &program, Unset::Fail)?;
-        (program, expand_all("command", &args, Unset::Fail)?)
+        let program = resolver.expand("command", &program)?;
+        (program, expand_all("command", &args)?)
     };
     if program.is_empty() {
         return Err(fail(no_command()));
@@ -225,7 +225,7 @@ fn requested(resolver: &Resolver<'_>) -> Result<Environment> {
         resolver.note_variable(&name.to_string_lossy(), &value.to_string_lossy());
     }
     for (name, written) in &keys.env {
-        let value = resolver.expand("env", written, Unset::Keep)?;
+        let value = resolver.expand("env", written)?;
         resolver.note_named(name, &value);
         env.insert(variable_name(name), value.into());
     }

@@ -109,7 +109,7 @@ fn argument(arg: &str) -> String {
 }
 
 /// A value that is known to be a secret: only references, and a scheme before one, stay.
-fn secret(value: &str) -> String {
+pub(super) fn secret(value: &str) -> String {
     let literal = |part: &str| {
         let is_glue = ["bearer", "basic", "token", ""]
             .contains(&part.trim_matches([' ', ':']).to_ascii_lowercase().as_str());

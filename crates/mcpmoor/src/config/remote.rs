@@ -9,7 +9,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
-use super::resolve::{Resolver, Unset, percent_decode};
+use super::resolve::{Resolver, percent_decode};
 use super::server::{Fault, ProxyKey, RemoteKeys, Transport};
 use super::tree::{self, Problem, Reading};
 use super::{ClientCert, Proxy, Remote, Target, Verify, inherit, live, mask, oauth, variables};
@@ -143,11 +143,14 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
         check_header(name, &value).map_err(|problem| resolver.fail((key, problem)))?;
         Result::<_>::Ok((name.to_owned(), value.trim().to_owned()))
     };
-    let mut headers = (keys.headers.iter())
-        .map(|(name, value)| {
-            header("headers", name, resolver.expand("headers", value, Unset::Fail)?)
-        })
-        .collect::<Result<Headers>>()?;
+    let mut headers = Headers::new();
+    for (name, written) in &keys.headers {
+        let (name, value) = header("headers", name, resolver.expand("headers", written)?)?;
+        // A header that is only an optional variable is itself optional.
+        if !value.is_empty() || !variables::has_any(written) {
+            headers.insert(name, value);
+        }
+    }
 
     let mut url = if let Some(path) = &keys.live_endpoint {
         let endpoint = live::read(&resolver.path("live_endpoint", path)?, &keys.live_fields)?;
@@ -156,7 +159,7 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
         }
         endpoint.url
     } else {
-        let text = resolver.expand_escaped("url", &keys.url, Unset::Fail, escape_in_url)?;
+        let text = resolver.expand_escaped("url", &keys.url, escape_in_url)?;
         parse_url(&text).map_err(|problem| resolver.fail(("url", problem)))?
     };
     resolver.note_urls(url.as_str());
@@ -171,7 +174,7 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
         keys.identity.as_ref().filter(|(name, _)| !headers.contains_key(name))
     {
         let value = match value {
-            Some(written) => resolver.expand("identity_header", written, Unset::Fail)?,
+            Some(written) => resolver.expand("identity_header", written)?,
             None => resolver.surroundings.profile.clone(),
         };
         headers.extend([header("identity_header", name, value)?]);
@@ -214,7 +217,7 @@ fn client_cert(resolver: &Resolver<'_>, inputs: &mut Inputs) -> Result<Option<Cl
         return Ok(None);
     };
     let key = inputs.file(resolver, "client_key", &keys.client_key)?;
-    let expand = |written| resolver.expand("client_cert", written, Unset::Fail);
+    let expand = |written| resolver.expand("client_cert", written);
     let passphrase = keys.passphrase.as_deref().map(expand).transpose()?;
     if let Some(passphrase) = &passphrase {
         resolver.secrets.add(passphrase);
@@ -246,8 +249,7 @@ fn proxy(resolver: &Resolver<'_>, inputs: &mut Inputs) -> Result<Proxy> {
             Ok(Proxy::Direct)
         }
         ProxyKey::Named(written) => {
-            let url =
-                resolver.expand_escaped("proxy", written.trim(), Unset::Fail, escape_in_url)?;
+            let url = resolver.expand_escaped("proxy", written.trim(), escape_in_url)?;
             if url.is_empty() {
                 let problem = Problem::new("it is empty", "write a proxy's URL, or false for none");
                 return Err(resolver.fail(("proxy", problem)));

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
 use super::server::{Fault, LocalKeys, RemoteKeys, ServerConfig};
+use super::settings::UnsetVariables;
 use super::surroundings::{Environment, variable_name};
 use super::tree::Problem;
 use super::variables::{self, Variable};
@@ -51,14 +52,6 @@ pub(super) struct Resolver<'a> {
     /// The variables of `variables_file`, which the server does not get.
     unshared: BTreeMap<String, String>,
     pub(super) secrets: Secrets,
-}
-
-/// What to do about a variable that is not set.
-#[derive(Clone, Copy)]
-pub(super) enum Unset {
-    Fail,
-    /// Leave the reference as written, and warn: it may be meant for a shell in the server.
-    Keep,
 }
 
 /// Fits a variable's value to its place, given the written text and the reference's span in it.
@@ -131,7 +124,7 @@ impl Resolver<'_> {
     /// An absolute path. A relative one starts at the entry's file, or else at the workspace.
     pub(super) fn path(&self, key: &'static str, written: &Path) -> Result<PathBuf> {
         let path = match written.to_str() {
-            Some(text) => self.expand(key, text, Unset::Fail)?.into(),
+            Some(text) => self.expand(key, text)?.into(),
             None => written.to_owned(),
         };
         let path = self.expand_tilde(path);
@@ -160,8 +153,8 @@ impl Resolver<'_> {
         home.map(PathBuf::from).or_else(std::env::home_dir)
     }
 
-    pub(super) fn expand(&self, key: &'static str, text: &str, unset: Unset) -> Result<String> {
-        self.expand_escaped(key, text, unset, |_, _, value| value)
+    pub(super) fn expand(&self, key: &'static str, text: &str) -> Result<String> {
+        self.expand_escaped(key, text, |_, _, value| value)
     }
 
     /// Expands in one pass: what a variable holds is never searched for more references.
@@ -169,51 +162,56 @@ impl Resolver<'_> {
         &self,
         key: &'static str,
         text: &str,
-        unset: Unset,
         escape: Escape,
     ) -> Result<String> {
         let mut expanded = String::new();
         let mut copied = 0;
         for reference in variables::references(text) {
-            let written = &text[reference.span.clone()];
-            let value = self.value(key, reference.variable)?;
-            let value = match (value, reference.fallback, unset) {
-                (Some(value), fallback, _) if !value.is_empty() || fallback.is_none() => {
+            let value = match (self.value(key, reference.variable)?, reference.fallback) {
+                (Some(value), fallback) if !value.is_empty() || fallback.is_none() => {
                     escape(text, reference.span.clone(), value)
                 }
-                (_, Some(fallback), _) => self.expand(key, fallback, unset)?,
-                _ if let Variable::Input(id) = reference.variable => {
-                    let fix = format!("set the variable `{}`", variables::input_variable(id));
-                    return Err(
-                        self.fail((key, Problem::new(format!("`{written}` has no value"), fix)))
-                    );
-                }
-                // The program is to expand it, from the environment that the entry gives it.
-                (_, None, Unset::Keep)
-                    if key == "args"
-                        && let Variable::Named(name) = reference.variable
-                        && self.entry.local.env.contains_key(name) =>
-                {
-                    continue;
-                }
-                (_, None, Unset::Keep) => {
-                    self.warn(&format!(
-                        "`{key}`: `{written}` is not set, so it is passed as written"
-                    ));
-                    continue;
-                }
-                (_, None, Unset::Fail) => {
-                    let fix = "set the variable, put it in an `env_file`, or give it a fallback \
-                               as in `${NAME:-fallback}`";
-                    return Err(
-                        self.fail((key, Problem::new(format!("`{written}` is not set"), fix)))
-                    );
-                }
+                (_, Some(fallback)) => self.expand(key, fallback)?,
+                (_, None) => self.unset(key, reference.variable, &text[reference.span.clone()])?,
             };
-            expanded.extend([&text[copied..reference.span.start], &value]);
+            expanded
+                .extend([variables::unescape(&text[copied..reference.span.start], true), value]);
             copied = reference.span.end;
         }
-        Ok(expanded + &text[copied..])
+        Ok(expanded + &variables::unescape(&text[copied..], false))
+    }
+
+    /// What stands for a reference that has neither a value nor a fallback.
+    fn unset(&self, key: &'static str, variable: Variable<'_>, written: &str) -> Result<String> {
+        let fail =
+            |cause, fix| Err(self.fail((key, Problem::new(format!("`{written}` {cause}"), fix))));
+        let name = match variable {
+            Variable::Named(name) => name,
+            Variable::Input(id) => {
+                let fix = format!("set the variable `{}`", variables::input_variable(id));
+                return fail("has no value", fix);
+            }
+            // Of the others, only the home directory can be missing.
+            _ => return fail("has no value", "set the variable `HOME`".to_owned()),
+        };
+        let (value, outcome) = match self.entry.settings.unset_variables {
+            UnsetVariables::Empty => ("", "left empty"),
+            // The program is to expand it, from the environment that the entry gives it. That is
+            // how mcp-remote takes a header without showing it in the process list.
+            _ if key == "args" && self.entry.local.env.contains_key(name) => {
+                return Ok(written.to_owned());
+            }
+            UnsetVariables::Keep => (written, "passed as written"),
+            UnsetVariables::Fail => {
+                let fix = format!(
+                    "set the variable, or put it in an `env_file`; write `${{{name}:-}}` if it may \
+                     be empty, or `${written}` for that very text"
+                );
+                return fail("is not set", fix);
+            }
+        };
+        self.warn(&format!("`{key}`: `{written}` is not set, so it is {outcome}"));
+        Ok(value.to_owned())
     }
 
     fn value(&self, key: &'static str, variable: Variable<'_>) -> Result<Option<String>> {
@@ -258,8 +256,7 @@ impl Resolver<'_> {
     pub(super) fn note_variable(&self, name: &str, value: &str) {
         let harmless = !is_secret_name(name)
             && (inherit::describes_session(name)
-                || value.parse::<u16>().is_ok()
-                || COMMON_VALUES.split(' ').any(|common| common.eq_ignore_ascii_case(value))
+                || is_common_value(value)
                 || (Path::new(value).is_absolute() && Path::new(value).exists()));
         if !harmless {
             self.secrets.add(value);
@@ -316,6 +313,12 @@ impl Resolver<'_> {
         self.secrets.add(secret);
         self.secrets.add(&String::from_utf8_lossy(&percent_decode(secret)));
     }
+}
+
+/// Whether a value is a port, a switch, a log level or the like.
+pub(super) fn is_common_value(value: &str) -> bool {
+    value.parse::<u16>().is_ok()
+        || COMMON_VALUES.split(' ').any(|common| common.eq_ignore_ascii_case(value))
 }
 
 pub(super) fn percent_decode(text: &str) -> Cow<'_, [u8]> {

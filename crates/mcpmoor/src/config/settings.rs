@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::asks::{PortableLimits, SamplingLimits};
+use super::keys;
+use super::tree::{Node, Reading};
 
 /// The protocol era to try first. It serialises as the value of an entry's `protocol` key.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +20,65 @@ pub enum Protocol {
     Stateless,
     /// Only ever shake hands (revisions up to 2025-11-25).
     Legacy,
+}
+
+/// What becomes of a `${NAME}` whose variable is not set, and which has no fallback. It serialises
+/// as the value of an entry's `unset_variables` key.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+#[serde(rename_all = "snake_case")]
+pub enum UnsetVariables {
+    /// The server fails, with an error that names the variable.
+    #[default]
+    Fail,
+    /// It stands for nothing, as in VS Code, with a warning.
+    Empty,
+    /// It is passed as written, as in Claude Code, with a warning.
+    Keep,
+}
+
+impl UnsetVariables {
+    pub(super) const KEY: &str = "unset_variables";
+
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Fail => "fail",
+            Self::Empty => "empty",
+            Self::Keep => "keep",
+        }
+    }
+
+    pub(super) fn read(node: &Node) -> Reading<Self> {
+        keys::meaning(node, &[Self::Fail, Self::Empty, Self::Keep].map(|it| (it.as_str(), it)))
+            .ok_or_else(|| node.invalid("`fail`, `empty` or `keep`", "one of those"))
+    }
+
+    /// What an entry says.
+    pub(super) fn of(entry: &Node) -> Self {
+        entry.find(&[Self::KEY]).and_then(|node| Self::read(node).ok()).unwrap_or_default()
+    }
+}
+
+/// Parts of the names of servers that drive a browser.
+const BROWSERS: [&str; 11] = [
+    "playwright",
+    "puppeteer",
+    "-devtools",
+    "browsermcp",
+    "browser-mcp",
+    "browser-use",
+    "browser-tools",
+    "browserbase",
+    "agent-browser",
+    "selenium",
+    "webdriver",
+];
+
+/// The default of `share`, from the words of a command line or from a URL. Two hosts that shared a
+/// browser would see and turn each other's pages.
+pub(super) fn is_shared_by_default(words: impl IntoIterator<Item = impl AsRef<str>>) -> bool {
+    let mut words = words.into_iter().map(|word| word.as_ref().to_lowercase().replace('_', "-"));
+    !words.any(|word| BROWSERS.iter().any(|browser| word.contains(browser)))
 }
 
 /// An entry's limits and switches. Every duration is at most [`LONGEST`], so adding one to an
@@ -43,6 +104,8 @@ pub(crate) struct Settings {
     pub(crate) max_message_bytes: usize,
     pub(crate) restart_notice: bool,
     pub(crate) share: bool,
+    #[serde(default)]
+    pub(crate) unset_variables: UnsetVariables,
     #[serde(with = "PortableLimits")]
     pub(crate) sampling: SamplingLimits,
     pub(crate) elicitation: bool,
@@ -68,6 +131,7 @@ impl Settings {
         max_message_bytes: 32 * 1024 * 1024,
         restart_notice: true,
         share: true,
+        unset_variables: UnsetVariables::Fail,
         sampling: SamplingLimits::DEFAULT,
         elicitation: true,
         elicitation_timeout: Duration::from_secs(300),

@@ -6,7 +6,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::resolve::{Resolver, Unset};
+use super::resolve::Resolver;
 use super::setup::Project;
 use super::surroundings::{Environment, variable_name};
 use super::tree::Problem;
@@ -117,7 +117,7 @@ impl Untrusted {
     /// Whether a text has a variable whose value is the workspace, or a path in it.
     fn is_named_in(&self, resolver: &Resolver<'_>, text: &str) -> bool {
         variables::references(text).any(|reference| {
-            let value = resolver.expand("cwd", &text[reference.span], Unset::Fail);
+            let value = resolver.expand("cwd", &text[reference.span]);
             value.is_ok_and(|value| Path::new(&value).starts_with(&self.root))
         })
     }

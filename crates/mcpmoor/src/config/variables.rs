@@ -1,5 +1,9 @@
 //! Finds the references to variables in a string. Any `$` that does not open one is plain text.
+//!
+//! In a run of `$` before a `{`, each pair stands for one `$`. So `$${A}` is the text `${A}`, and
+//! `$$${A}` is a `$` and then a reference.
 
+use std::iter;
 use std::ops::Range;
 
 use super::tree::Node;
@@ -12,6 +16,17 @@ pub(super) struct Reference<'a> {
     pub(super) span: Range<usize>,
     pub(super) variable: Variable<'a>,
     pub(super) fallback: Option<&'a str>,
+}
+
+impl Reference<'_> {
+    /// Whether the fallback is a value to use, and does not only say how a host spells "unset".
+    pub(super) fn has_default(&self) -> bool {
+        match (self.variable, self.fallback) {
+            (_, None | Some("")) => false,
+            (Variable::Named(name), Some(fallback)) => fallback.strip_prefix('$') != Some(name),
+            (_, Some(_)) => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +45,8 @@ pub(super) enum Variable<'a> {
 pub(super) fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
     let mut taken = 0;
     text.match_indices("${").filter_map(move |(start, _)| {
-        let reference = (start >= taken).then(|| reference_at(text, start))??;
+        let opens = start >= taken && trailing_dollars(&text[..start]).is_multiple_of(2);
+        let reference = opens.then(|| reference_at(text, start))??;
         taken = reference.span.end;
         Some(reference)
     })
@@ -38,6 +54,43 @@ pub(super) fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
 
 pub(super) fn has_any(text: &str) -> bool {
     references(text).next().is_some()
+}
+
+/// The text that a part with no references stands for.
+pub(super) fn unescape(part: &str, is_before_reference: bool) -> String {
+    let mut text = String::new();
+    for piece in part.split_inclusive('{') {
+        let (before, brace) = piece.strip_suffix('{').map_or((piece, ""), |before| (before, "{"));
+        let is_escaped = is_before_reference || !brace.is_empty();
+        let pairs = if is_escaped { trailing_dollars(before) / 2 } else { 0 };
+        text.extend([&before[..before.len() - pairs], brace]);
+    }
+    text
+}
+
+/// Rewrites the text of a host that has no escape, so that it means the same to us. `expands` says
+/// which references are references to that host too. Any other becomes text.
+pub(super) fn escape(text: &str, mut expands: impl FnMut(&Reference<'_>) -> bool) -> String {
+    let (mut escaped, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices("${") {
+        if start < copied {
+            continue;
+        }
+        let (is_text, end) = match reference_at(text, start) {
+            Some(reference) if expands(&reference) => (false, reference.span.end),
+            reference => (reference.is_some(), start + 2),
+        };
+        let added = trailing_dollars(&text[..start]) + usize::from(is_text);
+        escaped += &text[copied..start];
+        escaped.extend(iter::repeat_n('$', added));
+        escaped += &text[start..end];
+        copied = end;
+    }
+    escaped + &text[copied..]
+}
+
+pub(super) fn trailing_dollars(text: &str) -> usize {
+    text.len() - text.trim_end_matches('$').len()
 }
 
 /// Replaces each reference for which `with` has something.

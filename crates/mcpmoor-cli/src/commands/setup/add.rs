@@ -68,6 +68,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         (Some(only), None) if is_snippet(only) || only.contains("://") => (None, Some(only)),
         both => both,
     };
+    // Pasted text may be a private file, whose secrets nobody meant for a project.
+    let is_spelled_out = !what.is_some_and(is_snippet);
     let text = match (name, what, args.command.as_slice()) {
         (_, Some(text), []) if is_snippet(text) => args.snippet(text).await?,
         (None, ..) => return Err(Failure::usage("the server has no name").with_hint(FORMS)),
@@ -96,7 +98,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 
     let (path, force) = (target.file.path().to_owned(), args.force);
     let project = target.project.as_ref().map(|project| project.directory().to_owned());
-    let changes = target.change(move |file| file.add(&servers, force)).await?;
+    let changes = target
+        .change(move |file| file.clone().verbatim(is_spelled_out).add(&servers, force))
+        .await?;
     report(&path, &changes, context).await?;
     if context.json() {
         return Ok(Exit::Success);

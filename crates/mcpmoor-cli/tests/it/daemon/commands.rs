@@ -39,6 +39,7 @@ fn a_command_says_the_same_with_and_without_a_daemon() {
     let mut impatient = server.entry();
     impatient["timeout"] = json!("300ms");
     impatient["env"] = json!({ "A": "${NOT_SET_ANYWHERE}" });
+    impatient["unset_variables"] = json!("keep");
     let home = Home::new(json!({
         "s": server.entry(),
         "crashing": server.entry(),

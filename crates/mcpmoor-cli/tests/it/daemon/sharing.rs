@@ -179,3 +179,24 @@ fn after_one_refused_question_each_host_has_its_own_process() {
     assert_eq!(BTreeSet::from([first, asked.pid("s"), late.pid("s")]).len(), 3);
     assert_eq!((busy.questions.len(), asked.questions.len()), (0, 1));
 }
+
+#[test]
+fn a_browser_server_is_not_shared_however_its_entry_was_made() {
+    let server = Script::new().stdio();
+    let mut entry = server.entry();
+    let script = r#"exec "$@" # @playwright/mcp"#;
+    let mut args = vec![json!("-c"), json!(script), json!("sh"), entry["command"].take()];
+    args.extend(entry["args"].as_array().into_iter().flatten().cloned());
+    (entry["command"], entry["args"]) = (json!("sh"), json!(args));
+
+    let home =
+        Home::new(json!({ "written": entry, "on": with(entry.clone(), "share", json!(true)) }));
+    home.says(&["add", "added", &entry.to_string()]);
+    let (mut first, mut second) = (home.host(), home.host());
+    let shared = ["written", "added", "on"].map(|name| first.pid(name) == second.pid(name));
+    assert_eq!(shared, [false, false, true]);
+
+    let in_code = mcpmoor::ServerConfig::stdio("npx", ["-y", "@playwright/mcp"]);
+    assert_eq!(in_code, in_code.clone().share(false));
+    assert_eq!(in_code, "stdio:npx -y @playwright/mcp".parse().unwrap());
+}

@@ -114,7 +114,7 @@ fn codex() {
             },
             "tickets.eu": {
                 "transport": "http", "url": TICKETS, "timeout": 1800, "enabled": false,
-                "headers": { "X-Team": "red", "X-User": "${TICKETS_USER}", "Authorization": "Bearer ${TICKETS_TOKEN}" },
+                "headers": { "X-Team": "red", "X-User": "${TICKETS_USER:-}", "Authorization": "Bearer ${TICKETS_TOKEN}" },
                 "tools": { "include": ["find", "purge"], "exclude": ["purge"] },
             },
         }),
@@ -127,7 +127,7 @@ fn gemini() {
         "gemini",
         json!({
             "notes": {
-                "transport": "stdio", "command": "sh", "args": ["-c", "notes ${USER} $(date) $1"],
+                "transport": "stdio", "command": "sh", "args": ["-c", "notes ${USER:-$USER} $(date) $1"],
                 "env": { "NOTES_DIR": "${HOME:-}/notes" }, "enabled": false,
             },
             "tickets": {
@@ -191,7 +191,7 @@ fn open_code() {
         json!({
             "notes": {
                 "transport": "stdio", "command": "notes-mcp", "args": ["--read-only"], "env": { "KEY": "${NOTES_KEY}" },
-                "list_timeout": 8, "timeout": 8, "tools": { "exclude": ["delete*"] },
+                "unset_variables": "empty", "list_timeout": 8, "timeout": 8, "tools": { "exclude": ["delete*"] },
             },
             "tickets": { "transport": "http", "url": TICKETS, "tools": { "include": ["find"] } },
         }),

@@ -111,6 +111,7 @@ fn what_is_tolerated_is_shown_and_is_no_failure() {
     let noisy = Script::new().tools(tools).on(On::start(), [Step::raw("npm notice\n")]).stdio();
     let mut entry = noisy.entry();
     entry["env"] = json!({ "A": "${UNSET}" });
+    entry["unset_variables"] = "keep".into();
     entry["lazzy"] = json!(true);
     examine("oddities", entry);
     let old = Script::legacy().http_sse().http();

@@ -40,7 +40,7 @@ fn one_server_in_two_hosts_becomes_one_entry_that_hides_what_either_hid() {
         r#"
         [mcp_servers.browser]
         command = "npx @playwright/mcp"
-        env = { K = "${K}" }
+        env = { K = "${env:K}" }
         disabled_tools = ["evaluate"]
     "#,
     );
@@ -109,4 +109,29 @@ fn a_reference_to_a_file_still_leads_to_the_one_beside_its_host_s() {
         written["mcpServers"]["a"]["env"],
         json!({ "NEAR": format!("${{file:{}}}", near.display()), "FAR": "${file:~/far.txt}" })
     );
+}
+
+#[test]
+fn entries_of_one_url_stay_apart_if_they_may_be_different_accounts() {
+    let home = Home::new();
+    let url = "https://a.test/mcp";
+    let login = json!({ "url": url });
+    let keyed = json!({ "url": url, "headers": { "Authorization": "Bearer abcd" } });
+    let client = |id: &str| json!({ "url": url, "oauth": { "client_id": id } });
+    let write = |place, servers| home.write(place, json!({ "mcpServers": servers }).to_string());
+    write(
+        ".cursor/mcp.json",
+        json!({ "work": login, "home": login, "k": keyed, "c": client("a") }),
+    );
+    write(
+        ".codeium/mcp_config.json",
+        json!({ "work": login, "club": login, "k2": keyed, "c": client("b") }),
+    );
+    for _ in 0..2 {
+        home.succeed(&["import"]);
+        assert_eq!(names(&home.servers()), ["c", "c-windsurf", "club", "home", "k", "work"]);
+    }
+    let later = write("later.json", json!({ "school": login }));
+    home.succeed(&["import", later.to_str().unwrap()]);
+    assert_eq!(home.servers()["school"]["url"], url);
 }

@@ -5,7 +5,9 @@ mod doctor;
 mod editing;
 mod import;
 mod install;
+mod secrets;
 mod trust;
+mod variables;
 
 use std::fs;
 use std::path::PathBuf;
@@ -138,5 +140,5 @@ const SAVINGS: [fn(&str) -> Vec<u8>; 5] = [
     |text| text.replace('\n', "\r\n").into(),
     |text| text.replace('\n', "\r").into(),
     |text| utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes),
-    |text| utf16(text, u16::to_be_bytes),
+    |text| utf16(&format!("\u{feff}{text}"), u16::to_be_bytes),
 ];

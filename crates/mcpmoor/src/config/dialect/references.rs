@@ -2,45 +2,85 @@
 
 use crate::config::tree::Node;
 pub(super) use crate::config::variables::replace;
-use crate::config::variables::{Variable, is_name};
+use crate::config::variables::{self, Reference, Variable, is_name};
 
 #[derive(Clone, Copy)]
 pub(super) enum Spelling {
-    /// `${NAME}`, `${env:NAME}` and the like.
+    /// Our own, with `$${` as an escape. No host has one.
     Ours,
-    /// Also a bare `$NAME`. In `env`, an unset variable is empty, and Windows has `%NAME%`.
+    /// `${NAME}` and `${env:NAME}`.
+    Dollar,
+    /// `${NAME}` is text. Such a host has `${env:NAME}`, or no references at all.
+    Prefixed,
+    /// `${NAME}` and a bare `$NAME`. In `env` and `headers` an unset variable is empty, and on
+    /// Windows `env` has `%NAME%`.
     Shell,
-    /// `{env:NAME}` and `{file:PATH}`.
+    /// `{env:NAME}` and `{file:PATH}`. `${NAME}` is text.
     Braces,
 }
 
 impl Spelling {
+    /// Rewrites an entry that still has its host's keys.
     pub(super) fn translate(self, entry: &mut Node) {
         match self {
             Self::Ours => {}
-            Self::Braces => entry.rewrite(&with_dollars),
-            Self::Shell => {
-                entry.rewrite(&braced);
-                if entry.named("env").is_some() {
-                    let env = entry.child("env");
-                    if cfg!(windows) {
-                        env.rewrite(&without_percents);
-                    }
-                    env.rewrite(&empty_if_unset);
+            Self::Dollar => entry.rewrite(&|text| variables::escape(text, |_| true)),
+            Self::Prefixed => entry.rewrite(&bare_as_text),
+            Self::Braces => entry.rewrite(&|text| with_dollars(&bare_as_text(text))),
+            Self::Shell if entry.is_object() => {
+                for member in entry.pairs_mut() {
+                    let is_emptied = ["env", "headers"].contains(&member.name.as_str());
+                    let has_percents = cfg!(windows) && member.name == "env";
+                    member.node.rewrite(&|text| {
+                        let text = braced(text, |name| match is_emptied {
+                            true => Some(format!("${{{name}}}")),
+                            false => Some(format!("${{{name}:-${name}}}")),
+                        });
+                        let text = if has_percents { without_percents(&text) } else { text };
+                        let text = variables::escape(&text, |_| true);
+                        if is_emptied { empty_if_unset(&text) } else { text }
+                    });
                 }
             }
+            Self::Shell => {}
         }
+    }
+
+    /// The names that an entry seems to refer to, where its host sees only text.
+    pub(super) fn unexpanded(self, entry: &Node) -> Vec<&str> {
+        if !matches!(self, Self::Prefixed | Self::Braces) {
+            return Vec::new();
+        }
+        let texts = entry.all_texts().into_iter();
+        texts
+            .flat_map(|text| variables::references(text).filter_map(|it| bare_name(text, &it)))
+            .collect()
     }
 }
 
-/// `$NAME` becomes `${NAME}`. `$(date)` and `$1` are for a shell, and stay.
-pub(super) fn braced(text: &str) -> String {
+/// The name in a `${NAME}`, which is also the shell's spelling.
+fn bare_name<'a>(text: &str, reference: &Reference<'a>) -> Option<&'a str> {
+    let Variable::Named(name) = reference.variable else { return None };
+    (!text[reference.span.clone()].starts_with("${env:")).then_some(name)
+}
+
+fn bare_as_text(text: &str) -> String {
+    variables::escape(text, |reference| bare_name(text, reference).is_none())
+}
+
+/// Replaces each `$NAME` for which `with` has something. `$(date)` and `$1` are for a shell.
+pub(super) fn braced(text: &str, with: impl Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split('$');
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         match piece.split_at(end.unwrap_or(piece.len())) {
-            (name, rest) if is_name(name) => result.extend(["${", name, "}", rest]),
+            (name, rest)
+                if is_name(name)
+                    && let Some(new) = with(name) =>
+            {
+                result.extend([&new, rest])
+            }
             _ => result.extend(["$", piece]),
         }
     }
@@ -85,7 +125,7 @@ mod tests {
     #[test]
     fn only_a_name_after_a_dollar_is_a_variable() {
         assert_eq!(
-            braced("$HOME/a $(date) $1 ${B:-c} 5$ $é$_x"),
+            braced("$HOME/a $(date) $1 ${B:-c} 5$ $é$_x", |name| Some(format!("${{{name}}}"))),
             "${HOME}/a $(date) $1 ${B:-c} 5$ $é${_x}"
         );
     }

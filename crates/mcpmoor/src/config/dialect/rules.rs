@@ -58,9 +58,10 @@ pub(super) fn inherited_names(to: &mut Translation, names: &Member) -> Reading<(
     Ok(())
 }
 
+/// A header whose variable is unset is left out.
 pub(super) fn headers_from_variables(to: &mut Translation, headers: &Member) -> Reading<()> {
     for header in headers.node.members(r#"{"Name": "VARIABLE"}"#)? {
-        let reference = format!("${{{}}}", header.node.text()?);
+        let reference = format!("${{{}:-}}", header.node.text()?);
         to.entry.child("headers").set(&header.name, Node::string(header.line, reference));
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::references;
 use super::translate::{Source, Translation, Verdict, seconds};
 use crate::config::tree::{self, Node};
-use crate::config::variables::{self, Variable};
+use crate::config::variables::{self, Reference, Variable};
 use crate::config::{jsonc, source};
 
 fn lists(list: Option<&Node>, name: &str) -> Option<bool> {
@@ -115,7 +115,8 @@ pub(super) fn open_code(to: &mut Translation, name: &str, source: &Source<'_>) {
     }
 }
 
-/// A remote server's variables are those of `envs` and `env_keys`, and go to no process.
+/// A remote server's variables are those of `envs` and `env_keys`, and go to no process. Any other
+/// name is text, and so is every name in a local server's entry.
 pub(super) fn goose(to: &mut Translation, _: &str, _: &Source<'_>) {
     const INTERNAL: [&str; 4] = ["builtin", "platform", "frontend", "inline_python"];
     if to.entry.find_text("type").is_some_and(|kind| INTERNAL.contains(&kind)) {
@@ -129,22 +130,34 @@ pub(super) fn goose(to: &mut Translation, _: &str, _: &Source<'_>) {
             .push(format!("the value of {name} stays in Goose's secret store; set the variable"));
     }
     if to.entry.member("url").is_none() {
-        return;
+        return to.entry.rewrite(&|text| variables::escape(text, |it| !is_named(it)));
     }
     let literal = to.entry.take("env");
     to.entry.take("env_pass");
+    let value = |name: &str| literal.as_ref()?.named(name)?.text().ok();
+    let is_stored = |name: &str| stored.iter().flatten().any(|it| it == name);
+    let is_known = |name: &str| value(name).is_some() || is_stored(name);
     to.entry.rewrite(&|text| {
-        references::replace(&references::braced(text), |reference| {
+        let text = references::braced(text, |name| is_known(name).then(|| format!("${{{name}}}")));
+        let text = variables::escape(&text, |reference| match reference.variable {
+            Variable::Named(name) => is_known(name),
+            _ => true,
+        });
+        references::replace(&text, |reference| {
             let Variable::Named(name) = reference.variable else { return None };
-            Some(literal.as_ref()?.named(name)?.text().ok()?.to_owned())
+            Some(variables::escape(value(name)?, |_| false))
         })
     });
+}
+
+fn is_named(reference: &Reference<'_>) -> bool {
+    matches!(reference.variable, Variable::Named(_))
 }
 
 /// Variables come from the `.env` beside the file, whose other secrets no server may see.
 pub(super) fn hermes(to: &mut Translation, _: &str, source: &Source<'_>) {
     let uses_variables = (to.entry.all_texts().into_iter().flat_map(variables::references))
-        .any(|reference| matches!(reference.variable, Variable::Named(_)));
+        .any(|reference| is_named(&reference));
     if uses_variables && source.path.is_some_and(|path| path.with_file_name(".env").is_file()) {
         to.put("variables_file", Node::string(to.entry.line, ".env"));
     }

@@ -5,6 +5,7 @@ use super::places::{Root, UserFile};
 use super::references::Spelling;
 use super::translate::{Adjust, Convert};
 use super::{Dialect, rules, switches};
+use crate::config::settings::UnsetVariables;
 use crate::config::syntax::Syntax;
 use crate::config::tree::Node;
 
@@ -19,6 +20,8 @@ pub(in crate::config) struct Spec {
     /// Applied in this order, so that a later rule has the last word.
     pub(super) keys: &'static [(&'static str, Rule)],
     pub(super) spelling: Spelling,
+    /// What the host does with an unset variable. Where that is not known, the server fails.
+    pub(in crate::config) unset: UnsetVariables,
     /// Applies what the rest of the file says about an entry.
     pub(super) adjust: Adjust,
     /// The one that the host prefers first.
@@ -127,6 +130,7 @@ const USUAL: Spec = Spec {
     maps: &[&["mcpServers"]],
     keys: &[],
     spelling: Spelling::Ours,
+    unset: UnsetVariables::Fail,
     adjust: |_, _, _| {},
     user_files: &[],
     project_files: &[],
@@ -141,6 +145,7 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::ClaudeDesktop,
         names: &["claude-desktop"],
         title: "Claude Desktop",
+        spelling: Spelling::Prefixed,
         user_files: &[
             (Root::Packaged("Claude_"), "Claude/claude_desktop_config.json"),
             (Root::Applications, "Claude/claude_desktop_config.json"),
@@ -153,6 +158,8 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::ClaudeCode,
         names: &["claude-code"],
         title: "Claude Code",
+        spelling: Spelling::Dollar,
+        unset: UnsetVariables::Keep,
         keys: &[("timeout", Time(CALL, Milliseconds))],
         adjust: switches::claude_code,
         user_files: &[
@@ -168,6 +175,7 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Cursor,
         names: &["cursor"],
         title: "Cursor",
+        spelling: Spelling::Dollar,
         user_files: &[(Root::Home, ".cursor/mcp.json")],
         project_files: &[".cursor/mcp.json"],
         forward: Forward::Reference("${env:", "}"),
@@ -177,6 +185,8 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::VsCode,
         names: &["vscode", "code"],
         title: "VS Code",
+        spelling: Spelling::Prefixed,
+        unset: UnsetVariables::Empty,
         maps: &[&["servers"], &["mcp", "servers"]],
         keys: &[
             ("sandboxEnabled", Refuse("it runs in VS Code's sandbox, and mcpmoor has none")),
@@ -198,6 +208,7 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Codex,
         names: &["codex"],
         title: "Codex",
+        spelling: Spelling::Prefixed,
         syntax: Syntax::Toml,
         maps: &[&["mcp_servers"]],
         keys: &[
@@ -232,6 +243,7 @@ pub(super) static SPECS: [Spec; 14] = [
             ("targetServiceAccount", GOOGLE),
         ],
         spelling: Spelling::Shell,
+        unset: UnsetVariables::Keep,
         adjust: switches::gemini,
         user_files: &[(Root::Home, ".gemini/settings.json")],
         project_files: &[".gemini/settings.json"],
@@ -243,6 +255,8 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Windsurf,
         names: &["windsurf"],
         title: "Windsurf",
+        spelling: Spelling::Prefixed,
+        unset: UnsetVariables::Empty,
         user_files: &[
             (Root::Home, ".codeium/windsurf/mcp_config.json"),
             (Root::Home, ".codeium/mcp_config.json"),
@@ -254,6 +268,8 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Cline,
         names: &["cline"],
         title: "Cline",
+        spelling: Spelling::Prefixed,
+        unset: UnsetVariables::Keep,
         keys: &[
             ("timeout", Time(CALL, Seconds)),
             ("oauth", Lose("a login is not copied; run `mcpmoor login`")),
@@ -276,6 +292,8 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Roo,
         names: &["roo", "roo-code"],
         title: "Roo Code",
+        spelling: Spelling::Prefixed,
+        unset: UnsetVariables::Keep,
         keys: &[
             ("timeout", Time(CALL, Seconds)),
             ("watchPaths", Lose("mcpmoor does not watch a server's files")),
@@ -293,6 +311,7 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Zed,
         names: &["zed"],
         title: "Zed",
+        spelling: Spelling::Prefixed,
         maps: &[&["context_servers"]],
         keys: &[
             ("command", With(rules::command_object)),
@@ -317,6 +336,7 @@ pub(super) static SPECS: [Spec; 14] = [
             ("timeout", Time(&["list_timeout", "timeout"], Milliseconds)),
         ],
         spelling: Spelling::Braces,
+        unset: UnsetVariables::Empty,
         adjust: switches::open_code,
         user_files: &[
             (Root::Variable("OPENCODE_CONFIG"), ""),
@@ -344,6 +364,7 @@ pub(super) static SPECS: [Spec; 14] = [
             ("bundled", Ignore),
             ("display_name", Ignore),
         ],
+        // Its references depend on the entry, so this rewrites them too.
         adjust: switches::goose,
         user_files: &[
             (Root::OnWindows, "Block/goose/config/config.yaml"),
@@ -357,6 +378,8 @@ pub(super) static SPECS: [Spec; 14] = [
         dialect: Dialect::Hermes,
         names: &["hermes"],
         title: "Hermes",
+        spelling: Spelling::Dollar,
+        unset: UnsetVariables::Keep,
         syntax: Syntax::Yaml,
         maps: &[&["mcp_servers"]],
         keys: &[

@@ -1,12 +1,15 @@
 //! Rewrites one entry of any host as an entry of ours, by the [`table`](super::table).
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use super::Dialect;
-use super::table::{self, Rule, Unit};
+use super::table::{self, Rule, Spec, Unit};
 use crate::config::entry::{self, Notes};
 use crate::config::keys;
+use crate::config::settings::UnsetVariables;
 use crate::config::tree::{self, Member, Node, Problem, Reading, Value};
+use crate::config::variables::{self, Variable};
 
 /// No host waits less than a second for a call, and few wait a thousand seconds.
 const LOOKS_LIKE_MILLISECONDS: f64 = 1000.0;
@@ -48,12 +51,17 @@ impl Source<'_> {
             warnings: Vec::new(),
             losses: Vec::new(),
         };
-        if let Err(problem) = self.apply(&mut translation, &entry.node) {
+        let spec = self.dialect.map(Dialect::spec);
+        let mut written = Cow::Borrowed(&entry.node);
+        if let Some(spec) = spec.filter(|spec| spec.dialect != Dialect::Mcpmoor) {
+            spec.spelling.translate(written.to_mut());
+        }
+        if let Err(problem) = self.apply(&mut translation, &written) {
             translation.verdict = Verdict::Broken(problem);
         }
-        if let Some(spec) = self.dialect.map(Dialect::spec) {
-            spec.spelling.translate(&mut translation.entry);
+        if let Some(spec) = spec {
             (spec.adjust)(&mut translation, &entry.name, self);
+            translation.note_variables(spec, &entry.node);
         }
         translation
     }
@@ -111,6 +119,31 @@ impl Translation {
             Rule::Refuse(_) | Rule::Ignore => {}
         }
         Ok(())
+    }
+
+    /// States the host's rule for unset variables, so that it goes wherever the entry is copied.
+    fn note_variables(&mut self, spec: &Spec, written: &Node) {
+        let line = self.entry.line;
+        let may_be_unset = || {
+            (self.entry.all_texts().into_iter().flat_map(variables::references))
+                .any(|it| matches!(it.variable, Variable::Named(_)) && it.fallback.is_none())
+        };
+        if spec.unset != UnsetVariables::Fail
+            && self.entry.member(UnsetVariables::KEY).is_none()
+            && may_be_unset()
+        {
+            self.put(UnsetVariables::KEY, Node::string(line, spec.unset.as_str()));
+        }
+        // A program may expand a name that the entry's own `env` sets.
+        let is_set = |name: &&str| {
+            let value = self.entry.named("env").and_then(|env| env.named(name)?.text().ok());
+            value.is_some_and(|value| !value.contains(&format!("${{{name}")))
+        };
+        if let Some(name) = spec.spelling.unexpanded(written).into_iter().find(|it| !is_set(it)) {
+            let host = spec.title;
+            let text = format!("`${{{name}}}` is passed as text: {host} reads no variable for it");
+            self.warnings.push((line, text));
+        }
     }
 
     /// Sets the key at a dotted path. A list or an object adds to one that is there.

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{AuthMode, LoginOwner, OAuth, OAuthFlow};
 use crate::config::remote::{Inputs, parse_url};
-use crate::config::resolve::{Resolver, Unset};
+use crate::config::resolve::Resolver;
 use crate::config::tree::Problem;
 use crate::error::Result;
 
@@ -157,7 +157,7 @@ fn texts(
     for (key, text) in &written.texts {
         let name = key.trim_start_matches("oauth.");
         let wrong = |problem: Problem| resolver.fail(("oauth", problem.under(name)));
-        let mut text = resolver.expand("oauth", text, Unset::Fail)?.trim().to_owned();
+        let mut text = resolver.expand("oauth", text)?.trim().to_owned();
         if text.is_empty() {
             continue;
         }

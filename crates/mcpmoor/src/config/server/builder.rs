@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{LiveFields, ProxyKey, ServerConfig, Transport};
+use crate::config::settings::{UnsetVariables, is_shared_by_default};
 use crate::config::{LONGEST, Protocol, Settings};
 
 /// The most that a semaphore can count on a 32-bit machine, rounded down.
@@ -24,6 +25,7 @@ impl ServerConfig {
         let mut server = Self::blank(Transport::Stdio);
         server.local.command = command.into();
         server.local.args = args.into_iter().map(Into::into).collect();
+        server.set_default_sharing();
         server
     }
 
@@ -89,6 +91,7 @@ impl ServerConfig {
     pub fn http(url: impl Into<String>) -> Self {
         let mut server = Self::blank(Transport::Http);
         server.remote.url = url.into();
+        server.set_default_sharing();
         server
     }
 
@@ -351,10 +354,24 @@ impl ServerConfig {
     }
 
     /// Whether hosts with equal entries may share one connection, and with it the server's state.
-    /// Default: `true`.
+    /// Default: `true`, unless the command line or the URL names a server that drives a browser.
     #[must_use]
     pub fn share(mut self, share: bool) -> Self {
         self.settings.share = share;
+        self
+    }
+
+    /// To be called whenever the command line or the URL has been set.
+    pub(in crate::config) fn set_default_sharing(&mut self) {
+        let words = [&self.local.command, &self.remote.url].into_iter().chain(&self.local.args);
+        self.settings.share = is_shared_by_default(words);
+    }
+
+    /// What becomes of a reference to a variable that is not set. Default: the server fails. With
+    /// either other choice it may run with a value that nobody meant.
+    #[must_use]
+    pub fn unset_variables(mut self, unset: UnsetVariables) -> Self {
+        self.settings.unset_variables = unset;
         self
     }
 }

@@ -64,6 +64,29 @@ pub(super) fn write_beside(path: &Path, contents: &[u8], edited: &Path) -> Readi
         .map_err(|error| cannot("back up", &error))
 }
 
+/// Takes from the group and from others each access to a file that `model` denies them, and says
+/// whether there was any.
+#[cfg(unix)]
+pub(super) fn restrict_like(path: &Path, model: &Path) -> Reading<bool> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let mode = |path: &Path| path.metadata().map(|it| it.permissions().mode());
+    let (Ok(old), Ok(model)) = (mode(path), mode(model)) else { return Ok(false) };
+    let closed = [0o070, 0o007].into_iter().filter(|class| model & class & 0o044 == 0);
+    let new = closed.fold(old, |mode, class| mode & !class);
+    if new != old {
+        fs::set_permissions(path, fs::Permissions::from_mode(new))
+            .map_err(|error| cannot("restrict", &error))?;
+    }
+    Ok(new != old)
+}
+
+/// A file in a user's profile is closed to others by its directory.
+#[cfg(not(unix))]
+pub(super) fn restrict_like(_: &Path, _: &Path) -> Reading<bool> {
+    Ok(false)
+}
+
 pub(super) fn read(path: &Path) -> Reading<Option<Vec<u8>>> {
     match source::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

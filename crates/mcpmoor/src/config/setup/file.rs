@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::change::{Action, Change};
 use super::disk;
 use super::edit::{self, Edit};
+use super::secrets::{self, Scrutiny};
 use super::text::Text;
 use crate::config::definition::Definition;
 use crate::config::dialect::{Dialect, Machine};
@@ -14,6 +15,8 @@ use crate::config::syntax::Syntax;
 use crate::config::tree::{self, Node, Problem, Reading};
 use crate::error::{Error, ErrorKind, Result};
 
+pub(super) const OWN_FILE: &str = "mcpmoor.json";
+
 /// A configuration file of ours or of another host's. It need not exist yet.
 #[derive(Debug, Clone)]
 pub struct ConfigFile {
@@ -22,6 +25,7 @@ pub struct ConfigFile {
     /// The project whose servers are wanted from a file that has those of many.
     pub(super) project: Option<PathBuf>,
     pub(super) dry_run: bool,
+    verbatim: bool,
 }
 
 /// A file as it is found under the lock.
@@ -34,7 +38,7 @@ pub(super) struct Opened {
 impl ConfigFile {
     /// The file at a path. Its dialect is found as by [`Config::load`].
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), dialect: None, project: None, dry_run: false }
+        Self { path: path.into(), dialect: None, project: None, dry_run: false, verbatim: false }
     }
 
     /// The [user's own](Config::user_file).
@@ -115,6 +119,38 @@ impl ConfigFile {
         self
     }
 
+    /// Makes [`add`](Self::add) write even a secret to a project's file, for an entry that the user
+    /// has spelled out for that file.
+    #[must_use]
+    pub fn verbatim(mut self, verbatim: bool) -> Self {
+        self.verbatim = verbatim;
+        self
+    }
+
+    /// The root of the repository that the file is in or, outside one, the directory whose project
+    /// file it is. `None` for a file of the user's own, or of a host's for this user.
+    pub(super) fn containing_project(&self) -> Option<PathBuf> {
+        let (machine, path) = (Machine::this(), std::path::absolute(&self.path).ok()?);
+        let real = |path: &Path| {
+            let directory = path.parent()?;
+            let directory = directory.canonicalize().unwrap_or_else(|_| directory.to_owned());
+            Some(directory.join(path.file_name()?))
+        };
+        let path = real(&path)?;
+        let hosts = Dialect::hosts().flat_map(|host| machine.user_files(host));
+        if hosts.chain(Config::user_file()).any(|own| real(&own).as_ref() == Some(&path)) {
+            return None;
+        }
+        let mut below_home = path.ancestors().skip(1).take_while(|it| !machine.is_home(it));
+        let repository = below_home.find(|directory| directory.join(".git").exists());
+        let by_name = || {
+            let hosts = Dialect::hosts().flat_map(|host| host.spec().project_files);
+            let name = hosts.chain([&OWN_FILE]).find(|name| path.ends_with(name))?;
+            path.ancestors().nth(name.split('/').count())
+        };
+        repository.or_else(by_name).map(Path::to_owned)
+    }
+
     /// Where it is.
     pub fn path(&self) -> &Path {
         &self.path
@@ -126,7 +162,7 @@ impl ConfigFile {
     }
 
     /// Adds the servers of a configuration that was read from a file or a snippet: all of them, or
-    /// none.
+    /// none. In a project's file, variables take the place of their secrets.
     ///
     /// # Errors
     ///
@@ -142,13 +178,19 @@ impl ConfigFile {
             };
             definitions.push((name, servers.definition(name).ok_or_else(unwritable)?));
         }
+        let hides_secrets = !self.verbatim && self.containing_project().is_some();
         self.edit(|opened| {
             let (mut edits, mut changes) = (Vec::new(), Vec::new());
             for (name, definition) in &definitions {
-                let entry = self.anchored(definition);
+                let (mut entry, mut notes) = (self.anchored(definition), definition.losses.clone());
+                if hides_secrets {
+                    notes.extend(secrets::replace(&mut entry, name, Scrutiny::Recognised));
+                }
                 let action = match (opened.document.entry(name), opened.config.definition(name)) {
                     (None, _) => Action::Added,
-                    (_, Some(old)) if old.entry.means(&entry) => Action::Unchanged,
+                    (_, Some(old)) if old.entry.means(&entry) || old.as_stated().means(&entry) => {
+                        Action::Unchanged
+                    }
                     (Some(_), _) if replace => Action::Replaced,
                     (Some(old), _) => {
                         let cause =
@@ -160,10 +202,7 @@ impl ConfigFile {
                 if action != Action::Unchanged {
                     edits.push(opened.set(name, entry)?);
                 }
-                changes.push(Change {
-                    notes: definition.losses.clone(),
-                    ..Change::new(name, action, Some(definition))
-                });
+                changes.push(Change { notes, ..Change::new(name, action, Some(definition)) });
             }
             Ok((edits, changes))
         })

@@ -5,16 +5,14 @@ use std::path::Path;
 
 use super::change::{Action, Change};
 use super::file::{ConfigFile, Opened};
-use super::sameness;
-use crate::config::definition::{self, Definition};
+use super::secrets::{self, Scrutiny};
+use super::{disk, sameness};
+use crate::config::definition::Definition;
 use crate::config::dialect::Dialect;
 use crate::config::document::SERVERS;
+use crate::config::file::Config;
 use crate::config::tree::{self, Node};
 use crate::error::{Error, Result};
-
-/// Servers that drive a browser. Two hosts that shared one would turn each other's pages.
-const BROWSERS: [&str; 6] =
-    ["playwright", "puppeteer", "chrome-devtools", "browsermcp", "browser-use", "selenium"];
 
 impl ConfigFile {
     /// Adds the servers of other files, translated from their dialects, and reports on each.
@@ -23,13 +21,17 @@ impl ConfigFile {
     /// left as it is, so importing again changes nothing. Another server of a name that is taken
     /// gets its host's name appended. A source that cannot be read is reported, and stops nothing.
     ///
+    /// If this is a project's file, variables take the place of secrets. Any other file that gets
+    /// a secret is closed to those who cannot read the secret's source.
+    ///
     /// # Errors
     ///
     /// This file cannot be read, is not JSON with `mcpServers`, or cannot be written.
     pub fn import(&self, sources: &[Self]) -> Result<Vec<Change>> {
         let sources: Vec<_> = sources.iter().map(|source| (source, source.read())).collect();
+        let project = self.containing_project();
         self.edit(|ours| {
-            let mut importer = Importer::new(self, ours);
+            let mut importer = Importer::new(self, ours, project.is_some());
             let mut changes = Vec::new();
             for (source, opened) in &sources {
                 let found = match opened {
@@ -39,45 +41,81 @@ impl ConfigFile {
                 let from = |change| Change { source: Some(source.path.clone()), ..change };
                 changes.extend(found.into_iter().map(from));
             }
-            let new = importer.known.into_iter().filter(|known| known.is_new);
-            let edits =
-                new.map(|known| ours.set(&known.name, known.entry)).collect::<Result<_, _>>()?;
+            let mut edits = Vec::new();
+            for Known { name, mut entry, imported } in importer.known {
+                let Some(Imported { source, definition, .. }) = imported else { continue };
+                let notes = match &project {
+                    Some(project) => secrets::replace(&mut entry, &name, scrutiny(source, project)),
+                    None if !self.dry_run && secrets::occur_in(&entry) => {
+                        let note =
+                            "the file is now closed to those who cannot read this entry's source";
+                        let is_changed = disk::restrict_like(&self.path, &source.path)?;
+                        is_changed.then(|| note.to_owned()).into_iter().collect()
+                    }
+                    None => Vec::new(),
+                };
+                let is_its = |it: &&mut Change| it.action == Action::Added && it.server == name;
+                if let Some(change) = changes.iter_mut().find(is_its) {
+                    if project.is_some() && !notes.is_empty() {
+                        // Shows where each variable stands, and none of their values.
+                        let written = Definition { entry: entry.clone(), ..definition.clone() };
+                        change.target = written.to_string();
+                    }
+                    change.notes.extend(notes);
+                }
+                edits.push(ours.set(&name, entry)?);
+            }
             Ok((edits, changes))
         })
     }
 }
 
+/// A file in the project may be shared already. One from outside it is the user's alone.
+fn scrutiny(source: &ConfigFile, project: &Path) -> Scrutiny {
+    match source.containing_project().is_some_and(|it| it == project) {
+        true => Scrutiny::Recognised,
+        false => Scrutiny::Private,
+    }
+}
+
 struct Importer<'a> {
     into: &'a ConfigFile,
-    known: Vec<Known>,
+    is_into_project: bool,
+    known: Vec<Known<'a>>,
     /// Indices of `known`, by identity.
     servers: HashMap<String, Vec<usize>>,
     names: HashSet<String>,
 }
 
-struct Known {
+struct Known<'a> {
     name: String,
     entry: Node,
-    is_new: bool,
+    /// `None` for an entry that the file had before.
+    imported: Option<Imported<'a>>,
+}
+
+struct Imported<'a> {
+    source: &'a ConfigFile,
+    definition: &'a Definition,
+    /// What the source calls it.
+    name: String,
 }
 
 impl<'a> Importer<'a> {
-    fn new(into: &'a ConfigFile, ours: &Opened) -> Self {
+    fn new(into: &'a ConfigFile, ours: &Opened, is_into_project: bool) -> Self {
         let names = ours.document.entries().iter().map(|entry| entry.name.clone()).collect();
-        let mut importer = Self { into, known: Vec::new(), servers: HashMap::new(), names };
+        let mut importer =
+            Self { into, is_into_project, known: Vec::new(), servers: HashMap::new(), names };
         for name in ours.config.names() {
             if let Some(definition) = ours.config.definition(name) {
-                importer.know(Known {
-                    name: name.to_owned(),
-                    entry: definition.entry.clone(),
-                    is_new: false,
-                });
+                let entry = definition.entry.clone();
+                importer.know(Known { name: name.to_owned(), entry, imported: None });
             }
         }
         importer
     }
 
-    fn know(&mut self, known: Known) {
+    fn know(&mut self, known: Known<'a>) {
         self.servers.entry(sameness::identity(&known.entry)).or_default().push(self.known.len());
         self.names.insert(known.name.clone());
         self.known.push(known);
@@ -85,14 +123,14 @@ impl<'a> Importer<'a> {
 
     fn take_all(
         &mut self,
-        source: &ConfigFile,
-        Opened { config, document, .. }: &Opened,
+        source: &'a ConfigFile,
+        Opened { config, document, .. }: &'a Opened,
     ) -> Vec<Change> {
         let mut changes = Vec::new();
         for name in config.names() {
             let mut change = match (config.get(name), config.definition(name)) {
                 (Some(Err(error)), _) => failed(name, &error),
-                (_, Some(definition)) => self.take(name, definition),
+                (_, Some(definition)) => self.take(name, definition, source, config),
                 (_, None) => continue,
             };
             if matches!(change.action, Action::Added | Action::Merged) {
@@ -110,23 +148,25 @@ impl<'a> Importer<'a> {
         changes
     }
 
-    fn take(&mut self, name: &str, definition: &Definition) -> Change {
+    fn take(
+        &mut self,
+        name: &str,
+        definition: &'a Definition,
+        source: &'a ConfigFile,
+        siblings: &Config,
+    ) -> Change {
         let change = |name: &str, action| Change::new(name, action, Some(definition));
         if definition.gateway_arguments().is_some() {
             return change(name, Action::Skipped).noting("it is mcpmoor's own gateway");
         }
-        let mut entry = self.into.anchored(definition);
+        let entry = self.into.anchored(definition);
         if ["command", "url", "live_endpoint"].iter().all(|key| entry.named(key).is_none()) {
             return change(name, Action::Skipped).noting("it is switched off, and names no server");
         }
-        let same = self.servers.get(&sameness::identity(&entry)).into_iter().flatten();
-        let stand_in = same.copied().find(|index| match &self.known[*index] {
-            Known { entry: known, is_new: true, .. } => !sameness::conflict(known, &entry),
-            Known { entry: known, is_new: false, .. } => sameness::covers(known, &entry),
-        });
+        let stand_in = self.stand_in(name, &entry, siblings);
         let mut notes = definition.losses.clone();
         let (action, taken) = match stand_in.map(|index| &mut self.known[index]) {
-            Some(Known { name, is_new: false, .. }) => {
+            Some(Known { name, imported: None, .. }) => {
                 notes.clear();
                 (Action::Unchanged, name.clone())
             }
@@ -136,9 +176,6 @@ impl<'a> Importer<'a> {
             }
             None => {
                 let free = self.free_name(name, definition.dialect);
-                if is_browser(&entry) && entry.named("share").is_none() {
-                    entry.set("share", Node::boolean(0, false));
-                }
                 notes.extend(definition.inputs.iter().map(|input| {
                     format!(
                         "it asks for {}; set `{}` to supply that",
@@ -146,7 +183,8 @@ impl<'a> Importer<'a> {
                         input.variable
                     )
                 }));
-                self.know(Known { name: free.clone(), entry, is_new: true });
+                let imported = Some(Imported { source, definition, name: name.to_owned() });
+                self.know(Known { name: free.clone(), entry, imported });
                 (Action::Added, free)
             }
         };
@@ -156,6 +194,39 @@ impl<'a> Importer<'a> {
             notes.insert(0, format!("there it is called {}{why}", tree::quoted(name)));
         }
         Change { notes, ..change(&taken, action) }
+    }
+
+    /// The index of the known entry that is the same server, and the same account.
+    fn stand_in(&self, name: &str, entry: &Node, siblings: &Config) -> Option<usize> {
+        let is_namesake = |known: &Known<'_>| match &known.imported {
+            Some(imported) => imported.name == name,
+            None if known.name == name => true,
+            None => is_renamed(&known.name, name) && siblings.get(&known.name).is_none(),
+        };
+        let has = |known: &Known<'_>, entry: &Node| {
+            sameness::covers(&known.entry, entry)
+                && sameness::has_credentials_of(&known.entry, entry)
+        };
+        let fits = |known: &Known<'_>| match known.imported {
+            _ if sameness::may_log_in(entry) && !is_namesake(known) => false,
+            Some(_) => !sameness::conflict(&known.entry, entry),
+            None => has(known, entry),
+        };
+        // An earlier import into a project replaced the entry's secrets.
+        let is_without_secrets = |known: &Known<'_>| {
+            let is_at = |scrutiny| {
+                let mut entry = entry.clone();
+                secrets::replace(&mut entry, &known.name, scrutiny);
+                sameness::identity(&entry) == sameness::identity(&known.entry) && has(known, &entry)
+            };
+            self.is_into_project
+                && known.imported.is_none()
+                && (is_namesake(known) || !sameness::may_log_in(entry))
+                && [Scrutiny::Recognised, Scrutiny::Private].into_iter().any(is_at)
+        };
+        let mut same = self.servers.get(&sameness::identity(entry)).into_iter().flatten().copied();
+        same.find(|index| fits(&self.known[*index]))
+            .or_else(|| self.known.iter().position(is_without_secrets))
     }
 
     fn free_name(&self, name: &str, dialect: Option<Dialect>) -> String {
@@ -178,7 +249,7 @@ fn merge(first: &mut Node, second: &Node) -> Vec<String> {
             // What makes them one server, however each spells it.
             (
                 "enabled" | "transport" | "command" | "args" | "env" | "headers" | "url"
-                | "description",
+                | "description" | "unset_variables",
                 _,
             ) => {}
             ("env_pass", Some(old)) => {
@@ -198,10 +269,13 @@ fn merge(first: &mut Node, second: &Node) -> Vec<String> {
     notes
 }
 
-fn is_browser(entry: &Node) -> bool {
-    definition::words(entry)
-        .iter()
-        .any(|word| BROWSERS.iter().any(|browser| word.contains(browser)))
+/// Whether [`Importer::free_name`] can have made `taken` of `name`.
+fn is_renamed(taken: &str, name: &str) -> bool {
+    let Some(rest) = taken.strip_prefix(name).and_then(|rest| rest.strip_prefix('-')) else {
+        return false;
+    };
+    let host = rest.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('-');
+    host == "imported" || host.parse::<Dialect>().is_ok_and(|dialect| dialect.as_str() == host)
 }
 
 fn failed(name: &str, error: &Error) -> Change {

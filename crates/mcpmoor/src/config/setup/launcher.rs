@@ -135,9 +135,7 @@ fn references<'a>(servers: &[&'a Node]) -> (BTreeSet<String>, BTreeSet<&'a str>)
         for reference in server.all_texts().into_iter().flat_map(variables::references) {
             match reference.variable {
                 Variable::Named(name) if !has_file && !sets_itself(server, name) => {
-                    let has_default =
-                        reference.fallback.is_some_and(|fallback| !fallback.is_empty());
-                    names.extend((!has_default).then(|| name.to_owned()));
+                    names.extend((!reference.has_default()).then(|| name.to_owned()));
                 }
                 Variable::Input(id) => drop(inputs.insert(id)),
                 _ => {}

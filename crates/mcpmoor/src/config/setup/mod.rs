@@ -16,6 +16,7 @@ mod install;
 mod launcher;
 mod project;
 mod sameness;
+mod secrets;
 mod snippet;
 mod text;
 

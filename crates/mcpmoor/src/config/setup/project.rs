@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::disk;
-use super::file::{ConfigFile, homeless};
+use super::file::{ConfigFile, OWN_FILE, homeless};
 use crate::config::dialect::Machine;
 use crate::config::file::{Config, ConfigWarning};
 use crate::config::source;
 use crate::config::tree::{Problem, Reading};
 use crate::error::Result;
 use crate::store::{self, Dirs};
-
-const OWN_FILE: &str = "mcpmoor.json";
 
 /// A later one's entry replaces an earlier one's.
 const FILES: [&str; 2] = [".mcp.json", OWN_FILE];
@@ -269,7 +267,7 @@ fn digest(config: &Config) -> String {
     store::fingerprint(names.into_iter().flat_map(|name| {
         [
             name.to_owned(),
-            config.definition(name).map(|it| it.entry.sorted().to_json()).unwrap_or_default(),
+            config.definition(name).map(|it| it.as_stated().sorted().to_json()).unwrap_or_default(),
         ]
     }))
 }

@@ -68,14 +68,32 @@ fn an_unset_variable_fails_a_url_header_or_command_and_is_named() {
 }
 
 #[test]
-fn an_unset_variable_in_args_or_env_stays_with_a_warning() {
+fn an_entry_may_keep_an_unset_variable_as_written_and_then_warns() {
     let host = Host::new(&[("SET", "1")]);
-    let launch =
-        host.launch(r#"{"command": "x", "args": ["a${A}${SET}"], "env": {"K": "${env:B}"}}"#);
+    let launch = host.launch(
+        r#"{"command": "x", "args": ["a${A}${SET}"], "env": {"K": "${env:B}"}, "unset_variables": "keep"}"#,
+    );
     assert_eq!(launch.args, ["a${A}1"]);
     assert_eq!(launch.env.values().collect::<Vec<_>>(), ["${env:B}"]);
     for part in ["`args`: `${A}` is not set", "`env`: `${env:B}` is not set", "server=\"s\""] {
         assert!(host.logged().contains(part), "{}", host.logged());
+    }
+}
+
+#[test]
+fn a_header_that_its_variables_leave_empty_is_not_sent() {
+    let entry = r#"{"url": "http://h", "headers": {"A": "${NONE:-}", "B": "", "C": "c${NONE:-}"}}"#;
+    let headers = Host::new(&[]).remote(entry).headers;
+    assert!(headers.iter().map(|(name, _)| name).eq(["b", "c"]));
+}
+
+#[test]
+fn any_text_can_be_escaped() {
+    let (host, mut random) = (Host::new(&[("A", "one")]), fastrand::Rng::with_seed(11));
+    for _ in 0..2000 {
+        let parts = ["$", "$", "{", "}", "${", "A", ":-", "é"];
+        let text: String = (0..random.usize(..10)).filter_map(|_| random.choice(parts)).collect();
+        assert_eq!(expand(&host, &crate::config::variables::escape(&text, |_| false)), text);
     }
 }
 
