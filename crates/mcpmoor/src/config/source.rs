@@ -1,13 +1,19 @@
 //! Gets the text out of a file, whichever editor saved it, and never waits or grows without bound.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8};
 
 use super::tree::{Problem, Reading};
 
 /// Some hosts keep their history beside their servers; a CA bundle is about 200 KiB.
 const LARGEST_FILE: usize = 16 * 1024 * 1024;
+
+/// What DOS programs pad the end of a file with.
+const END_MARKS: [char; 2] = ['\0', '\u{1a}'];
 
 /// The contents of a regular file. Opening a FIFO or reading a device could take for ever.
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -119,81 +125,29 @@ pub(super) mod stream {
     }
 }
 
-/// Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and [tidies](tidy) it.
+/// The [tidy] text of a file.
 pub(super) fn decode(bytes: &[u8]) -> Reading<String> {
-    Encoding::of(bytes).decode(bytes).map(|text| tidy(&text))
+    decode_exactly(bytes).map(|(text, _)| tidy(&text))
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Encoding {
-    Utf8,
-    Utf16Le,
-    Utf16Be,
-    Utf32Le,
-    Utf32Be,
-}
-
-impl Encoding {
-    pub(super) fn of(bytes: &[u8]) -> Self {
-        // Without a mark the zeros tell, because a file starts with an ASCII character.
-        match bytes {
-            [0xff, 0xfe, 0, 0, ..] | [1..=255, 0, 0, 0, ..] => Self::Utf32Le,
-            [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, 1..=255, ..] => Self::Utf32Be,
-            [0xff, 0xfe, ..] | [1..=255, 0, ..] => Self::Utf16Le,
-            [0xfe, 0xff, ..] | [0, 1..=255, ..] => Self::Utf16Be,
-            _ => Self::Utf8,
-        }
-    }
-
-    pub(super) fn decode(self, bytes: &[u8]) -> Reading<String> {
-        let text = match self {
-            Self::Utf32Le => utf32(bytes, u32::from_le_bytes),
-            Self::Utf32Be => utf32(bytes, u32::from_be_bytes),
-            Self::Utf16Le => utf16(bytes, u16::from_le_bytes),
-            Self::Utf16Be => utf16(bytes, u16::from_be_bytes),
-            Self::Utf8 => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-                String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()
-            }),
-        };
-        text.map_err(|before| {
-            Problem::new("the text is not valid UTF-8 or UTF-16", "save the file as UTF-8")
-                .at(1 + before.matches('\n').count())
-        })
-    }
-
-    pub(super) fn encode(self, text: &str) -> Vec<u8> {
-        match self {
-            Self::Utf8 => text.into(),
-            Self::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            Self::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            Self::Utf32Le => text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
-            Self::Utf32Be => text.chars().flat_map(|c| u32::from(c).to_be_bytes()).collect(),
-        }
-    }
+/// The text without its byte-order mark, and its encoding: what the mark says, or else UTF-8.
+pub(super) fn decode_exactly(bytes: &[u8]) -> Reading<(Cow<'_, str>, &'static Encoding)> {
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    let (fault, cause) = if is_malformed {
+        (text.find('\u{fffd}'), format!("the text is not valid {}", encoding.name()))
+    } else if let Some(nul) = text.trim_end_matches(END_MARKS).find('\0') {
+        let cause =
+            "the text has a NUL character, as UTF-32 does, or UTF-16 with no byte-order mark";
+        (Some(nul), cause.to_owned())
+    } else {
+        return Ok((text, encoding));
+    };
+    let line = 1 + text[..fault.unwrap_or_default()].matches('\n').count();
+    Err(Problem::new(cause, "save the file as UTF-8").at(line))
 }
 
 /// Drops a byte-order mark and the end-of-file marks of DOS, and makes each line end a line feed.
 pub(super) fn tidy(text: &str) -> String {
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', '\u{1a}']);
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches(END_MARKS);
     text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (units, rest) = bytes.as_chunks();
-    collect(char::decode_utf16(units.iter().copied().map(unit)).map(Result::ok), rest)
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Result<String, String> {
-    let (units, rest) = bytes.as_chunks();
-    collect(units.iter().copied().map(unit).map(char::from_u32), rest)
-}
-
-/// The text, or as an error the text before the fault.
-fn collect(chars: impl Iterator<Item = Option<char>>, rest: &[u8]) -> Result<String, String> {
-    let mut text = String::new();
-    for char in chars {
-        let Some(char) = char else { return Err(text) };
-        text.push(char);
-    }
-    if rest.trim_ascii().is_empty() { Ok(text) } else { Err(text) }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use insta::assert_snapshot;
 use serde_json::json;
 
-use super::{Home, OWN_FILE, SAVINGS, names};
+use super::{Home, OWN_FILE, SAVINGS, names, utf16};
 
 const COMMENTED: &str = r#"// Mine.
 {
@@ -176,4 +176,27 @@ fn an_edit_that_is_killed_leaves_the_old_file_or_the_new_one() {
     fs::write(&staged, "{ half").unwrap();
     home.succeed(&["add", "next", "--", "x"]);
     assert_eq!(fs::read_dir(home.0.home()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_file_that_does_not_decode_is_named_and_left_as_it_is() {
+    let home = Home::new();
+    let marked = format!("\u{feff}{COMMENTED}");
+    let forms: [Vec<u8>; 4] = [
+        b"{\n\"caf\xe9\": 1}".into(),
+        utf16(&COMMENTED.replace('é', "e"), u16::to_le_bytes),
+        [utf16(&marked, u16::to_le_bytes), b"\n".into()].concat(),
+        marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
+    ];
+    for bytes in forms {
+        let path = home.write(OWN_FILE, &bytes);
+        for args in [&["config", "show"][..], &["add", "new", "--", "x"]] {
+            let ran = home.run(args);
+            assert_eq!(ran.code, 2, "{ran}");
+            for part in ["mcpmoor.json:", "the text ", "save the file as UTF-8"] {
+                assert!(ran.stderr.contains(part), "{ran}");
+            }
+        }
+        assert_eq!(fs::read(path).unwrap(), bytes);
+    }
 }

@@ -1,20 +1,23 @@
 //! A file's text together with the way that it was saved, so that an edit is saved the same way.
 
-use crate::config::source::{self, Encoding};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+
+use crate::config::source;
 use crate::config::tree::Reading;
 
 pub(super) struct Text {
     /// With line feeds alone, and no marks at either end.
     pub(super) tidy: String,
     raw: String,
-    encoding: Encoding,
+    encoding: &'static Encoding,
+    has_mark: bool,
 }
 
 impl Text {
     pub(super) fn decode(bytes: &[u8]) -> Reading<Self> {
-        let encoding = Encoding::of(bytes);
-        let raw = encoding.decode(bytes)?;
-        Ok(Self { tidy: source::tidy(&raw), raw, encoding })
+        let (raw, encoding) = source::decode_exactly(bytes)?;
+        let has_mark = Encoding::for_bom(bytes).is_some();
+        Ok(Self { tidy: source::tidy(&raw), raw: raw.into_owned(), encoding, has_mark })
     }
 
     /// The bytes of a changed [`tidy`](Self::tidy). Lines before and after the change keep their
@@ -28,7 +31,7 @@ impl Text {
         let head = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
         let tail = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
 
-        let mut text = String::from(if self.raw.starts_with('\u{feff}') { "\u{feff}" } else { "" });
+        let mut text = String::from(if self.has_mark { "\u{feff}" } else { "" });
         for (index, line) in new.iter().enumerate() {
             let from_end = new.len() - index;
             let was = match (index < head, from_end <= tail) {
@@ -38,7 +41,14 @@ impl Text {
             };
             text.extend([*line, if from_end == 1 { "" } else { was.copied().unwrap_or(usual) }]);
         }
-        self.encoding.encode(&text)
+        // `encoding_rs` reads UTF-16, but does not write it.
+        if self.encoding == UTF_16LE {
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else if self.encoding == UTF_16BE {
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else {
+            text.into()
+        }
     }
 }
 

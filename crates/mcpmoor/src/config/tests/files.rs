@@ -33,13 +33,10 @@ fn a_file_means_the_same_however_it_was_saved() {
     let marked = format!("\u{feff}{CLEAN}");
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    let forms: [Vec<u8>; 12] = [
+    let forms: [Vec<u8>; 9] = [
         marked.clone().into(),
         utf16(&marked.replace('\n', "\r\n"), u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
-        utf16(CLEAN, u16::to_be_bytes),
-        marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace('\n', " // note\r").into(),
         CLEAN.replace(" }", ", /* note */ }").replace(']', ",]").into(),
