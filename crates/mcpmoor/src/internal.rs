@@ -7,7 +7,9 @@
 use std::net::SocketAddr;
 
 pub use crate::client::{Checkup, Step};
-pub use crate::config::setup::{Action, Change, ConfigFile, Installation, Launcher, Project};
+pub use crate::config::setup::{
+    Action, Change, ConfigFile, Installation, Launcher, Project, Snapshot,
+};
 pub use crate::config::{Definition, Input};
 pub use crate::gateway::{Daemon, DaemonStatus, SharedServer};
 pub use crate::trail::Stage;

@@ -195,12 +195,12 @@ impl Fleet {
         roster.dismiss(before.iter().filter(|member| config.get(member.client.name()).is_none()));
     }
 
-    /// [Reloads](Self::reload) from a file. If the file cannot be read, everything keeps running,
-    /// and the error is returned and sent as [`Event::ReloadFailed`].
+    /// [Reloads](Self::reload) from a file. If the file cannot be read or is empty, everything
+    /// keeps running, and the error is returned and sent as [`Event::ReloadFailed`].
     pub fn reload_file(&self, path: impl AsRef<Path>) -> Result<()> {
         let report =
             |error: &Error| self.0.events.send(&Event::ReloadFailed { error: error.clone() });
-        Config::load(path).inspect_err(report).map(|config| self.reload(config))
+        Config::load_again(path.as_ref()).inspect_err(report).map(|config| self.reload(config))
     }
 
     /// Stops all servers side by side, and returns when nothing of them is left: after 15 s at

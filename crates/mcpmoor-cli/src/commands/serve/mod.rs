@@ -8,7 +8,6 @@ mod watch;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener, ToSocketAddrs};
-use std::path::PathBuf;
 use std::pin::pin;
 
 use mcpmoor::{Access, Config, Gateway, GatewayBuilder};
@@ -122,8 +121,7 @@ async fn prepare(args: &Args, context: &Context) -> Result<(GatewayBuilder, Watc
     // Watching comes before reading, so that no edit falls between the two.
     let is_configured = context.needs_config(&args.servers);
     let files = if is_configured { context.config_files() } else { Vec::new() };
-    let with_lock = |file: PathBuf| [file.with_file_name("mcpmoor.lock"), file];
-    let watch = Watch::new(files.into_iter().flat_map(with_lock).collect());
+    let watch = Watch::new(files);
     let config = load(args, context).await?;
     if config.names().len() == 0 {
         output::warn("no servers are configured; those that are added will be served");
@@ -162,13 +160,9 @@ async fn follow(mut watch: Watch, gateway: &Gateway, args: &Args, context: &Cont
 
 /// Waits for a change that leaves the configuration readable.
 async fn next_config(watch: &mut Watch, args: &Args, context: &Context) -> Config {
-    loop {
-        watch.changed().await;
-        match load(args, context).await {
-            Ok(config) => return config,
-            Err(failure) => report_reload(failure),
-        }
-    }
+    let config = watch.next(async || load(args, context).await.map_err(report_reload).ok()).await;
+    tracing::info!("read the configuration again");
+    config
 }
 
 fn report_reload(failure: Failure) {

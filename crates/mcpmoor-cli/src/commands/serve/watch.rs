@@ -2,16 +2,21 @@
 //!
 //! Editors save by renaming a new file over the old one, so it is the directory that is watched.
 //! A file may also be a link, or lie in a directory that does not exist yet.
+//!
+//! Others remove or truncate the file first. So one that seems half saved is not believed until it
+//! has stayed that way for a while.
 
 use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use mcpmoor::internal::Snapshot;
 use notify::{Event, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::blocking::blocking;
 use crate::output;
 
 /// One save is several events, and between them the file may be missing or half written.
@@ -20,26 +25,73 @@ const QUIET: Duration = Duration::from_millis(150);
 /// A file that never comes to rest is read after this long all the same.
 const LONGEST_UNREST: Duration = Duration::from_secs(2);
 
+/// Long enough for a slow save or a checkout, and short enough for a user who did delete the file.
+const GRACE: Duration = Duration::from_secs(10);
+
 #[derive(Debug)]
 pub struct Watch {
     files: Vec<PathBuf>,
+    /// The files as they were for the configuration that is in use.
+    applied: Snapshot,
     stirred: Arc<Notify>,
     watcher: Option<RecommendedWatcher>,
 }
 
 impl Watch {
+    /// Watches these files, and the lock beside each.
     pub fn new(mut files: Vec<PathBuf>) -> Self {
         // A pipe can be read only once, and so the whole configuration can.
         if files.iter().any(|file| file.metadata().is_ok_and(|it| !it.is_file())) {
             files.clear();
         }
-        let mut watch = Self { files, stirred: Arc::default(), watcher: None };
+        let applied = Snapshot::take(&files);
+        let mut watch = Self { files, applied, stirred: Arc::default(), watcher: None };
         watch.renew();
         watch
     }
 
-    pub async fn changed(&mut self) {
-        self.stirred.notified().await;
+    /// Waits for a finished change that `load` makes something of.
+    pub async fn next<T>(&mut self, load: impl AsyncFn() -> Option<T>) -> T {
+        // When a file that seems half saved is taken as it is.
+        let mut deadline = None;
+        loop {
+            match deadline {
+                Some(deadline) => _ = timeout_at(deadline, self.stirred.notified()).await,
+                None => self.stirred.notified().await,
+            }
+            self.settle().await;
+            let before = self.snapshot().await;
+            let Some(loaded) = load().await else {
+                deadline = None;
+                continue;
+            };
+            // The write that came between has stirred the watch again.
+            if self.snapshot().await != before {
+                continue;
+            }
+            match (before.unfinished(&self.applied), deadline) {
+                (Some((file, why)), None) => {
+                    let file = file.display();
+                    output::warn(&format!(
+                        "{file} {why}; the servers keep running, unless it stays so for {GRACE:?}"
+                    ));
+                    deadline = Some(Instant::now() + GRACE);
+                }
+                (Some(_), Some(deadline)) if Instant::now() < deadline => {}
+                (Some(_), Some(_)) | (None, _) => {
+                    self.applied = before;
+                    return loaded;
+                }
+            }
+        }
+    }
+
+    async fn snapshot(&self) -> Snapshot {
+        let files = self.files.clone();
+        blocking(move || Snapshot::take(&files)).await
+    }
+
+    async fn settle(&mut self) {
         let began = Instant::now();
         while began.elapsed() < LONGEST_UNREST
             && timeout(QUIET, self.stirred.notified()).await.is_ok()
@@ -61,7 +113,9 @@ impl Watch {
     }
 
     fn watcher(&self) -> notify::Result<RecommendedWatcher> {
-        let entries: BTreeSet<_> = self.files.iter().flat_map(|file| entries(file)).collect();
+        let entries: BTreeSet<_> = (self.files.iter())
+            .flat_map(|file| entries(file).chain(entries(&file.with_file_name("mcpmoor.lock"))))
+            .collect();
         let directories: BTreeSet<_> =
             entries.iter().filter_map(|it| it.parent()).map(Path::to_owned).collect();
         let stirred = Arc::clone(&self.stirred);
@@ -90,4 +144,22 @@ fn entries(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
             .find_map(|it| Some(it.parent()?.canonicalize().ok()?.join(it.file_name()?)))
     });
     own.into_iter().chain(file.canonicalize().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_that_stays_deleted_is_believed_after_the_grace() {
+        let sandbox = mcpmoor_testkit::Sandbox::new();
+        let file = sandbox.write("mcpmoor.json", "{}");
+        let mut watch = Watch::new(vec![file.clone()]);
+        fs::remove_file(&file).unwrap();
+        let deleted = Instant::now();
+        assert!(!watch.next(async || Some(file.exists())).await);
+        assert!(deleted.elapsed() >= GRACE);
+    }
 }

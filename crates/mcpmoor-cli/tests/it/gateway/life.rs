@@ -1,11 +1,13 @@
 //! Restarts, reloads and the ways in which a gateway ends.
 
 use std::fs;
+use std::path::Path;
 
 use mcpmoor_testkit::{On, Sandbox, Script, Step, eventually_blocking, is_alive};
 use serde_json::json;
 
-use super::rig::{Gate, HTTP, LEGACY, MODERN, form, http, text};
+use super::rig::{Client, Gate, HTTP, LEGACY, MODERN, form, http, text};
+use crate::support::run;
 
 #[test]
 fn a_crash_is_a_tool_error_and_each_client_hears_of_the_restart_once() {
@@ -78,6 +80,116 @@ fn an_edit_changes_only_what_differs_and_a_broken_file_changes_nothing() {
         text(&client.call("kept__pid", json!({}))),
         kept.transcript().starts()[0].to_string()
     );
+}
+
+const KEPT: &str = "the servers keep running";
+const RELOADED: &str = "read the configuration again";
+
+/// A gateway with a server `s`, which must stay the same process.
+struct Running {
+    client: Client,
+    gate: Gate,
+    pid: u32,
+}
+
+impl Running {
+    fn new(mut gate: Gate) -> Self {
+        let mut client = gate.client(LEGACY);
+        let pid = text(&client.call("s__pid", json!({}))).parse().unwrap();
+        Self { client, gate, pid }
+    }
+
+    /// Makes a change, and waits until the gateway says this once more or stops the server.
+    fn after(&self, said: &str, change: impl FnOnce()) {
+        let count = || self.gate.says("").matches(said).count();
+        let before = count();
+        change();
+        eventually_blocking(said, || count() > before || !is_alive(self.pid));
+    }
+
+    /// Gives a file these contents, or with `None` removes it, and then restores it.
+    #[track_caller]
+    fn survives(&mut self, file: &Path, contents: Option<&str>) {
+        let whole = fs::read(file).unwrap();
+        self.after(KEPT, || match contents {
+            Some(contents) => fs::write(file, contents).unwrap(),
+            None => fs::remove_file(file).unwrap(),
+        });
+        assert!(is_alive(self.pid), "{} as {contents:?} stopped it", file.display());
+        self.after(RELOADED, || fs::write(file, whole).unwrap());
+        assert_eq!(text(&self.client.call("s__pid", json!({}))), self.pid.to_string());
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.gate.child.kill();
+        run(&self.gate.sandbox, &["daemon", "stop"]);
+    }
+}
+
+#[test]
+fn an_empty_or_missing_file_changes_nothing_and_one_with_no_servers_stops_them() {
+    for front in [&HTTP[..0], &HTTP, &["--shared"]] {
+        let server = Script::new().stdio();
+        let gate = Gate::start(json!({ "s": server.entry() }), &[front, &["-v"]].concat());
+        let file = gate.sandbox.join("home/mcpmoor.json");
+        let mut running = Running::new(gate);
+        for contents in [Some(""), None, Some(" \n"), Some("// Mine.\n"), Some("{\"mcpSer")] {
+            running.survives(&file, contents);
+        }
+        running.after(RELOADED, || drop(run(&running.gate.sandbox, &["remove", "s"])));
+        eventually_blocking("the server's removal", || {
+            running.client.call("s__pid", json!({}))["error"]["code"] == -32602
+        });
+    }
+}
+
+#[test]
+fn a_project_s_files_and_the_record_of_its_trust_may_be_caught_half_saved_too() {
+    let [server, other] = [(); 2].map(|()| Script::new().stdio());
+    let mut gate = Gate::start(json!({}), &["-v"]);
+    gate.says("no servers are configured");
+    let files =
+        [(".mcp.json", "s", &server), ("mcpmoor.json", "o", &other)].map(|(file, name, it)| {
+            gate.sandbox.write(file, json!({ "mcpServers": { name: it.entry() } }).to_string())
+        });
+    assert_eq!(run(&gate.sandbox, &["trust", "--yes"]).code, 0);
+    eventually_blocking("the server's start", || !server.transcript().starts().is_empty());
+    let client = gate.client(LEGACY);
+    let record = gate.sandbox.join("home/trusted-projects.json");
+    let mut running = Running { client, gate, pid: server.transcript().starts()[0] };
+    for file in files.iter().chain([&record]) {
+        for contents in [Some(""), None, Some("{")] {
+            running.survives(file, contents);
+        }
+    }
+    assert_eq!(run(&running.gate.sandbox, &["trust", "--revoke"]).code, 0);
+    eventually_blocking("the server's end", || !is_alive(running.pid));
+}
+
+#[test]
+fn half_a_toml_file_is_valid_and_still_changes_nothing() {
+    let (server, files) = (Script::new().stdio(), Sandbox::new());
+    let entry = server.entry();
+    let head = "model = 'large'\n";
+    let table =
+        format!("[mcp_servers.s]\ncommand = {}\nargs = {}", entry["command"], entry["args"]);
+    let file = files.write(".codex/config.toml", format!("{head}{table}"));
+    let gate = Gate::start(json!({}), &["-v", "--config", file.to_str().unwrap()]);
+    Running::new(gate).survives(&file, Some(head));
+}
+
+#[tokio::test]
+async fn a_fleet_does_not_reload_from_an_empty_file() {
+    let files = Sandbox::new();
+    let file =
+        files.write("mcp.json", r#"{"mcpServers": {"s": {"command": "x", "enabled": false}}}"#);
+    let fleet = mcpmoor::Fleet::start(mcpmoor::Config::load(&file).unwrap());
+    files.write("mcp.json", " \n");
+    assert!(fleet.reload_file(&file).unwrap_err().to_string().contains("the file is empty"));
+    assert!(fleet.remove("s"));
+    fleet.reload_file(files.write("mcp.json", "{}")).unwrap();
 }
 
 #[cfg(unix)]

@@ -17,6 +17,7 @@ mod launcher;
 mod project;
 mod sameness;
 mod secrets;
+mod snapshot;
 mod snippet;
 mod text;
 
@@ -25,3 +26,4 @@ pub use self::file::ConfigFile;
 pub use self::install::Installation;
 pub use self::launcher::Launcher;
 pub use self::project::Project;
+pub use self::snapshot::Snapshot;
