@@ -105,7 +105,9 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     );
     let lineage = resolver.entry.lineage(resolver.surroundings);
     let env = incidental.into_iter().chain(significant).chain(lineage).collect();
-    let launch = Launch { command, args, env, cwd, malware_check, kill_detached, untrusted };
+    let osv_url = resolver.surroundings.own_setting("MCPMOOR_OSV_URL");
+    let launch =
+        Launch { command, args, env, cwd, malware_check, osv_url, kill_detached, untrusted };
     Ok((Target::Local(launch), digest))
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct Launch {
     /// Absolute.
     pub(crate) cwd: PathBuf,
     pub(crate) malware_check: bool,
+    /// The `MCPMOOR_OSV_URL` of the host, or else of this process.
+    pub(crate) osv_url: Option<String>,
     pub(crate) kill_detached: bool,
     /// Set if `cwd` is in a workspace from which no code or settings may be taken.
     pub(crate) untrusted: Option<Untrusted>,

@@ -42,6 +42,12 @@ impl Surroundings {
         declared.map_or_else(env::current_dir, std::path::absolute)
     }
 
+    /// A variable that is for mcpmoor itself. If the host's environment lacks it, this process's counts.
+    pub(super) fn own_setting(&self, name: &str) -> Option<String> {
+        let given = self.environment.as_ref().and_then(|all| all.get(OsStr::new(name)).cloned());
+        given.or_else(|| env::var_os(name))?.into_string().ok().filter(|value| !value.is_empty())
+    }
+
     pub(crate) fn environment(&self) -> Environment {
         let entry = |(name, value): (OsString, OsString)| (variable_name(name), value);
         match self.environment.as_deref() {

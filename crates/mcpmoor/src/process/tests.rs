@@ -14,6 +14,7 @@ async fn shell(server: &str, script: &str) -> Spawned {
         env: [].into(),
         cwd: "/".into(),
         malware_check: false,
+        osv_url: None,
         kill_detached: false,
         untrusted: None,
     };
