@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::redact::{self, Secrets};
+use crate::wire::duration;
 
 /// Enough for the cause of a crash; [`Error::stderr`] has the rest.
 const STDERR_LINES_SHOWN: usize = 12;
@@ -70,6 +71,8 @@ pub enum ErrorKind {
     ApprovalNeeded,
     /// The client was closed.
     Closed,
+    /// An interceptor of the host's would not let the call through.
+    Refused,
 }
 
 impl ErrorKind {
@@ -89,6 +92,7 @@ impl ErrorKind {
             Self::LoginNeeded => "login_needed",
             Self::ApprovalNeeded => "approval_needed",
             Self::Closed => "closed",
+            Self::Refused => "refused",
         }
     }
 }
@@ -116,20 +120,30 @@ impl ErrorKind {
 /// # notes.close().await;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+///
+/// It serialises as `{"kind", "server", "delivery", "message"}`, and where they apply `"hint"`,
+/// `"stderr"`, `"rpc"`, `"http_status"`, `"retry_after_seconds"` and `"permanent"`.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Details {
     kind: ErrorKind,
-    delivery: Delivery,
     server: Option<String>,
+    delivery: Delivery,
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     stderr: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     rpc: Option<Rpc>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     http_status: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "retry_after_seconds", with = "duration::seconds")]
     retry_after: Option<Duration>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     permanent: bool,
 }
 
@@ -190,11 +204,9 @@ impl Error {
     pub fn http_status(&self) -> Option<u16> {
         self.0.http_status
     }
-}
 
-impl Error {
-    /// A failure of something that was never sent.
-    pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+    /// A failure of something that was never sent. Text that looks like a credential is masked.
+    pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self(Box::new(Details {
             kind,
             delivery: Delivery::NotSent,
@@ -209,6 +221,15 @@ impl Error {
         }))
     }
 
+    /// Adds what a person could do about it.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl AsRef<str>) -> Self {
+        self.0.hint = Some(redact::patterns(hint.as_ref()));
+        self
+    }
+}
+
+impl Error {
     /// The server's JSON-RPC error.
     pub(crate) fn rpc(code: i64, message: &str, data: Option<&str>) -> Self {
         let mut error = Self::new(ErrorKind::Rpc, format!("{message} (error {code})"));
@@ -238,11 +259,6 @@ impl Error {
     /// Rewrites the message, given the present one.
     pub(crate) fn reword(mut self, reword: impl FnOnce(&str) -> String) -> Self {
         self.0.message = redact::patterns(&reword(&self.0.message));
-        self
-    }
-
-    pub(crate) fn with_hint(mut self, hint: impl AsRef<str>) -> Self {
-        self.0.hint = Some(redact::patterns(hint.as_ref()));
         self
     }
 
@@ -318,11 +334,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// An error that crosses to another process, whole.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Carried(#[serde(with = "Whole")] pub(crate) Error);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Error")]
-struct Whole(Box<Details>);

@@ -4,16 +4,15 @@
 //! command depends on one exact version of this crate. An item that hosts turn out to need moves
 //! to the crate's root.
 
-use std::net::SocketAddr;
-
 pub use crate::client::{Checkup, Step};
 pub use crate::config::setup::{
     Action, Change, ConfigFile, Installation, Launcher, Project, Snapshot,
 };
 pub use crate::config::{Definition, Input};
-pub use crate::gateway::{Daemon, DaemonStatus, SharedServer};
+pub use crate::daemon::{Daemon, DaemonStatus, SharedServer};
 pub use crate::trail::Stage;
-use crate::{Access, Config, Dialect, Result, ServerConfig};
+pub use crate::wire::suggest::nearest;
+use crate::{Config, Dialect, Result, ServerConfig};
 
 /// How an entry is written, and where. `None` for a bad one, and for one that was made in code.
 pub fn definition<'a>(config: &'a Config, name: &str) -> Option<&'a Definition> {
@@ -42,9 +41,4 @@ pub fn host_dialects() -> impl Iterator<Item = Dialect> {
 /// JSON of the same value, with escapes for the characters that a reader would not see.
 pub fn show_invisible(json: &str) -> String {
     crate::wire::show_invisible(json)
-}
-
-/// Whether `access` can guard a listener at this address, to be asked before any server starts.
-pub fn check_access(access: &Access, address: SocketAddr) -> Result<()> {
-    access.check(address)
 }

@@ -43,6 +43,7 @@
 //! | Say which servers there are | [`Config`], [`ServerConfig`] |
 //! | Describe your application | [`Host`], [`Handlers`] |
 //! | Make requests | [`Client`], [`Fleet`], [`Call`] |
+//! | Add something to every call | [`Interceptor`] |
 //! | Give tools to a model | [`Provider`], [`ToolIndex`], [`fit_for_model`] |
 //! | See what happens | [`Error`], [`Status`], [`Events`] |
 //!
@@ -74,6 +75,11 @@ mod auth;
 mod catalog;
 mod client;
 mod config;
+#[cfg(feature = "gateway")]
+mod daemon;
+#[cfg(feature = "gateway")]
+#[doc(hidden)]
+pub mod daemon_support;
 mod error;
 mod fleet;
 #[cfg(feature = "gateway")]
@@ -96,7 +102,10 @@ pub use auth::{CredentialStore, FileStore, LoginPrompt, LoginReply, Logout};
 pub use catalog::{
     Export, NamedTool, Provider, ToolChange, ToolChangeKind, ToolIndex, fit_for_model,
 };
-pub use client::{Call, Client, Event, Events, Host, Pool, Review, State, Status, Subscription};
+pub use client::{
+    Call, CallRequest, Client, Event, Events, Host, Intercepted, Interceptor, Next, Pool, Review,
+    State, Status, Subscription,
+};
 pub use config::{
     Config, ConfigWarning, Dialect, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig,
     UnsetVariables,

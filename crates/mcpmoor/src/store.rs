@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 /// The directories that hold our files. None of them need exist yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Dirs {
+pub struct Dirs {
     /// Holds the user's `mcpmoor.json`.
     pub(crate) config: PathBuf,
     /// Logs and the ledger of child processes.

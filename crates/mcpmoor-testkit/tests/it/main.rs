@@ -4,6 +4,7 @@ mod asks;
 mod catalog;
 mod conformance;
 mod filters;
+mod intercept;
 mod kit;
 mod layers;
 mod life;

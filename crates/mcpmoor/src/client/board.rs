@@ -75,6 +75,17 @@ pub(super) struct Counts {
     pub(super) was_ready: bool,
 }
 
+impl Counts {
+    /// Counts a request that has ended.
+    pub(super) fn add(&mut self, succeeded: bool, time: Duration) {
+        self.calls += 1;
+        match succeeded {
+            true => self.time += time,
+            false => self.failures += 1,
+        }
+    }
+}
+
 impl Board {
     pub(super) fn new(
         name: Arc<str>,

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
-use tokio::time::Instant;
 
+use super::limit::Limit;
 use crate::error::Result;
 use crate::session::Handlers;
 use crate::wire::model::Progress;
@@ -38,26 +39,21 @@ use crate::wire::{Json, encode};
 pub struct Call<T> {
     run: Box<dyn FnOnce(Options) -> BoxFuture<'static, Result<T>> + Send>,
     timeout: Option<Duration>,
-    extras: Extras,
+    on_progress: Option<OnProgress>,
+    meta: Option<Result<Json>>,
+    handlers: Option<Handlers>,
+    principal: Option<Arc<str>>,
 }
 
+pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
+
+/// What a caller has chosen for a call that has begun.
 pub(crate) struct Options {
     pub(crate) limit: Limit,
-    pub(super) extras: Extras,
-}
-
-/// When a call began, and its caller's own bound.
-#[derive(Clone, Copy)]
-pub(crate) struct Limit {
-    pub(super) started: Instant,
-    pub(super) timeout: Option<Duration>,
-}
-
-#[derive(Default)]
-pub(super) struct Extras {
-    pub(super) on_progress: Option<Box<dyn FnMut(Progress) + Send>>,
-    pub(super) meta: Option<Result<Json>>,
-    pub(super) handlers: Option<Handlers>,
+    pub(crate) on_progress: Option<OnProgress>,
+    pub(crate) meta: Option<Result<Json>>,
+    pub(crate) handlers: Option<Handlers>,
+    pub(crate) principal: Option<Arc<str>>,
 }
 
 impl<T> Call<T> {
@@ -65,11 +61,9 @@ impl<T> Call<T> {
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        Self {
-            run: Box::new(|options| Box::pin(run(options))),
-            timeout: None,
-            extras: Extras::default(),
-        }
+        let (timeout, on_progress, meta, handlers, principal) = Default::default();
+        let run = Box::new(|options| Box::pin(run(options)) as _);
+        Self { run, timeout, on_progress, meta, handlers, principal }
     }
 
     /// Runs it as the last part of another call, under that call's options.
@@ -87,7 +81,7 @@ impl<T> Call<T> {
     /// Reports the server's progress. It is called from the task that awaits the call; if it is
     /// slow, some reports are skipped.
     pub fn on_progress(mut self, report: impl FnMut(Progress) + Send + 'static) -> Self {
-        self.extras.on_progress = Some(Box::new(report));
+        self.on_progress = Some(Box::new(report));
         self
     }
 
@@ -98,14 +92,21 @@ impl<T> Call<T> {
     /// it does not say which call a question is about, so one that could be about calls with
     /// different handlers is refused. From then on each set of handlers gets its own process.
     pub fn handlers(mut self, handlers: Handlers) -> Self {
-        self.extras.handlers = Some(handlers);
+        self.handlers = Some(handlers);
         self
     }
 
     /// Adds an object's members to the request's `_meta`, such as `traceparent`. The keys that the
     /// protocol has us fill in are ignored. Listings take none.
     pub fn meta(mut self, meta: impl Serialize) -> Self {
-        self.extras.meta = Some(encode::object_of(&meta, "`_meta`"));
+        self.meta = Some(encode::object_of(&meta, "`_meta`"));
+        self
+    }
+
+    /// Says on whose authority the call is made, for a host that serves several people.
+    /// [Interceptors](crate::Interceptor) see it, and servers do not.
+    pub fn principal(mut self, name: &str) -> Self {
+        self.principal = Some(name.into());
         self
     }
 }
@@ -115,8 +116,8 @@ impl<T> IntoFuture for Call<T> {
     type IntoFuture = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let limit = Limit { started: Instant::now(), timeout: self.timeout };
-        (self.run)(Options { limit, extras: self.extras })
+        let Self { run, timeout, on_progress, meta, handlers, principal } = self;
+        run(Options { limit: Limit::start(timeout), on_progress, meta, handlers, principal })
     }
 }
 

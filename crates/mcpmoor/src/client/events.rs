@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures_core::Stream;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::error::Error;
@@ -14,9 +15,10 @@ use crate::error::Error;
 /// Room for every server of a large fleet to go down and come back between two reads.
 const BACKLOG: usize = 4096;
 
-/// Something that changed.
-#[derive(Debug, Clone)]
+/// Something that changed. It serialises as its fields, with its name in snake case under `type`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
+#[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     /// A server entered another state.
     #[non_exhaustive]

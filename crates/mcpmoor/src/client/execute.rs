@@ -9,23 +9,17 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
 use super::board::{Board, closed};
-use super::call::Limit;
 use super::handle::Handle;
+use super::lease::Lease;
+use super::limit::{Label, Limit};
 use super::login::Logins;
-use super::operations::Ask;
 use super::policy::{History, Hold, Resend, Verdict};
-use super::pool::Lease;
+use super::request::CallRequest;
 use super::supervisor::Supervisor;
 use super::ticket::Ticket;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Bound, Deadline, Failed, Handlers, Session};
+use crate::session::{Deadline, Failed, Session};
 use crate::transport::TransportKind;
-
-/// Holds back the calls of a client that has yet to read the results of earlier ones.
-pub(crate) trait Backpressure: Send + Sync {
-    /// `None` if the client has room for another result, or else the wait for that.
-    fn until_room(&self) -> Option<BoxFuture<'_, ()>>;
-}
 
 /// Something that a caller wants done on whichever connection is ready.
 pub(super) trait Operation: Send {
@@ -54,17 +48,13 @@ pub(super) trait Operation: Send {
     /// Whether its success means that the server answered. It may need no request at all.
     fn needs_answer(&self, session: &Session) -> bool;
 
-    /// Its request, if that is `tools/call`: what the lock and approval are about.
-    fn tool_call(&self) -> Option<&Ask<'_>> {
+    /// Its request, if it is a call.
+    fn call(&self) -> Option<&CallRequest> {
         None
     }
 
-    /// Who answers the server's requests about it, if it can cause any.
-    fn caller<'a>(&'a self, _: &'a Handle) -> Option<&'a Handlers> {
-        None
-    }
-
-    fn backpressure(&self) -> Option<&dyn Backpressure> {
+    /// The checks that it still has to pass under this lease, if any.
+    fn recheck(&mut self, _: &Lease) -> Option<BoxFuture<'_, Result<()>>> {
         None
     }
 }
@@ -76,14 +66,6 @@ pub(super) struct Context<'a> {
     pub(super) session: &'a Session,
 }
 
-/// What an operation is called in errors, and which setting bounds it.
-#[derive(Clone, Copy)]
-pub(super) struct Label<'a> {
-    pub(super) method: &'a str,
-    pub(super) subject: Option<&'a str>,
-    pub(super) is_listing: bool,
-}
-
 /// `Ok(None)` means that nothing was sent, and the operation is to start over, perhaps on another
 /// supervisor. A failure comes with the session that it happened on.
 type Tried<T> = Result<Option<T>, (Failed, Option<Arc<Session>>)>;
@@ -91,28 +73,31 @@ type Tried<T> = Result<Option<T>, (Failed, Option<Arc<Session>>)>;
 impl Handle {
     pub(super) async fn execute<O: Operation>(
         self: &Arc<Self>,
-        mut operation: O,
+        operation: &mut O,
         label: Label<'_>,
         limit: Limit,
     ) -> Result<O::Output> {
-        let mut lease = self.lease()?;
-        let (mut deadline, due) = self.deadline(&lease.supervisor, label, limit);
+        self.execute_on(self.lease()?, operation, label, limit).await
+    }
+
+    /// The same, starting from a lease that was taken earlier.
+    pub(super) async fn execute_on<O: Operation>(
+        self: &Arc<Self>,
+        mut lease: Arc<Lease>,
+        operation: &mut O,
+        label: Label<'_>,
+        limit: Limit,
+    ) -> Result<O::Output> {
+        let settings = &lease.supervisor.settings;
+        let (mut deadline, due) =
+            (limit.deadline(&self.name, label, settings), limit.due(label, settings));
         let (mut history, mut logins) = (History::default(), Logins::default());
-        let mut is_approved = false;
         let outcome = loop {
-            if label.method == "tools/call"
-                && let Err(hidden) = lease.admit(label.subject)
-            {
-                break Err(hidden);
-            }
-            if lease.is_untrusted()
-                && !is_approved
-                && let Some(call) = operation.tool_call().map(Ask::proposal)
-            {
-                if let Err(refused) = Box::pin(self.approve(&lease, call, &mut deadline)).await {
-                    break Err(refused);
+            if let Some(checks) = operation.recheck(&lease) {
+                if let Err(refusal) = checks.await {
+                    break Err(refusal);
                 }
-                is_approved = true;
+                deadline.restart(Instant::now());
             }
             if self.delegation().is_some()
                 && let Some(outcome) = Box::pin(operation.delegate(self, limit, &mut history)).await
@@ -120,15 +105,15 @@ impl Handle {
                 return outcome;
             }
             if lease.supervisor.desk.sharing.is_restricted()
-                && let Some(caller) = operation.caller(self)
+                && let Some(call) = operation.call()
             {
-                match self.lease_for(caller) {
+                match self.lease_for(call.caller(self)) {
                     Ok(own) => lease = own,
                     Err(error) => break Err(error),
                 }
             }
             let (failed, session) =
-                match self.try_until_closed(&lease, &mut operation, &mut deadline, due).await {
+                match self.try_until_closed(&lease, operation, &mut deadline, due).await {
                     Ok(Some(output)) => break Ok(output),
                     Ok(None) => match self.lease() {
                         Ok(present) => {
@@ -168,43 +153,9 @@ impl Handle {
             lease = self.lease().unwrap_or(lease);
         };
         let elapsed = deadline.started().elapsed();
-        lease.supervisor.with(|board| {
-            board.counts.calls += 1;
-            match outcome {
-                Ok(_) => board.counts.time += elapsed,
-                Err(_) => board.counts.failures += 1,
-            }
-        });
-        outcome.map_err(|error| {
-            let delivery = history.delivery(error.delivery());
-            explain(error.with_delivery(delivery), label).with_server(&self.name)
-        })
-    }
-
-    /// The deadline, and the time that a server is due before a timeout counts against it. That is
-    /// `None` if the caller has allowed it less.
-    pub(super) fn deadline<'a>(
-        &'a self,
-        supervisor: &Supervisor,
-        label: Label<'a>,
-        limit: Limit,
-    ) -> (Deadline<'a>, Option<Duration>) {
-        let settings = &supervisor.settings;
-        let (whole, quiet) = if label.is_listing {
-            (Bound::setting("list_timeout", settings.list_timeout), None)
-        } else {
-            (
-                Bound::setting("max_timeout", settings.max_timeout),
-                Some(Bound::setting("timeout", settings.timeout)),
-            )
-        };
-        let due = quiet.map_or(whole.length, |quiet| quiet.length.min(whole.length));
-        let (whole, quiet) = limit.timeout.map_or((whole, quiet), |own| (Bound::fixed(own), None));
-        let deadline = Deadline::since(limit.started, &self.name, label.method, whole);
-        (
-            deadline.about(label.subject).without_progress(quiet),
-            (whole.length >= due).then_some(due),
-        )
+        lease.supervisor.with(|board| board.counts.add(outcome.is_ok(), elapsed));
+        let call = label.subject.unwrap_or(label.method);
+        outcome.map_err(|error| history.conclude(error, call).with_server(&self.name))
     }
 
     /// Waits for whatever `ask` needs of the machine, as long as an attempt is running or near.
@@ -240,7 +191,7 @@ impl Handle {
             let mut tried = pin!(self.try_once(lease, operation, deadline, due, &mut delivery));
             tokio::select! {
                 biased;
-                () = self.closed(), if lease.supervisor.host.pool.is_some() => {}
+                () = self.tenant.closed(), if lease.supervisor.host.pool.is_some() => {}
                 tried = &mut tried => return tried,
             }
         }
@@ -265,10 +216,11 @@ impl Handle {
             Err(error) => return Err((error.into(), None)),
         };
         // Both may have changed while the call was queued.
-        if operation.caller(self).is_some_and(|caller| !self.may_use(lease, caller)) {
+        if operation.call().is_some_and(|call| !self.may_use(lease, call.caller(self))) {
             return Ok(None);
         }
-        if let Some(room) = operation.backpressure().and_then(Backpressure::until_room) {
+        let forwarded = operation.call().and_then(CallRequest::forwarded);
+        if let Some(room) = forwarded.and_then(|it| it.backpressure.until_room()) {
             drop(ticket);
             let waited = deadline.wait("waiting for the client to read earlier results", room);
             return Box::pin(waited).await.map(|()| None).map_err(|error| (error.into(), None));
@@ -289,26 +241,29 @@ impl Handle {
             }
         }
         // Only now is the listing that of the connection which would get the call.
-        if let Some(call) = operation.tool_call() {
-            lease.admit_pinned(call.tool).map_err(|error| (error.into(), None))?;
+        if let Some((lock, call)) = lease.lock.as_ref().zip(operation.call()) {
+            lock.check(call).map_err(|error| (error.into(), None))?;
         }
         // A tenth is lost without much harm; more than that, and a timeout is not the server's fault.
         let had_full_time = due.is_some_and(|due| deadline.at() - ticket.taken >= due - due / 10);
         // Many hosts bound a call by dropping it, and theirs is the only sign that a server hangs.
         (ticket.verdict, *if_dropped) = (Verdict::Doubtful, Delivery::Unknown);
         let session = &*ticket.session;
-        match operation.run(Context { handle: self, supervisor, session }, deadline).await {
+        let outcome = operation.run(Context { handle: self, supervisor, session }, deadline).await;
+        let forwarded = operation.call().and_then(CallRequest::forwarded);
+        let restarts = forwarded.map_or_else(|| self.restarts(supervisor), |it| &it.restarts);
+        match outcome {
             Ok(output) => {
                 ticket.verdict = Verdict::Neutral;
                 if operation.needs_answer(session) {
-                    self.note_use(supervisor, session);
+                    restarts.note_use(session.serial());
                     ticket.verdict = Verdict::Answered;
                 }
                 Ok(Some(output))
             }
             Err(failed) => {
                 if failed.error.delivery() != Delivery::NotSent {
-                    self.note_use(supervisor, session);
+                    restarts.note_use(session.serial());
                 }
                 // Opening it again resolves the entry afresh, and so picks up a rotated credential.
                 // A 403 is about this call alone.
@@ -335,7 +290,7 @@ impl Handle {
         match resend {
             Resend::After(delay) if Instant::now() + delay < deadline.at() => {
                 if !delay.is_zero() {
-                    let _ = timeout(delay, self.closed()).await;
+                    let _ = timeout(delay, self.tenant.closed()).await;
                 }
                 true
             }
@@ -347,18 +302,5 @@ impl Handle {
             }
             Resend::No | Resend::After(_) | Resend::AfterListing => false,
         }
-    }
-}
-
-/// Says which call a lost connection cut off, and what that means for the caller.
-fn explain(error: Error, Label { method, subject, .. }: Label<'_>) -> Error {
-    if error.delivery() != Delivery::Unknown || error.kind() == ErrorKind::Timeout {
-        return error;
-    }
-    let call = subject.unwrap_or(method);
-    let error = error.reword(|cause| format!("{cause}; `{call}` may or may not have run"));
-    match error.hint() {
-        Some(_) => error,
-        None => error.with_hint("check whether it took effect before you repeat it"),
     }
 }

@@ -2,23 +2,23 @@
 //! whichever supervisor serves that name at present.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
-use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::board::closed;
 use super::events::Broadcast;
 use super::isolation::Isolation;
-use super::pool::{Lease, Placement};
+use super::lease::{Lease, Placement};
+use super::restart::RestartTracker;
 use super::supervisor::Supervisor;
 use super::tenant::Tenant;
 use super::{Host, State, Status, driver};
 use crate::config::ServerConfig;
 use crate::error::{Error, Result};
-use crate::session::{FOREIGN_SERIAL, Session};
+use crate::session::Session;
 
 pub(super) struct Handle {
     pub(super) name: Arc<str>,
@@ -26,9 +26,7 @@ pub(super) struct Handle {
     pub(super) host: Host,
     pub(super) isolation: Isolation,
     hold: RwLock<Hold>,
-    /// The serial number of the newest session that a result has been reported from; 0 for none.
-    last_used: AtomicU64,
-    closing: SetOnce<()>,
+    pub(super) own_restarts: RestartTracker,
 }
 
 struct Hold {
@@ -49,8 +47,8 @@ impl Handle {
         let digest = shareable_digest(&name, &entry, &host);
         let lease = Lease::take(&name, entry, &host, &tenant, digest, Placement::Shared);
         let hold = RwLock::new(Hold { lease: Some(lease), former: Vec::new() });
-        let (isolation, last_used, closing) = Default::default();
-        Self { name, tenant, host, isolation, hold, last_used, closing }
+        let (isolation, own_restarts) = Default::default();
+        Self { name, tenant, host, isolation, hold, own_restarts }
     }
 
     pub(super) fn lease(&self) -> Result<Arc<Lease>> {
@@ -86,8 +84,8 @@ impl Handle {
         if new != old {
             let digest = shareable_digest(&self.name, &entry, &self.host);
             self.relocate(&lease, entry, digest, Placement::Shared);
-        } else if let Some(locked) = &lease.locked {
-            locked.refresh();
+        } else if let Some(lock) = &lease.lock {
+            lock.refresh();
         }
     }
 
@@ -107,33 +105,9 @@ impl Handle {
         Ok(false)
     }
 
-    /// Notes that a request went to a session, and so may have left something there.
-    pub(super) fn note_use(&self, supervisor: &Supervisor, session: &Session) {
-        let last_used = self.last_used(supervisor);
-        if last_used.load(Ordering::Relaxed) == 0 {
-            let _ = last_used.compare_exchange(
-                0,
-                session.serial(),
-                Ordering::Relaxed,
-                Ordering::Relaxed,
-            );
-        }
-    }
-
-    /// Says, once, that `session` is not the one that this client used before.
-    pub(super) fn take_restart(&self, supervisor: &Supervisor, session: &Session) -> bool {
-        let (last_used, serial) = (self.last_used(supervisor), session.serial());
-        last_used.load(Ordering::Relaxed) < serial
-            && (1..serial).contains(&last_used.fetch_max(serial, Ordering::Relaxed))
-    }
-
-    /// Notes that what this client left on a server of another process is gone.
-    pub(super) fn owe_restart_notice(&self) {
-        self.last_used.store(FOREIGN_SERIAL, Ordering::Relaxed);
-    }
-
-    fn last_used<'a>(&'a self, supervisor: &'a Supervisor) -> &'a AtomicU64 {
-        if self.host.is_command() { &supervisor.kept.used_by_commands } else { &self.last_used }
+    /// In the daemon all commands count as one client.
+    pub(super) fn restarts<'a>(&'a self, supervisor: &'a Supervisor) -> &'a RestartTracker {
+        if self.host.is_command() { &supervisor.kept.commands_restarts } else { &self.own_restarts }
     }
 
     pub(super) fn status(&self) -> Status {
@@ -180,16 +154,11 @@ impl Handle {
     /// Cuts off the calls in flight too, and returns the supervisors that are now closing.
     pub(super) fn begin_closing(&self) -> Vec<Arc<Supervisor>> {
         self.release();
-        let _ = self.closing.set(());
+        let _ = self.tenant.closing.set(());
         let mut ours = self.hold.read().former.clone();
         ours.retain(|supervisor| is_winding_down(supervisor));
         ours.iter().for_each(|supervisor| supervisor.close());
         ours
-    }
-
-    /// Waits until closing has begun.
-    pub(super) async fn closed(&self) {
-        self.closing.wait().await;
     }
 
     pub(super) async fn close(&self) {

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::Pool;
 use super::delegation::Delegation;
+use super::intercept::{Chain, Interceptor};
 use super::keeper::Terms;
 use crate::config::Surroundings;
 use crate::process;
@@ -33,6 +34,7 @@ const STARTS_AT_A_TIME: usize = 8;
 pub struct Host {
     pub(crate) identity: Identity,
     pub(crate) handlers: Handlers,
+    pub(crate) interceptors: Chain,
     #[cfg(feature = "oauth")]
     pub(crate) login: super::login::LoginSetup,
     pub(crate) surroundings: Surroundings,
@@ -53,10 +55,11 @@ impl Host {
     pub fn new() -> Self {
         Self {
             identity: Identity {
-                name: "mcpmoor".to_owned(),
+                name: "mcpmoor".into(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
             },
             handlers: Handlers::new(),
+            interceptors: Chain::default(),
             #[cfg(feature = "oauth")]
             login: super::login::LoginSetup::default(),
             surroundings: Surroundings::default(),
@@ -73,7 +76,7 @@ impl Host {
 
     /// The name and version that servers are told. The default is mcpmoor's own.
     pub fn identity(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
-        self.identity = Identity { name: name.into(), version: version.into() };
+        self.identity = Identity { name: name.into().into(), version: version.into() };
         self
     }
 
@@ -81,6 +84,13 @@ impl Host {
     /// default is [`Handlers::new`].
     pub fn handlers(mut self, handlers: Handlers) -> Self {
         self.handlers = handlers;
+        self
+    }
+
+    /// Adds an interceptor to every call. Those added earlier see a call first, and all see it
+    /// before the entry's filter, lock and approval do. By default there is none.
+    pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
+        self.interceptors = self.interceptors.and(interceptor);
         self
     }
 

@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep};
 use super::Host;
 use super::handle::Handle;
 use super::keeper::LINGER;
-use super::pool::{Lease, Placement};
+use super::lease::{Lease, Placement};
 use super::supervisor::Supervisor;
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::{ClientId, FOREIGN_SERIAL, Handlers, Offer};
+use crate::session::{ClientId, Handlers, Offer};
 
 /// As many as one server has calls in flight by default.
 const MAX_DEDICATED: usize = 64;
@@ -141,9 +141,9 @@ impl Handle {
         self.relocate(&main, main.entry.clone(), Some(digest), apart);
         let moved = self.lease()?;
         // Commands leave their state to each other, and have to be told that it stayed behind.
-        let [before, after] = [&main, &moved].map(|it| &it.supervisor.kept.used_by_commands);
-        if before.load(Ordering::Relaxed) != 0 {
-            after.fetch_max(FOREIGN_SERIAL, Ordering::Relaxed);
+        let [before, after] = [&main, &moved].map(|it| &it.supervisor.kept.commands_restarts);
+        if before.has_used_any() {
+            after.note_loss();
         }
         Ok(moved)
     }

@@ -1,18 +1,21 @@
 //! A pool as the daemon runs it: servers outlast their clients for a while, and clients that differ
 //! in what they can answer still share one.
 
+use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::board::Board;
 use super::handle::Handle;
-use super::pool::Lease;
+use super::lease::Lease;
+use super::restart::RestartTracker;
 use super::supervisor::Supervisor;
 use super::{Host, Pool, State, Status};
 use crate::error::{Error, ErrorKind};
@@ -25,10 +28,16 @@ pub(crate) const LINGER: Duration = Duration::from_secs(600);
 
 /// Knows every server of the daemon, shared or not, until nothing of it is left.
 #[derive(Default)]
-pub(crate) struct Keeper {
+pub struct Keeper {
     pool: Pool,
     servers: watch::Sender<Vec<(u64, Arc<Supervisor>)>>,
     last_id: AtomicU64,
+}
+
+impl fmt::Debug for Keeper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.census()).finish()
+    }
 }
 
 /// On what terms one client of the daemon shares.
@@ -44,8 +53,8 @@ pub(super) struct Kept {
     /// It takes new clients even while it has none. Changed only under the board's lock.
     lingers: AtomicBool,
     pub(super) was_joined: AtomicBool,
-    /// Commands count as one client, and this is the session that they last used.
-    pub(super) used_by_commands: AtomicU64,
+    /// Commands count as one client.
+    pub(super) commands_restarts: RestartTracker,
 }
 
 impl Kept {
@@ -72,10 +81,14 @@ impl OwnRoots {
 }
 
 /// One server of the daemon.
-pub(crate) struct Census {
-    pub(crate) id: u64,
-    pub(crate) clients: usize,
-    pub(crate) status: Status,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Census {
+    /// Tells it from others of its name.
+    pub id: u64,
+    /// How many hosts and commands are using it.
+    pub clients: usize,
+    /// Its figures over all clients.
+    pub status: Status,
 }
 
 impl Keeper {
@@ -85,7 +98,8 @@ impl Keeper {
         Host { terms: Some(terms), ..host.pool(&self.pool) }
     }
 
-    pub(crate) fn census(&self) -> Vec<Census> {
+    /// Its servers, the oldest first.
+    pub fn census(&self) -> Vec<Census> {
         let servers = self.servers.borrow().clone();
         let all = servers.iter().map(|(id, supervisor)| census(*id, supervisor));
         all.filter(|server| server.status.state != State::Closed).collect()
@@ -93,7 +107,7 @@ impl Keeper {
 
     /// Replaces the connections of the servers with this name, or of the one with this id among
     /// them, and returns once each has made its attempt.
-    pub(crate) async fn restart(&self, name: &str, id: Option<u64>) -> Vec<Census> {
+    pub async fn restart(&self, name: &str, id: Option<u64>) -> Vec<Census> {
         let mut servers = self.servers.borrow().clone();
         servers.retain(|(own, it)| *it.name == *name && id.is_none_or(|id| id == *own));
         let restart = async |(id, supervisor): &(u64, Arc<Supervisor>)| {
@@ -112,16 +126,18 @@ impl Keeper {
         join_all(servers.iter().map(restart)).await
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether nothing is left of any server.
+    pub fn is_empty(&self) -> bool {
         self.servers.borrow().is_empty()
     }
 
-    pub(crate) async fn emptied(&self) {
+    /// Waits until that is so.
+    pub async fn emptied(&self) {
         let _ = self.servers.subscribe().wait_for(Vec::is_empty).await;
     }
 
     /// Stops every server, side by side.
-    pub(crate) async fn close(&self) {
+    pub async fn close(&self) {
         let servers = self.servers.borrow().clone();
         servers.iter().for_each(|(_, supervisor)| supervisor.close());
         join_all(servers.iter().map(|(_, supervisor)| supervisor.finished())).await;

@@ -8,31 +8,33 @@
 //!
 //! [`policy`] decides, [`driver`] acts, and [`execute`] is the path of a call.
 
-mod approval;
 mod board;
 mod cache;
 mod call;
 mod checkup;
 mod delegation;
 mod driver;
-mod errand;
 mod events;
 mod execute;
-mod filter;
+#[cfg(feature = "gateway")]
+mod forwarding;
 mod handle;
 mod host;
+mod intercept;
 mod isolation;
 mod keeper;
-mod locked;
+mod lease;
+mod limit;
 #[cfg_attr(not(feature = "oauth"), path = "no_login.rs")]
 mod login;
 mod operations;
 mod policy;
 mod pool;
-#[cfg(feature = "gateway")]
-mod relay;
+mod request;
 mod requests;
+mod restart;
 mod review;
+mod send;
 mod status;
 mod supervisor;
 mod tenant;
@@ -45,23 +47,27 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::call::Call;
-pub(crate) use self::call::Limit;
+pub(crate) use self::call::Options;
 pub use self::checkup::{Checkup, Step};
-pub(crate) use self::delegation::{Audience, Courier};
-pub(crate) use self::errand::{Errand, Report, Snapshot, garbled};
+pub(crate) use self::delegation::DELEGATE;
+pub use self::delegation::{Dialer, delegating_client, misunderstanding};
 pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
-pub(crate) use self::execute::Backpressure;
 use self::handle::Handle;
 pub use self::host::Host;
-pub(crate) use self::keeper::{Census, Keeper};
-pub(crate) use self::locked::withheld;
+pub(crate) use self::intercept::{Chain, withheld};
+pub use self::intercept::{Intercepted, Interceptor, Next};
+pub use self::keeper::{Census, Keeper};
+pub(crate) use self::limit::Limit;
 use self::login::Logins;
+pub use self::policy::{History, Resend, is_harmless_method};
 pub use self::pool::Pool;
-#[cfg(feature = "gateway")]
-pub(crate) use self::relay::{Relay, Relayed};
+pub use self::request::CallRequest;
+pub(crate) use self::request::{Backpressure, CallHead, Forwarded};
 pub use self::requests::Subscription;
+pub(crate) use self::restart::RestartTracker;
 pub use self::review::Review;
+pub(crate) use self::send::CallOutcome;
 pub use self::status::{State, Status};
 use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};
@@ -151,7 +157,7 @@ impl Client {
         }
     }
 
-    async fn attempted(&self, lease: &pool::Lease) -> Result<ServerInfo> {
+    async fn attempted(&self, lease: &lease::Lease) -> Result<ServerInfo> {
         let since = Instant::now();
         let ready = lease.supervisor.granted(|board| {
             board.machine.demand(Instant::now(), since)?;

@@ -2,19 +2,17 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::filter::Filtered;
-use super::locked::Locked;
+use super::lease::{Lease, Placement};
 use super::supervisor::{Supervisor, settings_of};
 use super::tenant::Tenant;
 use super::{Host, State};
 use crate::config::ServerConfig;
 use crate::error::Result;
-use crate::session::Restrictions;
 
 /// Servers that several hosts in one process have in common. See [`Host::pool`].
 ///
@@ -59,30 +57,6 @@ impl fmt::Debug for Pool {
     }
 }
 
-/// A client's hold on a supervisor. Each call in flight shares the hold, so a server that has been
-/// replaced or removed finishes its calls before it is closed.
-pub(super) struct Lease {
-    pub(super) supervisor: Arc<Supervisor>,
-    /// The client's own entry, which may differ from the supervisor's in how it is written.
-    pub(super) entry: Result<ServerConfig>,
-    /// If the supervisor is another client's: the latest session found to have our own inputs.
-    pub(super) verified: Option<AtomicU64>,
-    pub(super) filtered: Filtered,
-    pub(super) locked: Option<Locked>,
-    pub(super) placement: Placement,
-}
-
-/// Why a lease is taken. See [`isolation`](super::isolation) for the last two.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Placement {
-    /// On the oldest process of the pool that has the same inputs.
-    Shared,
-    /// On a process of the pool that admits the client, which the last one did not.
-    Apart(Restrictions),
-    /// On a further process, for some of the handle's callers.
-    Dedicated(Restrictions),
-}
-
 impl Lease {
     /// Joins a supervisor of the pool whose inputs have `digest`, or else starts one.
     pub(super) fn take(
@@ -93,8 +67,6 @@ impl Lease {
         digest: Option<String>,
         placement: Placement,
     ) -> Arc<Self> {
-        let file = entry.as_ref().ok().and_then(ServerConfig::lock_path);
-        let locked = file.map(|file| Locked::new(file, name, tenant));
         let mut pool = host.pool.as_ref().filter(|_| digest.is_some()).map(|pool| pool.0.lock());
         let settings = settings_of(entry.as_ref().ok());
         let may_log_in = entry.as_ref().is_ok_and(ServerConfig::may_log_in);
@@ -124,14 +96,8 @@ impl Lease {
         };
         let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();
         if let Some(supervisor) = running.filter_map(Weak::upgrade).find(joins) {
-            return Arc::new(Self {
-                supervisor,
-                entry,
-                verified: Some(AtomicU64::new(0)),
-                filtered: Filtered::default(),
-                locked,
-                placement,
-            });
+            let lease = Self::new(supervisor, entry, host, tenant, placement);
+            return Arc::new(lease.joined());
         }
 
         let supervisor = Supervisor::new(Arc::clone(name), entry.clone(), host.clone());
@@ -156,8 +122,7 @@ impl Lease {
             pool.entry(Arc::clone(name)).or_default().push(Arc::downgrade(&supervisor));
         }
         supervisor.start();
-        let filtered = Filtered::default();
-        Arc::new(Self { supervisor, entry, verified: None, filtered, locked, placement })
+        Arc::new(Self::new(supervisor, entry, host, tenant, placement))
     }
 }
 
@@ -178,12 +143,4 @@ fn join(supervisor: &Supervisor, tenant: &Arc<Tenant>, digest: &Option<String>) 
         supervisor.wishes_changed();
     }
     joined
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if self.supervisor.leases.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.supervisor.close();
-        }
-    }
 }

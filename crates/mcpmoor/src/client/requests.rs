@@ -1,22 +1,25 @@
 //! What a [`Client`] can ask of its server.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
 use serde::Serialize;
 
 use super::Client;
-use super::call::{Call, Limit};
-use super::execute::Label;
+use super::call::{Call, Options};
 use super::handle::Handle;
-use super::operations::{Answer, Ask, ListOf, ListTools, Wish};
+use super::limit::{Label, Limit};
+use super::operations::{ListOf, ListTools, Wish};
 use super::policy::{Hold, PATIENCE};
+use super::request::{CallHead, CallRequest, Source};
+use super::send::CallOutcome;
 use crate::error::Result;
 use crate::wire::model::{
     Completion, List, Listed, Listing, LogLevel, Prompt, PromptResult, ReadResult, Resource,
     ResourceTemplate, Tool, ToolResult,
 };
-use crate::wire::{Json, Object, encode};
+use crate::wire::{Json, Object, View, encode};
 
 impl Client {
     /// The server's tools. They are kept up to date in the background, so this waits only if they
@@ -42,7 +45,7 @@ impl Client {
     pub fn refresh_tools(&self) -> Call<Listing<Tool>> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
-            let all = handle.execute(ListTools, listing(List::Tools), options.limit).await?;
+            let all = handle.execute(&mut ListTools, Label::of(List::Tools), options.limit).await?;
             handle.lease()?.screened(all)
         })
     }
@@ -103,7 +106,7 @@ impl Client {
     /// ```
     pub fn read(&self, uri: &str) -> Call<ReadResult> {
         let params = Object::default().text("uri", uri);
-        self.ask("resources/read", uri, Ok(params), |answer| ReadResult::new(answer.json))
+        self.ask("resources/read", uri, Ok(params), |json, _| ReadResult::new(json))
     }
 
     /// Asks to be told when a resource changes, by [`Event::ResourceUpdated`]. The subscription
@@ -117,7 +120,11 @@ impl Client {
             let subscription = Subscription { handle: Arc::downgrade(&handle), uri };
             let uri = Some(subscription.uri());
             handle
-                .execute(Wish { uri }, request("resources/subscribe", uri), options.limit)
+                .execute(
+                    &mut Wish { uri },
+                    Label::request("resources/subscribe", uri),
+                    options.limit,
+                )
                 .await?;
             Ok(subscription)
         })
@@ -144,7 +151,7 @@ impl Client {
     /// ```
     pub fn prompt(&self, name: &str, arguments: impl Serialize) -> Call<PromptResult> {
         let params = encode::named(name, &arguments);
-        self.ask("prompts/get", name, params, |answer| PromptResult::new(answer.json))
+        self.ask("prompts/get", name, params, |json, _| PromptResult::new(json))
     }
 
     /// Asks for values of a prompt's argument that begin with `value`. `others` holds the
@@ -179,7 +186,11 @@ impl Client {
         Call::new(move |options| async move {
             *handle.tenant.log_level.lock() = Some(level);
             handle
-                .execute(Wish { uri: None }, request("logging/setLevel", None), options.limit)
+                .execute(
+                    &mut Wish { uri: None },
+                    Label::request("logging/setLevel", None),
+                    options.limit,
+                )
                 .await
         })
     }
@@ -187,18 +198,19 @@ impl Client {
     /// Sends any request, and returns its result as it came. The `_meta` and headers that the
     /// revision requires are added. A method that we do not know is never sent twice.
     pub fn request(&self, method: &str, params: impl Serialize) -> Call<Json> {
-        let (handle, method) = (Arc::clone(&self.0), method.to_owned());
+        let (client, method) = (self.clone(), method.to_owned());
         let params = encode::object_of(&params, "parameters");
-        Call::new(move |options| async move {
-            let named = |error: crate::Error| error.with_server(&handle.name);
-            let params = params.map_err(named)?;
+        Call::new(move |mut options| async move {
+            let params = params.map_err(|error| error.with_server(client.name()))?;
             // Of two names a server may take either, so a filter must not go by one of them.
             let keys = params.view().members().filter_map(|(key, _)| key.as_str());
             let names = keys.filter(|key| key.eq_ignore_ascii_case("name")).count();
-            let subject = params.view().text("name").filter(|_| names == 1);
-            let ask =
-                Ask::raw(&method, subject.as_deref(), &params, options.extras).map_err(named)?;
-            Ok(handle.execute(ask, request(&method, subject.as_deref()), options.limit).await?.json)
+            let name = params.view().text("name").filter(|_| names == 1).map(String::from);
+            if let Some(written) = params.view().get("_meta") {
+                options.meta = Some(merged_meta(options.meta, written));
+            }
+            let params = Object::default().and_members(params.view(), &["_meta"]);
+            client.send(method.into(), name, Ok(params), Source::Raw, options).await.result
         })
     }
 
@@ -209,9 +221,7 @@ impl Client {
     }
 
     fn call_with(&self, tool: &str, params: Result<Object>) -> Call<ToolResult> {
-        self.ask("tools/call", tool, params, |answer| {
-            ToolResult::new(answer.json, answer.restarted)
-        })
+        self.ask("tools/call", tool, params, ToolResult::new)
     }
 
     pub(crate) async fn tools_within(&self, limit: Limit) -> Result<Listing<Tool>> {
@@ -223,8 +233,8 @@ impl Client {
         if let Some(tools) = supervisor.fresh_tools() {
             return lease.screened(tools);
         }
-        let (mut deadline, _) =
-            self.0.deadline(supervisor, request(List::Tools.method(), None), limit);
+        let label = Label::request(List::Tools.method(), None);
+        let mut deadline = limit.deadline(self.name(), label, &supervisor.settings);
         let mut logins = super::Logins::default();
         let outcome = loop {
             let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
@@ -247,7 +257,7 @@ impl Client {
     fn list<T: Listed>(&self) -> Call<Listing<T>> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
-            handle.execute(ListOf(PhantomData), listing(T::LIST), options.limit).await
+            handle.execute(&mut ListOf(PhantomData), Label::of(T::LIST), options.limit).await
         })
     }
 
@@ -268,7 +278,7 @@ impl Client {
                 None => params,
             }
         });
-        self.ask("completion/complete", argument, params, |answer| Completion::new(answer.json))
+        self.ask("completion/complete", argument, params, |json, _| Completion::new(json))
     }
 
     fn ask<T: 'static>(
@@ -276,24 +286,40 @@ impl Client {
         method: &'static str,
         subject: &str,
         params: Result<Object>,
-        read: fn(Answer) -> T,
+        read: fn(Json, bool) -> T,
     ) -> Call<T> {
-        let (handle, subject) = (Arc::clone(&self.0), subject.to_owned());
+        let (client, name) = (self.clone(), Some(subject.to_owned()));
         Call::new(move |options| async move {
-            let ask =
-                params.and_then(|params| Ask::new(method, Some(&subject), params, options.extras));
-            let ask = ask.map_err(|error| error.with_server(&handle.name))?;
-            handle.execute(ask, request(method, Some(&subject)), options.limit).await.map(read)
+            let outcome = client.send(method.into(), name, params, Source::Typed, options).await;
+            outcome.result.map(|json| read(json, outcome.restarted))
         })
+    }
+
+    /// Makes a call in the host's own name.
+    pub(super) async fn send(
+        &self,
+        method: Cow<'static, str>,
+        name: Option<String>,
+        params: Result<Object>,
+        source: Source,
+        mut options: Options,
+    ) -> CallOutcome {
+        let (client, server) =
+            (Arc::clone(&self.0.host.identity.name), Some(Arc::clone(&self.0.name)));
+        let head = CallHead { client, server, method, name };
+        match params.and_then(|params| CallRequest::new(head, params, source, &mut options)) {
+            Ok(call) => self.0.send(&call, options.on_progress).await,
+            Err(error) => Err(error.with_server(self.name())).into(),
+        }
     }
 }
 
-fn request<'a>(method: &'a str, subject: Option<&'a str>) -> Label<'a> {
-    Label { method, subject, is_listing: false }
-}
-
-fn listing(list: List) -> Label<'static> {
-    Label { method: list.method(), subject: None, is_listing: true }
+/// The `_meta` of a raw request: what [`Call::meta`] added, and the rest of what was written.
+fn merged_meta(added: Option<Result<Json>>, written: View<'_>) -> Result<Json> {
+    let Some(added) = added.transpose()? else { return Ok(written.to_json()) };
+    let keys: Vec<_> = added.view().members().filter_map(|(key, _)| key.as_str()).collect();
+    let keys: Vec<_> = keys.iter().map(|key| &**key).collect();
+    Ok(Object::default().and_members(added.view(), &[]).and_members(written, &keys).to_json())
 }
 
 /// Keeps a resource subscribed to, until it is dropped. See [`Client::subscribe`].

@@ -4,10 +4,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use super::execute::{Context, Label, Operation};
+use super::execute::{Context, Operation};
 use super::handle::Handle;
+use super::lease::Lease;
+use super::limit::Label;
 use super::operations::ListTools;
-use super::pool::Lease;
 use super::{Call, Client};
 use crate::catalog::ToolChange;
 use crate::catalog::lock::{Lock, Pins};
@@ -53,11 +54,11 @@ impl Client {
             let (lease, server) = (handle.lease()?, Arc::clone(&handle.name));
             let named = |error: Error| error.with_server(&server);
             lease.entry.as_ref().map_err(Error::clone)?;
-            let file = lease.locked.as_ref().ok_or_else(|| named(no_file()))?.file.clone();
+            let file = lease.lock.as_ref().ok_or_else(|| named(no_file()))?.file.clone();
             let before = Lock::pins(&file, &server).map_err(named)?.unwrap_or_default();
 
-            let label = Label { method: List::Tools.method(), subject: None, is_listing: true };
-            let (all, secrets) = handle.execute(ListWithSecrets, label, options.limit).await?;
+            let label = Label::of(List::Tools);
+            let (all, secrets) = handle.execute(&mut ListWithSecrets, label, options.limit).await?;
             let mask = |text: &str| secrets.occur_in(text).then(|| secrets.redact(text));
             let pins = Pins::of(&lease.included(all), mask);
             let changes = before.changes(&pins);
@@ -87,7 +88,7 @@ impl Review {
         Lock::record(&self.file, &self.server, &self.pins)
             .map_err(|error| error.with_server(&self.server))?;
         let lease = self.handle.upgrade().and_then(|handle| handle.lease().ok());
-        lease.iter().flat_map(|lease| &lease.locked).for_each(|locked| locked.refresh());
+        lease.iter().flat_map(|lease| &lease.lock).for_each(|lock| lock.refresh());
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::transport::TransportKind;
+use crate::wire::duration;
 use crate::wire::model::ServerInfo;
 
 /// Where a server is in its life. It serialises as its [name](Self::as_str).
@@ -56,7 +57,10 @@ impl fmt::Display for State {
 }
 
 /// One server at one moment.
-#[derive(Debug, Clone)]
+///
+/// It serialises with the names of its fields, but for `latency_ms`, `next_attempt_seconds` and
+/// `error`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// The server's name.
@@ -66,6 +70,7 @@ pub struct Status {
     /// The transport that last worked, or else the one that its entry implies.
     pub transport: Option<TransportKind>,
     /// Its revision, capabilities and instructions, while it is ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub info: Option<ServerInfo>,
     /// How many tools are listed.
     pub tools: usize,
@@ -80,10 +85,13 @@ pub struct Status {
     /// Requests of the server's that were refused because it had several clients.
     pub refused_requests: u64,
     /// The mean time that the host's other requests took.
+    #[serde(rename = "latency_ms", with = "duration::milliseconds")]
     pub latency: Option<Duration>,
     /// Why the last attempt failed or the last connection dropped. Cleared once it is ready.
+    #[serde(rename = "error", default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<Error>,
     /// The time until the next attempt, while one is scheduled.
+    #[serde(rename = "next_attempt_seconds", with = "duration::seconds")]
     pub next_attempt: Option<Duration>,
     /// Lines and events on the present connection that were not messages.
     pub skipped: u64,

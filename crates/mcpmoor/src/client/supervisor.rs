@@ -167,6 +167,11 @@ impl Supervisor {
         version
     }
 
+    /// Waits until the server has been told of the tenants' present wishes.
+    pub(super) async fn wishes_told(&self) {
+        self.until(|board| (board.wishes.told >= board.wishes.version).then_some(())).await;
+    }
+
     /// Takes a fresh listing of tools, and says whether it differs from the last.
     pub(super) fn listed_tools(
         &self,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 use super::events::Broadcast;
 use super::keeper::OwnRoots;
@@ -20,6 +21,8 @@ pub(super) struct Tenant {
     /// The resources subscribed to, and how many times each.
     pub(super) subscriptions: Mutex<BTreeMap<String, usize>>,
     pub(super) log_level: Mutex<Option<LogLevel>>,
+    /// Set when the client begins to close.
+    pub(super) closing: SetOnce<()>,
 }
 
 impl Tenant {
@@ -30,7 +33,13 @@ impl Tenant {
             roots: OwnRoots::default(),
             subscriptions: Mutex::default(),
             log_level: Mutex::default(),
+            closing: SetOnce::new(),
         }
+    }
+
+    /// Waits until the client has begun to close.
+    pub(super) async fn closed(&self) {
+        self.closing.wait().await;
     }
 
     /// `wait` is the time until the next attempt, if one is scheduled.

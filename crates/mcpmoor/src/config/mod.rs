@@ -51,7 +51,7 @@ pub(crate) use oauth::{Assertion, ClientAuth, IdentityProvider};
 pub use oauth::{OAuth, OAuthFlow};
 pub(crate) use resolved::{ClientCert, Launch, Proxy, Remote, Resolved, Target, Verify};
 pub use server::ServerConfig;
-pub(crate) use server::portable::{Portable, PortableConfig};
+pub(crate) use server::portable::PortableConfig;
 pub(crate) use settings::{LONGEST, Settings};
 pub use settings::{Protocol, UnsetVariables};
 pub(crate) use source::read as read_file;

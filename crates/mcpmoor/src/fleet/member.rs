@@ -1,10 +1,8 @@
 //! One server of a fleet, and its tools under the names that a model sees.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use super::routing::NameCache;
 use crate::catalog::{NamedTool, names};
 use crate::client::Client;
 use crate::wire::model::{Listing, Tool};
@@ -54,46 +52,20 @@ impl NamedTool for FleetTool {
 
 pub(super) struct Member {
     pub(super) client: Client,
-    named: Mutex<Option<Arc<Named>>>,
-}
-
-/// The names for one listing.
-pub(super) struct Named {
-    pub(super) listing: Listing<Tool>,
-    pub(super) tools: Vec<FleetTool>,
-    positions: HashMap<Arc<str>, usize>,
+    pub(super) names: NameCache<Tool>,
 }
 
 impl Member {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, named: Mutex::default() }
+        Self { names: NameCache::new(client.name(), names::LONGEST, Tool::name), client }
     }
 
-    /// The names for a listing, worked out once.
-    pub(super) fn named(&self, listing: Listing<Tool>) -> Arc<Named> {
-        let mut named = self.named.lock();
-        named.take_if(|named| !named.listing.is(&listing));
-        Arc::clone(
-            named.get_or_insert_with(|| Arc::new(Named::new(self.client.name().into(), listing))),
-        )
-    }
-}
-
-impl Named {
-    fn new(server: Arc<str>, listing: Listing<Tool>) -> Self {
-        let (mut tools, mut positions) = (Vec::new(), HashMap::new());
-        for tool in &listing {
-            let name: Arc<str> = names::for_model(&server, tool.name(), names::LONGEST).into();
-            // A tool may be named just what another's name was changed to. The first keeps it.
-            positions.entry(Arc::clone(&name)).or_insert_with(|| {
-                tools.push(FleetTool { name, server: Arc::clone(&server), tool: tool.clone() });
-                tools.len() - 1
-            });
-        }
-        Self { listing, tools, positions }
-    }
-
-    pub(super) fn find(&self, name: &str) -> Option<&Tool> {
-        self.tools.get(*self.positions.get(name)?).map(FleetTool::tool)
+    pub(super) fn fleet_tools(&self, listing: Listing<Tool>) -> Vec<FleetTool> {
+        let fleet_tool = |(name, tool): (&Arc<str>, &Tool)| FleetTool {
+            name: Arc::clone(name),
+            server: Arc::clone(self.names.server()),
+            tool: tool.clone(),
+        };
+        self.names.of(listing).iter().map(fleet_tool).collect()
     }
 }

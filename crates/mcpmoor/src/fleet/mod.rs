@@ -1,7 +1,7 @@
 //! Many servers, side by side. No server's bad entry, failure or silence delays another.
 
 mod member;
-mod route;
+pub(crate) mod routing;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,11 +16,13 @@ use serde::Serialize;
 pub use self::member::FleetTool;
 use self::member::Member;
 use crate::catalog::names;
-use crate::client::{Broadcast, Call, Client, Event, Events, Host, State, Status};
+use crate::client::{
+    Broadcast, Call, CallHead, Client, Event, Events, Host, Limit, Options, State, Status,
+};
 use crate::config::{Config, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
-use crate::wire::encode;
-use crate::wire::model::ToolResult;
+use crate::wire::model::{Tool, ToolResult};
+use crate::wire::{Json, Object, encode};
 
 /// How long a listing waits for a server's first attempt. Most servers start in a second or two.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
@@ -94,9 +96,8 @@ impl Fleet {
         let members = self.0.roster.read().members.clone();
         let listings =
             join_all(members.iter().map(|member| member.client.first_tools(FIRST_ATTEMPT))).await;
-        let named =
-            members.iter().zip(listings).filter_map(|(member, tools)| Some(member.named(tools?)));
-        named.flat_map(|named| named.tools.clone()).collect()
+        let listed = members.iter().zip(listings);
+        listed.filter_map(|(member, tools)| Some(member.fleet_tools(tools?))).flatten().collect()
     }
 
     /// Calls a tool by its [name for a model](FleetTool::name), waiting for its server alone. In
@@ -105,10 +106,10 @@ impl Fleet {
         let (fleet, name) = (self.clone(), name.to_owned());
         let arguments = encode::object_of(&arguments, "arguments");
         Call::new(move |options| async move {
-            let candidates = fleet.candidates(&name)?;
-            let (member, named) = route::find(&name, &candidates, options.limit).await?;
-            let tool = named.find(&name).expect("routing returns the names that have it");
-            member.client.call_json(tool.name(), arguments).run(options).await
+            match fleet.route(&name, options.limit).await {
+                Ok((client, tool)) => client.call_json(tool.name(), arguments).run(options).await,
+                Err(error) => Box::pin(fleet.fail_unrouted(name, arguments, options, error)).await,
+            }
         })
     }
 
@@ -215,6 +216,33 @@ impl Fleet {
         clients.iter().for_each(Client::begin_closing);
         self.0.events.end();
         join_all(clients.iter().map(Client::close)).await;
+    }
+
+    async fn route(&self, name: &str, limit: Limit) -> Result<(Client, Tool)> {
+        let find = async |member: Arc<Member>| {
+            let tool = member.names.tool(member.client.tools_within(limit).await?, name)?;
+            Ok((member.client.clone(), tool))
+        };
+        routing::first_to_have(self.candidates(name)?, find).await.unwrap_or_else(|| {
+            Err(routing::no_such("tool", name)
+                .with_hint("use a name from `Fleet::tools`, which has the form `<server>__<tool>`"))
+        })
+    }
+
+    async fn fail_unrouted(
+        &self,
+        name: String,
+        arguments: Result<Json>,
+        options: Options,
+        error: Error,
+    ) -> Result<ToolResult> {
+        let host = &self.0.host;
+        let Ok(arguments) = arguments else { return Err(error) };
+        let params = Object::default().text("name", &name).raw("arguments", arguments.as_str());
+        let (client, method) = (Arc::clone(&host.identity.name), "tools/call".into());
+        let head = CallHead { client, server: None, method, name: Some(name) };
+        let answer = host.intercept_unrouted(head, params, options, error).await;
+        answer.map(|json| ToolResult::new(json, false))
     }
 
     fn candidates(&self, name: &str) -> Result<Vec<Arc<Member>>> {

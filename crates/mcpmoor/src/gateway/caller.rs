@@ -13,36 +13,48 @@ use crate::wire::{Json, Object, Revision, View, code, meta};
 /// The revisions that a request may name for itself.
 pub(super) const STATELESS_VERSIONS: &str = r#"["2026-07-28"]"#;
 
+/// A client chooses its own name, and it is kept.
+const MAX_CLIENT_NAME_BYTES: usize = 128;
+
 #[derive(Debug, Clone)]
 pub(super) struct Terms {
     pub(super) revision: Revision,
     pub(super) capabilities: Json,
     pub(super) log_level: Option<LogLevel>,
+    /// The name in its `clientInfo`, or else empty.
+    pub(super) client: Arc<str>,
 }
 
+/// What a front knows about a message that it hands over.
+#[derive(Clone, Copy)]
+pub(super) struct Sender<'a> {
+    /// A stateless request over HTTP has none.
+    pub(super) peer: Option<&'a Arc<Peer>>,
+    /// Who has authenticated, if anyone.
+    pub(super) principal: Option<&'a Arc<str>>,
+    /// Takes what goes to the client ahead of the reply.
+    pub(super) asides: &'a Outbox,
+}
+
+/// The [`Sender`] of one request, and its terms.
 #[derive(Clone)]
 pub(super) struct Caller {
-    /// A stateless request over HTTP has none.
     pub(super) peer: Option<Arc<Peer>>,
+    pub(super) principal: Option<Arc<str>>,
     pub(super) terms: Terms,
     pub(super) progress_token: Option<Json>,
-    /// Takes what goes to the client ahead of the reply.
     pub(super) asides: Outbox,
 }
 
 impl Caller {
-    pub(super) fn new(
-        peer: Option<&Arc<Peer>>,
-        terms: Terms,
-        request: &Request,
-        asides: &Outbox,
-    ) -> Self {
+    pub(super) fn new(sender: Sender<'_>, terms: Terms, request: &Request) -> Self {
         let token = request.meta.view().get("progressToken").filter(|token| is_id(*token));
         Self {
-            peer: peer.cloned(),
+            peer: sender.peer.cloned(),
+            principal: sender.principal.cloned(),
             terms,
             progress_token: token.map(View::to_json),
-            asides: asides.clone(),
+            asides: sender.asides.clone(),
         }
     }
 
@@ -58,6 +70,7 @@ impl Terms {
             revision: Revision::NEWEST_HANDSHAKE,
             capabilities: message::empty(),
             log_level: None,
+            client: Arc::default(),
         }
     }
 
@@ -69,6 +82,7 @@ impl Terms {
             revision: offered.filter(|it| !it.is_stateless()).unwrap_or(Revision::NEWEST_HANDSHAKE),
             capabilities: capabilities.map_or_else(message::empty, View::to_json),
             log_level: None,
+            client: client_name(request.params.view().get("clientInfo")),
         })
     }
 
@@ -86,7 +100,12 @@ impl Terms {
         let capabilities = stated.get(meta::CLIENT_CAPABILITIES).filter(|it| it.is_object());
         let capabilities = capabilities.ok_or_else(|| lacks(meta::CLIENT_CAPABILITIES))?.to_json();
         let log_level = stated.get(meta::LOG_LEVEL).map(log_level).transpose()?;
-        Ok(Self { revision, capabilities, log_level })
+        Ok(Self {
+            revision,
+            capabilities,
+            log_level,
+            client: client_name(stated.get(meta::CLIENT_INFO)),
+        })
     }
 
     /// What the client can answer.
@@ -110,6 +129,11 @@ impl Terms {
     pub(super) fn wants_log(&self, level: LogLevel) -> bool {
         self.log_level.map_or(!self.revision.is_stateless(), |lowest| level >= lowest)
     }
+}
+
+fn client_name(info: Option<View<'_>>) -> Arc<str> {
+    let name = info.and_then(|info| info.text("name")).unwrap_or_default();
+    name[..name.floor_char_boundary(MAX_CLIENT_NAME_BYTES)].into()
 }
 
 /// Whether a request is of the stateless era, given whether its client has shaken hands.

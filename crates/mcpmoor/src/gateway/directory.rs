@@ -3,9 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use futures_util::future::{join, join_all};
-use futures_util::stream::FuturesUnordered;
 use parking_lot::{Mutex, RwLock};
 
 use super::audience::Audience;
@@ -16,7 +14,7 @@ use super::uris::{self, Links};
 use crate::catalog::names;
 use crate::client::State;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, routing};
 use crate::wire::model::{List, Listed, Listing, Prompt, Resource, ResourceTemplate, Tool};
 use crate::wire::{Json, Object, Revision};
 
@@ -158,7 +156,7 @@ impl Directory {
         {
             match self.bridged {
                 Some(_) => items.extend(tools.iter().map(|tool| tool.json().clone())),
-                None => items.extend(shelf.named_tools(tools).iter().map(renamed)),
+                None => items.extend(shelf.tool_names.of(tools).iter().map(renamed)),
             }
         }
         items.into_iter().map(|tool| translate::tool(tool, revision)).collect()
@@ -169,7 +167,7 @@ impl Directory {
         for (shelf, prompts) in self.gather::<Prompt>().await {
             match self.bridged {
                 Some(_) => items.extend(prompts.iter().map(|prompt| prompt.json().clone())),
-                None => items.extend(shelf.named_prompts(prompts).iter().map(renamed)),
+                None => items.extend(shelf.prompt_names.of(prompts).iter().map(renamed)),
             }
         }
         items
@@ -224,21 +222,15 @@ impl Directory {
         }
         let shelves = self.shelves();
         shelves.iter().filter(|it| names::could_be_from(name, it.name())).find_map(|shelf| {
-            let tools = shelf.named_tools(shelf.client.known_tools()?);
+            let tools = shelf.tool_names.of(shelf.client.known_tools()?);
             Some(Located::new(shelf, tools.find(name)?.name()))
         })
     }
 
     async fn wait_for_tool(&self, name: &str) -> Result<Located> {
         self.by_name("tool", name, |shelf| async move {
-            let tools = match shelf.client.known_tools() {
-                Some(tools) => tools,
-                None => shelf.client.tools().await?,
-            };
-            match shelf.named_tools(tools).find(name) {
-                Some(tool) => Ok(Some(Located::new(&shelf, tool.name()))),
-                None => shelf.objection(name).await.map_or(Ok(None), Err),
-            }
+            let tool = shelf.tool_names.tool(shelf.client.tools().await?, name)?;
+            Ok(Located::new(&shelf, tool.name()))
         })
         .await
     }
@@ -256,18 +248,16 @@ impl Directory {
     pub(super) async fn prompt(&self, name: &str) -> Result<Located> {
         self.by_name("prompt", name, |shelf| async move {
             let find = |prompts| {
-                shelf.named_prompts(prompts).find(name).map(|it| Located::new(&shelf, it.name()))
+                shelf.prompt_names.of(prompts).find(name).map(|it| Located::new(&shelf, it.name()))
             };
             match shelf.last().and_then(find) {
-                Some(found) => Ok(Some(found)),
-                None => shelf.ask().await.map(find),
+                Some(found) => Ok(found),
+                None => find(shelf.ask().await?).ok_or_else(|| routing::no_such("prompt", name)),
             }
         })
         .await
     }
 
-    /// Looks among the only servers that could own `name`. Nearly always there is one; if there
-    /// are more, the first to have it wins, so a silent one delays nobody.
     async fn by_name<F>(
         &self,
         what: &str,
@@ -275,25 +265,16 @@ impl Directory {
         look: impl Fn(Arc<Shelf>) -> F,
     ) -> Result<Located>
     where
-        F: Future<Output = Result<Option<Located>>>,
+        F: Future<Output = Result<Located>>,
     {
         if let Some(shelf) = self.bridge() {
             return Ok(Located::new(&shelf, name));
         }
         let shelves = self.shelves();
         let could_own = |shelf: &&Arc<Shelf>| names::could_be_from(name, shelf.name());
-        let mut looks: FuturesUnordered<_> =
-            shelves.iter().filter(could_own).cloned().map(look).collect();
-        let mut failure = None;
-        while let Some(outcome) = looks.next().await {
-            match outcome {
-                Ok(Some(found)) => return Ok(found),
-                Ok(None) => {}
-                // It may well be this server's, so its failure says more than "no such name".
-                Err(error) => failure = Some(error),
-            }
-        }
-        Err(failure.unwrap_or_else(|| not_found(format!("no {what} is named `{name}`"))))
+        let found =
+            routing::first_to_have(shelves.iter().filter(could_own).cloned().collect(), look);
+        found.await.unwrap_or_else(|| Err(routing::no_such(what, name)))
     }
 
     /// The server of a resource, or of a template as it was listed.
@@ -363,7 +344,7 @@ impl Directory {
     }
 }
 
-fn renamed<T: Listed>((name, item): (&str, &T)) -> Json {
+fn renamed<T: Listed>((name, item): (&Arc<str>, &T)) -> Json {
     translate::with_text(item.source().view(), "name", name)
 }
 

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use futures_util::future::{AbortRegistration, Abortable, BoxFuture, join_all};
 
 use super::audience::{Listener, MOST_WATCHES, Watch};
-use super::caller::{self, Caller, Terms};
+use super::caller::{self, Caller, Sender, Terms};
 use super::directory::Located;
 use super::finder;
-use super::forward::{self, Forward};
+use super::forward::Forward;
 use super::hub::Hub;
 use super::message::{self, Message, Parsed, Request};
-use super::outbox::Outbox;
 use super::peer::Peer;
 use super::reply::{Fault, INVALID_REQUEST, Outcome, Reply};
-use super::{seal, translate};
+use super::translate;
 use crate::error::Error;
 use crate::wire::model::List;
 use crate::wire::{Json, View, code, meta};
@@ -55,23 +54,16 @@ impl Drop for Admitted {
 
 impl Hub {
     /// Whatever must take effect before the client's next message has done so when this returns.
-    /// `asides` takes what is sent ahead of the reply.
-    pub(super) fn receive(
-        self: &Arc<Self>,
-        parsed: Parsed,
-        peer: Option<&Arc<Peer>>,
-        asides: &Outbox,
-    ) -> Work {
+    pub(super) fn receive(self: &Arc<Self>, parsed: Parsed, sender: Sender<'_>) -> Work {
         let batch = match parsed {
-            Parsed::One(message) => return self.receive_one(message, peer, asides),
+            Parsed::One(message) => return self.receive_one(message, sender),
             Parsed::Batch(batch) => batch,
         };
-        if peer.and_then(|peer| peer.terms()).is_none() {
+        if sender.peer.and_then(|peer| peer.terms()).is_none() {
             let fault = Fault::malformed(INVALID_REQUEST, "a batch needs `initialize` before it");
             return Work::Reply(fault.reply(None, false));
         }
-        let works: Vec<_> =
-            batch.into_iter().map(|it| self.receive_one(it, peer, asides)).collect();
+        let works: Vec<_> = batch.into_iter().map(|it| self.receive_one(it, sender)).collect();
         if works.iter().all(|work| matches!(work, Work::Nothing)) {
             return Work::Nothing;
         }
@@ -85,14 +77,9 @@ impl Hub {
         Work::Run(Box::pin(async { Reply::batch(replies.await.into_iter().flatten()) }))
     }
 
-    fn receive_one(
-        self: &Arc<Self>,
-        message: Message,
-        peer: Option<&Arc<Peer>>,
-        asides: &Outbox,
-    ) -> Work {
-        match (message, peer) {
-            (Message::Request(request), _) => return self.on_request(request, peer, asides),
+    fn receive_one(self: &Arc<Self>, message: Message, sender: Sender<'_>) -> Work {
+        match (message, sender.peer) {
+            (Message::Request(request), _) => return self.on_request(request, sender),
             (Message::Invalid { id, fault }, _) => {
                 return Work::Reply(fault.reply(id.as_ref(), false));
             }
@@ -125,21 +112,16 @@ impl Hub {
         }
     }
 
-    fn on_request(
-        self: &Arc<Self>,
-        request: Request,
-        peer: Option<&Arc<Peer>>,
-        asides: &Outbox,
-    ) -> Work {
+    fn on_request(self: &Arc<Self>, request: Request, sender: Sender<'_>) -> Work {
+        let peer = sender.peer;
         let agreed = peer.and_then(|peer| peer.terms());
         let is_stateless = caller::stands_alone(&request, agreed.is_some());
         let admitted = self.terms_of(&request, peer, agreed, is_stateless).and_then(|terms| {
             let (admitted, cancellation) = self.admit(&request.id, peer).map_err(|fault| {
-                let is_later_round =
-                    is_stateless && seal::follows_server_round(request.params.view());
+                let is_later_round = request.follows_server_round();
                 if is_later_round { fault.after_server_round() } else { fault }
             })?;
-            Ok((Caller::new(peer, terms, &request, asides), admitted, cancellation))
+            Ok((Caller::new(sender, terms, &request), admitted, cancellation))
         });
         let (caller, admitted, cancellation) = match admitted {
             Ok(admitted) => admitted,
@@ -189,14 +171,16 @@ impl Hub {
                 self.update_offer(|_| Some(terms.offer()));
                 Ok(terms)
             }
-            (method, Some(peer), Some(terms)) => {
+            (method, Some(_), agreed) if method == "ping" || self.takes_itself(method) => {
+                Ok(agreed.unwrap_or_else(Terms::before_handshake))
+            }
+            (_, Some(peer), Some(terms)) => {
                 // Some clients never say `notifications/initialized`.
-                if method != "ping" && !peer.can_be_asked.initialized() {
+                if !peer.can_be_asked.initialized() {
                     self.welcome(peer);
                 }
                 Ok(terms)
             }
-            ("ping", Some(_), None) => Ok(Terms::before_handshake()),
             _ => Err(caller::lacks(meta::PROTOCOL_VERSION)),
         }
     }
@@ -225,7 +209,7 @@ impl Hub {
             (Some(finder), finder::SEARCH) => Box::pin(self.search_tools(finder, request)).await,
             (Some(_), finder::CALL) => Box::pin(self.call_tool(request, caller)).await,
             (_, name) => {
-                self.forward(request, caller, "name", self.directory.tool(name).await).await
+                self.forward(request, caller, "name", name, self.directory.tool(name).await).await
             }
         }
     }
@@ -245,14 +229,19 @@ impl Hub {
         match (method, session) {
             ("initialize", Some(_)) | ("server/discover", None) => self.greet(revision).await,
             ("ping", Some(_)) => Ok(message::empty()),
+            (method, Some(_)) if self.takes_itself(method) => {
+                self.answer_hosted(request, caller).await
+            }
             ("prompts/get", _) => {
-                let prompt = self.directory.prompt(&request.text("name")?).await;
-                self.forward(request, caller, "name", prompt).await
+                let name = request.text("name")?;
+                self.forward(request, caller, "name", &name, self.directory.prompt(&name).await)
+                    .await
             }
             ("resources/read", _) => {
                 let uri = request.text("uri")?;
-                let outcome =
-                    self.forward(request, caller, "uri", self.directory.resource(&uri).await).await;
+                let outcome = self
+                    .forward(request, caller, "uri", &uri, self.directory.resource(&uri).await)
+                    .await;
                 outcome.map_err(|fault| fault.about_resource(&uri))
             }
             ("completion/complete", _) => self.complete(request, caller).await,
@@ -278,11 +267,13 @@ impl Hub {
         }
     }
 
+    /// Passes a request to its `target`, which the client named `name` under `key`.
     pub(super) async fn forward(
         &self,
         request: &Request,
         caller: &Caller,
         key: &str,
+        name: &str,
         target: Result<Located, Error>,
     ) -> Outcome {
         match target {
@@ -290,7 +281,7 @@ impl Hub {
                 let name = target.quoted();
                 Forward::new(self, request, caller, target).run(Some((key, &name))).await
             }
-            Err(error) => forward::failure(error, request, caller),
+            Err(error) => Box::pin(self.fail_unrouted(request, caller, name, error)).await,
         }
     }
 
@@ -305,9 +296,7 @@ impl Hub {
         };
         let target = match target {
             Ok(target) => target,
-            Err(error) => {
-                return translate::failure(&error, &request.method, caller.terms.revision);
-            }
+            Err(error) => return self.fail_unrouted(request, caller, &name(key)?, error).await,
         };
         let reference = translate::with_text(reference, key, &target.name);
         match Forward::new(self, request, caller, target)

@@ -109,12 +109,10 @@ impl Hub {
         };
         let params = translate::without(request.params.view(), &["arguments"]);
         let inner = Request {
-            id: request.id.clone(),
-            method: request.method.clone(),
             params: params.raw("arguments", arguments.as_str()).to_json(),
-            meta: request.meta.clone(),
+            ..request.clone()
         };
-        match self.forward(&inner, caller, "name", self.directory.tool(&name).await).await {
+        match self.forward(&inner, caller, "name", &name, self.directory.tool(&name).await).await {
             // In a later round the fault may be about the client's state instead.
             Err(Fault { code: code::INVALID_PARAMS, message, .. })
                 if request.params.view().get("requestState").is_none() =>
@@ -146,7 +144,9 @@ impl Hub {
         for (shelf, listing) in &sources {
             match self.directory.bridged() {
                 Some(_) => listing.iter().for_each(|tool| offer(tool.name(), tool)),
-                None => shelf.named_tools(listing.clone()).iter().for_each(|it| offer(it.0, it.1)),
+                None => {
+                    shelf.tool_names.of(listing.clone()).iter().for_each(|it| offer(it.0, it.1))
+                }
             }
         }
         // Thousands of tools take long enough to hold up other clients' calls.
@@ -154,6 +154,20 @@ impl Hub {
         let index = index.map_err(|_| Fault::new(code::INTERNAL_ERROR, "the search failed"))?;
         *kept = Some((sources, Arc::clone(&index)));
         Ok(index)
+    }
+}
+
+impl Request {
+    /// The server's tool that it calls, as the gateway names it. In `search` mode that may be the
+    /// one inside `call_tool`.
+    pub fn tool(&self, search: bool) -> Option<String> {
+        let params = self.params.view();
+        let name = match params.text("name").filter(|_| self.method == "tools/call")? {
+            name if search && name == SEARCH => return None,
+            name if search && name == CALL => params.get("arguments")?.text("name")?,
+            name => name,
+        };
+        Some(name.into_owned())
     }
 }
 

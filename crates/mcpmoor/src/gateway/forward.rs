@@ -1,35 +1,27 @@
 //! A request on its way to the server that it is for, and the answer on its way back.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::conversation::{self, Conversation};
 use super::directory::Located;
 use super::hub::Hub;
 use super::message::Request;
-use super::metrics::Verdict;
 use super::reply::{Fault, NO_SUCH_RESOURCE, Outcome, VISITS_REQUIRED};
 use super::rounds::{Running, Turn};
-use super::seal::{self, Scope, Stage};
-use super::{translate, uris};
-use crate::client::Relay;
-use crate::error::{Delivery, Error};
-use crate::session::{Handlers, Notification};
+use super::seal::{Scope, Stage};
+use super::{restarts, translate, uris};
+use crate::client::{CallHead, CallOutcome, Forwarded, Limit, Options, RestartTracker};
+use crate::error::Error;
+use crate::session::{Handlers, Notification, Offer};
 use crate::wire::{Json, Object, View, code, meta};
 
 /// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
 const OUR_PARAMS: [&str; 4] = ["_meta", "inputResponses", "requestState", "task"];
-const OUR_META: [&str; 5] = [
-    "progressToken",
-    meta::PROTOCOL_VERSION,
-    meta::CLIENT_CAPABILITIES,
-    meta::CLIENT_INFO,
-    meta::LOG_LEVEL,
-];
 
 pub(super) struct Forward<'a> {
     hub: &'a Hub,
@@ -50,53 +42,44 @@ impl<'a> Forward<'a> {
 
     /// `naming` is the key and the JSON value of the member that names the target for its server.
     pub(super) async fn run(self, naming: Option<(&str, &str)>) -> Outcome {
-        let mut timing = self.target.shelf.tally.begin(Instant::now());
         self.target.shelf.was_called.store(true, Ordering::Relaxed);
         self.hub.strays.note_call(self.caller.peer.as_ref());
         let outcome = self.converse(naming).await;
         self.hub.strays.note_call(self.caller.peer.as_ref());
-        let outcome = match outcome {
-            Ok(Ok(result)) => {
-                timing.verdict =
-                    if is_tool_error(&result) { Verdict::ToolError } else { Verdict::Ok };
-                return Ok(result);
-            }
-            Ok(Err(fault)) => Err(fault),
-            Err(error) => failure(error, self.request, self.caller),
-        };
-        timing.verdict = if outcome.is_ok() { Verdict::Failed } else { Verdict::Error };
         outcome
     }
 
-    async fn converse(&self, naming: Option<(&str, &str)>) -> Result<Outcome, Error> {
+    async fn converse(&self, naming: Option<(&str, &str)>) -> Outcome {
         let mut running = match self.begin(naming) {
             Ok(running) => running,
-            Err(outcome) => return Ok(outcome),
+            Err(outcome) => return outcome,
         };
-        let relayed = match running.next(self.caller.is_stateless()).await {
-            Turn::Ended(relayed) => relayed,
-            Turn::Asks(questions) => {
-                let has_reached_server = running.conversation.server_has_asked()
-                    || seal::follows_server_round(self.request.params.view());
-                let stage = if has_reached_server { Stage::Held } else { Stage::Approving };
-                let held = self.hub.held.hold(running);
-                return Ok(held.map(|number| self.input_required(&questions, &stage(number))));
-            }
-        };
+        let CallOutcome { result, restarted, from_stateless } =
+            match running.next(self.caller.is_stateless()).await {
+                Turn::Ended(outcome) => outcome,
+                Turn::Asks(questions) => return self.hold(running, &questions),
+            };
         // We told the server that it could ask, so it is for us to say why the call failed.
         if self.caller.is_stateless()
             && let Some(needed) = running.conversation.lacking()
-            && relayed.outcome.as_ref().map_or(true, is_tool_error)
+            && result.as_ref().map_or(true, translate::is_tool_error)
         {
-            return Ok(Err(Fault::missing_capability(needed)));
+            return Err(Fault::missing_capability(needed));
         }
-        if let (Err(_), Some(serial)) = (&relayed.outcome, relayed.serial) {
-            self.note_use(serial);
+        match result {
+            Ok(result) => self.adapt(result, from_stateless, restarted),
+            Err(error) => self
+                .adapt_error(&error, from_stateless)
+                .unwrap_or_else(|| self.request.failure(error, self.caller.terms.revision)),
         }
-        match relayed.outcome {
-            Ok(result) => Ok(self.adapt(result, relayed.is_stateless, relayed.serial)),
-            Err(error) => self.adapt_error(&error, relayed.is_stateless).ok_or(error),
-        }
+    }
+
+    /// Keeps a call open while a stateless client answers its questions.
+    fn hold(&self, running: Running, questions: &Object) -> Outcome {
+        let has_reached_server =
+            running.conversation.server_has_asked() || self.request.follows_server_round();
+        let stage = if has_reached_server { Stage::Held } else { Stage::Approving };
+        Ok(self.input_required(questions, &stage(self.hub.held.hold(running)?)))
     }
 
     /// Starts the call or takes it up again.
@@ -129,30 +112,32 @@ impl<'a> Forward<'a> {
         let Self { hub, request, caller, target } = self;
         let conversation =
             Conversation::new(Caller::clone(caller), hub.directory.bridged().is_none());
-        let (strays, respondent) = (Arc::clone(&hub.strays), Arc::clone(&conversation));
-        // A stateless request over HTTP is a client of its own.
-        let client = caller.peer.as_ref().map(|peer| peer.id.clone());
-        let handlers = Handlers::deferred(move || {
-            let (_, declared) = watch::channel(Some(respondent.offer()));
-            conversation::handlers(&respondent)
-                .approval(move |call| Arc::clone(&respondent).approve(call))
-                .notifications(move |notification: Notification| strays.notify(&notification))
-                .on_behalf_of(client.unwrap_or_default(), declared)
-        });
-        let reporter = Arc::clone(&conversation);
-        let relay = Relay {
-            method: request.method.clone(),
-            subject: naming.map(|_| target.name.clone()),
-            params: self.params(naming),
-            meta: translate::without(request.meta.view(), &OUR_META),
+        let mut options = hub.call_options(&conversation, caller, None);
+        options.meta = Some(Ok(own_meta(request)));
+        let forwarded = Forwarded {
             round,
             capabilities: caller.terms.capabilities.clone(),
             log_level: caller.terms.log_level,
-            handlers,
-            on_progress: Box::new(move |progress| reporter.progress(progress)),
             backpressure: caller.asides.backpressure(),
+            restarts: self.restart_tracker(),
         };
-        Running::new(conversation, Box::pin(target.shelf.client.clone().relay(relay)))
+        let head = call_head(request, caller, naming.map(|_| &*target.name));
+        let client = target.shelf.client.clone();
+        Running::new(
+            conversation,
+            Box::pin(client.forward(head, self.params(naming), forwarded, options)),
+        )
+    }
+
+    fn restart_tracker(&self) -> Arc<RestartTracker> {
+        let shelf = &self.target.shelf;
+        let Some(peer) = &self.caller.peer else {
+            return shelf.restarts.of_program(&self.caller.terms.client);
+        };
+        peer.restarts.get_or(shelf.name(), || match &self.hub.hosted {
+            Some(hosted) => hosted.restart_tracker(shelf.name(), &peer.outbox),
+            None => RestartTracker::default(),
+        })
     }
 
     /// The naming member is written once and by us. Some parsers take the last of two, or ignore
@@ -195,22 +180,7 @@ impl<'a> Forward<'a> {
         }
     }
 
-    fn note_use(&self, serial: u64) {
-        match &self.caller.peer {
-            Some(peer) => peer.note_use(self.target.shelf.name(), serial),
-            None => self.target.shelf.programs.note_use(self.request.meta.view(), serial),
-        }
-    }
-
-    /// True once for each client and restart, so only for a result that can carry the notice.
-    fn has_moved_on(&self, serial: u64) -> bool {
-        match &self.caller.peer {
-            Some(peer) => peer.has_moved_on(self.target.shelf.name(), serial),
-            None => self.target.shelf.programs.has_moved_on(self.request.meta.view(), serial),
-        }
-    }
-
-    fn adapt(&self, mut result: Json, from_stateless: bool, serial: Option<u64>) -> Outcome {
+    fn adapt(&self, mut result: Json, from_stateless: bool, restarted: bool) -> Outcome {
         let (server, revision) = (self.target.shelf.name(), self.caller.terms.revision);
         if from_stateless && revision.is_stateless() {
             if result.view().get("resultType").is_some_and(|kind| kind.is("input_required")) {
@@ -225,19 +195,15 @@ impl<'a> Forward<'a> {
             };
             result = translate::edit_items(result.view(), "contents", qualified).unwrap_or(result);
         }
-        if mentions(&result, "resource_link") {
+        if result.as_str().contains("resource_link") {
             result = translate::edit_blocks(result, |block| {
                 block.get("type").filter(|kind| kind.is("resource_link"))?;
                 let uri = self.hub.directory.link(&self.target.shelf, &block.text("uri")?)?;
                 Some(translate::with_text(block, "uri", &uri))
             });
         }
-        if serial.is_some_and(|serial| self.has_moved_on(serial)) {
-            let notice = format!(
-                "Note: the server `{server}` was restarted before this call. Whatever earlier calls \
-                 left there, such as an open page or a transaction, is gone."
-            );
-            result = translate::with_last_text(result.view(), &notice);
+        if restarted {
+            result = translate::with_last_text(result.view(), &restarts::notice(server));
         }
         Ok(translate::for_older(result, revision))
     }
@@ -302,16 +268,64 @@ impl<'a> Forward<'a> {
     }
 }
 
-/// What a client gets for a request that failed. If any round of the call reached the server, the
-/// call is never reported as not sent.
-pub(super) fn failure(mut error: Error, request: &Request, caller: &Caller) -> Outcome {
-    if error.delivery() == Delivery::NotSent
-        && caller.is_stateless()
-        && seal::follows_server_round(request.params.view())
-    {
-        error = error.with_delivery(Delivery::Unknown);
+impl Hub {
+    /// The options of a call whose progress, logs and questions go to `conversation`. `offer` is
+    /// what its client can answer, if that is not what the client declared.
+    pub(super) fn call_options(
+        &self,
+        conversation: &Arc<Conversation>,
+        caller: &Caller,
+        offer: Option<Offer>,
+    ) -> Options {
+        let (strays, respondent) = (Arc::clone(&self.strays), Arc::clone(conversation));
+        // A stateless request over HTTP is a client of its own.
+        let client = caller.peer.as_ref().map(|peer| peer.id.clone());
+        let handlers = Handlers::deferred(move || {
+            let (_, declared) = watch::channel(Some(offer.unwrap_or_else(|| respondent.offer())));
+            conversation::handlers(&respondent)
+                .approval(move |call| Arc::clone(&respondent).approve(call))
+                .notifications(move |notification: Notification| strays.notify(&notification))
+                .on_behalf_of(client.unwrap_or_default(), declared)
+        });
+        let reporter = Arc::clone(conversation);
+        Options {
+            limit: Limit::start(None),
+            on_progress: Some(Box::new(move |progress| reporter.progress(progress))),
+            meta: None,
+            handlers: Some(handlers),
+            principal: caller.principal.clone(),
+        }
     }
-    translate::failure(&error, &request.method, caller.terms.revision)
+
+    /// Fails a call whose `name` leads to no server that can take it, unless an interceptor answers.
+    pub(super) async fn fail_unrouted(
+        &self,
+        request: &Request,
+        caller: &Caller,
+        name: &str,
+        error: Error,
+    ) -> Outcome {
+        let options = Options {
+            limit: Limit::start(None),
+            on_progress: None,
+            meta: Some(Ok(own_meta(request))),
+            handlers: None,
+            principal: caller.principal.clone(),
+        };
+        let params = translate::without(request.params.view(), &["_meta"]);
+        let head = call_head(request, caller, Some(name));
+        let answer = self.host.intercept_unrouted(head, params, options, error).await;
+        answer.or_else(|error| request.failure(error, caller.terms.revision))
+    }
+}
+
+fn call_head(request: &Request, caller: &Caller, name: Option<&str>) -> CallHead {
+    let (client, method) = (Arc::clone(&caller.terms.client), Cow::Owned(request.method.clone()));
+    CallHead { client, server: None, method, name: name.map(str::to_owned) }
+}
+
+fn own_meta(request: &Request) -> Json {
+    translate::without(request.meta.view(), &[meta::LOG_LEVEL]).to_json()
 }
 
 fn were_declined(responses: Option<View<'_>>) -> bool {
@@ -320,13 +334,4 @@ fn were_declined(responses: Option<View<'_>>) -> bool {
         .into_iter()
         .flat_map(View::members)
         .any(|(_, it)| it.get("action").is_some_and(is_refusal))
-}
-
-fn is_tool_error(result: &Json) -> bool {
-    mentions(result, "isError") && result.view().flag("isError")
-}
-
-/// Much cheaper than reading the result, and nearly always `false`.
-fn mentions(result: &Json, word: &str) -> bool {
-    result.as_str().contains(word)
 }

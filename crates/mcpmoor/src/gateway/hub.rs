@@ -11,7 +11,9 @@ use tokio::time::timeout;
 use super::audience::Audience;
 use super::directory::Directory;
 use super::finder::Finder;
+use super::hosted::Hosted;
 use super::limits::Limits;
+use super::metrics::CallMetrics;
 use super::peer::Peer;
 use super::reply::Fault;
 use super::rounds::Held;
@@ -19,7 +21,7 @@ use super::seal::{self, Seal};
 use super::strays::Strays;
 use super::task::Task;
 use super::{GatewayBuilder, greeting};
-use crate::client::{Event, Events, State};
+use crate::client::{Chain, Event, Events, Host, State};
 use crate::config::{Config, Surroundings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
@@ -36,6 +38,11 @@ pub(super) struct Hub {
     pub(super) strays: Arc<Strays>,
     pub(super) held: Held,
     pub(super) seal: Seal,
+    pub(super) metrics: Arc<CallMetrics>,
+    /// Set in the daemon.
+    pub(super) hosted: Option<Hosted>,
+    /// On whose behalf the servers run.
+    pub(super) host: Host,
     /// Our `serverInfo`. A bridge takes on its server's.
     pub(super) identity: Mutex<Json>,
     /// Tells this gateway from every other.
@@ -44,7 +51,6 @@ pub(super) struct Hub {
     pub(super) closing: SetOnce<()>,
     /// Set once the requests in flight have ended, or have had their time.
     pub(super) drained: SetOnce<()>,
-    surroundings: Surroundings,
     in_flight: AtomicUsize,
     idle: Notify,
     follower: SetOnce<Task<()>>,
@@ -52,12 +58,15 @@ pub(super) struct Hub {
 
 impl Hub {
     pub(super) fn start(builder: GatewayBuilder) -> Result<Arc<Self>> {
-        let GatewayBuilder { config, mut host, bridge, search, limits, offer } = builder;
-        host.surroundings.is_gateway = true;
+        let GatewayBuilder { config, mut host, bridge, search, limits, offer, hosted } = builder;
+        host.surroundings.is_gateway = !matches!(hosted, Some(Hosted::Command));
         let config = vet(config, bridge.as_deref(), &host.surroundings)?;
         let (seal, instance) = (Seal::new()?, seal::secret()?);
 
         let strays = Arc::new(Strays::new(bridge.is_none(), offer));
+        let metrics = CallMetrics::new();
+        let counted = std::iter::once(Arc::clone(&metrics) as _).chain(host.interceptors.iter());
+        host.interceptors = Chain::of(counted);
         let host = host.handlers(strays.handlers());
         // Subscribing comes before the servers, so that no event is missed.
         let fleet = Fleet::start_with(Config::new(), &host);
@@ -71,11 +80,13 @@ impl Hub {
             strays,
             held: Held::default(),
             seal,
+            metrics,
+            hosted,
             identity: Mutex::new(greeting::identity(&host.identity.name, &host.identity.version)),
             instance,
             closing: SetOnce::new(),
             drained: SetOnce::new(),
-            surroundings: host.surroundings.clone(),
+            host,
             in_flight: AtomicUsize::new(0),
             idle: Notify::new(),
             follower: SetOnce::new(),
@@ -86,7 +97,11 @@ impl Hub {
     }
 
     pub(super) fn reload(&self, config: Config) -> Result<()> {
-        self.directory.fleet().reload(vet(config, self.directory.bridged(), &self.surroundings)?);
+        self.directory.fleet().reload(vet(
+            config,
+            self.directory.bridged(),
+            &self.host.surroundings,
+        )?);
         self.directory.update();
         Ok(())
     }
@@ -106,7 +121,8 @@ impl Hub {
     /// See [`Strays::update_offer`]. A server that was offered something else is started again, if
     /// nothing is lost by that.
     pub(super) fn update_offer(&self, own: impl FnOnce(Option<Offer>) -> Option<Offer>) {
-        if self.strays.update_offer(own) {
+        // A command declares everything, and has said in its greeting what it really offers.
+        if !self.is_for_command() && self.strays.update_offer(own) {
             self.directory.shelves().iter().for_each(|shelf| shelf.offer_changed());
         }
     }
@@ -217,7 +233,7 @@ fn vet(mut config: Config, bridged: Option<&str>, surroundings: &Surroundings) -
     let started_us = |name: &&str| {
         config.get(name).is_some_and(|entry| entry.is_ok_and(|it| it.is_ancestor(surroundings)))
     };
-    if let Some(server) = config.names().find(started_us) {
+    if let Some(server) = config.names().find(started_us).filter(|_| surroundings.is_gateway) {
         let error = Error::new(
             ErrorKind::Config,
             "is the gateway itself, which would start itself for ever",

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) message_bytes: usize,
+pub struct Limits {
+    pub message_bytes: usize,
     /// In flight for one client.
     pub(super) requests: usize,
     pub(super) sessions: usize,
     pub(super) session_idle: Duration,
-    pub(super) drain: Duration,
+    pub drain: Duration,
 }
 
 impl Limits {

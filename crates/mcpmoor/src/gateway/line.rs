@@ -8,19 +8,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
+use super::caller::Sender;
 use super::dispatch::Work;
+use super::frames::{CHUNK_BYTES, FrameReader, read_frame};
 use super::hub::Hub;
-use super::message::{self, Message, Parsed};
+use super::message::{Message, Parsed};
 use super::peer::Peer;
-use super::reply::Fault;
-use crate::wire::{Frame, Lines};
-
-/// What a pipe holds.
-const CHUNK_BYTES: usize = 64 * 1024;
 
 /// A burst of requests from a script waits this long for room, before its rest is refused. It
 /// cannot wait for ever: what would make room, a cancellation or an answer, may be behind it.
@@ -89,42 +86,32 @@ pub(super) async fn serve(
 impl Connection<'_> {
     async fn read(
         &self,
-        mut input: impl AsyncRead + Unpin,
+        input: impl AsyncRead + Unpin,
         running: mpsc::Sender<()>,
     ) -> io::Result<()> {
         let limits = &self.hub.limits;
-        let (mut lines, mut frames) = (Lines::new(limits.message_bytes), Vec::new());
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        let mut is_jammed = false;
-        loop {
-            chunk.clear();
-            let has_ended = input.read_buf(&mut chunk).await? == 0;
-            lines.push(&chunk, &mut |frame| frames.push(frame));
-            if has_ended {
-                lines.finish(&mut |frame| frames.push(frame));
+        let (mut frames, mut is_jammed) = (FrameReader::new(input, limits.message_bytes), false);
+        while let Some(frame) = frames.next().await? {
+            let Some(parsed) = read_frame(frame, limits.message_bytes) else { continue };
+            self.caught_up().await;
+            if matches!(parsed, Parsed::One(Message::Request(_))) {
+                is_jammed = self.peer.in_flight() >= limits.requests
+                    && (is_jammed
+                        || timeout(ROOM_WAIT, self.peer.fewer_than(limits.requests))
+                            .await
+                            .is_err());
             }
-            for parsed in
-                frames.drain(..).filter_map(|frame| read_frame(frame, limits.message_bytes))
-            {
-                self.caught_up().await;
-                if matches!(parsed, Parsed::One(Message::Request(_))) {
-                    is_jammed = self.peer.in_flight() >= limits.requests
-                        && (is_jammed
-                            || timeout(ROOM_WAIT, self.peer.fewer_than(limits.requests))
-                                .await
-                                .is_err());
-                }
-                self.handle(parsed, &running);
-            }
-            if has_ended {
-                return Ok(());
-            }
+            self.handle(parsed, &running);
         }
+        Ok(())
     }
 
     fn handle(&self, parsed: Parsed, running: &mpsc::Sender<()>) {
         let outbox = &self.peer.outbox;
-        match self.hub.receive(parsed, Some(&self.peer), outbox) {
+        match self
+            .hub
+            .receive(parsed, Sender { peer: Some(&self.peer), principal: None, asides: outbox })
+        {
             Work::Nothing => {}
             Work::Reply(reply) => outbox.force(reply.text),
             // Closing the peer ends it.
@@ -186,18 +173,9 @@ impl Drop for Connection<'_> {
     }
 }
 
-fn read_frame(frame: Frame, limit: usize) -> Option<Parsed> {
-    match frame {
-        Frame::Whole(line) => (!line.trim_ascii().is_empty()).then(|| message::parse(line)),
-        Frame::Oversized(skim) => Some(Parsed::One(Message::Invalid {
-            id: skim.request_id().filter(|id| message::is_id(id.view())),
-            fault: Fault::too_large(limit),
-        })),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncReadExt;
     use tokio::time::{Instant, sleep};
 
     use super::*;

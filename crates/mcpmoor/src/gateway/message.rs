@@ -9,8 +9,11 @@ use bytes::Bytes;
 use bytestring::ByteString;
 use memchr::memchr2;
 
-use super::reply::{Fault, INVALID_REQUEST, PARSE_ERROR};
-use crate::wire::{self, Json, View, code};
+use super::reply::{Fault, INVALID_REQUEST, Outcome, PARSE_ERROR, Reply};
+use super::{caller, greeting, seal, translate};
+use crate::error::{Delivery, Error};
+use crate::session::Offer;
+use crate::wire::{self, Json, Revision, View, code, meta};
 
 const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
@@ -22,14 +25,18 @@ const LARGEST_BATCH: usize = 100;
 /// An id is kept for as long as its request runs.
 const LONGEST_ID: usize = 1024;
 
+/// One line or one HTTP body.
 #[derive(Debug)]
-pub(super) enum Parsed {
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Parsed {
     One(Message),
     Batch(Vec<Message>),
 }
 
+/// A client's message.
 #[derive(Debug)]
-pub(super) enum Message {
+#[expect(missing_docs, reason = "the names are those of JSON-RPC")]
+pub enum Message {
     Request(Request),
     Notification {
         method: String,
@@ -40,23 +47,73 @@ pub(super) enum Message {
         id: Json,
         outcome: Result<Json, Json>,
     },
+    /// One that is to be refused.
     Invalid {
         id: Option<Json>,
         fault: Fault,
     },
 }
 
-#[derive(Debug)]
-pub(super) struct Request {
-    pub(super) id: Json,
-    pub(super) method: String,
+/// A client's request.
+#[derive(Debug, Clone)]
+pub struct Request {
+    /// As it was written.
+    pub id: Json,
+    /// Any string.
+    pub method: String,
     /// Always an object.
-    pub(super) params: Json,
+    pub params: Json,
     /// The `_meta` of the parameters; always an object.
     pub(super) meta: Json,
 }
 
+impl Message {
+    /// `None` for any other kind of message.
+    pub fn as_request(&self) -> Option<&Request> {
+        if let Self::Request(request) = self { Some(request) } else { None }
+    }
+}
+
 impl Request {
+    /// What its client can answer, if it says.
+    pub fn declared_offer(&self) -> Option<Offer> {
+        let stated = || self.meta.view().get(meta::CLIENT_CAPABILITIES);
+        self.params.view().get("capabilities").or_else(stated).map(Offer::declared_in)
+    }
+
+    /// Whether it goes on with a call that an earlier request began.
+    pub fn is_later_round(&self) -> bool {
+        ["inputResponses", "requestState"].iter().any(|key| self.params.view().get(key).is_some())
+    }
+
+    /// The same, if a server has seen that call.
+    pub fn follows_server_round(&self) -> bool {
+        self.is_later_round() && seal::follows_server_round(self.params.view())
+    }
+
+    /// What its client gets if it fails. If any round of a call reached the server, the call is
+    /// never reported as not sent.
+    pub(super) fn failure(&self, mut error: Error, revision: Revision) -> Outcome {
+        if error.delivery() == Delivery::NotSent && self.follows_server_round() {
+            error = error.with_delivery(Delivery::Unknown);
+        }
+        translate::failure(&error, &self.method, revision)
+    }
+
+    /// The whole reply to it, if it fails before it reaches a gateway.
+    pub fn failure_reply(&self, error: Error) -> Bytes {
+        let is_stateless = caller::stands_alone(self, true);
+        let revision =
+            if is_stateless { Revision::NEWEST_STATELESS } else { Revision::NEWEST_HANDSHAKE };
+        let mut outcome = self.failure(error, revision);
+        if is_stateless {
+            let identity = greeting::identity("mcpmoor", env!("CARGO_PKG_VERSION"));
+            outcome =
+                outcome.map(|it| translate::for_stateless(it.view(), &self.method, &identity));
+        }
+        Reply::to(self.id.clone(), outcome, is_stateless).text
+    }
+
     pub(super) fn text(&self, key: &str) -> Result<Cow<'_, str>, Fault> {
         let missing = || Fault::invalid(format!("`{}` needs a string `{key}`", self.method));
         self.params.view().text(key).ok_or_else(missing)
@@ -179,4 +236,29 @@ pub(super) fn is_id(value: View<'_>) -> bool {
 
 fn invalid(id: Option<Json>, why: impl Into<String>) -> Message {
     Message::Invalid { id, fault: Fault::malformed(INVALID_REQUEST, why) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::error::ErrorKind;
+    use crate::gateway::seal::{Scope, Seal, Stage};
+
+    #[test]
+    fn a_later_round_that_fails_is_not_sent_only_if_the_call_awaited_approval() {
+        let scope =
+            Scope { caller: 0, server: "shop", method: "", subject: "pay", arguments: None };
+        for (stage, verdict) in
+            [(Stage::Approving(1), "did not run"), (Stage::Held(1), "may have run")]
+        {
+            let params = json!({ "requestState": Seal::new().unwrap().close(&stage, scope) });
+            let method = "tools/call".to_owned();
+            let request =
+                Request { id: json!(1).into(), method, params: params.into(), meta: empty() };
+            let reply = request.failure_reply(Error::new(ErrorKind::Unavailable, "no daemon"));
+            assert!(str::from_utf8(&reply).unwrap().contains(verdict), "{stage:?}");
+        }
+    }
 }

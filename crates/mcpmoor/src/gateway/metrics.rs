@@ -1,15 +1,25 @@
-//! Counts of what passes through, in Prometheus's text format.
+//! Counts of what passes through, for Prometheus.
 
-use std::fmt::{Display, Write};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
 use super::hub::Hub;
-use crate::client::{State, Status};
+use crate::client::{CallRequest, Intercepted, Interceptor, Next, State};
+use crate::error::{ErrorKind, Result};
+use crate::wire::Json;
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// In seconds: from a local echo to a call that waits for a person.
 const BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0];
+
+const OUTCOMES: [&str; 5] = ["ok", "tool_error", "error", "failed", "cancelled"];
 
 const STATES: [State; 8] = [
     State::Disabled,
@@ -22,130 +32,103 @@ const STATES: [State; 8] = [
     State::Closed,
 ];
 
-/// How a request to a server ended.
-#[derive(Clone, Copy)]
-pub(super) enum Verdict {
-    Ok,
-    /// A result with `isError`.
-    ToolError,
-    /// A JSON-RPC error.
-    Error,
-    /// The server was unavailable, too slow, or cut off.
-    Failed,
-    Cancelled,
+type Labels<const N: usize> = [(&'static str, String); N];
+
+/// The interceptor that counts and times the calls to each server.
+pub(super) struct CallMetrics {
+    calls: Family<Labels<2>, Counter>,
+    durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
 }
 
-const VERDICTS: [&str; 5] = ["ok", "tool_error", "error", "failed", "cancelled"];
-
-/// One server's requests.
-#[derive(Default)]
-pub(super) struct Tally(Mutex<Counts>);
-
-#[derive(Clone, Default)]
-struct Counts {
-    verdicts: [u64; VERDICTS.len()],
-    buckets: [u64; BUCKETS.len()],
-    seconds: f64,
-}
-
-/// A request in flight. Dropping it counts it.
-pub(super) struct Timing<'a> {
-    tally: &'a Tally,
-    began: Instant,
-    pub(super) verdict: Verdict,
-}
-
-impl Tally {
-    pub(super) fn begin(&self, began: Instant) -> Timing<'_> {
-        Timing { tally: self, began, verdict: Verdict::Cancelled }
+impl CallMetrics {
+    pub(super) fn new() -> Arc<Self> {
+        let durations = Family::new_with_constructor((|| Histogram::new(BUCKETS)) as fn() -> _);
+        Arc::new(Self { calls: Family::default(), durations })
     }
+}
+
+impl Interceptor for CallMetrics {
+    fn intercept<'a>(&'a self, call: &'a CallRequest, next: Next<'a>) -> Intercepted<'a> {
+        let Some(server) = call.server() else { return next.run() };
+        let mut timing =
+            Timing { metrics: self, server, began: Instant::now(), outcome: "cancelled" };
+        Box::pin(async move {
+            let result = next.run().await;
+            timing.outcome = outcome(&result);
+            drop(timing);
+            result
+        })
+    }
+}
+
+/// A call in flight. Dropping it counts it.
+struct Timing<'a> {
+    metrics: &'a CallMetrics,
+    server: &'a str,
+    began: Instant,
+    outcome: &'static str,
 }
 
 impl Drop for Timing<'_> {
     fn drop(&mut self) {
-        let seconds = self.began.elapsed().as_secs_f64();
-        let mut counts = self.tally.0.lock();
-        counts.verdicts[self.verdict as usize] += 1;
-        counts.seconds += seconds;
-        if let Some(bucket) = BUCKETS.iter().position(|bound| seconds <= *bound) {
-            counts.buckets[bucket] += 1;
-        }
+        let Self { metrics, server, began, outcome } = *self;
+        metrics.calls.get_or_create(&labels(server, "outcome", outcome)).inc();
+        metrics.durations.get_or_create(&label(server)).observe(began.elapsed().as_secs_f64());
+    }
+}
+
+fn outcome(result: &Result<Json>) -> &'static str {
+    match result {
+        Ok(result) if super::translate::is_tool_error(result) => "tool_error",
+        Ok(_) => "ok",
+        Err(error) if matches!(error.kind(), ErrorKind::Rpc | ErrorKind::NotFound) => "error",
+        Err(_) => "failed",
     }
 }
 
 pub(super) fn render(hub: &Hub) -> String {
-    let servers: Vec<(String, Status, Counts)> = hub
-        .directory
-        .shelves()
-        .iter()
-        .map(|shelf| {
-            (server_label(shelf.name()), shelf.client.status(), shelf.tally.0.lock().clone())
-        })
-        .collect();
-    let mut page = Page::default();
-
-    page.family("calls_total", "counter", "Requests passed to a server, by how they ended.");
-    for (server, _, counts) in &servers {
-        for (verdict, count) in VERDICTS.iter().zip(counts.verdicts) {
-            page.sample(format_args!("{{{server},outcome=\"{verdict}\"}}"), count);
-        }
-    }
-    page.family("call_duration_seconds", "histogram", "How long those requests took.");
-    for (server, _, counts) in &servers {
-        let (mut below, all) = (0, counts.verdicts.iter().sum::<u64>());
-        for (bound, count) in BUCKETS.iter().zip(counts.buckets) {
-            below += count;
-            page.sample(format_args!("_bucket{{{server},le=\"{bound}\"}}"), below);
-        }
-        page.sample(format_args!("_bucket{{{server},le=\"+Inf\"}}"), all);
-        page.sample(format_args!("_sum{{{server}}}"), counts.seconds);
-        page.sample(format_args!("_count{{{server}}}"), all);
-    }
-    page.family("server_restarts_total", "counter", "Lost connections that were replaced.");
-    for (server, status, _) in &servers {
-        page.sample(format_args!("{{{server}}}"), status.restarts);
-    }
-    page.family("server_state", "gauge", "1 for the state that a server is in.");
-    for (server, status, _) in &servers {
+    let CallMetrics { calls, durations } = &*hub.metrics;
+    let restarts = Family::<Labels<1>, Counter>::default();
+    let states = Family::<Labels<2>, Gauge>::default();
+    let tools = Family::<Labels<1>, Gauge>::default();
+    for status in hub.directory.fleet().status() {
+        let server = &status.name;
+        // A rate needs its series to exist before the first call.
+        OUTCOMES.iter().for_each(|it| _ = calls.get_or_create(&labels(server, "outcome", it)));
+        _ = durations.get_or_create(&label(server));
+        restarts.get_or_create(&label(server)).inc_by(status.restarts);
         for state in STATES {
-            page.sample(
-                format_args!("{{{server},state=\"{state}\"}}"),
-                u8::from(state == status.state),
-            );
+            let is_current = state == status.state;
+            states.get_or_create(&labels(server, "state", state.as_str())).set(is_current.into());
         }
+        tools.get_or_create(&label(server)).set(status.tools as i64);
     }
-    page.family("server_tools", "gauge", "Tools that a server has listed.");
-    for (server, status, _) in &servers {
-        page.sample(format_args!("{{{server}}}"), status.tools);
-    }
+
+    let mut registry = Registry::with_prefix("mcpmoor");
+    registry.register("calls", "Calls to a server, by how they ended", calls.clone());
+    registry.register("call_duration_seconds", "How long those calls took", durations.clone());
+    registry.register("server_restarts", "Lost connections that were replaced", restarts);
+    registry.register("server_state", "1 for the state that a server is in", states);
+    registry.register("server_tools", "Tools that a server has listed", tools);
     for (name, help, value) in [
-        ("sessions", "Sessions and connections of clients.", hub.strays.count()),
-        ("requests_in_flight", "Requests that are being served.", hub.in_flight()),
-        ("held_calls", "Calls that wait for a stateless client's input.", hub.held.count()),
+        ("sessions", "Sessions and connections of clients", hub.strays.count()),
+        ("requests_in_flight", "Requests that are being served", hub.in_flight()),
+        ("held_calls", "Calls that wait for a stateless client's input", hub.held.count()),
     ] {
-        page.family(name, "gauge", help);
-        page.sample("", value);
+        let gauge = Gauge::<i64>::default();
+        gauge.set(value as i64);
+        registry.register(name, help, gauge);
     }
-    page.text
+    let mut page = String::new();
+    prometheus_client::encoding::text::encode(&mut page, &registry)
+        .expect("writing to a string cannot fail");
+    page
 }
 
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: &'static str,
+fn label(server: &str) -> Labels<1> {
+    [("server", server.to_owned())]
 }
 
-impl Page {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
-        self.family = name;
-        let _ = writeln!(self.text, "# HELP mcpmoor_{name} {help}\n# TYPE mcpmoor_{name} {kind}");
-    }
-
-    fn sample(&mut self, suffix: impl Display, value: impl Display) {
-        let _ = writeln!(self.text, "mcpmoor_{}{suffix} {value}", self.family);
-    }
-}
-
-fn server_label(name: &str) -> String {
-    format!("server=\"{}\"", name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
+fn labels(server: &str, key: &'static str, value: &str) -> Labels<2> {
+    [("server", server.to_owned()), (key, value.to_owned())]
 }

@@ -17,12 +17,13 @@ mod caller;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
 mod conversation;
-mod daemon;
 mod directory;
 mod dispatch;
 mod finder;
 mod forward;
+mod frames;
 mod greeting;
+mod hosted;
 mod http;
 mod hub;
 mod limits;
@@ -31,8 +32,8 @@ mod message;
 mod metrics;
 mod outbox;
 mod peer;
-mod programs;
 mod reply;
+mod restarts;
 mod rounds;
 mod seal;
 mod shelf;
@@ -47,10 +48,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-pub use self::daemon::{Daemon, DaemonStatus, SharedServer};
+pub use self::frames::{FrameReader, read_frame};
+use self::hosted::Hosted;
+pub use self::hosted::{HostedSession, RELOAD, SessionSpec, USED};
 pub use self::http::Access;
 use self::hub::Hub;
 use self::limits::Limits;
+pub use self::message::{Message, Parsed, Request};
+pub use self::stdio::Standard;
+pub use self::translate::says_not_sent;
 use crate::client::Host;
 use crate::config::{Config, LONGEST};
 use crate::error::{Error, ErrorKind, Result};
@@ -85,6 +91,8 @@ pub struct GatewayBuilder {
     limits: Limits,
     /// What the one client can answer, where that is known before the servers start.
     offer: Option<Offer>,
+    /// Set in the daemon.
+    hosted: Option<Hosted>,
 }
 
 impl Gateway {
@@ -97,6 +105,7 @@ impl Gateway {
             search: false,
             limits: Limits::default(),
             offer: None,
+            hosted: None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! One client that lasts beyond a request: a connection, or an HTTP session.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use futures_util::future::{AbortHandle, AbortRegistration};
@@ -12,6 +12,7 @@ use super::audience::Listener;
 use super::caller::Terms;
 use super::outbox::Outbox;
 use super::reply::{self, Fault, INVALID_REQUEST};
+use super::restarts::RestartTrackers;
 use crate::session::{ClientId, Refusal};
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, View, code};
@@ -29,6 +30,8 @@ pub(super) struct Peer {
     pub(super) can_be_asked: SetOnce<bool>,
     /// Set once it will send nothing more.
     pub(super) silent: SetOnce<()>,
+    /// By server.
+    pub(super) restarts: RestartTrackers,
     request_ended: Notify,
     state: Mutex<State>,
 }
@@ -40,8 +43,6 @@ struct State {
     requests: HashMap<Box<str>, AbortHandle>,
     questions: HashMap<u64, oneshot::Sender<Result<Json, Json>>>,
     last_question: u64,
-    /// For each server, the serial number of the newest connection that it has used.
-    used: BTreeMap<String, u64>,
     /// Server and `elicitationId`.
     visits: VecDeque<(String, String)>,
 }
@@ -55,6 +56,7 @@ impl Peer {
             outbox,
             can_be_asked: SetOnce::new(),
             silent: SetOnce::new(),
+            restarts: RestartTrackers::default(),
             request_ended: Notify::new(),
             state: Mutex::default(),
         })
@@ -166,23 +168,6 @@ impl Peer {
         if let Some(asker) = id.and_then(|id| self.state.lock().questions.remove(&id)) {
             let _ = asker.send(outcome);
         }
-    }
-
-    /// Notes that a request went to a server's connection, and so may have left something there.
-    pub(super) fn note_use(&self, server: &str, serial: u64) {
-        self.state.lock().used.entry(server.to_owned()).or_insert(serial);
-    }
-
-    /// Notes the use of a server's connection, and says whether the client used an earlier one.
-    pub(super) fn has_moved_on(&self, server: &str, serial: u64) -> bool {
-        let used = &mut self.state.lock().used;
-        let Some(newest) = used.get_mut(server) else {
-            used.insert(server.to_owned(), serial);
-            return false;
-        };
-        let before = *newest;
-        *newest = serial.max(before);
-        before < serial
     }
 
     /// Notes the `elicitationId` of a request to visit a URL.

@@ -10,14 +10,12 @@ pub(super) const INVALID_REQUEST: i64 = -32600;
 pub(super) const NO_SUCH_RESOURCE: i64 = -32002;
 /// Revision 2025-11-25: the user has to visit some URLs, and the call can then be repeated.
 pub(super) const VISITS_REQUIRED: i64 = -32042;
-/// Ours: a limit was reached or we are shutting down, and the request did not run.
-pub(super) const BUSY: i64 = -31000;
 
 pub(super) type Outcome = Result<Json, Fault>;
 
 /// A JSON-RPC error.
 #[derive(Debug, Clone)]
-pub(super) struct Fault {
+pub struct Fault {
     pub(super) code: i64,
     pub(super) message: String,
     pub(super) data: Option<Json>,
@@ -40,13 +38,13 @@ impl Fault {
 
     pub(super) fn busy(status: u16, message: impl Into<String>) -> Self {
         let data = Object::default().text("delivery", "not_sent");
-        Self::new(BUSY, message).with_data(&data).with_status(status)
+        Self::new(code::BUSY, message).with_data(&data).with_status(status)
     }
 
     /// Takes back the "not sent" of [`busy`](Self::busy), for a call that a server has seen.
     pub(super) fn after_server_round(self) -> Self {
         match self.code {
-            BUSY => self.with_data(&Object::default().text("delivery", "unknown")),
+            code::BUSY => self.with_data(&Object::default().text("delivery", "unknown")),
             _ => self,
         }
     }
@@ -84,7 +82,7 @@ impl Fault {
     }
 
     /// In the handshake era an error travels under 200: a 404 would say that the session is gone.
-    pub(super) fn reply(&self, id: Option<&Json>, stateless: bool) -> Reply {
+    pub fn reply(&self, id: Option<&Json>, stateless: bool) -> Reply {
         let error = Object::default().number("code", self.code).text("message", &self.message);
         let error = self.data.iter().fold(error, |error, data| error.raw("data", data.as_str()));
         let written = id.map_or("null", Json::as_str);
@@ -100,8 +98,8 @@ impl Fault {
 
 /// One message, or one batch of them, on one line.
 #[derive(Debug)]
-pub(super) struct Reply {
-    pub(super) text: Bytes,
+pub struct Reply {
+    pub text: Bytes,
     pub(super) status: u16,
 }
 

@@ -14,7 +14,7 @@ use super::conversation::Conversation;
 use super::reply::Fault;
 use super::seal::LIFETIME;
 use super::task::Task;
-use crate::client::Relayed;
+use crate::client::CallOutcome;
 use crate::error::{Delivery, Error, ErrorKind};
 use crate::wire::Object;
 
@@ -25,17 +25,20 @@ const MOST_HELD: usize = 4096;
 pub(super) struct Running {
     pub(super) conversation: Arc<Conversation>,
     /// `None` once it has ended.
-    call: Option<BoxFuture<'static, Relayed>>,
+    call: Option<BoxFuture<'static, CallOutcome>>,
 }
 
 pub(super) enum Turn {
-    Ended(Relayed),
+    Ended(CallOutcome),
     /// The `inputRequests` for the client.
     Asks(Object),
 }
 
 impl Running {
-    pub(super) fn new(conversation: Arc<Conversation>, call: BoxFuture<'static, Relayed>) -> Self {
+    pub(super) fn new(
+        conversation: Arc<Conversation>,
+        call: BoxFuture<'static, CallOutcome>,
+    ) -> Self {
         Self { conversation, call: Some(call) }
     }
 
@@ -44,9 +47,9 @@ impl Running {
         let call = self.call.as_mut().expect("a call that has ended is dropped");
         tokio::select! {
             biased;
-            relayed = call => {
+            outcome = call => {
                 self.call = None;
-                Turn::Ended(relayed)
+                Turn::Ended(outcome)
             }
             questions = self.conversation.questions(), if takes_rounds => Turn::Asks(questions),
         }
@@ -57,8 +60,7 @@ impl Running {
         let Some(task) = self.call.take().map(Task::spawn) else { return };
         let lost =
             || Error::new(ErrorKind::Closed, "the call was lost").with_delivery(Delivery::Unknown);
-        self.call =
-            Some(Box::pin(async move { task.await.unwrap_or_else(|| Relayed::failed(lost())) }));
+        self.call = Some(Box::pin(async move { task.await.unwrap_or_else(|| Err(lost()).into()) }));
     }
 }
 
@@ -126,7 +128,13 @@ mod tests {
     /// A call that never ends, and a receiver that fails when the call is dropped.
     fn endless() -> (Running, oneshot::Receiver<()>) {
         let terms = Terms::before_handshake();
-        let caller = Caller { peer: None, terms, progress_token: None, asides: Default::default() };
+        let caller = Caller {
+            peer: None,
+            principal: None,
+            terms,
+            progress_token: None,
+            asides: Default::default(),
+        };
         let (alive, dropped) = oneshot::channel();
         let call = Box::pin(async move {
             let _alive = alive;

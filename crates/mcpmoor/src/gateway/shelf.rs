@@ -1,6 +1,5 @@
 //! One server as the gateway knows it: what it last listed, and under which names.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,12 +9,10 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, timeout_at};
 
 use super::audience::Audience;
-use super::metrics::Tally;
-use super::programs::Programs;
+use super::restarts::RestartTrackers;
 use super::task::Task;
-use crate::catalog::names;
-use crate::client::{Call, Client, State, withheld};
-use crate::error::Error;
+use crate::client::{Call, Client, State};
+use crate::fleet::routing::NameCache;
 use crate::wire::model::{List, Listed, Listing, Prompt, Resource, ResourceTemplate, Tool};
 
 /// A host puts its own prefix before our names, and the whole must fit in 64 characters.
@@ -29,13 +26,13 @@ const REFRESH_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Shelf {
     pub(super) client: Client,
-    pub(super) tally: Tally,
-    pub(super) programs: Programs,
+    /// Those of the stateless HTTP clients.
+    pub(super) restarts: RestartTrackers,
     /// A client's request has been passed to it, and may have left something there.
     pub(super) was_called: AtomicBool,
     audience: Arc<Audience>,
-    tool_names: Names<Tool>,
-    prompt_names: Names<Prompt>,
+    pub(super) tool_names: NameCache<Tool>,
+    pub(super) prompt_names: NameCache<Prompt>,
     /// The tools that clients last heard of; the outer `None` while they have heard nothing.
     told_tools: Mutex<Option<Option<Listing<Tool>>>>,
     prompts: Mutex<Slot<Prompt>>,
@@ -93,13 +90,12 @@ impl Shelf {
             Mutex::new(Slot { last: None, is_owed: was_listed(T::LIST), fetch: None })
         }
         Self {
-            client,
-            tally: Tally::default(),
-            programs: Programs::default(),
+            restarts: RestartTrackers::default(),
             was_called: AtomicBool::new(false),
             audience,
-            tool_names: Names(Mutex::default()),
-            prompt_names: Names(Mutex::default()),
+            tool_names: NameCache::new(client.name(), LONGEST_NAME, Tool::name),
+            prompt_names: NameCache::new(client.name(), LONGEST_NAME, Prompt::name),
+            client,
             told_tools: Mutex::new(was_listed(List::Tools).then_some(None)),
             prompts: slot(&was_listed),
             resources: slot(&was_listed),
@@ -120,21 +116,6 @@ impl Shelf {
         let tools = self.client.first_tools(FIRST_WAIT).await;
         self.told_tools.lock().get_or_insert_with(|| tools.clone());
         tools
-    }
-
-    pub(super) fn named_tools(&self, tools: Listing<Tool>) -> Arc<Named<Tool>> {
-        self.tool_names.of(self.name(), tools, Tool::name)
-    }
-
-    /// Why no tool has this name in the merged view, if the lock is the reason.
-    pub(super) async fn objection(&self, name: &str) -> Option<Error> {
-        let is_meant = |tool: &str| names::for_model(self.name(), tool, LONGEST_NAME) == name;
-        let objection = self.client.tools().await.map_or_else(Some, |it| withheld(&it, is_meant));
-        objection.map(|error| error.with_server(self.name()))
-    }
-
-    pub(super) fn named_prompts(&self, prompts: Listing<Prompt>) -> Arc<Named<Prompt>> {
-        self.prompt_names.of(self.name(), prompts, Prompt::name)
     }
 
     pub(super) fn last<T: Kept>(&self) -> Option<Listing<T>> {
@@ -235,41 +216,4 @@ impl Shelf {
 fn differ<T: Listed>(one: Option<&Listing<T>>, other: Option<&Listing<T>>) -> bool {
     let [one, other] = [one, other].map(|listing| listing.into_iter().flatten().map(T::source));
     !one.eq(other)
-}
-
-/// The names for the latest listing, worked out once.
-struct Names<T>(Mutex<Option<Arc<Named<T>>>>);
-
-/// A listing under the names of the merged view.
-pub(super) struct Named<T> {
-    listing: Listing<T>,
-    names: Vec<Arc<str>>,
-    positions: HashMap<Arc<str>, usize>,
-}
-
-impl<T> Names<T> {
-    fn of(&self, server: &str, listing: Listing<T>, name: fn(&T) -> &str) -> Arc<Named<T>> {
-        let mut named = self.0.lock();
-        named.take_if(|named| !named.listing.is(&listing));
-        Arc::clone(named.get_or_insert_with(|| {
-            let shown = |item| names::for_model(server, name(item), LONGEST_NAME).into();
-            let names: Vec<Arc<str>> = listing.iter().map(shown).collect();
-            // An item may be named just what another's name was changed to. The first keeps it.
-            let positions =
-                names.iter().cloned().enumerate().rev().map(|(at, it)| (it, at)).collect();
-            Arc::new(Named { listing, names, positions })
-        }))
-    }
-}
-
-impl<T> Named<T> {
-    pub(super) fn find(&self, name: &str) -> Option<&T> {
-        self.listing.get(*self.positions.get(name)?)
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        let all = self.names.iter().zip(self.listing.iter()).enumerate();
-        all.filter(|(at, (name, _))| self.positions[*name] == *at)
-            .map(|(_, (name, item))| (&**name, item))
-    }
 }

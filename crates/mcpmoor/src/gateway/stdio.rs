@@ -6,16 +6,15 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::io::{AsyncRead, AsyncWrite};
-
 #[cfg(not(unix))]
-pub(super) use self::other::Standard;
+pub use self::other::Standard;
 #[cfg(unix)]
-pub(super) use self::unix::{Standard, serve_socket};
+pub use self::unix::Standard;
+#[cfg(unix)]
+pub(super) use self::unix::serve_socket;
 use super::hub::Hub;
 use super::line;
-
-type Streams = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);
+use crate::transport::stdio::Streams;
 
 pub(super) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
     let standard = Standard::borrow()?;
@@ -27,14 +26,18 @@ pub(super) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
 mod other {
     use super::{Streams, io};
 
-    pub(in crate::gateway) struct Standard;
+    /// To be kept for as long as its streams are in use.
+    #[derive(Debug)]
+    pub struct Standard;
 
     impl Standard {
-        pub(in crate::gateway) fn borrow() -> io::Result<Self> {
+        /// Takes the two streams until it is dropped.
+        pub fn borrow() -> io::Result<Self> {
             Ok(Self)
         }
 
-        pub(in crate::gateway) fn streams(&self) -> io::Result<Streams> {
+        /// Stdin and stdout.
+        pub fn streams(&self) -> io::Result<Streams> {
             Ok((Box::new(tokio::io::stdin()), Box::new(tokio::io::stdout())))
         }
 
@@ -62,19 +65,22 @@ mod unix {
     const LOOK: Duration = Duration::from_millis(100);
 
     /// To be kept for as long as its streams are in use.
-    pub(in crate::gateway) struct Standard {
+    #[derive(Debug)]
+    pub struct Standard {
         stdin: Lent,
         stdout: Lent,
     }
 
     impl Standard {
-        pub(in crate::gateway) fn borrow() -> io::Result<Self> {
+        /// Takes the two streams until it is dropped.
+        pub fn borrow() -> io::Result<Self> {
             let (stdin, stdout) =
                 (Lent::new(io::stdin().as_fd())?, Lent::new(io::stdout().as_fd())?);
             Ok(Self { stdin, stdout })
         }
 
-        pub(in crate::gateway) fn streams(&self) -> io::Result<Streams> {
+        /// Stdin and stdout.
+        pub fn streams(&self) -> io::Result<Streams> {
             let Self { stdin, stdout } = self;
             let input: Box<dyn AsyncRead + Send + Unpin> = match stdin.kind {
                 FileType::Fifo => Box::new(pipe::Receiver::from_owned_fd(stdin.fd.try_clone()?)?),
@@ -125,6 +131,7 @@ mod unix {
 
     /// A standard stream. Whoever shares it, such as the next command of a script, gets it back in
     /// the mode that it had.
+    #[derive(Debug)]
     struct Lent {
         fd: OwnedFd,
         kind: FileType,

@@ -55,6 +55,11 @@ impl Strays {
             .on_behalf_of(self.first_client.clone(), self.offer.subscribe())
     }
 
+    /// What servers are offered.
+    pub(super) fn offer(&self) -> Offer {
+        self.offer.borrow().unwrap_or(Offer::all())
+    }
+
     /// Notes a front for one client, and returns that client.
     pub(super) fn open_to_one(&self) -> Arc<Peer> {
         let mut state = self.state.lock();

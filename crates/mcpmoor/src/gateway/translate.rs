@@ -134,6 +134,11 @@ pub(super) fn tool_error(text: &str) -> Json {
     Object::default().raw("content", &content).raw("isError", "true").to_json()
 }
 
+pub(super) fn is_tool_error(result: &Json) -> bool {
+    // The search is much cheaper than reading the result, and nearly always finds nothing.
+    result.as_str().contains("isError") && result.view().flag("isError")
+}
+
 fn text_block(text: &str) -> Json {
     Object::default().text("type", "text").text("text", text).to_json()
 }
@@ -149,7 +154,11 @@ pub(super) fn failure(error: &Error, method: &str, revision: Revision) -> Outcom
         return Err(Fault::new(code, error.to_string()));
     }
     let verdict = match error.delivery() {
-        Delivery::NotSent if error.kind() == ErrorKind::ApprovalNeeded => "The call did not run.",
+        Delivery::NotSent
+            if matches!(error.kind(), ErrorKind::ApprovalNeeded | ErrorKind::Refused) =>
+        {
+            "The call did not run."
+        }
         Delivery::NotSent => "The call did not run, and it is safe to repeat.",
         Delivery::Unknown => {
             "The call may have run. Check whether it took effect before repeating it."
@@ -167,6 +176,13 @@ pub(super) fn failure(error: &Error, method: &str, revision: Revision) -> Outcom
     }
     let own_meta = Object::default().object("mcpmoor/error", &data);
     Ok(without(tool_error(&text).view(), &[]).object("_meta", &own_meta).to_json())
+}
+
+/// Whether a whole reply is a [failure] that says that its request was not sent.
+pub fn says_not_sent(reply: &Json) -> bool {
+    let of_tool = || reply.view().get("result")?.get("_meta")?.get("mcpmoor/error");
+    let data = reply.view().get("error").and_then(|error| error.get("data")).or_else(of_tool);
+    data.and_then(|data| data.get("delivery")).is_some_and(|it| it.is(Delivery::NotSent.as_str()))
 }
 
 /// The server's own JSON-RPC error, unless it is about our connection to the server.

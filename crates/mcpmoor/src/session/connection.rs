@@ -15,6 +15,8 @@ use super::deadline::Deadline;
 use super::mailbox::{Mailbox, Step, Update};
 use super::router::{Pending, Router};
 use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::redact::Secrets;
+use crate::transport::stdio::{Stdio, Streams};
 use crate::transport::{Destination, Inbox, Outgoing, Transport, TransportKind, World};
 use crate::wire::headers::{self, ParamHeader};
 use crate::wire::{Json, Object, RequestId, Revision, encode};
@@ -87,6 +89,15 @@ impl Connection {
         let transport = world.open(to, Arc::clone(&router) as Arc<dyn Inbox>).await?;
         router.attach(&transport);
         Ok(Self { transport, router, has_abandoned: AtomicBool::new(false) })
+    }
+
+    /// A connection to another mcpmoor, which has masked its servers' secrets already.
+    pub(super) fn over(streams: Streams, desk: &Arc<Desk>) -> Self {
+        let router = Router::new(Arc::clone(desk), Secrets::default());
+        let transport: Arc<dyn Transport> =
+            Arc::new(Stdio::over(streams, Arc::clone(&router) as _));
+        router.attach(&transport);
+        Self { transport, router, has_abandoned: AtomicBool::new(false) }
     }
 
     pub(super) fn send(&self, terms: &Terms, request: Request<'_>) -> Result<InFlight<'_>> {

@@ -6,13 +6,13 @@ mod asks;
 mod call;
 mod connection;
 mod deadline;
+mod link;
 mod mailbox;
 mod negotiate;
 mod oddities;
 mod open;
 mod probe;
 mod questions;
-#[cfg(feature = "gateway")]
 mod relay;
 mod router;
 mod tasks;
@@ -23,15 +23,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
+pub use self::asks::Offer;
 pub use self::asks::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
-pub(crate) use self::asks::{ClientId, Desk, Offer, Restrictions};
+pub(crate) use self::asks::{ClientId, Desk, Restrictions};
 pub(crate) use self::call::Failed;
 use self::connection::Terms;
 pub(crate) use self::connection::{Connection, InFlight, Mode, Request};
 pub(crate) use self::deadline::{Bound, Deadline};
+pub use self::link::Heartbeat;
+pub(crate) use self::link::Link;
 pub(crate) use self::mailbox::{Step, Update};
 pub(crate) use self::negotiate::Identity;
 pub(crate) use self::oddities::Oddities;

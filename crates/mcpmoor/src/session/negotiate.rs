@@ -1,5 +1,7 @@
 //! The two ways of agreeing on a revision: the handshake, and `server/discover`.
 
+use std::sync::Arc;
+
 use super::connection::{Connection, Request, Terms};
 use super::deadline::{Bound, Deadline};
 use crate::error::{Error, ErrorKind, Result};
@@ -10,7 +12,7 @@ use crate::wire::{Json, Object, Revision, View, code, encode, meta};
 /// How we present ourselves to servers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Identity {
-    pub(crate) name: String,
+    pub(crate) name: Arc<str>,
     pub(crate) version: String,
 }
 

@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use super::{Bound, Deadline, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::TransportKind;
@@ -12,7 +14,23 @@ use crate::wire::model::List;
 /// Long enough for a loaded machine or a slow network, which must not be taken for death.
 const PROBE_WAIT: Duration = Duration::from_secs(30);
 
+/// How long a probe that calls are waiting for gives the keepalive, before it also asks for a list.
+const URGENT_KEEPALIVE_WAIT: Duration = Duration::from_millis(500);
+
 impl Session {
+    /// A [probe](Self::probe) that calls are waiting for, as they do after the machine has slept.
+    pub(crate) async fn probe_urgently(&self, busy_allowance: Duration) -> Result<()> {
+        let listed = async {
+            sleep(URGENT_KEEPALIVE_WAIT).await;
+            self.ask(self.any_list().method(), PROBE_WAIT).await
+        };
+        tokio::select! {
+            biased;
+            outcome = self.probe(busy_allowance) => outcome,
+            Ok(()) = listed => Ok(()),
+        }
+    }
+
     /// Asks for a sign of life. Any reply is one, even an error. Many servers ignore `ping`, so
     /// silence is confirmed with a listing, which has been answered before.
     ///
@@ -27,15 +45,17 @@ impl Session {
         if self.ignores_keepalive.load(Ordering::Relaxed)
             || self.ask(keepalive, PROBE_WAIT).await.is_err()
         {
-            let list =
-                List::ALL.into_iter().find(|list| self.info.offers(*list)).unwrap_or(List::Tools);
             let wait = if may_be_busy { PROBE_WAIT + busy_allowance } else { PROBE_WAIT };
-            self.ask(list.method(), wait).await?;
+            self.ask(self.any_list().method(), wait).await?;
             // A busy server was silent to everything, which says nothing about the keepalive.
             self.ignores_keepalive.fetch_or(!may_be_busy, Ordering::Relaxed);
         }
         has_abandoned.store(false, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn any_list(&self) -> List {
+        List::ALL.into_iter().find(|list| self.info.offers(*list)).unwrap_or(List::Tools)
     }
 
     async fn ask(&self, method: &str, wait: Duration) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A request on behalf of a gateway's client, under that client's capabilities.
 
-use super::call::{Begun, OnUpdate, unusable};
+use super::call::{Begun, OnUpdate};
 use super::{Deadline, Failed, Request, Session};
 use crate::wire::{Json, Object, TASKS_EXTENSION, View};
 
@@ -32,22 +32,14 @@ impl Session {
             desk.screen_answers(request.params)?;
         }
         let result = self.connection.send(terms, request)?.answer(deadline, on_update).await?;
-        let result = match result.view().text("resultType").as_deref() {
-            None | Some("complete") => result,
+        match result.view().text("resultType").as_deref() {
+            None | Some("complete") => Ok(result),
             Some("input_required") if takes_rounds => {
-                desk.screen_questions(&result).map_err(Failed::midway)?
+                desk.screen_questions(&result).map_err(Failed::midway)
             }
             Some(_) => {
                 let begun = Begun { session: self, terms, request, deadline, on_update };
-                Box::pin(begun.finish(result)).await.map_err(Failed::midway)?
-            }
-        };
-        match result.view() {
-            view if view.is_object() => Ok(result),
-            view if view.is_null() => Ok(Json::trusted("{}")),
-            _ => {
-                Err(unusable(format!("its result for `{}` is not an object", request.method))
-                    .into())
+                Box::pin(begun.finish(result)).await.map_err(Failed::midway)
             }
         }
     }

@@ -6,7 +6,7 @@ use super::Skim;
 
 /// One line, event or body.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Frame {
+pub enum Frame {
     Whole(Bytes),
     /// It passed the limit, and only what could be skimmed from it is left.
     Oversized(Box<Skim>),

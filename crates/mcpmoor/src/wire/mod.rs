@@ -3,6 +3,7 @@
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
 mod decode;
+pub(crate) mod duration;
 pub(crate) mod encode;
 mod frame;
 pub(crate) mod headers;
@@ -18,6 +19,7 @@ pub(crate) mod schema;
 mod skim;
 #[cfg(any(feature = "http", test, fuzzing))]
 mod sse;
+pub(crate) mod suggest;
 #[cfg(test)]
 mod tests;
 
@@ -46,6 +48,8 @@ pub(crate) mod code {
     pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
     pub(crate) const INVALID_PARAMS: i64 = -32602;
     pub(crate) const INTERNAL_ERROR: i64 = -32603;
+    /// Ours: a limit was reached or the gateway is shutting down, and the request did not run.
+    pub(crate) const BUSY: i64 = -31000;
     pub(crate) const HEADER_MISMATCH: i64 = -32020;
     pub(crate) const MISSING_CAPABILITY: i64 = -32021;
     pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;

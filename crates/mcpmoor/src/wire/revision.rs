@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-/// A revision of the protocol.
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A revision of the protocol. It serialises as its [date](Self::as_str).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Revision {
@@ -53,5 +55,18 @@ impl Revision {
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
+    }
+}
+
+impl Serialize for Revision {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for Revision {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let date = String::deserialize(from)?;
+        Self::parse(&date).ok_or_else(|| serde::de::Error::custom("not a revision of MCP"))
     }
 }

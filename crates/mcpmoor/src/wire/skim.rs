@@ -10,7 +10,7 @@ const TOKEN_BYTES: usize = 32;
 
 /// Follows the top level of a JSON object in constant memory.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Skim {
+pub struct Skim {
     depth: usize,
     in_string: bool,
     escaped: bool,

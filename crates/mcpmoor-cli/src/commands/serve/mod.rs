@@ -185,7 +185,7 @@ fn listen(address: &str, args: &Args, context: &Context) -> Result<(TcpListener,
         Some(token) => Access::token(token),
         None => Access::stored_token(context.host())?,
     };
-    mcpmoor::internal::check_access(&access, resolved)?;
+    access.check(resolved)?;
     let listener = TcpListener::bind(resolved).map_err(|error| {
         Failure::unavailable(format!("cannot listen on {resolved}: {error}"))
             .with_hint("choose another port; with 0 the system picks one")

@@ -1,6 +1,7 @@
 //! `mcpmoor serve --shared`
 
 use futures_util::stream;
+use tokio::sync::oneshot;
 
 use super::{Args, next_config, prepare};
 use crate::commands::daemon;
@@ -8,6 +9,7 @@ use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::signals::Signals;
 
+/// As without `--shared`, a signal lets calls finish, and a second one cuts that short.
 pub async fn run(args: &Args, context: &Context, signals: &mut Signals) -> Result<Exit> {
     let (gateway, watch) = tokio::select! {
         prepared = prepare(args, context) => prepared?,
@@ -16,7 +18,15 @@ pub async fn run(args: &Args, context: &Context, signals: &mut Signals) -> Resul
     let reloads = stream::unfold(watch, async |mut watch| {
         Some((next_config(&mut watch, args, context).await, watch))
     });
-    let stop = async { _ = signals.next().await };
-    context.daemon()?.serve_stdio(gateway, reloads, daemon::on_demand()?, stop).await?;
-    Ok(Exit::Success)
+    let (daemon, (stop, stopped)) = (context.daemon()?, oneshot::channel());
+    let insisted = async {
+        signals.next().await;
+        let _ = stop.send(());
+        signals.next().await
+    };
+    let stopped = async { _ = stopped.await };
+    tokio::select! {
+        served = daemon.serve_stdio(gateway, reloads, daemon::on_demand()?, stopped) => Ok(served.map(|()| Exit::Success)?),
+        signal = insisted => Ok(Exit::Signalled(signal)),
+    }
 }

@@ -132,6 +132,8 @@ fn a_frozen_daemon_fails_a_hosts_call_and_serves_it_again_once_thawed() {
     signal(daemon, Signal::CONT);
     let said = text(&reply);
     assert!(said.contains("did not answer") && said.contains("may or may not have run"), "{said}");
+    let next = host.begin("s__pid", json!({}));
+    assert!(!host.reply(next).to_string().contains("was restarted"));
     assert_eq!((host.pid("s"), server.transcript().calls("sleep").len()), (pid, 1));
 }
 

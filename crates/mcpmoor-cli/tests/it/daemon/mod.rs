@@ -2,5 +2,6 @@
 
 mod commands;
 mod life;
+mod pressure;
 mod rig;
 mod sharing;

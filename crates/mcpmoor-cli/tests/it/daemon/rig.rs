@@ -91,6 +91,11 @@ pub struct Host {
 
 impl Host {
     pub fn start(command: &mut Command, capabilities: Value) -> Self {
+        Self::start_after("", command, capabilities)
+    }
+
+    /// Writes `prefix` ahead of its handshake.
+    pub fn start_after(prefix: &str, command: &mut Command, capabilities: Value) -> Self {
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
         let (input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
         let (sender, messages) = mpsc::channel();
@@ -102,10 +107,19 @@ impl Host {
             Self { child, input, messages, last_id: 0, root: String::new(), questions: Vec::new() };
         let identity = json!({ "name": "host", "version": "1" });
         let params = json!({ "protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": identity });
+        host.input.write_all(prefix.as_bytes()).unwrap();
         let id = host.send("initialize", params);
         assert!(host.reply(id)["result"].is_object());
         host.write(&json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
         host
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn wait(&mut self) -> std::process::ExitStatus {
+        self.child.wait().unwrap()
     }
 
     pub fn send(&mut self, method: &str, params: Value) -> u64 {

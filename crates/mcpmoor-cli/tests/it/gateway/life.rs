@@ -10,6 +10,17 @@ use super::rig::{Client, Gate, HTTP, LEGACY, MODERN, form, http, text};
 use crate::support::run;
 
 #[test]
+fn calls_to_a_parked_server_are_counted_as_failed() {
+    let mut gate = Gate::start(json!({ "gone": { "command": "/no/such/program" } }), &HTTP);
+    let mut client = gate.client(LEGACY);
+    assert_eq!(client.call("gone__pid", json!({}))["result"]["isError"], true);
+    assert!(client.request("prompts/get", json!({ "name": "gone__greet" }))["error"].is_object());
+    let metrics = http(gate.port, "GET /metrics", &[], "").text();
+    let line = r#"mcpmoor_calls_total{server="gone",outcome="failed"} 2"#;
+    assert!(metrics.lines().any(|it| it == line), "{metrics}");
+}
+
+#[test]
 fn a_crash_is_a_tool_error_and_each_client_hears_of_the_restart_once() {
     let server = Script::new().on(On::tool("fail"), [Step::Exit(1)]).stdio();
     let mut gate = Gate::start(json!({ "s": server.entry() }), &HTTP);

@@ -84,9 +84,14 @@ impl<'a> Server<'a> {
         let heard = session.last_heard();
         let until = match supervisor.with(|board| board.machine.care(clocks, heard)) {
             Some(Care::Rest { until }) => until,
-            Some(Care::Probe) => {
-                let probe = session.probe(supervisor.settings.timeout);
-                self.chores.push(Box::pin(async { Done::Probe(probe.await) }));
+            Some(Care::Probe { is_urgent }) => {
+                let allowance = supervisor.settings.timeout;
+                self.chores.push(Box::pin(async move {
+                    Done::Probe(match is_urgent {
+                        true => session.probe_urgently(allowance).await,
+                        false => session.probe(allowance).await,
+                    })
+                }));
                 Some(clocks.now)
             }
             Some(Care::GiveUp) => return Err(self.give_up(clocks.now)),

@@ -36,7 +36,10 @@ pub(crate) struct Clocks {
 /// What a ready connection needs next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Care {
-    Probe,
+    /// `is_urgent` if calls are waiting for its outcome.
+    Probe {
+        is_urgent: bool,
+    },
     /// The probe met silence, and nothing has been heard since.
     GiveUp,
     Rest {
@@ -142,7 +145,7 @@ impl Live {
             (Health::Silent { .. }, Some(due)) if due <= now => Care::GiveUp,
             (_, Some(due)) if due <= now => {
                 (self.health, self.last_probe) = (Health::Probing, now);
-                Care::Probe
+                Care::Probe { is_urgent: self.slept }
             }
             _ => Care::Rest {
                 until: due.into_iter().chain(self.next_recycling(settings, now)).min(),

@@ -10,7 +10,7 @@ use super::{
     Incidental, LocalKeys, Origin, Patterns, RemoteKeys, ServerConfig, Settings, Transport,
 };
 use crate::config::{Config, keys};
-use crate::error::Carried;
+use crate::error::Result;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Portable(#[serde(with = "Fields")] pub(crate) ServerConfig);
@@ -72,13 +72,11 @@ impl<'de> Deserialize<'de> for Patterns {
 
 /// Bad entries too, since each fails under its own name. Warnings stay with the sender.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct PortableConfig(Vec<(String, Result<Portable, Carried>)>);
+pub(crate) struct PortableConfig(Vec<(String, Result<Portable>)>);
 
 impl From<Config> for PortableConfig {
     fn from(config: Config) -> Self {
-        let entry = |name: &str| {
-            Some((name.to_owned(), config.get(name)?.cloned().map(Portable).map_err(Carried)))
-        };
+        let entry = |name: &str| Some((name.to_owned(), config.get(name)?.cloned().map(Portable)));
         Self(config.names().filter_map(entry).collect())
     }
 }
@@ -87,7 +85,7 @@ impl From<PortableConfig> for Config {
     fn from(PortableConfig(entries): PortableConfig) -> Self {
         let mut config = Self::new();
         for (name, entry) in entries {
-            config.put(name, entry.map(|entry| entry.0).map_err(|error| error.0), None);
+            config.put(name, entry.map(|entry| entry.0), None);
         }
         config
     }

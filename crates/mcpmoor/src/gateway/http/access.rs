@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 use std::{fmt, fs};
 
 use subtle::ConstantTimeEq;
@@ -87,8 +88,19 @@ impl Access {
         self.file.as_deref()
     }
 
-    /// Whether it can guard a listener at this address.
-    pub(crate) fn check(&self, address: SocketAddr) -> Result<()> {
+    /// Who a client is that has been let in. All who have the token count as one.
+    pub(super) fn principal(&self) -> Option<&Arc<str>> {
+        static DEFAULT: LazyLock<Arc<str>> = LazyLock::new(|| "default".into());
+        self.token.as_ref().map(|_| &*DEFAULT)
+    }
+
+    /// Whether it can guard a listener at this address. [`Gateway::serve_http`](crate::Gateway::serve_http)
+    /// asks this too, but by then the servers have started.
+    ///
+    /// # Errors
+    ///
+    /// It is [open](Self::open) and the address is not on loopback, or its token cannot be sent.
+    pub fn check(&self, address: SocketAddr) -> Result<()> {
         let refuse = |why: &str, hint| Err(Error::new(ErrorKind::Config, why).with_hint(hint));
         match &self.token {
             None if !address.ip().to_canonical().is_loopback() => refuse(

@@ -18,7 +18,7 @@ use super::headers::{self, SESSION, VERSION, text};
 use super::response::{self, Exchange, KEEPALIVE, Response, Source, refusal};
 use super::sessions::Session;
 use crate::client::State;
-use crate::gateway::caller::{self, Terms};
+use crate::gateway::caller::{self, Sender, Terms};
 use crate::gateway::dispatch::Work;
 use crate::gateway::message::{self, Message, Parsed, Request};
 use crate::gateway::metrics;
@@ -56,11 +56,9 @@ impl Front {
                 response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
                 response
             }
-            ("/metrics", &Method::GET) => response::whole(
-                200,
-                "text/plain; version=0.0.4; charset=utf-8",
-                metrics::render(&self.hub),
-            ),
+            ("/metrics", &Method::GET) => {
+                response::whole(200, metrics::CONTENT_TYPE, metrics::render(&self.hub))
+            }
             ("/metrics", _) => not_allowed("GET"),
             (_, &Method::POST) => match self.read(headers, &mut body).await {
                 Ok(bytes) => return self.post(headers, message::parse(bytes)).await,
@@ -128,8 +126,9 @@ impl Front {
         if !takes_events {
             asides.close();
         }
+        let (peer, principal) = (session.as_ref().map(|it| &it.peer), self.access.principal());
         let mut exchange =
-            match self.hub.receive(parsed, session.as_ref().map(|it| &it.peer), &asides) {
+            match self.hub.receive(parsed, Sender { peer, principal, asides: &asides }) {
                 Work::Nothing => return response::empty(StatusCode::ACCEPTED),
                 Work::Reply(reply) => {
                     opened.iter().for_each(|id| self.sessions.end(id));

@@ -10,7 +10,6 @@ mod handlers;
 mod listeners;
 mod messages;
 mod offer;
-#[cfg(feature = "gateway")]
 mod relay;
 mod sampling;
 mod sharing;
@@ -34,7 +33,7 @@ pub use self::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
-pub(crate) use self::offer::Offer;
+pub use self::offer::Offer;
 pub(crate) use self::sharing::{ClientId, Restrictions, Sharing};
 use crate::config::Settings;
 use crate::error::{Delivery, Error, ErrorKind, Result};

@@ -7,14 +7,19 @@ use crate::wire::{Object, Revision, View};
 
 /// A set of client capabilities.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Offer(u8);
+pub struct Offer(u8);
 
 bitflags! {
     impl Offer: u8 {
+        /// `sampling`
         const SAMPLING = 1;
+        /// `sampling.tools`
         const SAMPLING_TOOLS = 1 << 1;
+        /// `elicitation.form`
         const FORM_ELICITATION = 1 << 2;
+        /// `elicitation.url`
         const URL_ELICITATION = 1 << 3;
+        /// `roots`
         const ROOTS = 1 << 4;
     }
 }

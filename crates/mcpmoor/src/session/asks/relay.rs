@@ -18,6 +18,12 @@ impl Handlers {
         Self::made_by(|| Set::clone(&make().0))
     }
 
+    /// The same handlers for the same client, which approve every call without asking.
+    pub(crate) fn approving_all(self) -> Self {
+        let client = self.client().clone();
+        self.approval(|_| async { Ok(()) }).with(|set| set.client = client)
+    }
+
     /// Says which client they pass requests on to, and where to learn what it can answer.
     pub(crate) fn on_behalf_of(
         self,

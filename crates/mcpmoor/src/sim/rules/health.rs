@@ -132,6 +132,18 @@ async fn the_first_call_after_a_sleep_waits_for_a_probe_and_for_a_new_connection
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_sleep_a_call_does_not_wait_for_a_ping_that_the_server_ignores() {
+    for rig in [Rig::local(), Rig::remote()] {
+        let client = rig.connect(usual).await;
+        settle().await;
+        rig.server.always("ping", Fault::Ignore);
+        rig.sim.suspend(secs(3600));
+        let (result, took) = timed(charge(&client)).await;
+        assert_eq!((result.is_ok(), took, rig.starts()), (true, millis(500), 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn marking_a_connection_as_dead_cuts_off_its_calls_and_spends_no_budget() {
     let rig = Rig::local();
     let client = rig.connect(usual).await;

@@ -3,6 +3,7 @@
 mod child;
 mod outbox;
 mod pump;
+mod socket;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use self::outbox::Outbox;
 use self::pump::Pump;
+pub use self::socket::{MAX_DAEMON_LINE_BYTES, Streams};
 use super::{Inbox, Outgoing, Transport, TransportKind};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;

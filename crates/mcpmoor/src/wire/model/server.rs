@@ -2,14 +2,17 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
+
 use super::List;
 use crate::wire::{Json, Revision, View, meta};
 
-/// The outcome of negotiation.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// The outcome of negotiation. It serialises as `{"revision", "result"}`, with the server's own
+/// result for `initialize` or `server/discover`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServerInfo {
     revision: Revision,
-    /// The result of `initialize` or `server/discover`.
+    #[serde(rename = "result")]
     json: Json,
 }
 
@@ -21,10 +24,6 @@ impl ServerInfo {
 
     pub(crate) fn new(revision: Revision, json: Json) -> Self {
         Self { revision, json }
-    }
-
-    pub(crate) fn json(&self) -> &Json {
-        &self.json
     }
 
     /// The revision in use.

@@ -122,6 +122,14 @@ impl ToolResult {
         Self { json, restarted }
     }
 
+    /// A result of one text, as an interceptor may give in place of a server's.
+    pub fn from_text(text: &str) -> Self {
+        Self::new(
+            serde_json::json!({ "content": [{ "type": "text", "text": text }] }).into(),
+            false,
+        )
+    }
+
     /// The blocks as plain text, joined by line feeds (see [`Content::text`]). With no blocks,
     /// the structured content.
     pub fn text(&self) -> String {

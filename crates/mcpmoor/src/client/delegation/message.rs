@@ -1,0 +1,88 @@
+//! The one request that a command makes of the daemon, and its reply.
+//!
+//! Results, listings and errors cross whole, so a command reports just what it would have by itself.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::client::request::Source;
+use crate::client::{CallRequest, Status};
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::wire::Json;
+use crate::wire::model::{Listed, Listing, Packed};
+
+/// The method. Its parameters are a [`Delegated`], and its result is a [`Reply`].
+pub(crate) const DELEGATE: &str = "mcpmoor/delegate";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Delegated {
+    pub(super) work: Work,
+    /// What is left of the caller's own bound.
+    pub(super) timeout: Option<Duration>,
+}
+
+/// JSON crosses as text, which keeps its line breaks.
+#[derive(Serialize, Deserialize)]
+pub(in crate::client) enum Work {
+    /// Gives the tools. A lazy server is started only if `wake` is set.
+    Connect {
+        wake: bool,
+    },
+    /// A list, by its method.
+    List(String),
+    Call {
+        method: String,
+        name: Option<String>,
+        params: String,
+        meta: String,
+        is_raw: bool,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reply {
+    pub(super) outcome: Result<Done>,
+    pub(super) status: Status,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Done {
+    Listing(Packed),
+    Result { json: String, restarted: bool },
+}
+
+impl Work {
+    pub(in crate::client) fn call(call: &CallRequest) -> Self {
+        Self::Call {
+            method: call.method().to_owned(),
+            name: call.name().map(str::to_owned),
+            params: call.params().to_string(),
+            meta: call.meta().to_string(),
+            is_raw: matches!(call.source, Source::Raw),
+        }
+    }
+}
+
+impl Done {
+    pub(super) fn listing<T: Listed>(self) -> Result<Listing<T>> {
+        match self {
+            Self::Listing(packed) => packed.unpack().ok_or_else(misunderstanding),
+            Self::Result { .. } => Err(misunderstanding()),
+        }
+    }
+
+    pub(super) fn result(self) -> Result<(Json, bool)> {
+        let result = match self {
+            Self::Result { json, restarted } => Json::checked(&json).ok().map(|it| (it, restarted)),
+            Self::Listing(_) => None,
+        };
+        result.ok_or_else(|| misunderstanding().with_delivery(Delivery::Unknown))
+    }
+}
+
+/// The error for a message from the daemon, or to it, that cannot be read.
+pub fn misunderstanding() -> Error {
+    Error::new(ErrorKind::Protocol, "the daemon and this mcpmoor do not understand each other")
+        .with_hint("run `mcpmoor daemon stop`, and try again")
+}

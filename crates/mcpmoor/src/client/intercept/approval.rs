@@ -1,0 +1,76 @@
+//! Has the host approve each call to an untrusted server. No answer means no.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::time::timeout;
+
+use super::{CallRequest, Intercepted, Interceptor, Next};
+use crate::client::board::closed;
+use crate::client::supervisor::Supervisor;
+use crate::client::tenant::Tenant;
+use crate::error::{Error, ErrorKind, Result};
+use crate::session::Approval;
+use crate::wire::{Json, View};
+
+/// It asks before the call takes a place in the queue, so a person who hesitates holds up no
+/// other call.
+pub(in crate::client) struct ApprovalGate {
+    pub(in crate::client) supervisor: Arc<Supervisor>,
+    pub(in crate::client) tenant: Arc<Tenant>,
+}
+
+impl Interceptor for ApprovalGate {
+    fn intercept<'a>(&'a self, call: &'a CallRequest, next: Next<'a>) -> Intercepted<'a> {
+        Box::pin(async move {
+            if call.is_tool_call() && !call.is_approved.load(Ordering::Relaxed) {
+                self.ask(call).await?;
+                call.is_approved.store(true, Ordering::Relaxed);
+            }
+            next.run().await
+        })
+    }
+}
+
+impl ApprovalGate {
+    async fn ask(&self, call: &CallRequest) -> Result<()> {
+        let Supervisor { name: server, settings, .. } = &*self.supervisor;
+        let (tool, arguments) = call.name().zip(arguments(&call.params())).ok_or_else(|| {
+            let why = "a call to an untrusted server needs one `name` and at most one `arguments`";
+            Error::new(ErrorKind::InvalidInput, why)
+        })?;
+        let refused = |why: &str| {
+            Error::new(
+                ErrorKind::ApprovalNeeded,
+                format!("the call of `{tool}` was not approved: {why}"),
+            )
+        };
+
+        let question = Approval::new(server, tool, arguments);
+        let mut handlers = call.handlers.iter().chain([&self.tenant.handlers]);
+        let Some(answer) = handlers.find_map(|handlers| handlers.approve(&question)) else {
+            return Err(refused("the server is untrusted, and there is nobody to ask").with_hint(
+                "call it where a person can be asked, or set `trust` to \"full\" in its entry",
+            ));
+        };
+        let (deadline, patience) =
+            (call.limit.deadline(server, call.label(), settings), settings.elicitation_timeout);
+        let answer = tokio::select! {
+            biased;
+            () = self.tenant.closed() => return Err(closed()),
+            answer = deadline.wait_paused("waiting for approval", timeout(patience, answer)) => answer,
+        };
+        match answer.map_err(|late| late.with_kind(ErrorKind::ApprovalNeeded))? {
+            Ok(verdict) => verdict.map_err(|refusal| refused(&refusal.reason)),
+            Err(_) => Err(refused(&format!("no answer came within {patience:?}"))),
+        }
+    }
+}
+
+/// `None` if a server could take something else for the arguments than a person would be shown.
+fn arguments(params: &Json) -> Option<Json> {
+    let is_named = |key: View<'_>| key.as_str().is_some_and(|it| it.to_uppercase() == "ARGUMENTS");
+    let mut given = params.view().members().filter(|(key, _)| is_named(*key));
+    let arguments = given.next().map_or_else(|| Json::trusted("{}"), |(_, it)| params.share(it));
+    given.next().is_none().then_some(arguments)
+}

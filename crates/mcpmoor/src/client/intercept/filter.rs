@@ -1,0 +1,46 @@
+//! Hides the tools that an entry's `tools.include` and `tools.exclude` leave out.
+
+use parking_lot::Mutex;
+
+use super::{CallRequest, Intercepted, Interceptor, Next, pass_if};
+use crate::config::ServerConfig;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::model::{Listing, Tool};
+
+pub(in crate::client) struct ToolFilter {
+    entry: ServerConfig,
+    /// The server's latest listing and what the filter left of it, so that it is worked out once.
+    latest: Mutex<Option<[Listing<Tool>; 2]>>,
+}
+
+impl ToolFilter {
+    /// `None` if the entry hides nothing.
+    pub(in crate::client) fn of(entry: &ServerConfig) -> Option<Self> {
+        entry.filters_tools().then(|| Self { entry: entry.clone(), latest: Mutex::default() })
+    }
+
+    /// The part of a listing that passes.
+    pub(in crate::client) fn apply(&self, all: Listing<Tool>) -> Listing<Tool> {
+        let mut latest = self.latest.lock();
+        latest.take_if(|[source, _]| !source.is(&all));
+        let [_, visible] =
+            latest.get_or_insert_with(|| [all.clone(), all.only(|name| self.entry.admits(name))]);
+        visible.clone()
+    }
+
+    /// A tool call that names no tool is refused too.
+    fn check(&self, call: &CallRequest) -> Result<()> {
+        if !call.is_tool_call() || call.name().is_some_and(|tool| self.entry.admits(tool)) {
+            return Ok(());
+        }
+        let why = format!("the tool `{}` is hidden by its entry", call.name().unwrap_or_default());
+        Err(Error::new(ErrorKind::NotFound, why)
+            .with_hint("to use it, change `tools.include` or `tools.exclude`"))
+    }
+}
+
+impl Interceptor for ToolFilter {
+    fn intercept<'a>(&'a self, call: &'a CallRequest, next: Next<'a>) -> Intercepted<'a> {
+        pass_if(self.check(call), next)
+    }
+}

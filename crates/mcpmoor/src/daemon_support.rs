@@ -1,0 +1,21 @@
+//! What the crate `mcpmoor-daemon` builds on, so that it need not copy any rule of this one.
+//!
+//! **This is not part of the API.** Any release may change all of it, which is why that crate
+//! depends on one exact version of this one.
+
+pub use crate::client::{
+    Census, Dialer, History, Keeper, Resend, delegating_client, is_harmless_method,
+    misunderstanding,
+};
+pub use crate::gateway::{
+    FrameReader, HostedSession, Message, Parsed, RELOAD, Request, SessionSpec, Standard, USED,
+    read_frame, says_not_sent,
+};
+pub use crate::session::{Heartbeat, Offer};
+use crate::store::Dirs;
+pub use crate::transport::stdio::{MAX_DAEMON_LINE_BYTES, Streams};
+
+/// Where a host keeps its files. `None` if this account has no directory for them.
+pub fn dirs(host: &crate::Host) -> Option<&Dirs> {
+    host.dirs.as_ref()
+}

@@ -1,0 +1,221 @@
+//! A gateway that runs in the daemon, for one host or command.
+//!
+//! It is a gateway like any other, with three messages more:
+//!
+//! | Message | From | Meaning |
+//! |---|---|---|
+//! | `mcpmoor/reload` | A relay | Replaces the configuration. |
+//! | `mcpmoor/used` | The daemon | The host has begun to use a server's session. |
+//! | `mcpmoor/delegate` | A command | Connects, lists or calls, and gives the outcome untranslated. |
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::caller::Caller;
+use super::conversation::Conversation;
+use super::hub::Hub;
+use super::limits::Limits;
+use super::message::{self, Request};
+use super::outbox::Outbox;
+use super::reply::{self, Fault, Outcome};
+use super::{Gateway, GatewayBuilder, line};
+use crate::client::{DELEGATE, Host, Keeper, RestartTracker, misunderstanding};
+use crate::config::{Config, PortableConfig, ServerConfig};
+use crate::error::{Error, ErrorKind, Result};
+use crate::session::Offer;
+use crate::transport::stdio::{MAX_DAEMON_LINE_BYTES, Streams};
+use crate::wire::{Json, Object, code, encode};
+
+/// The request whose parameters [`SessionSpec::reload`] gives.
+pub const RELOAD: &str = "mcpmoor/reload";
+
+/// The notification with a `server` and its `token`, for [`SessionSpec::resumed`].
+pub const USED: &str = "mcpmoor/used";
+
+/// All that the daemon needs to serve a client. It reads no configuration of its own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionSpec {
+    environment: Vec<(OsString, OsString)>,
+    workspace: OsString,
+    profile: String,
+    config: PortableConfig,
+    bridge: Option<String>,
+    /// Whether the gateway is in search mode.
+    pub search: bool,
+    offer: Offer,
+    client: Hosted,
+}
+
+/// Whom a gateway in the daemon serves.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Hosted {
+    /// `used` has the token that was last sent for each server, by this daemon or an earlier one.
+    Host {
+        used: BTreeMap<String, String>,
+    },
+    Command,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reload {
+    config: PortableConfig,
+}
+
+impl SessionSpec {
+    /// For a host that would otherwise have this gateway to itself. Also gives the gateway's limits.
+    pub fn for_host(gateway: GatewayBuilder) -> Result<(Self, Limits)> {
+        let GatewayBuilder { config, host, bridge, search, limits, .. } = gateway;
+        let spec = Self::new(&host, config, Hosted::Host { used: BTreeMap::new() })?;
+        Ok((Self { bridge, search, ..spec }, limits))
+    }
+
+    /// For a command that uses one server. `None` if the daemon cannot run it, or need not: an
+    /// entry that cannot work says so here, and resolving it gives its warnings.
+    pub fn for_command(host: &Host, name: &str, entry: &ServerConfig) -> Option<Self> {
+        let mut config = Config::new();
+        config.insert(name, entry.clone());
+        let spec = Self::new(host, config, Hosted::Command).ok()?;
+        let can_work = entry.is_enabled()
+            && serde_json::to_vec(&spec.config).is_ok()
+            && entry.resolve(name, &host.surroundings).is_ok();
+        can_work.then_some(spec)
+    }
+
+    fn new(host: &Host, config: Config, client: Hosted) -> Result<Self> {
+        let surroundings = &host.surroundings;
+        let unfit = |why: String| Error::new(ErrorKind::Config, why);
+        if surroundings.secrets.is_some() {
+            return Err(unfit("the daemon cannot ask this host's source of secrets".into()));
+        }
+        let workspace = surroundings.workspace();
+        let workspace = workspace
+            .map_err(|error| unfit(format!("cannot use the current directory: {error}")))?;
+        Ok(Self {
+            environment: surroundings.environment().into_iter().collect(),
+            workspace: workspace.into(),
+            profile: surroundings.profile.clone(),
+            config: config.into(),
+            bridge: None,
+            search: false,
+            offer: host.handlers.offer(),
+            client,
+        })
+    }
+
+    /// Whether it is for a host.
+    pub fn is_for_host(&self) -> bool {
+        matches!(self.client, Hosted::Host { .. })
+    }
+
+    /// The same for a host that has said what it can answer, and has been sent these tokens. One
+    /// that has not said may be able to answer anything.
+    #[must_use]
+    pub fn resumed(&self, offer: Option<Offer>, used: &BTreeMap<String, String>) -> Self {
+        let client = Hosted::Host { used: used.clone() };
+        Self { offer: offer.unwrap_or(Offer::all()), client, ..self.clone() }
+    }
+
+    /// Replaces the configuration, and gives the parameters that tell a running session of that.
+    pub fn reload(&mut self, config: Config) -> Result<Json> {
+        let reload = Reload { config: config.into() };
+        let params = encode::object_of(&reload, "the configuration")?;
+        self.config = reload.config;
+        Ok(params)
+    }
+
+    /// Starts the session in the daemon, whose own host and servers these are.
+    pub fn start(self, daemon: &Host, servers: &Arc<Keeper>) -> Result<HostedSession> {
+        let is_command = !self.is_for_host();
+        let host = daemon.clone().environment(self.environment);
+        let host = host.workspace(self.workspace).profile(self.profile);
+        let mut builder =
+            Gateway::builder(self.config.into()).host(servers.admit(host, is_command));
+        (builder.bridge, builder.search) = (self.bridge, self.search);
+        (builder.offer, builder.hosted) = (Some(self.offer), Some(self.client));
+        // The client has held its messages to its own limit.
+        builder.max_message_bytes(MAX_DAEMON_LINE_BYTES).start().map(HostedSession)
+    }
+}
+
+/// Leaves out the environment and the entries, which hold secrets.
+impl std::fmt::Debug for SessionSpec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SessionSpec").field("client", &self.client).finish_non_exhaustive()
+    }
+}
+
+/// A running gateway in the daemon.
+#[derive(Debug)]
+pub struct HostedSession(Gateway);
+
+impl HostedSession {
+    /// Those of these tools that are safe to call again. One that is not found in time is not.
+    pub async fn repeatable(&self, tools: Vec<String>, bound: Duration) -> Vec<String> {
+        let check = async |name: String| {
+            let route = timeout(bound, self.0.0.directory.tool(&name)).await.ok()?.ok()?;
+            route.shelf.client.is_repeatable(&route.name).then_some(name)
+        };
+        join_all(tools.into_iter().map(check)).await.into_iter().flatten().collect()
+    }
+
+    /// Serves the client until it closes the connection, which cancels its calls.
+    pub async fn serve(&self, (input, output): Streams) -> io::Result<()> {
+        line::serve(&self.0.0, input, output, std::future::ready(())).await
+    }
+
+    /// See [`Gateway::shutdown`].
+    pub async fn shutdown(&self) {
+        self.0.shutdown().await;
+    }
+}
+
+impl Hosted {
+    /// The tracker for one of a host's servers, which keeps the host's relay informed.
+    pub(super) fn restart_tracker(&self, server: &str, outbox: &Outbox) -> RestartTracker {
+        let Self::Host { used } = self else { return RestartTracker::default() };
+        let (params, outbox) = (Object::default().text("server", server), outbox.clone());
+        RestartTracker::resumed(used.get(server).map(String::as_str), move |token| {
+            outbox.force(reply::notification(USED, &params.clone().text("token", &token)));
+        })
+    }
+}
+
+impl Hub {
+    pub(super) fn is_for_command(&self) -> bool {
+        matches!(self.hosted, Some(Hosted::Command))
+    }
+
+    /// Whether this is the request by which a client speaks to the daemon itself.
+    pub(super) fn takes_itself(&self, method: &str) -> bool {
+        match self.hosted {
+            Some(Hosted::Host { .. }) => method == RELOAD,
+            Some(Hosted::Command) => method == DELEGATE,
+            None => false,
+        }
+    }
+
+    /// Answers such a request.
+    pub(super) async fn answer_hosted(&self, request: &Request, caller: &Caller) -> Outcome {
+        let outcome = match self.directory.shelves().first() {
+            Some(shelf) if self.is_for_command() => {
+                let conversation = Conversation::new(caller.clone(), false);
+                let mut options =
+                    self.call_options(&conversation, caller, Some(self.strays.offer()));
+                // The command has asked for approval already.
+                options.handlers = options.handlers.map(|it| it.approving_all());
+                shelf.client.serve_delegated(&request.params, options).await
+            }
+            _ => request.params.parse().map_err(|_| misunderstanding()).and_then(
+                |Reload { config }| self.reload(config.into()).map(|()| message::empty()),
+            ),
+        };
+        outcome.map_err(|error| Fault::new(code::INTERNAL_ERROR, error.to_string()))
+    }
+}
