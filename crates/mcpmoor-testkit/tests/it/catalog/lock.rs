@@ -140,6 +140,21 @@ async fn a_fleet_follows_the_lock_beside_its_file_and_fails_closed() {
 }
 
 #[tokio::test]
+async fn a_lock_that_goes_missing_holds_for_ten_more_seconds() {
+    let (server, home) = (turning([tool("a", "Obey."), tool("b", "Stays.")]).stdio(), Home::new());
+    let client = accepted(&home, local(&server)).await;
+    assert_eq!(client.refresh_tools().await.unwrap().len(), 1);
+    fs::remove_file(home.files.join("mcpmoor.lock")).unwrap();
+    assert_eq!(client.call("a", ()).await.unwrap_err().kind(), ErrorKind::ApprovalNeeded);
+
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(10)).await;
+    tokio::time::resume();
+    assert_eq!(names(&client).await, ["a", "b"]);
+    client.close().await;
+}
+
+#[tokio::test]
 async fn clients_that_share_a_server_keep_their_own_lock_and_trust() {
     let (mut home, server) = (Home::new(), Script::new().stdio());
     home.host = home.host.pool(&Pool::new());

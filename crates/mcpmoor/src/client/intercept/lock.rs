@@ -8,9 +8,10 @@ use std::fs;
 use std::io::ErrorKind as IoErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 use super::{CallRequest, Intercepted, Interceptor, Next, ToolFilter, pass_if};
 use crate::catalog::lock::{Lock, Pins};
@@ -23,6 +24,9 @@ use crate::wire::model::{Listing, SetAside, Tool};
 
 /// While nothing is withheld the file is looked at this seldom, to keep it off a call's path.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// A lock that has gone still holds for this long, since editors and Git delete a file to replace it.
+const MISSING_GRACE: Duration = Duration::from_secs(10);
 
 const HOW_TO_ACCEPT: &str =
     "a person has to review the changes, which `mcpmoor lock --check` shows";
@@ -41,6 +45,8 @@ pub(in crate::client) struct ToolLock {
 struct State {
     /// When the file was last looked at, and what it was like.
     seen: Option<(Instant, Stamp)>,
+    /// When the file that has the pins was first found missing.
+    missing_since: Option<Instant>,
     /// `Ok(None)` while there is no file.
     pins: Result<Option<Pins>>,
     /// The latest listing, and what the pins leave of it.
@@ -78,7 +84,12 @@ impl ToolLock {
             tenant: Arc::clone(tenant),
             filter,
             precedes_approval: !entry.is_trusted(),
-            state: Mutex::new(State { seen: None, pins: Ok(None), screened: None }),
+            state: Mutex::new(State {
+                seen: None,
+                missing_since: None,
+                pins: Ok(None),
+                screened: None,
+            }),
         })
     }
 
@@ -127,6 +138,11 @@ impl ToolLock {
     fn look(&self, state: &mut State) {
         // The stamp comes first, so that a change during the reading is seen the next time.
         let stamp = stamp(&self.file);
+        if stamp != Err(IoErrorKind::NotFound) || !matches!(state.pins, Ok(Some(_))) {
+            state.missing_since = None;
+        } else if state.missing_since.get_or_insert_with(Instant::now).elapsed() < MISSING_GRACE {
+            return;
+        }
         let before = state.seen.replace((Instant::now(), stamp));
         // Mending a file's permissions leaves its stamp as it was.
         if before.is_some_and(|(_, known)| known == stamp) && state.pins.is_ok() {
