@@ -15,7 +15,7 @@ use crate::schema::{Schema, Shape};
 use crate::{output, suggest};
 
 /// Eight times what a server usually accepts, and a bound on `--args @/dev/zero`.
-const LARGEST_INPUT: u64 = 256 * 1024 * 1024;
+const MAX_INPUT_BYTES: u64 = 256 * 1024 * 1024;
 
 #[derive(Debug, clap::Args)]
 pub struct ArgumentWords {
@@ -87,8 +87,8 @@ fn pair(word: &str, position: usize) -> Result<(&str, Written)> {
 fn load(source: String) -> Result<String> {
     let read = |input: &mut dyn Read| {
         let mut text = String::new();
-        match input.take(LARGEST_INPUT).read_to_string(&mut text)? as u64 {
-            LARGEST_INPUT => Err(io::Error::other("it is 256 MiB or more")),
+        match input.take(MAX_INPUT_BYTES).read_to_string(&mut text)? as u64 {
+            MAX_INPUT_BYTES => Err(io::Error::other("it is 256 MiB or more")),
             _ => Ok(text),
         }
     };

@@ -15,7 +15,7 @@ use crate::signals::Signal;
 const STDERR_LINES_SHOWN: usize = 12;
 
 /// A minified stack frame or an error's `data` can be kilobytes on one line.
-const LONGEST_DETAIL: usize = 400;
+const MAX_DETAIL_LENGTH: usize = 400;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -195,11 +195,11 @@ impl From<mcpmoor::Error> for Failure {
 
 /// Both ends of a long line: either may hold the cause.
 fn shortened(line: &str) -> String {
-    if line.len() <= LONGEST_DETAIL {
+    if line.len() <= MAX_DETAIL_LENGTH {
         return line.to_owned();
     }
-    let head = &line[..line.floor_char_boundary(LONGEST_DETAIL / 2)];
-    let tail = &line[line.ceil_char_boundary(line.len() - LONGEST_DETAIL / 2)..];
+    let head = &line[..line.floor_char_boundary(MAX_DETAIL_LENGTH / 2)];
+    let tail = &line[line.ceil_char_boundary(line.len() - MAX_DETAIL_LENGTH / 2)..];
     format!("{head}…{tail}")
 }
 

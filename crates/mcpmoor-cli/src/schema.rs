@@ -10,13 +10,13 @@ use serde_json::value::RawValue;
 use crate::json::Members;
 
 /// Deeper than any schema whose arguments could be typed on a command line.
-const DEEPEST: usize = 24;
+const MAX_DEPTH: usize = 24;
 
 /// Ends a cycle of references, and a tree of them that doubles at each level.
-const MOST_BRANCHES: usize = 256;
+const MAX_BRANCHES: usize = 256;
 
 /// A longer list of values does not belong in a short signature.
-const LONGEST_CHOICE: usize = 32;
+const MAX_CHOICE_LENGTH: usize = 32;
 
 #[derive(Debug)]
 enum Node {
@@ -32,7 +32,7 @@ impl Node {
     fn read(json: &str, depth: usize) -> Self {
         let inner = |value: &RawValue| Self::read(value.get(), depth + 1);
         let node = match json.trim_start().as_bytes().first() {
-            _ if depth > DEEPEST => return Self::Unread,
+            _ if depth > MAX_DEPTH => return Self::Unread,
             Some(b'{') => serde_json::from_str(json).map(|Members(members)| {
                 Self::Object(members.into_iter().map(|(key, value)| (key, inner(&value))).collect())
             }),
@@ -101,12 +101,12 @@ impl Schema {
     }
 
     fn shape<'a>(&'a self, nodes: impl IntoIterator<Item = &'a Node>) -> Shape<'a> {
-        let mut branches: Vec<_> = nodes.into_iter().take(MOST_BRANCHES).collect();
+        let mut branches: Vec<_> = nodes.into_iter().take(MAX_BRANCHES).collect();
         let mut next = 0;
         while let Some(&node) = branches.get(next) {
             let target = node.get("$ref").and_then(|reference| self.0.follow(reference.text()?));
             let combined = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| node.list(key));
-            for branch in target.into_iter().chain(combined).take(MOST_BRANCHES - branches.len()) {
+            for branch in target.into_iter().chain(combined).take(MAX_BRANCHES - branches.len()) {
                 if !branches.iter().any(|seen| std::ptr::eq(*seen, branch)) {
                     branches.push(branch);
                 }
@@ -222,7 +222,7 @@ impl<'a> Shape<'a> {
         });
         let text = values.collect::<Option<Vec<_>>>()?.join("|");
         let is_whole = !self.branches.iter().any(is_open);
-        (is_whole && (1..=LONGEST_CHOICE).contains(&text.len())).then_some(text)
+        (is_whole && (1..=MAX_CHOICE_LENGTH).contains(&text.len())).then_some(text)
     }
 }
 

@@ -3,12 +3,12 @@
 pub use mcpmoor::internal::nearest;
 
 /// More names than this make a hint hard to read.
-const MOST_NAMES: usize = 8;
+const MAX_NAMES: usize = 8;
 
 /// The first few names, quoted.
 pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names = names.into_iter();
-    let first: Vec<_> = names.by_ref().take(MOST_NAMES).map(|name| format!("`{name}`")).collect();
+    let first: Vec<_> = names.by_ref().take(MAX_NAMES).map(|name| format!("`{name}`")).collect();
     match names.count() {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),

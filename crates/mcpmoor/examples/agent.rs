@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-const MOST_TURNS: usize = 20;
+const MAX_TURNS: usize = 20;
 const RESULT_BYTES: usize = 20_000;
 
 /// A struct keeps the schemas' key order, which `json!` would not.
@@ -52,7 +52,7 @@ async fn converse(
 ) -> Result<String, Box<dyn Error>> {
     let http = reqwest::Client::builder().timeout(Duration::from_secs(300)).build()?;
     let mut messages = vec![json!({ "role": "user", "content": task })];
-    for _ in 0..MOST_TURNS {
+    for _ in 0..MAX_TURNS {
         // Asking each turn costs little, and follows servers that come, go or change.
         let tools = fleet.tools().await;
         let tools = (!tools.is_empty()).then(|| Provider::OpenAi.export(&tools));
@@ -81,7 +81,7 @@ async fn converse(
         messages.push(message);
         messages.extend(results);
     }
-    Err(format!("the model had no answer after {MOST_TURNS} turns").into())
+    Err(format!("the model had no answer after {MAX_TURNS} turns").into())
 }
 
 /// Whatever happens, the model is told, so that it can mend its call or take another way.

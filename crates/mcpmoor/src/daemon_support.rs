@@ -4,14 +4,14 @@
 //! depends on one exact version of this one.
 
 pub use crate::client::{
-    Census, Dialer, History, Keeper, Resend, delegating_client, is_harmless_method,
-    misunderstanding,
+    Dialer, RegisteredServer, Resend, ResendState, ServerRegistry, delegating_client,
+    is_harmless_method, misunderstanding,
 };
 pub use crate::gateway::{
     FrameReader, HostedSession, Message, Parsed, RELOAD, Request, SessionSpec, Standard, USED,
     read_frame, says_not_sent,
 };
-pub use crate::session::{Heartbeat, Offer};
+pub use crate::session::{ClientCapabilities, Heartbeat};
 use crate::store::Dirs;
 pub use crate::transport::stdio::{MAX_DAEMON_LINE_BYTES, Streams};
 

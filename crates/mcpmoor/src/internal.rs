@@ -10,7 +10,7 @@ pub use crate::config::setup::{
 };
 pub use crate::config::{Definition, Input};
 pub use crate::daemon::{Daemon, DaemonStatus, SharedServer};
-pub use crate::trail::Stage;
+pub use crate::trace::Stage;
 pub use crate::wire::suggest::nearest;
 use crate::{Config, Dialect, Result, ServerConfig};
 

@@ -93,7 +93,7 @@ mod session;
 #[cfg(all(test, feature = "http"))]
 mod sim;
 mod store;
-mod trail;
+mod trace;
 mod transport;
 mod wire;
 

@@ -16,7 +16,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub(crate) const MASK: &str = "***";
 
 /// Shorter values (`1`, `on`) turn up in ordinary text, which masking them would ruin.
-const SHORTEST_SECRET: usize = 4;
+const MIN_SECRET_LENGTH: usize = 4;
 
 /// The Base64 of a shorter value is short enough to turn up by chance.
 const SHORTEST_IN_BASE64: usize = 8;
@@ -27,7 +27,7 @@ pub(crate) const URL_RESERVED: &AsciiSet =
 
 /// Rotating tokens must not grow the list for ever. The first entries, from the configuration,
 /// stay; the oldest of the later half makes room.
-const MOST_SECRETS: usize = 512;
+const MAX_SECRETS: usize = 512;
 
 /// A value after a bare colon is a credential if it has a digit this near its start. Looking further
 /// would take quadratic time over `token:token:…`.
@@ -62,11 +62,11 @@ impl Secrets {
         let secret = secret.trim();
         let mut known = self.0.write();
         let is_known = known.iter().any(|spellings| spellings[0].expose_secret() == secret);
-        if is_known || secret.len() < SHORTEST_SECRET {
+        if is_known || secret.len() < MIN_SECRET_LENGTH {
             return;
         }
-        if known.len() == MOST_SECRETS {
-            known.remove(MOST_SECRETS / 2);
+        if known.len() == MAX_SECRETS {
+            known.remove(MAX_SECRETS / 2);
         }
         known.push(spellings(secret).into_iter().map(Into::into).collect());
     }

@@ -28,7 +28,7 @@ use crate::transport::http::{Authorizer, LoginAdvice, Remedy, Request, Tried};
 const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
 
 /// A nonce may be wanted for the first token of a request, and again for its replacement.
-const MOST_NONCES: u8 = 2;
+const MAX_NONCES: u8 = 2;
 
 /// On whose behalf an account is kept.
 pub(crate) struct Owner<'a> {
@@ -283,7 +283,7 @@ impl Authorizer for Account {
         Box::pin(async move {
             let challenge = Challenge::of(headers);
             let has_nonce = self.server_nonce.take_from(headers);
-            if has_nonce && challenge.has_error(dpop::NONCE_ERROR) && tried.nonces < MOST_NONCES {
+            if has_nonce && challenge.has_error(dpop::NONCE_ERROR) && tried.nonces < MAX_NONCES {
                 tried.nonces += 1;
                 Ok(Remedy::Resend)
             } else if challenge.has_error("insufficient_scope") && status == StatusCode::FORBIDDEN {

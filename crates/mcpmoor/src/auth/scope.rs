@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A server can add to the set with every refusal. No URL has room for more than this.
-const MOST_SCOPES: usize = 256;
+const MAX_SCOPES: usize = 256;
 
 /// Scopes in the order in which they were first named.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ impl Scopes {
     /// Adds the scopes of a list that is separated by spaces.
     pub(super) fn add(&mut self, list: &str) {
         for scope in list.split_whitespace() {
-            if self.0.len() < MOST_SCOPES && !self.has(scope) {
+            if self.0.len() < MAX_SCOPES && !self.has(scope) {
                 self.0.push(scope.to_owned());
             }
         }

@@ -23,7 +23,7 @@ use crate::transport::http::{
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Metadata and tokens come to a few kilobytes.
-const LARGEST_BODY: usize = 1024 * 1024;
+const MAX_BODY_BYTES: usize = 1024 * 1024;
 
 const EXCERPT_CHARS: usize = 300;
 
@@ -121,7 +121,7 @@ impl<'a> Web<'a> {
         self.bounded(url, async {
             let confined = is_secret.then(|| url.origin());
             let mut answer = self.fetch(ask.header(ACCEPT, JSON), confined).await?;
-            let body = match answer.body.whole(LARGEST_BODY).await {
+            let body = match answer.body.whole(MAX_BODY_BYTES).await {
                 Err(error) if error.kind() == ErrorKind::TooLarge => Bytes::new(),
                 body => body?,
             };

@@ -74,7 +74,7 @@ impl<T: NamedTool> NamedTool for &T {
 #[cfg(test)]
 fn tool(text: &str) -> Tool {
     use crate::wire::Json;
-    use crate::wire::model::Listed;
+    use crate::wire::model::ListItem;
 
     let json = Json::checked(text).unwrap();
     let name = json.view().text("name").unwrap().into();

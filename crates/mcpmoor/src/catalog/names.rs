@@ -6,7 +6,7 @@
 use crate::store;
 
 /// What every provider's API accepts.
-pub(crate) const LONGEST: usize = 64;
+pub(crate) const MAX_LENGTH: usize = 64;
 
 pub(super) const SEPARATOR: &str = "__";
 const HASH_DIGITS: usize = 8;
@@ -64,8 +64,8 @@ mod tests {
 
     #[test]
     fn a_plain_name_is_kept_and_a_changed_one_is_the_same_in_every_release() {
-        assert_eq!(for_model("files", "read_file", LONGEST), "files__read_file");
-        assert_eq!(for_model("files", "read.file", LONGEST), "files__read_file_26757a62");
+        assert_eq!(for_model("files", "read_file", MAX_LENGTH), "files__read_file");
+        assert_eq!(for_model("files", "read.file", MAX_LENGTH), "files__read_file_26757a62");
         assert!(!could_be_from("files__read_file", "file"));
         assert!(!could_be_from("files__read_file", "files2"));
     }
@@ -79,7 +79,7 @@ mod tests {
         let words: Vec<_> = lengths.take(4).flatten().collect();
         let names: HashSet<_> = words
             .iter()
-            .flat_map(|server| words.iter().map(|tool| for_model(server, tool, LONGEST)))
+            .flat_map(|server| words.iter().map(|tool| for_model(server, tool, MAX_LENGTH)))
             .collect();
         assert_eq!(names.len(), words.len().pow(2));
     }
@@ -91,7 +91,7 @@ mod tests {
         fn names_are_valid_distinct_and_traced_to_their_server(
             server in "[a-c-]{1,70}|[ab_. é😀-]{1,70}",
             tool in "[a-c_]{1,70}|[ab_./é-]{1,130}",
-            longest in 50..=LONGEST,
+            longest in 50..=MAX_LENGTH,
         ) {
             let name = for_model(&server, &tool, longest);
             prop_assert!(name.len() <= longest && plain(&name) == name);

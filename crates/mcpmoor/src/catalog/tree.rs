@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use crate::wire::{View, without_hidden};
 
 /// Well past any real schema. It bounds every recursion over a tree.
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 pub(super) type Map = IndexMap<String, Node>;
 
@@ -25,14 +25,14 @@ impl Node {
     /// Reads JSON that is bound for a model. Strings lose their hidden characters, the first of a
     /// repeated key counts, and what lies too deep becomes null.
     pub(super) fn for_model(json: View<'_>) -> Self {
-        Self::cleaned(json, DEEPEST)
+        Self::cleaned(json, MAX_DEPTH)
     }
 
     /// Reads JSON in a form that is equal for equal meanings: keys are sorted, and strings and
     /// whole numbers are spelled in one way. Nothing is lost: an object that repeats a key, which
     /// parsers disagree about, is kept as its text, and so is what lies too deep.
     pub(super) fn canonical(json: View<'_>) -> Self {
-        Self::sorted(json, DEEPEST)
+        Self::sorted(json, MAX_DEPTH)
     }
 
     fn cleaned(json: View<'_>, room: usize) -> Self {

@@ -12,11 +12,11 @@ use tokio::time::Instant;
 use super::policy::{Hold, Machine};
 use super::tenant::Tenant;
 use super::{Event, State, Status};
-use crate::config::LONGEST;
+use crate::config::MAX_DURATION;
 use crate::error::{Delivery, Error, ErrorKind};
 use crate::session::{Desk, Session};
 use crate::transport::TransportKind;
-use crate::wire::model::{List, Listed, Listing, LogLevel, Tool};
+use crate::wire::model::{List, ListItem, Listing, LogLevel, Tool};
 
 pub(super) struct Board {
     name: Arc<str>,
@@ -50,7 +50,8 @@ pub(super) struct Tools {
 
 impl Tools {
     pub(super) fn new(listing: Listing<Tool>, asked: Instant, fresh_for: Option<Duration>) -> Self {
-        let expires = fresh_for.filter(|ttl| !ttl.is_zero()).map(|ttl| asked + ttl.min(LONGEST));
+        let expires =
+            fresh_for.filter(|ttl| !ttl.is_zero()).map(|ttl| asked + ttl.min(MAX_DURATION));
         Self { listing, asked, expires }
     }
 }

@@ -18,7 +18,7 @@ use crate::wire::model::{Listing, Pages, Tool};
 const FORMAT_VERSION: u32 = 1;
 
 /// More than any listing may be. A longer file is cut short, and so fails to parse.
-const LARGEST_FILE: u64 = 128 * 1024 * 1024;
+const MAX_FILE_BYTES: u64 = 128 * 1024 * 1024;
 
 /// The file is also a valid page of `tools/list`, and is read back as one.
 #[derive(Serialize, Deserialize)]
@@ -37,7 +37,7 @@ impl ToolCache {
     /// The cache of a lazy entry.
     pub(super) fn of(name: &str, entry: &ServerConfig, host: &Host) -> Option<Self> {
         let dirs = host.dirs.as_ref().filter(|_| entry.settings().lazy)?;
-        let mut key = entry.fingerprint(&host.surroundings);
+        let mut key = entry.fingerprint(&host.resolve_context);
         // Each entry has its own login, and two accounts may see different tools.
         if entry.may_log_in() {
             key = store::fingerprint([&key, name]);
@@ -52,7 +52,7 @@ impl ToolCache {
     /// The tools, and for how much longer they hold. `None` if the file is of no use.
     pub(super) fn load(&self, now: SystemTime) -> Option<(Listing<Tool>, Option<Duration>)> {
         let mut text = String::new();
-        File::open(&self.path).ok()?.take(LARGEST_FILE).read_to_string(&mut text).ok()?;
+        File::open(&self.path).ok()?.take(MAX_FILE_BYTES).read_to_string(&mut text).ok()?;
         let json = Json::checked(&text).ok()?;
         let Stored::<&RawValue> { version: FORMAT_VERSION, expires, .. } = json.parse().ok()?
         else {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use super::limit::Limit;
+use super::limit::TimeLimit;
 use crate::error::Result;
 use crate::session::Handlers;
 use crate::wire::model::Progress;
@@ -49,7 +49,7 @@ pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
 /// What a caller has chosen for a call that has begun.
 pub(crate) struct Options {
-    pub(crate) limit: Limit,
+    pub(crate) limit: TimeLimit,
     pub(crate) on_progress: Option<OnProgress>,
     pub(crate) meta: Option<Result<Json>>,
     pub(crate) handlers: Option<Handlers>,
@@ -117,7 +117,7 @@ impl<T> IntoFuture for Call<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { run, timeout, on_progress, meta, handlers, principal } = self;
-        run(Options { limit: Limit::start(timeout), on_progress, meta, handlers, principal })
+        run(Options { limit: TimeLimit::start(timeout), on_progress, meta, handlers, principal })
     }
 }
 

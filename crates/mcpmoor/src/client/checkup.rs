@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Client, Host, Status};
 use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};
-use crate::trail::{Marks, Stage, Trail};
+use crate::trace::{ConnectTrace, Stage, TraceRecord};
 use crate::transport::TransportKind;
 use crate::wire::model::{Listing, Tool};
 
@@ -58,10 +58,10 @@ impl Checkup {
             Err(error) => return Self(vec![Step::new(Stage::Entry).failed(error)]),
         };
         let mut host = host.clone().on_demand(true);
-        (host.pool, host.trail) = (None, Trail::recording());
+        (host.pool, host.trace) = (None, ConnectTrace::recording());
         let client = Client::start_with(name, entry.clone(), &host);
         let ready = client.ready().await;
-        let marks = host.trail.finish();
+        let marks = host.trace.finish();
         let (status, tools) = (client.status(), client.first_tools(Duration::ZERO).await);
         client.close().await;
 
@@ -84,7 +84,7 @@ impl Checkup {
     }
 }
 
-fn steps(mut marks: Marks, failure: Option<Error>, is_remote: bool) -> Vec<Step> {
+fn steps(mut marks: TraceRecord, failure: Option<Error>, is_remote: bool) -> Vec<Step> {
     let culprit = failure.as_ref().map(|error| culprit(marks.stage, error, is_remote));
     let stages = if is_remote { REMOTE } else { LOCAL };
     let mut steps = Vec::new();
@@ -155,7 +155,7 @@ impl Step {
 
     fn observe(&mut self, entry: &ServerConfig, status: &Status, tools: Option<&Listing<Tool>>) {
         match (self.stage, &status.info, tools) {
-            (Stage::Entry, ..) => self.oddities.extend(entry.doubts()),
+            (Stage::Entry, ..) => self.oddities.extend(entry.lints()),
             (Stage::Negotiation, Some(info), _) => {
                 let name = [info.name(), info.version()].into_iter().flatten();
                 let name = crate::redact::Secrets::default()

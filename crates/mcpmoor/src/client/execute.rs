@@ -11,9 +11,9 @@ use tokio::time::{Instant, timeout};
 use super::board::{Board, closed};
 use super::handle::Handle;
 use super::lease::Lease;
-use super::limit::{Label, Limit};
+use super::limit::{Label, TimeLimit};
 use super::login::Logins;
-use super::policy::{History, Hold, Resend, Verdict};
+use super::policy::{Hold, Resend, ResendState, Verdict};
 use super::request::CallRequest;
 use super::supervisor::Supervisor;
 use super::ticket::Ticket;
@@ -35,8 +35,8 @@ pub(super) trait Operation: Send {
     fn delegate(
         &mut self,
         _: &Handle,
-        _: Limit,
-        _: &mut History,
+        _: TimeLimit,
+        _: &mut ResendState,
     ) -> impl Future<Output = Option<Result<Self::Output>>> + Send {
         let why = "subscriptions and logs are not to be had through the daemon";
         std::future::ready(Some(Err(Error::new(ErrorKind::InvalidInput, why))))
@@ -75,7 +75,7 @@ impl Handle {
         self: &Arc<Self>,
         operation: &mut O,
         label: Label<'_>,
-        limit: Limit,
+        limit: TimeLimit,
     ) -> Result<O::Output> {
         self.execute_on(self.lease()?, operation, label, limit).await
     }
@@ -86,12 +86,12 @@ impl Handle {
         mut lease: Arc<Lease>,
         operation: &mut O,
         label: Label<'_>,
-        limit: Limit,
+        limit: TimeLimit,
     ) -> Result<O::Output> {
         let settings = &lease.supervisor.settings;
         let (mut deadline, due) =
             (limit.deadline(&self.name, label, settings), limit.due(label, settings));
-        let (mut history, mut logins) = (History::default(), Logins::default());
+        let (mut resend_state, mut logins) = (ResendState::default(), Logins::default());
         let outcome = loop {
             if let Some(checks) = operation.recheck(&lease) {
                 if let Err(refusal) = checks.await {
@@ -100,7 +100,8 @@ impl Handle {
                 deadline.restart(Instant::now());
             }
             if self.delegation().is_some()
-                && let Some(outcome) = Box::pin(operation.delegate(self, limit, &mut history)).await
+                && let Some(outcome) =
+                    Box::pin(operation.delegate(self, limit, &mut resend_state)).await
             {
                 return outcome;
             }
@@ -143,7 +144,7 @@ impl Handle {
             let resend = if failed.begun {
                 Resend::No
             } else {
-                history.decide(&failed.error, || operation.is_harmless(&lease))
+                resend_state.decide(&failed.error, || operation.is_harmless(&lease))
             };
             let prepared = self.prepare_resend(resend, &lease.supervisor, &session, &mut deadline);
             if !Box::pin(prepared).await {
@@ -155,7 +156,7 @@ impl Handle {
         let elapsed = deadline.started().elapsed();
         lease.supervisor.with(|board| board.counts.add(outcome.is_ok(), elapsed));
         let call = label.subject.unwrap_or(label.method);
-        outcome.map_err(|error| history.conclude(error, call).with_server(&self.name))
+        outcome.map_err(|error| resend_state.conclude(error, call).with_server(&self.name))
     }
 
     /// Waits for whatever `ask` needs of the machine, as long as an attempt is running or near.

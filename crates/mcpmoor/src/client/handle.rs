@@ -221,5 +221,5 @@ fn shareable_digest(name: &str, entry: &Result<ServerConfig>, host: &Host) -> Op
     let shareable = |entry: &&ServerConfig| {
         host.pool.is_some() && (entry.settings().share || host.is_command()) && entry.is_enabled()
     };
-    Some(entry.as_ref().ok().filter(shareable)?.resolve(name, &host.surroundings).ok()?.digest)
+    Some(entry.as_ref().ok().filter(shareable)?.resolve(name, &host.resolve_context).ok()?.digest)
 }

@@ -10,13 +10,13 @@ use tokio::sync::Semaphore;
 use super::Pool;
 use super::delegation::Delegation;
 use super::intercept::{Chain, Interceptor};
-use super::keeper::Terms;
-use crate::config::Surroundings;
+use super::registry::Terms;
+use crate::config::ResolveContext;
 use crate::process;
 use crate::session::{Handlers, Identity};
 use crate::store::Dirs;
-use crate::trail::Trail;
-use crate::transport::{System, World};
+use crate::trace::ConnectTrace;
+use crate::transport::{Platform, RealPlatform};
 
 /// Local servers that start at a time. More would only fight over the processor.
 const STARTS_AT_A_TIME: usize = 8;
@@ -37,7 +37,7 @@ pub struct Host {
     pub(crate) interceptors: Chain,
     #[cfg(feature = "oauth")]
     pub(crate) login: super::login::LoginSetup,
-    pub(crate) surroundings: Surroundings,
+    pub(crate) resolve_context: ResolveContext,
     pub(crate) dirs: Option<Dirs>,
     pub(crate) on_demand: bool,
     pub(crate) pool: Option<Pool>,
@@ -46,8 +46,8 @@ pub struct Host {
     /// Set for one client, whose server is to run in the daemon.
     pub(crate) delegation: Option<Arc<Delegation>>,
     pub(crate) starts: Arc<Semaphore>,
-    pub(crate) trail: Trail,
-    pub(crate) world: Arc<dyn World>,
+    pub(crate) trace: ConnectTrace,
+    pub(crate) platform: Arc<dyn Platform>,
 }
 
 impl Host {
@@ -62,15 +62,15 @@ impl Host {
             interceptors: Chain::default(),
             #[cfg(feature = "oauth")]
             login: super::login::LoginSetup::default(),
-            surroundings: Surroundings::default(),
+            resolve_context: ResolveContext::default(),
             dirs: Dirs::locate(),
             on_demand: false,
             pool: None,
             terms: None,
             delegation: None,
             starts: Arc::new(Semaphore::new(STARTS_AT_A_TIME)),
-            trail: Trail::default(),
-            world: Arc::new(System),
+            trace: ConnectTrace::default(),
+            platform: Arc::new(RealPlatform),
         }
     }
 
@@ -97,14 +97,14 @@ impl Host {
     /// The value of `${workspaceFolder}`, and the working directory of servers with no `cwd`. The
     /// default is this process's directory.
     pub fn workspace(mut self, directory: impl Into<PathBuf>) -> Self {
-        self.surroundings.workspace = Some(directory.into());
+        self.resolve_context.workspace = Some(directory.into());
         self
     }
 
     /// The user on whose behalf servers are reached; `default` by default. A connection to a
     /// remote server is never shared between profiles.
     pub fn profile(mut self, name: impl Into<String>) -> Self {
-        self.surroundings.profile = name.into();
+        self.resolve_context.profile = name.into();
         self
     }
 
@@ -114,7 +114,7 @@ impl Host {
         mut self,
         source: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        self.surroundings.secrets = Some(Arc::new(source));
+        self.resolve_context.secrets = Some(Arc::new(source));
         self
     }
 
@@ -125,7 +125,7 @@ impl Host {
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
-        self.surroundings.environment = Some(Arc::new(variables.collect()));
+        self.resolve_context.environment = Some(Arc::new(variables.collect()));
         self
     }
 
@@ -174,7 +174,7 @@ impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Host")
             .field("identity", &self.identity)
-            .field("surroundings", &self.surroundings)
+            .field("surroundings", &self.resolve_context)
             .field("on_demand", &self.on_demand)
             .finish_non_exhaustive()
     }

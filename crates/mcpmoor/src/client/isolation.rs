@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep};
 
 use super::Host;
 use super::handle::Handle;
-use super::keeper::LINGER;
 use super::lease::{Lease, Placement};
+use super::registry::LINGER;
 use super::supervisor::Supervisor;
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::{ClientId, Handlers, Offer};
+use crate::session::{ClientCapabilities, ClientId, Handlers};
 
 /// As many as one server has calls in flight by default.
 const MAX_DEDICATED: usize = 64;
@@ -56,11 +56,11 @@ impl Isolation {
 impl Supervisor {
     /// Whether a client that can answer `wanted` may send a call here. If the server is exclusive,
     /// it is that client's from now on.
-    pub(super) fn admits(&self, client: &ClientId, wanted: Offer) -> bool {
+    pub(super) fn admits(&self, client: &ClientId, wanted: ClientCapabilities) -> bool {
         let (sharing, offered) = (&self.desk.sharing, self.desk.offer());
         let fails_it = (offered - wanted).intersects(sharing.restrictions().unanswerable);
         // The client that it was started for keeps its state, rather than gain a capability.
-        let is_enough = offered.contains(wanted - Offer::ROOTS)
+        let is_enough = offered.contains(wanted - ClientCapabilities::ROOTS)
             || self.desk.default_handlers().client() == client;
         let session = self.with(|board| board.session.clone());
         !fails_it && is_enough && sharing.claim(client, session.is_none_or(|it| it.is_free(client)))
@@ -124,9 +124,9 @@ impl Handle {
 
     /// What a server is to be offered for this caller. Roots stay the host's, since a server may
     /// take their absence as leave to work anywhere.
-    fn offer_for(&self, caller: &Handlers) -> Offer {
+    fn offer_for(&self, caller: &Handlers) -> ClientCapabilities {
         let host = self.tenant.handlers.offer();
-        caller.declared().map_or(host, |declared| host & (declared | Offer::ROOTS))
+        caller.declared().map_or(host, |declared| host & (declared | ClientCapabilities::ROOTS))
     }
 
     /// The main lease, after moving within the pool if the caller is this handle's own client and

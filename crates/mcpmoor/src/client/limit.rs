@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::config::{LONGEST, Settings};
+use crate::config::{MAX_DURATION, Settings};
 use crate::error::Result;
 use crate::session::{Bound, Deadline};
 use crate::wire::model::List;
@@ -30,14 +30,14 @@ impl<'a> Label<'a> {
 
 /// When an operation began, and its caller's own bound.
 #[derive(Clone, Copy)]
-pub(crate) struct Limit {
+pub(crate) struct TimeLimit {
     pub(super) started: Instant,
     pub(super) timeout: Option<Duration>,
     /// From when the entry's `timeout` counts.
     quiet_since: Instant,
 }
 
-impl Limit {
+impl TimeLimit {
     pub(crate) fn start(timeout: Option<Duration>) -> Self {
         let started = Instant::now();
         Self { started, timeout, quiet_since: started }
@@ -91,7 +91,7 @@ impl Limit {
         step: &str,
         wait: impl Future<Output = T>,
     ) -> Result<T> {
-        let bound = Bound::fixed(self.timeout.unwrap_or(LONGEST));
+        let bound = Bound::fixed(self.timeout.unwrap_or(MAX_DURATION));
         Deadline::since(self.started, server, step, bound)
             .wait("waiting for the daemon", wait)
             .await

@@ -16,7 +16,7 @@ use crate::transport::http::Authorizer;
 
 /// For one operation, of each kind: logins, and steps up. A server that moves to another issuer
 /// needs a second login.
-const MOST_LOGINS: u8 = 2;
+const MAX_LOGINS: u8 = 2;
 
 type Advice = dyn Fn(&str) -> String + Send + Sync;
 
@@ -147,7 +147,7 @@ impl Host {
             Some(advice) => advice(server),
             None => format!("run `mcpmoor login {}`", shell_words::quote(server)),
         };
-        let (application, profile) = (&*self.identity.name, &*self.surroundings.profile);
+        let (application, profile) = (&*self.identity.name, &*self.resolve_context.profile);
         Owner { server, settings, application, profile, store, issuer_store, hint }
     }
 }
@@ -200,7 +200,7 @@ impl Logins {
             if error.http_status() == Some(403) { &mut self.steps_up } else { &mut self.logins };
         let is_mendable = error.kind() == ErrorKind::LoginNeeded
             && error.delivery() == Delivery::NotSent
-            && *count < MOST_LOGINS;
+            && *count < MAX_LOGINS;
         let account = supervisor.credentials.account().filter(|it| is_mendable && it.wants_login());
         let Some((account, prompter)) = account.zip(host.login.prompter.as_ref()) else {
             return Ok(false);

@@ -7,11 +7,11 @@ use tokio::time::Instant;
 use super::execute::{Context, Operation};
 use super::handle::Handle;
 use super::lease::Lease;
-use super::limit::Limit;
-use super::policy::History;
+use super::limit::TimeLimit;
+use super::policy::ResendState;
 use crate::error::{Error, ErrorKind, Result};
 use crate::session::{Deadline, Failed, Session};
-use crate::wire::model::{List, Listed, Listing, Tool};
+use crate::wire::model::{List, ListItem, Listing, Tool};
 
 /// All pages of the tools, which then replace those on the board.
 pub(super) struct ListTools;
@@ -33,8 +33,8 @@ impl Operation for ListTools {
     async fn delegate(
         &mut self,
         handle: &Handle,
-        limit: Limit,
-        _: &mut History,
+        limit: TimeLimit,
+        _: &mut ResendState,
     ) -> Option<Result<Listing<Tool>>> {
         handle.delegate_list(limit).await
     }
@@ -51,7 +51,7 @@ impl Operation for ListTools {
 /// All pages of any other list.
 pub(super) struct ListOf<T>(pub(super) PhantomData<T>);
 
-impl<T: Listed> Operation for ListOf<T> {
+impl<T: ListItem> Operation for ListOf<T> {
     type Output = Listing<T>;
 
     async fn run(
@@ -67,8 +67,8 @@ impl<T: Listed> Operation for ListOf<T> {
     async fn delegate(
         &mut self,
         handle: &Handle,
-        limit: Limit,
-        _: &mut History,
+        limit: TimeLimit,
+        _: &mut ResendState,
     ) -> Option<Result<Listing<T>>> {
         handle.delegate_list(limit).await
     }

@@ -112,7 +112,7 @@ impl Lease {
             board.welcome(tenant);
         });
         if let Some(terms) = &host.terms {
-            terms.keeper.adopt(&supervisor, is_shared);
+            terms.registry.adopt(&supervisor, is_shared);
         }
         if let Some(pool) = &mut pool {
             pool.retain(|_, supervisors| {

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use futures_util::future::BoxFuture;
 
 use super::call::Options;
-use super::limit::{Label, Limit};
+use super::limit::{Label, TimeLimit};
 use super::restart::RestartTracker;
 use crate::error::Result;
 use crate::session::Handlers;
@@ -32,7 +32,7 @@ pub struct CallRequest {
     name: Option<String>,
     pub(super) params: Object,
     pub(super) meta: Object,
-    pub(super) limit: Limit,
+    pub(super) limit: TimeLimit,
     /// The call's own, in place of the host's.
     pub(super) handlers: Option<Handlers>,
     pub(super) source: Source,

@@ -9,14 +9,14 @@ use serde::Serialize;
 use super::Client;
 use super::call::{Call, Options};
 use super::handle::Handle;
-use super::limit::{Label, Limit};
+use super::limit::{Label, TimeLimit};
 use super::operations::{ListOf, ListTools, Wish};
 use super::policy::{Hold, PATIENCE};
 use super::request::{CallHead, CallRequest, Source};
 use super::send::CallOutcome;
 use crate::error::Result;
 use crate::wire::model::{
-    Completion, List, Listed, Listing, LogLevel, Prompt, PromptResult, ReadResult, Resource,
+    Completion, List, ListItem, Listing, LogLevel, Prompt, PromptResult, ReadResult, Resource,
     ResourceTemplate, Tool, ToolResult,
 };
 use crate::wire::{Json, Object, View, encode};
@@ -224,7 +224,7 @@ impl Client {
         self.ask("tools/call", tool, params, ToolResult::new)
     }
 
-    pub(crate) async fn tools_within(&self, limit: Limit) -> Result<Listing<Tool>> {
+    pub(crate) async fn tools_within(&self, limit: TimeLimit) -> Result<Listing<Tool>> {
         if self.0.delegation().is_some() {
             Box::pin(self.0.delegate_tools(limit)).await.transpose()?;
         }
@@ -254,7 +254,7 @@ impl Client {
         outcome.map_err(|error| error.with_server(self.name()))
     }
 
-    fn list<T: Listed>(&self) -> Call<Listing<T>> {
+    fn list<T: ListItem>(&self) -> Call<Listing<T>> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
             handle.execute(&mut ListOf(PhantomData), Label::of(T::LIST), options.limit).await

@@ -15,8 +15,8 @@ use super::execute::{Context, Operation};
 use super::handle::Handle;
 use super::intercept::{Chain, INTERCEPTING};
 use super::lease::Lease;
-use super::limit::Limit;
-use super::policy::{History, Resend, is_harmless_method};
+use super::limit::TimeLimit;
+use super::policy::{Resend, ResendState, is_harmless_method};
 use super::request::{CallHead, CallRequest, Source};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
@@ -207,11 +207,11 @@ impl Operation for Sending<'_> {
     async fn delegate(
         &mut self,
         handle: &Handle,
-        _: Limit,
-        history: &mut History,
+        _: TimeLimit,
+        resend_state: &mut ResendState,
     ) -> Option<Result<Json>> {
         let (call, is_harmless) = (self.call, self.is_harmless(&*handle.lease().ok()?));
-        let may_resend = |error: &Error| history.decide(error, || is_harmless) != Resend::No;
+        let may_resend = |error: &Error| resend_state.decide(error, || is_harmless) != Resend::No;
         let mut report = |progress| self.on_progress.as_mut().map_or((), |report| report(progress));
         let answer = handle.delegate_call(Work::call(call), call.limit, may_resend, &mut report);
         Some(answer.await?.map(|(json, restarted)| {

@@ -9,15 +9,15 @@ use tokio::time::Instant;
 
 use super::board::{Board, Tools};
 use super::cache::ToolCache;
-use super::keeper::Kept;
 use super::policy::{Clocks, Hold, Machine};
+use super::registry::Kept;
 use super::{Host, State, driver};
 use crate::config::{ServerConfig, Settings};
 use crate::error::Result;
 use crate::session::{Desk, Session};
 use crate::store;
 use crate::transport::TransportKind;
-use crate::wire::model::{List, Listed, Listing, Tool};
+use crate::wire::model::{List, ListItem, Listing, Tool};
 
 pub(super) struct Supervisor {
     pub(super) name: Arc<str>,
@@ -50,13 +50,13 @@ impl Supervisor {
         let created = Instant::now();
         let cache =
             good.filter(|_| settings.enabled).and_then(|entry| ToolCache::of(&name, entry, &host));
-        let cached = cache.as_ref().and_then(|cache| cache.load(host.world.wall_clock()));
+        let cached = cache.as_ref().and_then(|cache| cache.load(host.platform.wall_clock()));
         let tools = cached.map(|(listing, fresh_for)| Tools::new(listing, created, fresh_for));
         let machine = Machine::new(
             settings.clone(),
             host.on_demand,
             tools.is_some() || host.delegation.is_some(),
-            host.world.random_seed(),
+            host.platform.random_seed(),
         );
         let desk = Arc::new(Desk::new(Arc::clone(&name), settings.clone(), host.handlers.clone()));
         let mut board = Board::new(Arc::clone(&name), Arc::clone(&desk), machine, tools);
@@ -86,11 +86,11 @@ impl Supervisor {
 
     /// Starts the one task that owns its connections. [`finished`](Self::finished) joins it.
     pub(super) fn start(self: &Arc<Self>) {
-        tokio::spawn(self.host.trail.clone().follow(driver::Driver::new(Arc::clone(self)).run()));
+        tokio::spawn(self.host.trace.clone().follow(driver::Driver::new(Arc::clone(self)).run()));
     }
 
     pub(super) fn clocks(&self) -> Clocks {
-        Clocks { now: Instant::now(), wall: self.host.world.wall_clock() }
+        Clocks { now: Instant::now(), wall: self.host.platform.wall_clock() }
     }
 
     /// Reads or changes the board. If the machine moves, everyone is told.
@@ -199,14 +199,14 @@ impl Supervisor {
             let tool = name.map_or("a tool".to_owned(), |name| {
                 format!("the tool `{}`", session.secrets().excerpt(name, 80))
             });
-            self.host.trail.note(&format!("set aside {tool}: {reason}"));
+            self.host.trace.note(&format!("set aside {tool}: {reason}"));
         }
         for (tool, fault) in listing.iter().filter_map(|tool| Some((tool, tool.mended()?))) {
             let note = format!("mended the tool `{}`: {fault}", tool.name());
-            self.host.trail.note(&session.secrets().excerpt(&note, 300));
+            self.host.trace.note(&session.secrets().excerpt(&note, 300));
         }
         let save = |cache: &ToolCache| {
-            cache.save(listing, session.secrets(), self.host.world.wall_clock())
+            cache.save(listing, session.secrets(), self.host.platform.wall_clock())
         };
         if let Some(Err(error)) = self.cache.as_ref().map(save) {
             tracing::warn!(server, "its tools are not cached, so it cannot start lazily: {error}");
@@ -215,7 +215,7 @@ impl Supervisor {
 
     /// Takes a fresh listing of anything else, and says whether it differs from the last. With no
     /// last one, a listing that a notice asked for counts as different.
-    pub(super) fn listed<T: Listed>(
+    pub(super) fn listed<T: ListItem>(
         &self,
         session: &Session,
         listing: &Listing<T>,

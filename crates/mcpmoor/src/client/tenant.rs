@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use super::events::Broadcast;
-use super::keeper::OwnRoots;
+use super::registry::OwnRoots;
 use super::{Event, State};
 use crate::error::Error;
 use crate::session::Handlers;

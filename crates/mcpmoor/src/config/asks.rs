@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Draft;
 use super::tree::{Node, Reading, Value};
-use super::{LONGEST, ServerConfig};
+use super::{MAX_DURATION, ServerConfig};
 
 /// How far a server may use the host's model. See [`ServerConfig::sampling`].
 ///
@@ -74,7 +74,7 @@ impl SamplingLimits {
     /// How long the host's handler may take. Default: 30 s.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(LONGEST), ..self }
+        Self { timeout: timeout.min(MAX_DURATION), ..self }
     }
 
     /// Rounds of tool use in one conversation with the model. Default: 5.
@@ -115,7 +115,7 @@ impl ServerConfig {
     /// How long a person has to answer before the question is cancelled. Default: 300 s.
     #[must_use]
     pub fn elicitation_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.elicitation_timeout = timeout.min(LONGEST);
+        self.settings.elicitation_timeout = timeout.min(MAX_DURATION);
         self
     }
 }
@@ -134,7 +134,7 @@ pub(super) fn sampling(draft: &mut Draft<'_>, node: &Node) -> Reading<()> {
     limits.max_rpm = rpm.map_or(Ok(limits.max_rpm), Node::count)?;
     limits.max_tokens_cap =
         tokens.map_or(Ok(limits.max_tokens_cap), |node| node.count().map(|cap| cap as u64))?;
-    limits.timeout = timeout.map_or(Ok(limits.timeout), Node::deadline)?.min(LONGEST);
+    limits.timeout = timeout.map_or(Ok(limits.timeout), Node::deadline)?.min(MAX_DURATION);
     limits.max_tool_rounds = rounds.map_or(Ok(limits.max_tool_rounds), none_or_more)?;
     limits.allowed_models = models.map_or(Ok(Vec::new()), Node::names)?;
     draft.set(ServerConfig::sampling, Ok(limits))

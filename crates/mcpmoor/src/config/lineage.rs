@@ -6,7 +6,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::{ServerConfig, Surroundings};
+use super::{ResolveContext, ServerConfig};
 use crate::store;
 
 const VARIABLE: &str = "MCPMOOR_STARTED_BY";
@@ -14,14 +14,14 @@ const VARIABLE: &str = "MCPMOOR_STARTED_BY";
 impl ServerConfig {
     /// Whether a gateway started this process, or one of its ancestors, by this entry.
     #[cfg(feature = "gateway")]
-    pub(crate) fn is_ancestor(&self, surroundings: &Surroundings) -> bool {
-        !self.is_remote() && inherited(surroundings).split(',').any(|mark| mark == self.mark())
+    pub(crate) fn is_ancestor(&self, resolve_context: &ResolveContext) -> bool {
+        !self.is_remote() && inherited(resolve_context).split(',').any(|mark| mark == self.mark())
     }
 
     /// The variable for a gateway's child.
-    pub(super) fn lineage(&self, surroundings: &Surroundings) -> Option<(OsString, OsString)> {
-        let marks = || format!("{},{}", self.mark(), inherited(surroundings));
-        surroundings.is_gateway.then(|| (VARIABLE.into(), marks().trim_end_matches(',').into()))
+    pub(super) fn lineage(&self, resolve_context: &ResolveContext) -> Option<(OsString, OsString)> {
+        let marks = || format!("{},{}", self.mark(), inherited(resolve_context));
+        resolve_context.is_gateway.then(|| (VARIABLE.into(), marks().trim_end_matches(',').into()))
     }
 
     /// Short, so that it says nothing about a secret written in the entry.
@@ -37,7 +37,7 @@ impl ServerConfig {
     }
 }
 
-fn inherited(surroundings: &Surroundings) -> String {
-    let marks = surroundings.environment().remove(OsStr::new(VARIABLE));
+fn inherited(resolve_context: &ResolveContext) -> String {
+    let marks = resolve_context.environment().remove(OsStr::new(VARIABLE));
     marks.and_then(|marks| marks.into_string().ok()).unwrap_or_default()
 }

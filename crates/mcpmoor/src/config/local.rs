@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf, is_separator};
 
 use super::resolve::Resolver;
+use super::resolve_context::{Environment, variable_name};
 use super::server::{Fault, LocalKeys};
-use super::surroundings::{Environment, variable_name};
 use super::tree::{self, Problem, Reading};
 use super::{Launch, Target, Untrusted, inherit, variables};
 use crate::error::Result;
@@ -103,9 +103,9 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
             .chain([cwd.as_os_str().as_encoded_bytes()])
             .chain(variables.map(|text| text.as_encoded_bytes())),
     );
-    let lineage = resolver.entry.lineage(resolver.surroundings);
+    let lineage = resolver.entry.lineage(resolver.resolve_context);
     let env = incidental.into_iter().chain(significant).chain(lineage).collect();
-    let osv_url = resolver.surroundings.own_setting("MCPMOOR_OSV_URL");
+    let osv_url = resolver.resolve_context.own_setting("MCPMOOR_OSV_URL");
     let launch =
         Launch { command, args, env, cwd, malware_check, osv_url, kill_detached, untrusted };
     Ok((Target::Local(launch), digest))

@@ -5,7 +5,7 @@ use super::variables;
 use crate::redact::{self, MASK};
 
 /// The shortest run of letters and digits that is taken for a token, whatever it is called.
-const SHORTEST_TOKEN: usize = 20;
+const MIN_TOKEN_LENGTH: usize = 20;
 
 /// Masks a [normal](super::normal) entry.
 pub(super) fn entry(entry: &mut Node) {
@@ -180,7 +180,7 @@ fn is_part(c: char) -> bool {
 
 fn is_token(run: &str) -> bool {
     let is_random = |part: &str| {
-        part.len() >= SHORTEST_TOKEN
+        part.len() >= MIN_TOKEN_LENGTH
             && part.contains(|c: char| c.is_ascii_digit())
             && part.contains(|c: char| c.is_ascii_alphabetic())
     };

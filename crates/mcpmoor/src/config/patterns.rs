@@ -6,7 +6,7 @@ use std::fmt;
 use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 
 /// Twice the longest tool name. It also bounds how deeply a glob's braces can nest.
-const LONGEST_GLOB: usize = 256;
+const MAX_GLOB_LENGTH: usize = 256;
 
 /// Each pattern matches itself, and whatever it matches as a glob if it is a valid one.
 #[derive(Clone, Default)]
@@ -39,7 +39,7 @@ impl Patterns {
 }
 
 fn glob(pattern: &str) -> Option<Glob> {
-    if pattern.len() > LONGEST_GLOB {
+    if pattern.len() > MAX_GLOB_LENGTH {
         return None;
     }
     GlobBuilder::new(pattern).backslash_escape(true).build().ok()

@@ -81,7 +81,7 @@ pub(super) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
 
     let mut inputs = Inputs::default();
     inputs.add("http", format!("{sse} {strict_redirect_headers} {} {url}", keys.skip_verify));
-    inputs.add("profile", resolver.surroundings.profile.as_str());
+    inputs.add("profile", resolver.resolve_context.profile.as_str());
     for (name, value) in &headers {
         inputs.add("header", format!("{name}: {value}"));
     }
@@ -175,7 +175,7 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
     {
         let value = match value {
             Some(written) => resolver.expand("identity_header", written)?,
-            None => resolver.surroundings.profile.clone(),
+            None => resolver.resolve_context.profile.clone(),
         };
         headers.extend([header("identity_header", name, value)?]);
     }

@@ -6,34 +6,38 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
+use super::resolve_context::{Environment, variable_name};
 use super::server::{Fault, LocalKeys, RemoteKeys, ServerConfig};
 use super::settings::UnsetVariables;
-use super::surroundings::{Environment, variable_name};
 use super::tree::Problem;
 use super::variables::{self, Variable};
-use super::{Resolved, Surroundings, dotenv, inherit, local, mask, remote, source};
+use super::{ResolveContext, Resolved, dotenv, inherit, local, mask, remote, source};
 use crate::error::{Error, Result};
 use crate::redact::{Secrets, is_secret_name};
-use crate::trail::Trail;
+use crate::trace::ConnectTrace;
 
 /// Values that variables often hold and no secret does. Masking them would only garble messages.
 const COMMON_VALUES: &str = "true false none null trace debug info warn warning error \
     development production test stdio http https localhost 127.0.0.1";
 
 /// A longer name in a URL is taken for a token. Masking `postgres` or `admin` would garble messages.
-const LONGEST_USER_NAME: usize = 15;
+const MAX_USER_NAME_LENGTH: usize = 15;
 
 impl ServerConfig {
     /// The inputs of one attempt, from the variables and files as they are now.
     ///
     /// A fault in the entry is a permanent error of kind `Config`. A live endpoint that is not
     /// there is of kind `Unavailable`, and worth trying again.
-    pub(crate) fn resolve(&self, server: &str, surroundings: &Surroundings) -> Result<Resolved> {
+    pub(crate) fn resolve(
+        &self,
+        server: &str,
+        resolve_context: &ResolveContext,
+    ) -> Result<Resolved> {
         let mut resolver = Resolver {
             entry: self,
             server,
-            surroundings,
-            environment: surroundings.environment(),
+            resolve_context,
+            environment: resolve_context.environment(),
             from_file: BTreeMap::new(),
             unshared: BTreeMap::new(),
             secrets: Secrets::default(),
@@ -45,7 +49,7 @@ impl ServerConfig {
 pub(super) struct Resolver<'a> {
     pub(super) entry: &'a ServerConfig,
     server: &'a str,
-    pub(super) surroundings: &'a Surroundings,
+    pub(super) resolve_context: &'a ResolveContext,
     pub(super) environment: Environment,
     /// The variables of `env_file`.
     pub(super) from_file: BTreeMap<String, String>,
@@ -90,7 +94,7 @@ impl Resolver<'_> {
 
     pub(super) fn warn(&self, text: &str) {
         let (server, text) = (crate::redact::patterns(self.server), self.secrets.redact(text));
-        if !Trail::current().note(&text) {
+        if !ConnectTrace::current().note(&text) {
             tracing::warn!(server, "{text}");
         }
     }
@@ -141,7 +145,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn workspace(&self, key: &'static str) -> Result<PathBuf> {
-        self.entry.workspace(self.surroundings).map_err(|error| {
+        self.entry.workspace(self.resolve_context).map_err(|error| {
             let cause = format!("cannot use the current directory: {}", source::why(&error));
             self.fail((key, Problem::new(cause, "run from a directory that exists")))
         })
@@ -248,7 +252,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn host_secret(&self, name: &str) -> Option<String> {
-        self.surroundings.secrets.as_ref()?(name).inspect(|secret| self.secrets.add(secret))
+        self.resolve_context.secrets.as_ref()?(name).inspect(|secret| self.secrets.add(secret))
     }
 
     /// People put a value in a variable to keep it out of the file, so it counts as a secret
@@ -292,7 +296,7 @@ impl Resolver<'_> {
                 let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
                 self.note_encoded(password);
                 // Some services take a token as the user's name, with a dummy password or none.
-                if password.is_empty() || user.len() > LONGEST_USER_NAME {
+                if password.is_empty() || user.len() > MAX_USER_NAME_LENGTH {
                     self.note_encoded(user);
                 }
             }

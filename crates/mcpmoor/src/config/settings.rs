@@ -81,7 +81,7 @@ pub(super) fn is_shared_by_default(words: impl IntoIterator<Item = impl AsRef<st
     !words.any(|word| BROWSERS.iter().any(|browser| word.contains(browser)))
 }
 
-/// An entry's limits and switches. Every duration is at most [`LONGEST`], so adding one to an
+/// An entry's limits and switches. Every duration is at most [`MAX_DURATION`], so adding one to an
 /// instant cannot overflow.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -113,7 +113,7 @@ pub(crate) struct Settings {
 }
 
 /// Ten years: longer than any process runs.
-pub(crate) const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 impl Settings {
     pub(crate) const LOCAL: Self = Self {

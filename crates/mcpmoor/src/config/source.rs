@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use super::tree::{Problem, Reading};
 
 /// Some hosts keep their history beside their servers; a CA bundle is about 200 KiB.
-const LARGEST_FILE: usize = 16 * 1024 * 1024;
+const MAX_FILE_BYTES: usize = 16 * 1024 * 1024;
 
 /// What DOS programs pad the end of a file with.
 const END_MARKS: [char; 2] = ['\0', '\u{1a}'];
@@ -59,9 +59,9 @@ fn not_regular() -> io::Error {
 
 fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > LARGEST_FILE {
-        return Err(io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
     Ok(bytes)
 }

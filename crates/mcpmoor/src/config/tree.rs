@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::num::IntErrorKind;
 use std::time::Duration;
 
-use super::LONGEST;
+use super::MAX_DURATION;
 use crate::error::{Error, ErrorKind};
 use crate::redact::Secrets;
 
@@ -226,10 +226,10 @@ impl Node {
     fn duration(&self) -> Option<Duration> {
         let duration = match self.number() {
             Some(seconds) if seconds < 0.0 => return None,
-            Some(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(LONGEST),
+            Some(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(MAX_DURATION),
             None => spelled_duration(self.text().ok()?.trim())?,
         };
-        Some(duration.min(LONGEST))
+        Some(duration.min(MAX_DURATION))
     }
 
     pub(super) fn number(&self) -> Option<f64> {
@@ -283,7 +283,8 @@ fn spelled_duration(text: &str) -> Option<Duration> {
         Err(humantime::DurationError::NumberOverflow) => {
             // A fraction finer than a nanosecond is reported as an overflow too.
             let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
-            (*digits.parse::<u32>().err()?.kind() == IntErrorKind::PosOverflow).then_some(LONGEST)
+            (*digits.parse::<u32>().err()?.kind() == IntErrorKind::PosOverflow)
+                .then_some(MAX_DURATION)
         }
         Err(_) => None,
     }

@@ -7,8 +7,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::resolve::Resolver;
+use super::resolve_context::{Environment, variable_name};
 use super::setup::Project;
-use super::surroundings::{Environment, variable_name};
 use super::tree::Problem;
 use super::variables;
 use crate::error::Result;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::tree::Node;
 
 /// How deeply fallbacks may nest, as in `${A:-${B:-c}}`.
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 pub(super) struct Reference<'a> {
     /// From `$` to `}`.
@@ -145,7 +145,7 @@ fn closing_brace(text: &str, from: usize) -> Option<usize> {
         match (brace, depth) {
             ("}", 0) => return Some(from + offset),
             ("}", _) => depth -= 1,
-            (_, DEEPEST) => return None,
+            (_, MAX_DEPTH) => return None,
             _ => depth += 1,
         }
     }

@@ -7,10 +7,10 @@ use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 use super::tree::{Member, Node, Problem, Reading, Value};
 
 /// Far beyond any configuration, and shallow enough to walk by recursion.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// What anchors and aliases may copy in all. Ten lines of them can stand for gigabytes.
-const MOST_COPIED_BYTES: usize = 16 * 1024 * 1024;
+const MAX_COPIED_BYTES: usize = 16 * 1024 * 1024;
 
 /// `None` for a text of nothing but space and comments.
 pub(super) fn parse(text: &str) -> Reading<Option<Node>> {
@@ -49,7 +49,7 @@ impl Builder {
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 self.open.push(Open { line, anchor, children: Vec::new() });
-                if self.open.len() > DEEPEST {
+                if self.open.len() > MAX_DEPTH {
                     Err(too_much("is nested too deeply"))
                 } else {
                     Ok(())
@@ -98,7 +98,7 @@ impl Builder {
     fn count(&mut self, copy: &Node) -> Reading<()> {
         let (bytes, depth) = measure(copy);
         self.copied += bytes;
-        if self.copied > MOST_COPIED_BYTES || self.open.len() + depth > DEEPEST {
+        if self.copied > MAX_COPIED_BYTES || self.open.len() + depth > MAX_DEPTH {
             return Err(too_much("has aliases that stand for too much"));
         }
         Ok(())

@@ -33,7 +33,7 @@ use self::protocol::{GREETING_TIMEOUT, Purpose};
 use self::service::Service;
 pub use self::status::{DaemonStatus, SharedServer};
 use crate::daemon_support::{
-    self, Census, Dialer, Heartbeat, SessionSpec, Standard, Streams, delegating_client,
+    self, Dialer, Heartbeat, RegisteredServer, SessionSpec, Standard, Streams, delegating_client,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::{Client, Config, GatewayBuilder, Host, ServerConfig};
@@ -51,7 +51,7 @@ const BUSY_POLL: Duration = Duration::from_millis(250);
 const RESTART: Duration = Duration::from_secs(600);
 
 /// A log that has grown past this is emptied by the next daemon.
-const LARGEST_LOG: u64 = 1024 * 1024;
+const MAX_LOG_BYTES: u64 = 1024 * 1024;
 
 /// The process that runs servers for all of a user's hosts and commands, whether or not it is
 /// running. There is at most one for each [home](Host::home).
@@ -89,7 +89,7 @@ impl Daemon {
             lock = self.place.lock().map_err(failed)?;
         }
         let Some(lock) = lock else { return Ok(false) };
-        if self.place.log().metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+        if self.place.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
             let _ = File::create(self.place.log());
         }
         let service = Service::new(self.host.clone(), on_demand);
@@ -177,7 +177,7 @@ impl Daemon {
         id: Option<u64>,
     ) -> Result<Option<Vec<SharedServer>>> {
         let purpose = Purpose::Restart { server: server.to_owned(), id };
-        let reply = protocol::ask::<Vec<Census>>(&self.place, &purpose, RESTART).await?;
+        let reply = protocol::ask::<Vec<RegisteredServer>>(&self.place, &purpose, RESTART).await?;
         Ok(reply.map(|(rows, _)| rows.into_iter().map(SharedServer).collect()))
     }
 

@@ -20,7 +20,7 @@ use super::protocol::{
 };
 use super::status::{DaemonStatus, Overview};
 use crate::Host;
-use crate::daemon_support::{Keeper, SessionSpec, misunderstanding};
+use crate::daemon_support::{ServerRegistry, SessionSpec, misunderstanding};
 use crate::error::Result;
 
 /// How long a daemon that was started on demand waits for the client that started it.
@@ -47,7 +47,7 @@ const RETRY: Duration = Duration::from_millis(250);
 
 pub(super) struct Service {
     host: Host,
-    keeper: Arc<Keeper>,
+    registry: Arc<ServerRegistry>,
     started: Instant,
     on_demand: AtomicBool,
     stopping: SetOnce<()>,
@@ -65,7 +65,7 @@ impl Service {
     pub(super) fn new(host: Host, on_demand: bool) -> Arc<Self> {
         Arc::new(Self {
             host: host.on_demand(false),
-            keeper: Arc::default(),
+            registry: Arc::default(),
             started: Instant::now(),
             on_demand: on_demand.into(),
             stopping: SetOnce::new(),
@@ -132,7 +132,7 @@ impl Service {
         let _ = self.stopping.set(());
         let _ = timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await;
         connections.shutdown().await;
-        self.keeper.close().await;
+        self.registry.close().await;
         Ok(())
     }
 
@@ -142,9 +142,9 @@ impl Service {
         let mut patience = FIRST_CLIENT;
         while self.on_demand.load(Ordering::Relaxed) {
             let _ = clients.wait_for(|clients| clients.all == 0).await;
-            self.keeper.emptied().await;
+            self.registry.emptied().await;
             let is_quiet = timeout(patience, clients.changed()).await.is_err();
-            if is_quiet && self.keeper.is_empty() && self.on_demand.load(Ordering::Relaxed) {
+            if is_quiet && self.registry.is_empty() && self.on_demand.load(Ordering::Relaxed) {
                 return;
             }
             patience = LAST_CLIENT;
@@ -182,7 +182,7 @@ impl Service {
                 reply(&mut channel, Ok(self.status().0)).await
             }
             Ok(Purpose::Restart { server, id }) => {
-                reply(&mut channel, Ok(self.keeper.restart(&server, id).await)).await
+                reply(&mut channel, Ok(self.registry.restart(&server, id).await)).await
             }
             Ok(Purpose::Session { spec, cut_off }) => self.serve(channel, *spec, cut_off).await,
         }
@@ -194,7 +194,7 @@ impl Service {
             uptime: self.started.elapsed(),
             on_demand: self.on_demand.load(Ordering::Relaxed),
             hosts: self.clients.borrow().hosts,
-            servers: self.keeper.census(),
+            servers: self.registry.list(),
         })
     }
 
@@ -209,7 +209,7 @@ impl Service {
             return reply::<()>(&mut channel, Err(full)).await;
         }
         let _present = Present::new(&self.clients, spec.is_for_host());
-        let session = match spec.start(&self.host, &self.keeper) {
+        let session = match spec.start(&self.host, &self.registry) {
             Ok(session) => session,
             Err(error) => return reply::<()>(&mut channel, Err(error)).await,
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Status;
-use crate::daemon_support::Census;
+use crate::daemon_support::RegisteredServer;
 
 /// A running [`Daemon`](super::Daemon) at one moment.
 #[derive(Debug, Clone)]
@@ -13,7 +13,7 @@ pub struct DaemonStatus(pub(super) Overview);
 
 /// One process or connection of the daemon. Several can have one name, if their inputs differ.
 #[derive(Debug, Clone)]
-pub struct SharedServer(pub(super) Census);
+pub struct SharedServer(pub(super) RegisteredServer);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Overview {
@@ -21,7 +21,7 @@ pub(super) struct Overview {
     pub(super) uptime: Duration,
     pub(super) on_demand: bool,
     pub(super) hosts: usize,
-    pub(super) servers: Vec<Census>,
+    pub(super) servers: Vec<RegisteredServer>,
 }
 
 impl DaemonStatus {

@@ -18,7 +18,7 @@ pub struct FleetTool {
 impl FleetTool {
     /// Names a server's tool as a fleet would, for a host that keeps its own [`Client`]s.
     pub fn new(server: &str, tool: Tool) -> Self {
-        let name = names::for_model(server, tool.name(), names::LONGEST).into();
+        let name = names::for_model(server, tool.name(), names::MAX_LENGTH).into();
         Self { name, server: server.into(), tool }
     }
 
@@ -57,7 +57,7 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) fn new(client: Client) -> Self {
-        Self { names: NameCache::new(client.name(), names::LONGEST, Tool::name), client }
+        Self { names: NameCache::new(client.name(), names::MAX_LENGTH, Tool::name), client }
     }
 
     pub(super) fn fleet_tools(&self, listing: Listing<Tool>) -> Vec<FleetTool> {

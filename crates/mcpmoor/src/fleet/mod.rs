@@ -17,7 +17,7 @@ pub use self::member::FleetTool;
 use self::member::Member;
 use crate::catalog::names;
 use crate::client::{
-    Broadcast, Call, CallHead, Client, Event, Events, Host, Limit, Options, State, Status,
+    Broadcast, Call, CallHead, Client, Event, Events, Host, Options, State, Status, TimeLimit,
 };
 use crate::config::{Config, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
@@ -218,7 +218,7 @@ impl Fleet {
         join_all(clients.iter().map(Client::close)).await;
     }
 
-    async fn route(&self, name: &str, limit: Limit) -> Result<(Client, Tool)> {
+    async fn route(&self, name: &str, limit: TimeLimit) -> Result<(Client, Tool)> {
         let find = async |member: Arc<Member>| {
             let tool = member.names.tool(member.client.tools_within(limit).await?, name)?;
             Ok((member.client.clone(), tool))

@@ -15,7 +15,7 @@ use crate::wire::model::List;
 use crate::wire::{Json, Object, View, meta};
 
 /// Resources that one listener may watch.
-pub(super) const MOST_WATCHES: usize = 1024;
+pub(super) const MAX_WATCHES: usize = 1024;
 
 /// The lists that have a notice, and their keys in a filter.
 const FILTER_KEYS: [(List, &str); 3] = [
@@ -99,8 +99,8 @@ impl Listener {
 
     pub(super) fn watch(&self, uri: &str, watch: Watch) -> Result<(), Fault> {
         let mut watches = self.watches.lock();
-        if watches.len() == MOST_WATCHES && !watches.contains_key(uri) {
-            return Err(Fault::busy(429, format!("this client watches {MOST_WATCHES} resources")));
+        if watches.len() == MAX_WATCHES && !watches.contains_key(uri) {
+            return Err(Fault::busy(429, format!("this client watches {MAX_WATCHES} resources")));
         }
         watches.insert(uri.to_owned(), watch);
         Ok(())

@@ -6,7 +6,7 @@ use super::message::{self, Request, is_id};
 use super::outbox::Outbox;
 use super::peer::Peer;
 use super::reply::Fault;
-use crate::session::Offer;
+use crate::session::ClientCapabilities;
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, Revision, View, code, meta};
 
@@ -109,18 +109,18 @@ impl Terms {
     }
 
     /// What the client can answer.
-    pub(super) fn offer(&self) -> Offer {
-        Offer::declared_in(self.capabilities.view())
+    pub(super) fn offer(&self) -> ClientCapabilities {
+        ClientCapabilities::declared_in(self.capabilities.view())
     }
 
     /// The capabilities that the client would have to declare to be asked this, if it has not.
     pub(super) fn lacks_for(&self, method: &str, params: View<'_>) -> Option<&'static str> {
-        match Offer::required_by(method, params) - self.offer() {
-            Offer::URL_ELICITATION => Some(r#"{"elicitation":{"url":{}}}"#),
-            Offer::FORM_ELICITATION => Some(r#"{"elicitation":{}}"#),
-            Offer::SAMPLING_TOOLS => Some(r#"{"sampling":{"tools":{}}}"#),
-            Offer::SAMPLING => Some(r#"{"sampling":{}}"#),
-            Offer::ROOTS => Some(r#"{"roots":{}}"#),
+        match ClientCapabilities::required_by(method, params) - self.offer() {
+            ClientCapabilities::URL_ELICITATION => Some(r#"{"elicitation":{"url":{}}}"#),
+            ClientCapabilities::FORM_ELICITATION => Some(r#"{"elicitation":{}}"#),
+            ClientCapabilities::SAMPLING_TOOLS => Some(r#"{"sampling":{"tools":{}}}"#),
+            ClientCapabilities::SAMPLING => Some(r#"{"sampling":{}}"#),
+            ClientCapabilities::ROOTS => Some(r#"{"roots":{}}"#),
             _ => None,
         }
     }

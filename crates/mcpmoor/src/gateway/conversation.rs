@@ -13,8 +13,8 @@ use super::outbox::Outbox;
 use super::peer::Peer;
 use super::{message, reply, seal, translate};
 use crate::session::{
-    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Offer, Refusal, Root,
-    SamplingReply, SamplingRequest,
+    Approval, ClientCapabilities, Elicitation, ElicitationReply, Handlers, LogMessage, Refusal,
+    Root, SamplingReply, SamplingRequest,
 };
 use crate::wire::model::Progress;
 use crate::wire::{Json, Object, View, code};
@@ -87,7 +87,7 @@ impl Conversation {
     }
 
     /// What the client can answer.
-    pub(super) fn offer(&self) -> Offer {
+    pub(super) fn offer(&self) -> ClientCapabilities {
         self.caller.lock().terms.offer()
     }
 

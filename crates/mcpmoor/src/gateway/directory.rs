@@ -15,7 +15,7 @@ use crate::catalog::names;
 use crate::client::State;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::{Fleet, routing};
-use crate::wire::model::{List, Listed, Listing, Prompt, Resource, ResourceTemplate, Tool};
+use crate::wire::model::{List, ListItem, Listing, Prompt, Resource, ResourceTemplate, Tool};
 use crate::wire::{Json, Object, Revision};
 
 type Shelves = Arc<[Arc<Shelf>]>;
@@ -180,7 +180,7 @@ impl Directory {
     }
 
     /// Where servers clash, all of them are qualified, so that the bare URI never changes owner.
-    fn by_uri<T: Listed>(
+    fn by_uri<T: ListItem>(
         &self,
         listings: &[(Arc<Shelf>, Listing<T>)],
         uri: fn(&T) -> &str,
@@ -344,7 +344,7 @@ impl Directory {
     }
 }
 
-fn renamed<T: Listed>((name, item): (&Arc<str>, &T)) -> Json {
+fn renamed<T: ListItem>((name, item): (&Arc<str>, &T)) -> Json {
     translate::with_text(item.source().view(), "name", name)
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::{AbortRegistration, Abortable, BoxFuture, join_all};
 
-use super::audience::{Listener, MOST_WATCHES, Watch};
+use super::audience::{Listener, MAX_WATCHES, Watch};
 use super::caller::{self, Caller, Sender, Terms};
 use super::directory::Located;
 use super::finder;
@@ -333,7 +333,7 @@ impl Hub {
         let uris: Vec<_> = filter
             .list("resourceSubscriptions")
             .filter_map(View::as_str)
-            .take(MOST_WATCHES)
+            .take(MAX_WATCHES)
             .collect();
         // One that cannot be watched is left out of the acknowledgement.
         for (uri, watch) in uris.iter().zip(join_all(uris.iter().map(|uri| self.watch(uri))).await)

@@ -19,10 +19,10 @@ use crate::wire::{Json, Object, View, code, without_hidden};
 pub(super) const SEARCH: &str = "search_tools";
 pub(super) const CALL: &str = "call_tool";
 
-const USUAL_LIMIT: i64 = 5;
+const DEFAULT_LIMIT: i64 = 5;
 
 /// More than this would defeat the purpose.
-const LARGEST_LIMIT: i64 = 50;
+const MAX_LIMIT: i64 = 50;
 
 /// Enough of the servers' names to tell a model what it might search for.
 const SERVER_NAMES_BYTES: usize = 400;
@@ -79,7 +79,7 @@ impl Hub {
         let Some(query) = given("query").and_then(View::as_str) else {
             return Ok(tool_error(&format!("`{SEARCH}` needs a string `query`")));
         };
-        let Some(limit @ 1..) = given("limit").map_or(Some(USUAL_LIMIT), View::as_i64) else {
+        let Some(limit @ 1..) = given("limit").map_or(Some(DEFAULT_LIMIT), View::as_i64) else {
             return Ok(tool_error("`limit` must be a whole number above 0"));
         };
         let index = self.index(finder).await?;
@@ -88,7 +88,7 @@ impl Hub {
             let found = Object::default().text("name", name).text("description", &about);
             found.raw("inputSchema", tool.input_schema().as_str()).to_json()
         };
-        let found = index.search(&query, limit.min(LARGEST_LIMIT) as usize);
+        let found = index.search(&query, limit.min(MAX_LIMIT) as usize);
         let found: Vec<_> = found.into_iter().map(describe).collect();
         let found = Object::default().raw("tools", &reply::array(found.iter().map(Json::as_str)));
         // As structured content too, it would cost some hosts' models twice.

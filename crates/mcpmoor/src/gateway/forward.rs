@@ -15,9 +15,9 @@ use super::reply::{Fault, NO_SUCH_RESOURCE, Outcome, VISITS_REQUIRED};
 use super::rounds::{Running, Turn};
 use super::seal::{Scope, Stage};
 use super::{restarts, translate, uris};
-use crate::client::{CallHead, CallOutcome, Forwarded, Limit, Options, RestartTracker};
+use crate::client::{CallHead, CallOutcome, Forwarded, Options, RestartTracker, TimeLimit};
 use crate::error::Error;
-use crate::session::{Handlers, Notification, Offer};
+use crate::session::{ClientCapabilities, Handlers, Notification};
 use crate::wire::{Json, Object, View, code, meta};
 
 /// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
@@ -275,7 +275,7 @@ impl Hub {
         &self,
         conversation: &Arc<Conversation>,
         caller: &Caller,
-        offer: Option<Offer>,
+        offer: Option<ClientCapabilities>,
     ) -> Options {
         let (strays, respondent) = (Arc::clone(&self.strays), Arc::clone(conversation));
         // A stateless request over HTTP is a client of its own.
@@ -289,7 +289,7 @@ impl Hub {
         });
         let reporter = Arc::clone(conversation);
         Options {
-            limit: Limit::start(None),
+            limit: TimeLimit::start(None),
             on_progress: Some(Box::new(move |progress| reporter.progress(progress))),
             meta: None,
             handlers: Some(handlers),
@@ -306,7 +306,7 @@ impl Hub {
         error: Error,
     ) -> Outcome {
         let options = Options {
-            limit: Limit::start(None),
+            limit: TimeLimit::start(None),
             on_progress: None,
             meta: Some(Ok(own_meta(request))),
             handlers: None,

@@ -26,10 +26,10 @@ use super::message::{self, Request};
 use super::outbox::Outbox;
 use super::reply::{self, Fault, Outcome};
 use super::{Gateway, GatewayBuilder, line};
-use crate::client::{DELEGATE, Host, Keeper, RestartTracker, misunderstanding};
+use crate::client::{DELEGATE, Host, RestartTracker, ServerRegistry, misunderstanding};
 use crate::config::{Config, PortableConfig, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::Offer;
+use crate::session::ClientCapabilities;
 use crate::transport::stdio::{MAX_DAEMON_LINE_BYTES, Streams};
 use crate::wire::{Json, Object, code, encode};
 
@@ -49,7 +49,7 @@ pub struct SessionSpec {
     bridge: Option<String>,
     /// Whether the gateway is in search mode.
     pub search: bool,
-    offer: Offer,
+    offer: ClientCapabilities,
     client: Hosted,
 }
 
@@ -84,23 +84,23 @@ impl SessionSpec {
         let spec = Self::new(host, config, Hosted::Command).ok()?;
         let can_work = entry.is_enabled()
             && serde_json::to_vec(&spec.config).is_ok()
-            && entry.resolve(name, &host.surroundings).is_ok();
+            && entry.resolve(name, &host.resolve_context).is_ok();
         can_work.then_some(spec)
     }
 
     fn new(host: &Host, config: Config, client: Hosted) -> Result<Self> {
-        let surroundings = &host.surroundings;
+        let resolve_context = &host.resolve_context;
         let unfit = |why: String| Error::new(ErrorKind::Config, why);
-        if surroundings.secrets.is_some() {
+        if resolve_context.secrets.is_some() {
             return Err(unfit("the daemon cannot ask this host's source of secrets".into()));
         }
-        let workspace = surroundings.workspace();
+        let workspace = resolve_context.workspace();
         let workspace = workspace
             .map_err(|error| unfit(format!("cannot use the current directory: {error}")))?;
         Ok(Self {
-            environment: surroundings.environment().into_iter().collect(),
+            environment: resolve_context.environment().into_iter().collect(),
             workspace: workspace.into(),
-            profile: surroundings.profile.clone(),
+            profile: resolve_context.profile.clone(),
             config: config.into(),
             bridge: None,
             search: false,
@@ -117,9 +117,13 @@ impl SessionSpec {
     /// The same for a host that has said what it can answer, and has been sent these tokens. One
     /// that has not said may be able to answer anything.
     #[must_use]
-    pub fn resumed(&self, offer: Option<Offer>, used: &BTreeMap<String, String>) -> Self {
+    pub fn resumed(
+        &self,
+        offer: Option<ClientCapabilities>,
+        used: &BTreeMap<String, String>,
+    ) -> Self {
         let client = Hosted::Host { used: used.clone() };
-        Self { offer: offer.unwrap_or(Offer::all()), client, ..self.clone() }
+        Self { offer: offer.unwrap_or(ClientCapabilities::all()), client, ..self.clone() }
     }
 
     /// Replaces the configuration, and gives the parameters that tell a running session of that.
@@ -131,7 +135,7 @@ impl SessionSpec {
     }
 
     /// Starts the session in the daemon, whose own host and servers these are.
-    pub fn start(self, daemon: &Host, servers: &Arc<Keeper>) -> Result<HostedSession> {
+    pub fn start(self, daemon: &Host, servers: &Arc<ServerRegistry>) -> Result<HostedSession> {
         let is_command = !self.is_for_host();
         let host = daemon.clone().environment(self.environment);
         let host = host.workspace(self.workspace).profile(self.profile);

@@ -22,10 +22,10 @@ use super::strays::Strays;
 use super::task::Task;
 use super::{GatewayBuilder, greeting};
 use crate::client::{Chain, Event, Events, Host, State};
-use crate::config::{Config, Surroundings};
+use crate::config::{Config, ResolveContext};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
-use crate::session::Offer;
+use crate::session::ClientCapabilities;
 use crate::wire::Json;
 use crate::wire::model::List;
 
@@ -59,8 +59,8 @@ pub(super) struct Hub {
 impl Hub {
     pub(super) fn start(builder: GatewayBuilder) -> Result<Arc<Self>> {
         let GatewayBuilder { config, mut host, bridge, search, limits, offer, hosted } = builder;
-        host.surroundings.is_gateway = !matches!(hosted, Some(Hosted::Command));
-        let config = vet(config, bridge.as_deref(), &host.surroundings)?;
+        host.resolve_context.is_gateway = !matches!(hosted, Some(Hosted::Command));
+        let config = vet(config, bridge.as_deref(), &host.resolve_context)?;
         let (seal, instance) = (Seal::new()?, seal::secret()?);
 
         let strays = Arc::new(Strays::new(bridge.is_none(), offer));
@@ -100,7 +100,7 @@ impl Hub {
         self.directory.fleet().reload(vet(
             config,
             self.directory.bridged(),
-            &self.host.surroundings,
+            &self.host.resolve_context,
         )?);
         self.directory.update();
         Ok(())
@@ -120,7 +120,10 @@ impl Hub {
 
     /// See [`Strays::update_offer`]. A server that was offered something else is started again, if
     /// nothing is lost by that.
-    pub(super) fn update_offer(&self, own: impl FnOnce(Option<Offer>) -> Option<Offer>) {
+    pub(super) fn update_offer(
+        &self,
+        own: impl FnOnce(Option<ClientCapabilities>) -> Option<ClientCapabilities>,
+    ) {
         // A command declares everything, and has said in its greeting what it really offers.
         if !self.is_for_command() && self.strays.update_offer(own) {
             self.directory.shelves().iter().for_each(|shelf| shelf.offer_changed());
@@ -223,7 +226,11 @@ async fn follow(hub: Weak<Hub>, mut events: Events) {
 }
 
 /// The part of a configuration that is to be served, if it can be.
-fn vet(mut config: Config, bridged: Option<&str>, surroundings: &Surroundings) -> Result<Config> {
+fn vet(
+    mut config: Config,
+    bridged: Option<&str>,
+    resolve_context: &ResolveContext,
+) -> Result<Config> {
     if let Some(server) = bridged {
         config.retain(|name| name == server);
         if config.get(server).is_none() {
@@ -231,9 +238,9 @@ fn vet(mut config: Config, bridged: Option<&str>, surroundings: &Surroundings) -
         }
     }
     let started_us = |name: &&str| {
-        config.get(name).is_some_and(|entry| entry.is_ok_and(|it| it.is_ancestor(surroundings)))
+        config.get(name).is_some_and(|entry| entry.is_ok_and(|it| it.is_ancestor(resolve_context)))
     };
-    if let Some(server) = config.names().find(started_us).filter(|_| surroundings.is_gateway) {
+    if let Some(server) = config.names().find(started_us).filter(|_| resolve_context.is_gateway) {
         let error = Error::new(
             ErrorKind::Config,
             "is the gateway itself, which would start itself for ever",

@@ -12,18 +12,18 @@ use memchr::memchr2;
 use super::reply::{Fault, INVALID_REQUEST, Outcome, PARSE_ERROR, Reply};
 use super::{caller, greeting, seal, translate};
 use crate::error::{Delivery, Error};
-use crate::session::Offer;
+use crate::session::ClientCapabilities;
 use crate::wire::{self, Json, Revision, View, code, meta};
 
 const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
 /// Below the 128 levels at which common parsers give up, and far beyond any real arguments.
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 
-const LARGEST_BATCH: usize = 100;
+const MAX_BATCH_MESSAGES: usize = 100;
 
 /// An id is kept for as long as its request runs.
-const LONGEST_ID: usize = 1024;
+const MAX_ID_LENGTH: usize = 1024;
 
 /// One line or one HTTP body.
 #[derive(Debug)]
@@ -76,9 +76,9 @@ impl Message {
 
 impl Request {
     /// What its client can answer, if it says.
-    pub fn declared_offer(&self) -> Option<Offer> {
+    pub fn declared_offer(&self) -> Option<ClientCapabilities> {
         let stated = || self.meta.view().get(meta::CLIENT_CAPABILITIES);
-        self.params.view().get("capabilities").or_else(stated).map(Offer::declared_in)
+        self.params.view().get("capabilities").or_else(stated).map(ClientCapabilities::declared_in)
     }
 
     /// Whether it goes on with a call that an earlier request began.
@@ -138,13 +138,15 @@ fn parse_text(text: ByteString) -> Result<Parsed, String> {
     if !value.is_array() {
         return Ok(Parsed::One(read(&text, fields)));
     }
-    let items = value.items().take(LARGEST_BATCH + 1).filter_map(|item| Fields::of(item.raw()));
+    let items =
+        value.items().take(MAX_BATCH_MESSAGES + 1).filter_map(|item| Fields::of(item.raw()));
     let batch: Vec<_> = items.map(|(fields, _)| read(&text, fields)).collect();
     Ok(match batch.len() {
-        1..=LARGEST_BATCH => Parsed::Batch(batch),
-        _ => {
-            Parsed::One(invalid(None, format!("a batch holds from 1 to {LARGEST_BATCH} messages")))
-        }
+        1..=MAX_BATCH_MESSAGES => Parsed::Batch(batch),
+        _ => Parsed::One(invalid(
+            None,
+            format!("a batch holds from 1 to {MAX_BATCH_MESSAGES} messages"),
+        )),
     })
 }
 
@@ -183,8 +185,8 @@ fn read(text: &ByteString, fields: Fields<'_>) -> Message {
     if !version.is_some_and(|version| version.is("2.0")) {
         return invalid(id, r#"a message is an object with `"jsonrpc": "2.0"`"#);
     }
-    let too_deep = (fields.depth > DEEPEST)
-        .then(|| format!("the message is nested more than {DEEPEST} levels deep"));
+    let too_deep = (fields.depth > MAX_DEPTH)
+        .then(|| format!("the message is nested more than {MAX_DEPTH} levels deep"));
     let Some(method) = method else {
         let outcome = match (result, error.filter(|error| !error.is_null()), too_deep) {
             (None, None, _) => return invalid(id, "the message has no `method`"),
@@ -201,7 +203,7 @@ fn read(text: &ByteString, fields: Fields<'_>) -> Message {
     if written_id.is_some() && id.is_none() {
         return invalid(
             None,
-            format!("an `id` is an integer, or a string of up to {LONGEST_ID} bytes"),
+            format!("an `id` is an integer, or a string of up to {MAX_ID_LENGTH} bytes"),
         );
     }
     let Some(method) = method.as_str().map(String::from) else {
@@ -231,7 +233,7 @@ pub(super) fn empty() -> Json {
 pub(super) fn is_id(value: View<'_>) -> bool {
     let is_integer = |text: &str| text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit());
     let text = value.raw();
-    text.len() <= LONGEST_ID && (text.starts_with('"') || is_integer(text))
+    text.len() <= MAX_ID_LENGTH && (text.starts_with('"') || is_integer(text))
 }
 
 fn invalid(id: Option<Json>, why: impl Into<String>) -> Message {

@@ -58,10 +58,10 @@ pub use self::message::{Message, Parsed, Request};
 pub use self::stdio::Standard;
 pub use self::translate::says_not_sent;
 use crate::client::Host;
-use crate::config::{Config, LONGEST};
+use crate::config::{Config, MAX_DURATION};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
-use crate::session::Offer;
+use crate::session::ClientCapabilities;
 
 /// The servers of a configuration, offered as one MCP server.
 ///
@@ -90,7 +90,7 @@ pub struct GatewayBuilder {
     search: bool,
     limits: Limits,
     /// What the one client can answer, where that is known before the servers start.
-    offer: Option<Offer>,
+    offer: Option<ClientCapabilities>,
     /// Set in the daemon.
     hosted: Option<Hosted>,
 }
@@ -194,13 +194,13 @@ impl GatewayBuilder {
     /// How long an HTTP session lasts with no request and no open stream. Default: one hour. Many
     /// clients do not recover from an expired session.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.session_idle = timeout.min(LONGEST);
+        self.limits.session_idle = timeout.min(MAX_DURATION);
         self
     }
 
     /// How long calls may go on after a shutdown, or the end of a client's input. Default: 10 s.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.drain = timeout.min(LONGEST);
+        self.limits.drain = timeout.min(MAX_DURATION);
         self
     }
 

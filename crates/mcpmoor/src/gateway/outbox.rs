@@ -22,7 +22,7 @@ const BEHIND_BYTES: usize = 1024 * 1024;
 const FULL_BYTES: usize = 64 * 1024 * 1024;
 
 /// Distinct change notices that may wait: more than a client can subscribe to.
-const MOST_NOTICES: usize = 4096;
+const MAX_NOTICES: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Outbox(Arc<Shared>);
@@ -93,7 +93,7 @@ impl Outbox {
     pub(super) fn notify(&self, notice: Bytes) {
         let mut queue = self.0.queue.lock();
         if !queue.closed
-            && queue.notices.len() < MOST_NOTICES
+            && queue.notices.len() < MAX_NOTICES
             && queue.notices.insert(notice.clone())
         {
             queue.push(notice);

@@ -18,7 +18,7 @@ use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, View, code};
 
 /// Visits to a URL whose completion the client may still be told of.
-const MOST_VISITS: usize = 64;
+const MAX_VISITS: usize = 64;
 
 pub(super) struct Peer {
     pub(super) id: ClientId,
@@ -174,7 +174,7 @@ impl Peer {
     pub(super) fn note_visit(&self, server: &str, elicitation: View<'_>) {
         let Some(id) = elicitation.text("elicitationId") else { return };
         let visits = &mut self.state.lock().visits;
-        if visits.len() == MOST_VISITS {
+        if visits.len() == MAX_VISITS {
             visits.pop_front();
         }
         visits.push_back((server.to_owned(), id.into_owned()));

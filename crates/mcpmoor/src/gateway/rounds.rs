@@ -19,7 +19,7 @@ use crate::error::{Delivery, Error, ErrorKind};
 use crate::wire::Object;
 
 /// Each takes up one of its server's `max_concurrent` places, which is the tighter limit.
-const MOST_HELD: usize = 4096;
+const MAX_HELD: usize = 4096;
 
 /// A call at its server. Dropping it cancels the call.
 pub(super) struct Running {
@@ -88,9 +88,9 @@ impl Held {
         running.conversation.pause();
         running.detach();
         let mut table = self.0.lock();
-        if table.calls.len() == MOST_HELD {
+        if table.calls.len() == MAX_HELD {
             let why =
-                format!("the call was cancelled, because {MOST_HELD} others are waiting for input");
+                format!("the call was cancelled, because {MAX_HELD} others are waiting for input");
             return Err(Fault::new(crate::wire::code::INTERNAL_ERROR, why));
         }
         table.last += 1;

@@ -13,10 +13,10 @@ use super::restarts::RestartTrackers;
 use super::task::Task;
 use crate::client::{Call, Client, State};
 use crate::fleet::routing::NameCache;
-use crate::wire::model::{List, Listed, Listing, Prompt, Resource, ResourceTemplate, Tool};
+use crate::wire::model::{List, ListItem, Listing, Prompt, Resource, ResourceTemplate, Tool};
 
 /// A host puts its own prefix before our names, and the whole must fit in 64 characters.
-const LONGEST_NAME: usize = 50;
+const MAX_NAME_LENGTH: usize = 50;
 
 /// How long a listing waits for a server of which nothing is known.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
@@ -54,7 +54,7 @@ struct Fetch {
     _task: Task<()>,
 }
 
-pub(super) trait Kept: Listed {
+pub(super) trait Kept: ListItem {
     fn slot(shelf: &Shelf) -> &Mutex<Slot<Self>>;
     fn list(client: &Client) -> Call<Listing<Self>>;
 }
@@ -86,15 +86,15 @@ impl Shelf {
         audience: Arc<Audience>,
         was_listed: impl Fn(List) -> bool,
     ) -> Self {
-        fn slot<T: Listed>(was_listed: impl Fn(List) -> bool) -> Mutex<Slot<T>> {
+        fn slot<T: ListItem>(was_listed: impl Fn(List) -> bool) -> Mutex<Slot<T>> {
             Mutex::new(Slot { last: None, is_owed: was_listed(T::LIST), fetch: None })
         }
         Self {
             restarts: RestartTrackers::default(),
             was_called: AtomicBool::new(false),
             audience,
-            tool_names: NameCache::new(client.name(), LONGEST_NAME, Tool::name),
-            prompt_names: NameCache::new(client.name(), LONGEST_NAME, Prompt::name),
+            tool_names: NameCache::new(client.name(), MAX_NAME_LENGTH, Tool::name),
+            prompt_names: NameCache::new(client.name(), MAX_NAME_LENGTH, Prompt::name),
             client,
             told_tools: Mutex::new(was_listed(List::Tools).then_some(None)),
             prompts: slot(&was_listed),
@@ -213,7 +213,7 @@ impl Shelf {
     }
 }
 
-fn differ<T: Listed>(one: Option<&Listing<T>>, other: Option<&Listing<T>>) -> bool {
+fn differ<T: ListItem>(one: Option<&Listing<T>>, other: Option<&Listing<T>>) -> bool {
     let [one, other] = [one, other].map(|listing| listing.into_iter().flatten().map(T::source));
     !one.eq(other)
 }

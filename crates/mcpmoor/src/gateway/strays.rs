@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::conversation::{self, Question, Respondent};
 use super::peer::Peer;
 use super::{reply, translate};
-use crate::session::{ClientId, Handlers, LogMessage, Notification, Offer, Refusal};
+use crate::session::{ClientCapabilities, ClientId, Handlers, LogMessage, Notification, Refusal};
 use crate::wire::Json;
 
 /// After another client was last seen, a log may still be about its call for this long.
@@ -27,7 +27,7 @@ pub(super) struct Strays {
     first_client: ClientId,
     /// What servers are offered: what the only client can answer, or else everything. `None`
     /// until that is known.
-    offer: watch::Sender<Option<Offer>>,
+    offer: watch::Sender<Option<ClientCapabilities>>,
     /// Set when the first front opens.
     opened: SetOnce<()>,
     state: Mutex<State>,
@@ -42,7 +42,7 @@ struct State {
 }
 
 impl Strays {
-    pub(super) fn new(is_merged: bool, offer: Option<Offer>) -> Self {
+    pub(super) fn new(is_merged: bool, offer: Option<ClientCapabilities>) -> Self {
         let (first_client, opened, state) = Default::default();
         Self { is_merged, first_client, offer: watch::Sender::new(offer), opened, state }
     }
@@ -56,8 +56,8 @@ impl Strays {
     }
 
     /// What servers are offered.
-    pub(super) fn offer(&self) -> Offer {
-        self.offer.borrow().unwrap_or(Offer::all())
+    pub(super) fn offer(&self) -> ClientCapabilities {
+        self.offer.borrow().unwrap_or(ClientCapabilities::all())
     }
 
     /// Notes a front for one client, and returns that client.
@@ -79,10 +79,13 @@ impl Strays {
 
     /// Works out what servers are to be offered, and returns whether that has changed. `own` gives
     /// what the only client can answer, from what it was known to.
-    pub(super) fn update_offer(&self, own: impl FnOnce(Option<Offer>) -> Option<Offer>) -> bool {
+    pub(super) fn update_offer(
+        &self,
+        own: impl FnOnce(Option<ClientCapabilities>) -> Option<ClientCapabilities>,
+    ) -> bool {
         let has_many = self.state.lock().fronts > 1;
         self.offer.send_if_modified(|offer| {
-            let new = if has_many { Some(Offer::all()) } else { own(*offer) };
+            let new = if has_many { Some(ClientCapabilities::all()) } else { own(*offer) };
             std::mem::replace(offer, new) != new
         })
     }

@@ -12,8 +12,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 
 /// Links that are remembered, the oldest going first. One too long to be worth keeping is
 /// qualified instead.
-const MOST_LINKS: usize = 4096;
-const LONGEST_LINK: usize = 1024;
+const MAX_LINKS: usize = 4096;
+const MAX_LINK_LENGTH: usize = 1024;
 
 pub(super) fn qualify(server: &str, uri: &str) -> String {
     format!("{SCHEME}{}/{uri}", utf8_percent_encode(server, ESCAPED))
@@ -76,10 +76,10 @@ impl Links {
         if let Some(owner) = self.server_of(uri) {
             return owner == server;
         }
-        if uri.len() > LONGEST_LINK {
+        if uri.len() > MAX_LINK_LENGTH {
             return false;
         }
-        if self.order.len() == MOST_LINKS
+        if self.order.len() == MAX_LINKS
             && let Some(oldest) = self.order.pop_front()
         {
             self.servers.remove(&oldest);

@@ -5,7 +5,7 @@ use crate::config::Untrusted;
 use crate::error::Error;
 
 /// Longer "names" are not names, and would swamp the message.
-const LONGEST_NAME: usize = 300;
+const MAX_NAME_LENGTH: usize = 300;
 
 #[derive(Debug)]
 struct Diagnosis {
@@ -75,7 +75,7 @@ fn addon_path(stderr: &str) -> Option<&str> {
             Some(colon) => colon.checked_sub(1)?,
             None => line[..end].find('/')?,
         };
-        line.get(start..end).filter(|path| path.len() <= LONGEST_NAME)
+        line.get(start..end).filter(|path| path.len() <= MAX_NAME_LENGTH)
     })
 }
 
@@ -118,7 +118,7 @@ fn python_module(stderr: &str) -> Option<Diagnosis> {
     // Only as the last word: servers also report optional modules that they can do without.
     let (_, name) = stderr.lines().next_back()?.split_once(": No module named ")?;
     let name = name.split([';', ' ']).next()?.trim_matches(['\'', ')']);
-    (name.len() <= LONGEST_NAME).then(|| Diagnosis {
+    (name.len() <= MAX_NAME_LENGTH).then(|| Diagnosis {
         cause: format!("the Python module `{name}` is not installed"),
         hint: "install it for the Python that `command` names, or set `command` to the `python` \
                of the right virtual environment"
@@ -157,7 +157,7 @@ fn interpreter(stderr: &str) -> Option<Diagnosis> {
 
 fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
     let (found, _) = text.split_once(before)?.1.split_once(after)?;
-    (found.len() <= LONGEST_NAME).then_some(found)
+    (found.len() <= MAX_NAME_LENGTH).then_some(found)
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ const FORMAT: u32 = 1;
 const ROTATE_AT_BYTES: u64 = 2 * 1024 * 1024;
 
 /// Leaves room for the rest of a path under Windows' limit of 260 characters.
-const LONGEST_STEM: usize = 48;
+const MAX_STEM_LENGTH: usize = 48;
 
 /// The log of a server with any name. The generation before it has `.1` added.
 pub(crate) fn log_path(dirs: &Dirs, server: &str) -> PathBuf {
@@ -34,12 +34,12 @@ fn file_stem(server: &str) -> String {
         server.trim_end_matches(|c: char| c.is_ascii_digit()),
         "con" | "prn" | "aux" | "nul" | "com" | "lpt"
     );
-    if (1..=LONGEST_STEM).contains(&server.len()) && server.chars().all(plain) && !device {
+    if (1..=MAX_STEM_LENGTH).contains(&server.len()) && server.chars().all(plain) && !device {
         return server.to_owned();
     }
     let word = server.split([' ', '=']).next().unwrap_or_default().to_ascii_lowercase();
     let word: String =
-        word.chars().map(|c| if plain(c) { c } else { '_' }).take(LONGEST_STEM).collect();
+        word.chars().map(|c| if plain(c) { c } else { '_' }).take(MAX_STEM_LENGTH).collect();
     format!("{word}+{}", &store::fingerprint([server])[..12])
 }
 

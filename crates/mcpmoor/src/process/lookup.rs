@@ -19,7 +19,7 @@ const DEFAULT_PATH: &str = if cfg!(windows) { "" } else { "/usr/bin:/bin" };
 /// Where installers put programs, in order of preference. A row starts at a variable (or at the
 /// root), and `*` stands for each installed version, newest first.
 #[cfg(unix)]
-const USUAL_HOMES: &[(&str, &str)] = &[
+const DEFAULT_HOMES: &[(&str, &str)] = &[
     ("NVM_BIN", ""),
     ("NVM_DIR", "versions/node/*/bin"),
     ("HOME", ".nvm/versions/node/*/bin"),
@@ -47,7 +47,7 @@ const USUAL_HOMES: &[(&str, &str)] = &[
 ];
 
 #[cfg(windows)]
-const USUAL_HOMES: &[(&str, &str)] = &[
+const DEFAULT_HOMES: &[(&str, &str)] = &[
     ("NVM_SYMLINK", ""),
     ("ProgramFiles", "nodejs"),
     ("APPDATA", "npm"),
@@ -179,10 +179,10 @@ fn interpreter(script: &Path) -> Option<String> {
     words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned)
 }
 
-/// Those of [`USUAL_HOMES`] that exist.
+/// Those of [`DEFAULT_HOMES`] that exist.
 fn usual_homes(launch: &Launch) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for &(start, pattern) in USUAL_HOMES {
+    for &(start, pattern) in DEFAULT_HOMES {
         let base = match start {
             "" => Some(PathBuf::new()),
             "HOME" | "USERPROFILE" => home(launch),

@@ -40,7 +40,7 @@ use crate::config::{Launch, Untrusted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::store::Dirs;
-use crate::trail::{Stage, Trail};
+use crate::trace::{ConnectTrace, Stage};
 
 /// How long a server gets to heed the end of its input, and then again to heed SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
@@ -80,17 +80,17 @@ pub(crate) async fn spawn(spawn: Spawn<'_>) -> Result<Spawned> {
 }
 
 async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
-    let trail = Trail::current();
-    trail.enter(Stage::Program);
+    let trace = ConnectTrace::current();
+    trace.enter(Stage::Program);
     let program = prepare(spawn).await?;
-    trail.describe(Stage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
+    trace.describe(Stage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
     sys::sweep(spawn).await;
 
     let log = spawn.dirs.map(|dirs| Log::begin(dirs, spawn.server, &program, spawn.secrets));
     let Started { stdin, stdout, stderr, child } = sys::start(program.command(spawn.launch), spawn)
         .map_err(|cause| refusal(&program, &cause))?;
     tracing::debug!(pid = child.pid(), program = %program.path.display(), "started a server");
-    trail.enter(Stage::Negotiation);
+    trace.enter(Stage::Negotiation);
 
     let stderr = Stderr::drain(stderr, log, spawn.secrets.clone());
     let untrusted = spawn.launch.untrusted.clone();

@@ -3,7 +3,7 @@
 use crate::redact::{MASK, Secrets};
 
 /// A line is redacted whole up to this length, and in pieces beyond it.
-const LONGEST_LINE: usize = 16 * 1024;
+const MAX_LINE_LENGTH: usize = 16 * 1024;
 
 /// How much of such a line waits for the next piece, so that a credential is seen whole.
 const LOOKAHEAD: usize = 2 * 1024;
@@ -34,7 +34,7 @@ impl Redactor {
         let lines = memchr::memrchr(b'\n', &self.held).map_or(0, |at| at + 1);
         // A private key is one secret of many lines.
         let mut text = self.release(self.secrets.cut_before(&self.held, lines));
-        if self.held.len() > LONGEST_LINE {
+        if self.held.len() > MAX_LINE_LENGTH {
             text += &self.release_piece();
         }
         if self.held.is_empty() {
@@ -49,7 +49,7 @@ impl Redactor {
     /// Cuts an overlong line at a place where cutting makes no difference to what is masked.
     fn release_piece(&mut self) -> String {
         let whole = self.redact(&self.held);
-        for step in 1..LONGEST_LINE / LOOKAHEAD {
+        for step in 1..MAX_LINE_LENGTH / LOOKAHEAD {
             let mut cut = self.held.len() - step * LOOKAHEAD;
             // Not inside a character: UTF-8 has three continuation bytes at most.
             cut -= (0..3).take_while(|back| self.held[cut - back] & 0xC0 == 0x80).count();
@@ -108,7 +108,7 @@ mod tests {
         let mut text = String::new();
         for chunk in chunks {
             text += &redactor.push(chunk);
-            assert!(redactor.held.len() <= LONGEST_LINE);
+            assert!(redactor.held.len() <= MAX_LINE_LENGTH);
         }
         text + &redactor.finish()
     }
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_credential_longer_than_the_buffer_is_masked_to_its_end() {
-        let text = format!("token={} next\n", "A".repeat(5 * LONGEST_LINE));
+        let text = format!("token={} next\n", "A".repeat(5 * MAX_LINE_LENGTH));
         assert_eq!(stream(text.as_bytes().chunks(READ_BYTES)), "token=*** next\n");
     }
 

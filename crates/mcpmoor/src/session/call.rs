@@ -8,7 +8,7 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::{Json, Object, View};
 
 /// A server may ask for input any number of times, so something has to end a loop.
-pub(super) const MOST_ROUNDS: usize = 16;
+pub(super) const MAX_ROUNDS: usize = 16;
 
 /// Hears what is said about a call before its result.
 pub(crate) type OnUpdate<'a> = dyn FnMut(Update) + Send + 'a;
@@ -85,7 +85,7 @@ impl Begun<'_, '_, '_> {
             match result.view().text("resultType").as_deref() {
                 None | Some("complete") => break,
                 Some("task") => return tasks::follow(&mut self, result.clone()).await,
-                Some("input_required") if round < MOST_ROUNDS => {}
+                Some("input_required") if round < MAX_ROUNDS => {}
                 Some("input_required") => return Err(too_many_rounds()),
                 Some(other) => {
                     return Err(unusable(format!("sent a result of the unknown type `{other}`")));
@@ -146,5 +146,5 @@ pub(super) fn unusable(why: impl AsRef<str>) -> Error {
 }
 
 pub(super) fn too_many_rounds() -> Error {
-    unusable(format!("still asks for input after {MOST_ROUNDS} rounds"))
+    unusable(format!("still asks for input after {MAX_ROUNDS} rounds"))
 }

@@ -17,7 +17,7 @@ use super::router::{Pending, Router};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::stdio::{Stdio, Streams};
-use crate::transport::{Destination, Inbox, Outgoing, Transport, TransportKind, World};
+use crate::transport::{Destination, Inbox, Outgoing, Platform, Transport, TransportKind};
 use crate::wire::headers::{self, ParamHeader};
 use crate::wire::{Json, Object, RequestId, Revision, encode};
 
@@ -81,12 +81,12 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) async fn open(
-        world: &dyn World,
+        platform: &dyn Platform,
         to: Destination<'_>,
         desk: &Arc<Desk>,
     ) -> Result<Self> {
         let router = Router::new(Arc::clone(desk), to.resolved.secrets.clone());
-        let transport = world.open(to, Arc::clone(&router) as Arc<dyn Inbox>).await?;
+        let transport = platform.open(to, Arc::clone(&router) as Arc<dyn Inbox>).await?;
         router.attach(&transport);
         Ok(Self { transport, router, has_abandoned: AtomicBool::new(false) })
     }

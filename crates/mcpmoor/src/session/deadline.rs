@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::config::LONGEST;
+use crate::config::MAX_DURATION;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A length of time, and the setting that it comes from.
@@ -21,7 +21,7 @@ impl Bound {
     }
 
     pub(crate) fn fixed(length: Duration) -> Self {
-        Self { length: length.min(LONGEST), key: None }
+        Self { length: length.min(MAX_DURATION), key: None }
     }
 }
 

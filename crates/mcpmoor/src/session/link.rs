@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::connection::{Connection, Request, Terms};
-use super::{Bound, Deadline, Desk, Handlers, Mode, Offer, Update};
+use super::{Bound, ClientCapabilities, Deadline, Desk, Handlers, Mode, Update};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::stdio::Streams;
 use crate::wire::model::Progress;
@@ -62,7 +62,7 @@ impl Link {
         let (connection, revision) = (Connection::over(streams, desk), Revision::NEWEST_HANDSHAKE);
         let params = Object::default()
             .text("protocolVersion", revision.as_str())
-            .object("capabilities", &Offer::all().to_capabilities(revision));
+            .object("capabilities", &ClientCapabilities::all().to_capabilities(revision));
         connection.send_and_forget(&terms(), "initialize", &params);
         Self(connection)
     }
@@ -120,7 +120,7 @@ mod tests {
     use tokio::time::{Instant, advance};
 
     use super::*;
-    use crate::config::{LONGEST, Settings};
+    use crate::config::{MAX_DURATION, Settings};
 
     /// The outcome of one request, while `daemon` does as it pleases with the other end.
     async fn request_to(daemon: impl AsyncFnOnce(&mut DuplexStream)) -> Result<Json> {
@@ -129,7 +129,7 @@ mod tests {
         let desk = Arc::new(Desk::new("s".into(), Settings::LOCAL, handlers.clone()));
         let link = Link::open((Box::new(reader), Box::new(writer)), &desk);
         let request =
-            async { link.request("work", Object::EMPTY, &handlers, LONGEST, &mut drop).await };
+            async { link.request("work", Object::EMPTY, &handlers, MAX_DURATION, &mut drop).await };
         tokio::join!(request, daemon(&mut theirs)).0
     }
 

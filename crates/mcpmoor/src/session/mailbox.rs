@@ -12,7 +12,7 @@ use crate::wire::Json;
 use crate::wire::model::Progress;
 
 /// A caller that is slower than its updates misses those beyond this many, and holds nobody up.
-const MOST_UPDATES: usize = 256;
+const MAX_UPDATES: usize = 256;
 
 /// The next thing to happen to a request.
 pub(crate) enum Step {
@@ -43,7 +43,7 @@ struct Contents {
 impl Mailbox {
     pub(super) fn update(&self, update: impl FnOnce() -> Update) {
         self.put(|contents| {
-            if contents.updates.len() < MOST_UPDATES {
+            if contents.updates.len() < MAX_UPDATES {
                 contents.updates.push_back(update());
             }
         });

@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
-pub use self::asks::Offer;
+pub use self::asks::ClientCapabilities;
 pub use self::asks::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
@@ -43,7 +43,7 @@ pub(crate) use self::router::Notices;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Destination, Inbox, TransportKind};
-use crate::wire::model::{Listed, Listing, Pages, ServerInfo};
+use crate::wire::model::{ListItem, Listing, Pages, ServerInfo};
 use crate::wire::{Json, Object, TASKS_EXTENSION, code, encode};
 
 /// All the pages of one listing may be this large together, or as large as one message may be.
@@ -129,7 +129,10 @@ impl Session {
     }
 
     /// Fetches every page of a list. A list that the server does not have is empty.
-    pub(crate) async fn list<T: Listed>(&self, deadline: &mut Deadline<'_>) -> Result<Listing<T>> {
+    pub(crate) async fn list<T: ListItem>(
+        &self,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Listing<T>> {
         let answered = |kind, why: String| Error::new(kind, why).with_delivery(Delivery::Answered);
         let mut pages = Pages::new(self.carries_headers());
         let (mut cursor, mut bytes) = (None::<String>, 0);
@@ -245,7 +248,7 @@ impl Session {
     }
 }
 
-fn terms(identity: &Identity, info: &ServerInfo, offer: Offer) -> Terms {
+fn terms(identity: &Identity, info: &ServerInfo, offer: ClientCapabilities) -> Terms {
     let mut capabilities = offer.to_capabilities(info.revision());
     if info.has_extension(TASKS_EXTENSION) {
         capabilities =

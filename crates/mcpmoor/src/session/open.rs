@@ -12,7 +12,7 @@ use super::{Desk, Session};
 use crate::config::{Protocol, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process;
-use crate::transport::{Destination, TransportKind, World};
+use crate::transport::{Destination, Platform, TransportKind};
 use crate::wire::code;
 use crate::wire::model::ServerInfo;
 
@@ -28,7 +28,7 @@ pub(crate) struct Memory {
 
 /// One attempt to open a session.
 pub(crate) struct Opener<'a> {
-    pub(crate) world: &'a dyn World,
+    pub(crate) platform: &'a dyn Platform,
     pub(crate) to: Destination<'a>,
     pub(crate) identity: &'a Identity,
     pub(crate) desk: &'a Arc<Desk>,
@@ -146,7 +146,7 @@ impl Opener<'_> {
             bound.length += process::LOOK_UP;
         }
         let opened = deadline(bound)
-            .wait("opening the transport", Connection::open(self.world, self.to, self.desk))
+            .wait("opening the transport", Connection::open(self.platform, self.to, self.desk))
             .await;
         *self.connection = None;
         *self.connection = Some(Arc::new(opened??));

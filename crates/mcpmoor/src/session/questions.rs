@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::asks::{
-    ClientId, Handlers, MOST_QUESTIONS, Offer, Refusal, Restrictions, params_or_empty,
+    ClientCapabilities, ClientId, Handlers, MAX_QUESTIONS, Refusal, Restrictions, params_or_empty,
 };
 use super::router::{Pending, Router, Table};
 use crate::wire::{Json, RequestId, code, encode};
@@ -113,8 +113,8 @@ impl Router {
         params: &Json,
         origin: Option<RequestId>,
     ) -> Option<Handlers> {
-        let needed = Offer::required_by(method, params.view());
-        let topic = if needed == Offer::ROOTS { Topic::Roots } else { Topic::Call };
+        let needed = ClientCapabilities::required_by(method, params.view());
+        let topic = if needed == ClientCapabilities::ROOTS { Topic::Roots } else { Topic::Call };
         let host = || self.desk.host_for(method);
         let handlers = match table.addressee(topic, origin) {
             Addressee::Caller(call) => call.handlers.clone(),
@@ -132,7 +132,9 @@ impl Router {
                 let remedy = Restrictions { exclusive, ..Restrictions::default() };
                 self.desk.record_refusal(method, AMBIGUOUS, remedy);
             }
-            Some(handlers) if needed != Offer::ROOTS && !handlers.offer().contains(needed) => {
+            Some(handlers)
+                if needed != ClientCapabilities::ROOTS && !handlers.offer().contains(needed) =>
+            {
                 let remedy = Restrictions { unanswerable: needed, ..Restrictions::default() };
                 self.desk.record_refusal(method, "the calling client cannot answer it", remedy);
             }
@@ -155,7 +157,7 @@ impl Router {
         let refuse = |why| Err(Refusal::coded(code::INTERNAL_ERROR, why));
         let answer = match handlers {
             _ if method == "ping" => Ok(Json::trusted("{}")),
-            _ if table.questions.0.len() == MOST_QUESTIONS => refuse("too many questions are open"),
+            _ if table.questions.0.len() == MAX_QUESTIONS => refuse("too many questions are open"),
             _ if table.questions.0.contains_key(id.as_str()) => {
                 refuse("a question with this id is open")
             }

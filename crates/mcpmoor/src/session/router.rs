@@ -23,10 +23,10 @@ use crate::wire::model::{List, Progress};
 use crate::wire::{Incoming, Json, Reply, ReplyTo, RequestId, Revision, View, meta};
 
 /// Distinct resources reported as updated between two looks by the supervisor.
-const MOST_UPDATES: usize = 4096;
+const MAX_UPDATES: usize = 4096;
 
 /// Answers that wait in the instant between a transport's first message and its being handed over.
-const MOST_EARLY_ANSWERS: usize = 1024;
+const MAX_EARLY_ANSWERS: usize = 1024;
 
 /// Notices since the supervisor last looked. Repeats collapse, so a flood costs nothing.
 #[derive(Debug, Default)]
@@ -184,7 +184,7 @@ impl Router {
         let revision = table.revision;
         let transport = match &mut table.outlet {
             Outlet::Open(transport) => transport.upgrade(),
-            Outlet::Opening(early) if early.len() < MOST_EARLY_ANSWERS => return early.push(body),
+            Outlet::Opening(early) if early.len() < MAX_EARLY_ANSWERS => return early.push(body),
             Outlet::Opening(_) => None,
         };
         drop(table);
@@ -331,7 +331,7 @@ impl Router {
             "notifications/resources/updated" => {
                 let Notices { updated, missed, .. } = &mut table.notices;
                 match field("uri").and_then(View::as_str) {
-                    Some(uri) if updated.len() < MOST_UPDATES => {
+                    Some(uri) if updated.len() < MAX_UPDATES => {
                         _ = updated.insert(uri.into_owned())
                     }
                     _ => *missed = true,

@@ -9,20 +9,20 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Update;
-use super::call::{Begun, MOST_ROUNDS, too_many_rounds, unusable};
+use super::call::{Begun, MAX_ROUNDS, too_many_rounds, unusable};
 use super::connection::{Connection, Terms};
 use crate::error::{Delivery, ErrorKind, Result};
 use crate::wire::model::Progress;
 use crate::wire::{self, Json, Object, RequestId, View};
 
-const USUAL_POLL: Duration = Duration::from_secs(1);
+const DEFAULT_POLL: Duration = Duration::from_secs(1);
 
 /// Whatever a server suggests, we neither spin nor lose sight of the task.
-const SHORTEST_POLL: Duration = Duration::from_millis(20);
-const LONGEST_POLL: Duration = Duration::from_secs(60);
+const MIN_POLL: Duration = Duration::from_millis(20);
+const MAX_POLL: Duration = Duration::from_secs(60);
 
 /// Polls in a row that the transport may lose before the call fails.
-const MOST_LOST_POLLS: usize = 3;
+const MAX_LOST_POLLS: usize = 3;
 
 /// Follows a task of the stateless era, given the result that announced it.
 pub(super) async fn follow(call: &mut Begun<'_, '_, '_>, mut state: Json) -> Result<Json> {
@@ -44,7 +44,7 @@ pub(super) async fn follow(call: &mut Begun<'_, '_, '_>, mut state: Json) -> Res
         requests.retain(|(key, _)| answered.insert(key.raw().to_owned()));
         if !requests.is_empty() {
             rounds += 1;
-            if rounds > MOST_ROUNDS {
+            if rounds > MAX_ROUNDS {
                 return Err(too_many_rounds());
             }
             let params =
@@ -120,10 +120,10 @@ impl<'a> Task<'a> {
                 }
                 Err(error)
                     if error.kind() != ErrorKind::Timeout
-                        && lost < MOST_LOST_POLLS
+                        && lost < MAX_LOST_POLLS
                         && call.session.ended().is_none() =>
                 {
-                    (lost, pause) = (lost + 1, pause.max(USUAL_POLL));
+                    (lost, pause) = (lost + 1, pause.max(DEFAULT_POLL));
                 }
                 outcome => return outcome,
             }
@@ -150,7 +150,7 @@ impl Drop for Task<'_> {
 fn interval(state: View<'_>, key: &str) -> Duration {
     let suggested =
         state.get(key).and_then(View::as_f64).map(|ms| Duration::from_millis(ms as u64));
-    suggested.unwrap_or(USUAL_POLL).clamp(SHORTEST_POLL, LONGEST_POLL)
+    suggested.unwrap_or(DEFAULT_POLL).clamp(MIN_POLL, MAX_POLL)
 }
 
 fn without_result(state: View<'_>) -> crate::Error {

@@ -16,7 +16,7 @@ use crate::{Delivery, Result};
 const TICK: Duration = millis(1);
 
 /// Far more than a story's faults and changes can account for.
-const MOST_STARTS: usize = 60;
+const MAX_STARTS: usize = 60;
 
 pub(super) type Verdict = Result<(), String>;
 
@@ -39,7 +39,7 @@ pub(super) fn calls(outcomes: &[Outcome], servers: &[Arc<Server>]) -> Verdict {
         let state = server.state();
         if let Some(complaint) = state.complaints.first() {
             return Err(format!("a message should not have been sent: {complaint}"));
-        } else if state.starts.len() > MOST_STARTS {
+        } else if state.starts.len() > MAX_STARTS {
             return Err(format!("a server was started {} times", state.starts.len()));
         }
         for outcome in outcomes {

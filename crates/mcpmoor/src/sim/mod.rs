@@ -16,12 +16,12 @@ mod checks;
 mod fault;
 mod front_end;
 mod pipes;
+mod platform;
 mod rules;
 mod scenario;
 mod seeds;
 mod server;
 mod web;
-mod world;
 
 use std::time::Duration;
 

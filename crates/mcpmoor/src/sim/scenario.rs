@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::approval::{APPROVAL_TIMEOUT, Approvals, Approver};
 use super::checks::{self, Outcome, Verdict};
 use super::fault::random_pause;
+use super::platform::Sim;
 use super::server::{Arguments, CHARGE, Era, FETCH, LOOK, Server, Start, Wire};
-use super::world::Sim;
 use super::{millis, secs};
 use crate::{Config, Fleet, Protocol, ServerConfig};
 

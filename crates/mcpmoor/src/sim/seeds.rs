@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::checks::Outcome;
+use super::platform::Sim;
 use super::scenario;
-use super::world::Sim;
 use crate::ErrorKind;
 
-const USUAL_COUNT: u64 = 1000;
+const DEFAULT_COUNT: u64 = 1000;
 
 /// Enough to tell one fault from many.
-const MOST_FAILURES: usize = 10;
+const MAX_FAILURES: usize = 10;
 
 /// Returns what the callers saw, and the timeline if it is `logged`.
 fn play(seed: u64, logged: bool) -> (Result<Vec<Outcome>, String>, String) {
@@ -57,7 +57,7 @@ fn ending(outcome: &Outcome) -> &'static str {
 fn every_story_keeps_the_promises() {
     let chosen = setting("MCPMOOR_SIM_SEED");
     let first = chosen.unwrap_or(0);
-    let count = setting("MCPMOOR_SIM_COUNT").unwrap_or(chosen.map_or(USUAL_COUNT, |_| 1));
+    let count = setting("MCPMOOR_SIM_COUNT").unwrap_or(chosen.map_or(DEFAULT_COUNT, |_| 1));
     let (mut tally, mut failures) = (BTreeMap::<_, u64>::new(), Vec::new());
     panics::watch();
     for seed in first..first + count {
@@ -68,7 +68,7 @@ fn every_story_keeps_the_promises() {
                 calls.iter().for_each(|it| *tally.entry(ending(it)).or_default() += 1)
             }
         }
-        if failures.len() == MOST_FAILURES {
+        if failures.len() == MAX_FAILURES {
             break;
         }
     }
@@ -82,7 +82,7 @@ fn every_story_keeps_the_promises() {
         );
     }
     eprintln!("{count} seeds from {first}; calls: {tally:?}");
-    assert!(count < USUAL_COUNT || tally.len() == 6, "some ending never came about: {tally:?}");
+    assert!(count < DEFAULT_COUNT || tally.len() == 6, "some ending never came about: {tally:?}");
 }
 
 #[test]

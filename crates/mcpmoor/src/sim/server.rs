@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::fault::Fault;
-use super::world::Log;
+use super::platform::Log;
 use super::{secs, web};
 use crate::ServerConfig;
 

@@ -6,12 +6,12 @@
 
 #[cfg(feature = "http")]
 pub(crate) mod http;
+mod platform;
 pub(crate) mod stdio;
-mod world;
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::world::{Destination, System, World};
+pub(crate) use self::platform::{Destination, Platform, RealPlatform};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Delivery, Error, Result};

@@ -7,20 +7,20 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::model::{
-    Completion, Content, Listed, Pages, Progress, Prompt, PromptResult, ReadResult, Resource,
+    Completion, Content, ListItem, Pages, Progress, Prompt, PromptResult, ReadResult, Resource,
     ResourceTemplate, ServerInfo, Tool, ToolResult,
 };
 use super::sse::Events;
 use super::{
-    Frame, Incoming, Indented, Json, Lines, ReplyTo, Revision, Skim, View, decode, encode, headers,
-    scan_whole, schema,
+    Frame, Incoming, IndentedReplies, Json, Lines, OversizedMessage, ReplyTo, Revision, View,
+    decode, encode, headers, scan_whole, schema,
 };
 
 /// One limit that short inputs pass, and one that they do not.
 const LIMITS: [usize; 2] = [48, 1 << 20];
 
 /// `serde_json` refuses to build a value that is nested much deeper.
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 /// Reads bytes as a server's standard output: whole, byte by byte, and in pieces of the given
 /// sizes, taken in turn.
@@ -33,7 +33,7 @@ pub fn lines(bytes: &[u8], sizes: &[u8]) {
             lines.finish(&mut |frame| frames.push(frame));
             frames
         });
-        let mut indented = Indented::new(limit);
+        let mut indented = IndentedReplies::new(limit);
         for line in frames {
             indented.push(&line).map(Incoming::Embedded).into_iter().for_each(message);
             frame(line, limit);
@@ -77,7 +77,7 @@ fn frame(frame: Frame, limit: usize) {
     if let Frame::Whole(bytes) = &frame {
         assert!(bytes.len() <= limit);
         scanned(&String::from_utf8_lossy(bytes));
-        let mut skim = Skim::default();
+        let mut skim = OversizedMessage::default();
         skim.feed(bytes);
         if let Some(ReplyTo::Foreign(id)) = skim.reply_to() {
             valid(&id);
@@ -142,7 +142,7 @@ pub(super) fn value(json: &Json) {
     });
 }
 
-fn listed<T: Listed>(page: &Json, check: impl Fn(&T)) {
+fn listed<T: ListItem>(page: &Json, check: impl Fn(&T)) {
     let mut pages = Pages::<T>::new(false);
     let _ = pages.add(page);
     for item in &pages.finish() {
@@ -163,7 +163,7 @@ fn valid(json: &Json) {
 }
 
 fn agrees_with_serde(view: View<'_>, depth: usize) {
-    if depth > DEEPEST {
+    if depth > MAX_DEPTH {
         return;
     }
     let raw = view.raw();

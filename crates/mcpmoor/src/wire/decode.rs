@@ -5,7 +5,7 @@ use std::fmt;
 use bytestring::ByteString;
 
 use super::scan::{fault, scan, scan_whole};
-use super::{Frame, Json, RequestId, Skim, View, code, repair};
+use super::{Frame, Json, OversizedMessage, RequestId, View, code, repair};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 
 /// How many opening braces of a line of log output are tried as the start of a reply.
@@ -78,7 +78,7 @@ pub(crate) fn too_large(limit: usize) -> Error {
 
 impl Incoming {
     /// What to make of a frame that passed `limit`.
-    pub(crate) fn oversized(skim: &Skim, limit: usize) -> Self {
+    pub(crate) fn oversized(skim: &OversizedMessage, limit: usize) -> Self {
         let error = too_large(limit).with_delivery(Delivery::Answered);
         match skim.reply_to() {
             Some(to) => Self::Reply(Reply { to, outcome: Err(error) }),
@@ -138,7 +138,7 @@ fn decode_batch(text: &ByteString, batch: View<'_>, emit: &mut impl FnMut(Incomi
 }
 
 fn salvage(text: ByteString) -> Incoming {
-    let mut skim = Skim::default();
+    let mut skim = OversizedMessage::default();
     skim.feed(text.as_bytes());
     let to = skim.reply_to().and_then(|to| match to {
         ReplyTo::Nobody => trailing_id(&text).or((!skim.may_be_log()).then_some(to)),

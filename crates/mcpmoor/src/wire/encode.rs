@@ -8,7 +8,7 @@ use super::{Json, RequestId, View};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Most calls' parameters fit.
-const USUAL_BYTES: usize = 128;
+const DEFAULT_BYTES: usize = 128;
 
 /// The members of a JSON object under construction, without the braces.
 #[derive(Debug, Clone, Default)]
@@ -121,14 +121,14 @@ impl Object {
 
 /// A caller's value as a JSON object on one line. Null, as `()` gives, is the empty object.
 pub(crate) fn object_of(value: &impl Serialize, what: &str) -> Result<Json> {
-    let mut text = Vec::with_capacity(USUAL_BYTES);
+    let mut text = Vec::with_capacity(DEFAULT_BYTES);
     write_object(&mut text, value, what)?;
     Ok(Json::trusted(String::from_utf8(text).expect("`serde_json` writes UTF-8")))
 }
 
 /// The parameters that call a tool or get a prompt.
 pub(crate) fn named(name: &str, arguments: &impl Serialize) -> Result<Object> {
-    let mut params = Object::with_capacity(USUAL_BYTES).text("name", name).raw("arguments", "");
+    let mut params = Object::with_capacity(DEFAULT_BYTES).text("name", name).raw("arguments", "");
     write_object(&mut params.0, arguments, "arguments").map(|()| params)
 }
 

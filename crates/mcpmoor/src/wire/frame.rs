@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 
-use super::Skim;
+use super::OversizedMessage;
 
 /// One line, event or body.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Frame {
     Whole(Bytes),
     /// It passed the limit, and only what could be skimmed from it is left.
-    Oversized(Box<Skim>),
+    Oversized(Box<OversizedMessage>),
 }
 
 /// Collects a frame. Past the limit it lets go of the bytes, and memory stays constant.
@@ -17,7 +17,7 @@ pub enum Frame {
 pub(crate) struct FrameBuffer {
     limit: usize,
     bytes: Vec<u8>,
-    skim: Option<Box<Skim>>,
+    skim: Option<Box<OversizedMessage>>,
 }
 
 impl FrameBuffer {
@@ -49,7 +49,7 @@ impl FrameBuffer {
     }
 
     /// What has been skimmed, once the frame being collected has passed the limit.
-    pub(crate) fn overflow(&self) -> Option<&Skim> {
+    pub(crate) fn overflow(&self) -> Option<&OversizedMessage> {
         self.skim.as_deref()
     }
 

@@ -8,7 +8,7 @@ use super::{View, schema};
 const ANNOTATION: &str = "x-mcp-header";
 
 /// Servers refuse a request with more headers than this, and each is compared with all before it.
-const MOST_PARAM_HEADERS: usize = 100;
+const MAX_PARAM_HEADERS: usize = 100;
 
 /// A tool's argument that is repeated as a header.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -88,8 +88,8 @@ fn annotation(
     let name = name.ok_or_else(|| invalid("is not a valid header name"))?;
     let path = path.filter(|path| !path.is_empty());
     let path = path.ok_or_else(|| invalid("is not on a plain property"))?;
-    if earlier.len() == MOST_PARAM_HEADERS {
-        return Err(invalid(&format!("comes after {MOST_PARAM_HEADERS} others")));
+    if earlier.len() == MAX_PARAM_HEADERS {
+        return Err(invalid(&format!("comes after {MAX_PARAM_HEADERS} others")));
     }
     if earlier.iter().any(|other| other.name.eq_ignore_ascii_case(&name)) {
         return Err(invalid("is used twice"));

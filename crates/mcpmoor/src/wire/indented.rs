@@ -6,13 +6,13 @@ use super::decode::evident_reply;
 use super::{Frame, Reply, repair};
 
 #[derive(Debug)]
-pub(crate) struct Indented {
+pub(crate) struct IndentedReplies {
     limit: usize,
     /// The lines since an opening brace that stood alone, joined by spaces.
     text: Vec<u8>,
 }
 
-impl Indented {
+impl IndentedReplies {
     /// `limit` bounds all the lines of one reply.
     pub(crate) fn new(limit: usize) -> Self {
         Self { limit, text: Vec::new() }

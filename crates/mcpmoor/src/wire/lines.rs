@@ -7,7 +7,7 @@
 use memchr::memchr;
 use serde::de::IgnoredAny;
 
-use super::{Frame, FrameBuffer, Skim};
+use super::{Frame, FrameBuffer, OversizedMessage};
 
 #[derive(Debug)]
 pub(crate) struct Lines {
@@ -60,7 +60,7 @@ impl Lines {
     }
 
     /// What is known of the unfinished line, once it has passed the limit.
-    pub(crate) fn overflow(&self) -> Option<&Skim> {
+    pub(crate) fn overflow(&self) -> Option<&OversizedMessage> {
         self.buffer.overflow()
     }
 

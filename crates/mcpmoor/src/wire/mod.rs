@@ -26,14 +26,14 @@ mod tests;
 pub(crate) use decode::{Incoming, Reply, ReplyTo, decode, rpc_error, too_large};
 pub(crate) use encode::Object;
 pub(crate) use frame::{Frame, FrameBuffer};
-pub(crate) use indented::Indented;
+pub(crate) use indented::IndentedReplies;
 pub(crate) use invisible::{show_invisible, without_hidden};
 pub use json::Json;
 pub(crate) use json::View;
 pub(crate) use lines::Lines;
 pub use revision::Revision;
 pub(crate) use scan::{fault, scan_whole};
-pub(crate) use skim::Skim;
+pub(crate) use skim::OversizedMessage;
 #[cfg(feature = "http")]
 pub(crate) use sse::{Event, Events};
 

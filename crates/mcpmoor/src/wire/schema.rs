@@ -3,7 +3,7 @@
 use super::{Json, Object, View};
 
 /// Deeper than any real schema. It bounds the recursion, and the rescanning at each level.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
@@ -22,8 +22,8 @@ fn descend<'a>(
     depth: usize,
     visit: &mut impl FnMut(View<'a>, Option<&[View<'a>]>) -> Result<(), String>,
 ) -> Result<(), String> {
-    if depth > DEEPEST {
-        return Err(format!("its schema is nested more than {DEEPEST} deep"));
+    if depth > MAX_DEPTH {
+        return Err(format!("its schema is nested more than {MAX_DEPTH} deep"));
     }
     visit(schema, path)?;
     for (keyword, value) in schema.members() {

@@ -10,7 +10,7 @@ const TOKEN_BYTES: usize = 32;
 
 /// Follows the top level of a JSON object in constant memory.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Skim {
+pub struct OversizedMessage {
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -25,7 +25,7 @@ pub struct Skim {
     has_foreign_key: bool,
 }
 
-impl Skim {
+impl OversizedMessage {
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) {
         while !self.finished {
             if self.in_string && !self.escaped && !self.keeps_token() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use memchr::{memchr, memchr2};
 
-use super::{Frame, FrameBuffer, Skim};
+use super::{Frame, FrameBuffer, OversizedMessage};
 
 /// For a field's name, and for any value but `data`. An id has to fit in a request header.
 const FIELD_BYTES: usize = 8 * 1024;
@@ -80,7 +80,7 @@ impl Events {
     }
 
     /// What is known of the unfinished event, once it has passed the limit.
-    pub(crate) fn overflow(&self) -> Option<&Skim> {
+    pub(crate) fn overflow(&self) -> Option<&OversizedMessage> {
         self.data.overflow()
     }
 

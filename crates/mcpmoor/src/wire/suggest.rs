@@ -1,7 +1,7 @@
 //! "Did you mean".
 
 /// Nobody mistypes a longer name by hand, and comparing is quadratic.
-const LONGEST_NAME: usize = 256;
+const MAX_NAME_LENGTH: usize = 256;
 
 /// The known name that `wrong` is most likely a slip for.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -20,7 +20,7 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 /// Makes `getSum`, `get-sum` and `get_sum` equal.
 fn fold(name: &str) -> String {
     let letters = name.chars().filter(|c| !matches!(c, '-' | '_'));
-    letters.flat_map(char::to_lowercase).take(LONGEST_NAME).collect()
+    letters.flat_map(char::to_lowercase).take(MAX_NAME_LENGTH).collect()
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ use crate::output;
 const QUIET: Duration = Duration::from_millis(150);
 
 /// A file that never comes to rest is read after this long all the same.
-const LONGEST_UNREST: Duration = Duration::from_secs(2);
+const MAX_UNREST: Duration = Duration::from_secs(2);
 
 /// Long enough for a slow save or a checkout, and short enough for a user who did delete the file.
 const GRACE: Duration = Duration::from_secs(10);
@@ -93,9 +93,9 @@ impl Watch {
 
     async fn settle(&mut self) {
         let began = Instant::now();
-        while began.elapsed() < LONGEST_UNREST
-            && timeout(QUIET, self.stirred.notified()).await.is_ok()
-        {}
+        while began.elapsed() < MAX_UNREST && timeout(QUIET, self.stirred.notified()).await.is_ok()
+        {
+        }
         // A link may lead elsewhere now, or a missing directory may be there.
         self.renew();
     }

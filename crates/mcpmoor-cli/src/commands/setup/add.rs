@@ -13,7 +13,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::{output, server};
 
 /// A README's example is a few hundred bytes.
-const LONGEST_SNIPPET: u64 = 1024 * 1024;
+const MAX_SNIPPET_LENGTH: u64 = 1024 * 1024;
 
 const FORMS: &str =
     "write `mcpmoor add NAME -- COMMAND ARGUMENTS`, `mcpmoor add NAME URL` or `mcpmoor add 'JSON'`";
@@ -135,10 +135,10 @@ impl Args {
         }
         let read = || {
             let mut bytes = Vec::new();
-            io::stdin().take(LONGEST_SNIPPET + 1).read_to_end(&mut bytes).map(|_| bytes)
+            io::stdin().take(MAX_SNIPPET_LENGTH + 1).read_to_end(&mut bytes).map(|_| bytes)
         };
         match blocking(read).await {
-            Ok(bytes) if bytes.len() as u64 <= LONGEST_SNIPPET => Ok(bytes),
+            Ok(bytes) if bytes.len() as u64 <= MAX_SNIPPET_LENGTH => Ok(bytes),
             Ok(_) => Err(Failure::usage("stdin holds more than 1 MiB")
                 .with_hint("for a whole file, use `mcpmoor import FILE`")),
             Err(error) => Err(Failure::usage(format!("cannot read stdin: {error}"))),

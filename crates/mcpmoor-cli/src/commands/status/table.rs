@@ -8,9 +8,9 @@ use crate::output::{Stream, cut};
 const GAP: &str = "  ";
 
 /// What the columns from the state to the memory take. A name is cut before they are given up,
-/// though not below [`SHORTEST_NAME`].
+/// though not below [`MIN_NAME_LENGTH`].
 const MAIN_COLUMNS: usize = 60;
-const SHORTEST_NAME: usize = 12;
+const MIN_NAME_LENGTH: usize = 12;
 
 /// Less of an error than this says nothing.
 const NARROWEST_ERROR: usize = 24;
@@ -57,7 +57,7 @@ fn latency(milliseconds: f64) -> String {
 /// A row of titles, and one for each line. With no `width`, nothing is cut.
 pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
     let room = width.unwrap_or(usize::MAX);
-    let longest_name = room.saturating_sub(MAIN_COLUMNS).max(SHORTEST_NAME);
+    let longest_name = room.saturating_sub(MAIN_COLUMNS).max(MIN_NAME_LENGTH);
     let names = lines.iter().map(|line| cut(&Stream::Stdout.line(&line.name), longest_name));
     let states = lines.iter().map(|line| paint(line.state));
     let mut columns = vec![

@@ -12,7 +12,7 @@ const PEER_COLOUR: &str = "#9199a3";
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 430;
 const NAME_WIDTH: usize = 120;
-const LONGEST_BAR: f64 = 225.0;
+const MAX_BAR_LENGTH: f64 = 225.0;
 const LINE: usize = 24;
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Panel {
         for (row, &(name, value)) in self.bars.iter().enumerate() {
             let (bar, text) =
                 if name == OURS { (OUR_COLOUR, OUR_COLOUR) } else { (PEER_COLOUR, TEXT_COLOUR) };
-            let (top, length) = ((row + 1) * LINE + 6, (value / largest * LONGEST_BAR).max(1.0));
+            let (top, length) = ((row + 1) * LINE + 6, (value / largest * MAX_BAR_LENGTH).max(1.0));
             let (baseline, after) = (top + 13, NAME_WIDTH as f64 + length + 6.0);
             svg += &format!(
                 "<text x='4' y='{baseline}' fill='{text}'>{name}</text>\

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::load::Load;
 
 /// A server that is frozen for good is found out by a timeout and two probes of 30 s.
-const LONGEST_RECOVERY: Duration = Duration::from_secs(120);
+const MAX_RECOVERY: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Outcome {
@@ -78,7 +78,7 @@ async fn next_success(load: &Load, server: usize, gone: Option<u32>) -> Option<u
             }
         }
     };
-    timeout(LONGEST_RECOVERY, trying).await.ok()
+    timeout(MAX_RECOVERY, trying).await.ok()
 }
 
 async fn bare_start(scratch: &Path) -> f64 {

@@ -20,11 +20,11 @@ use crate::error::Result;
 use crate::transport::http::is_loopback;
 
 /// Browsers open spare connections and leave them silent.
-const MOST_VISITORS: usize = 32;
+const MAX_VISITORS: usize = 32;
 const VISIT: Duration = Duration::from_secs(10);
 
 /// Room for a long code, and for the cookies of everything else on localhost.
-const LONGEST_HEAD: u64 = 256 * 1024;
+const MAX_HEAD_LENGTH: u64 = 256 * 1024;
 
 /// Keeps a lack of file descriptors from becoming a busy loop.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -89,7 +89,7 @@ impl Callback {
         let mut visits = FuturesUnordered::new();
         loop {
             tokio::select! {
-                visitor = self.accept(), if visits.len() < MOST_VISITORS => match visitor {
+                visitor = self.accept(), if visits.len() < MAX_VISITORS => match visitor {
                     Ok(stream) => visits.push(timeout(VISIT, receive(stream, state))),
                     Err(_) => sleep(ACCEPT_PAUSE).await,
                 },
@@ -129,7 +129,7 @@ async fn listen_for(uri: &str, port: Option<u16>) -> io::Result<Vec<TcpListener>
 }
 
 async fn receive(mut stream: TcpStream, state: &str) -> Option<Redirect> {
-    let mut head = BufReader::new((&mut stream).take(LONGEST_HEAD));
+    let mut head = BufReader::new((&mut stream).take(MAX_HEAD_LENGTH));
     let (mut first, mut line) = (String::new(), Vec::new());
     head.read_line(&mut first).await.ok()?;
     // Closing with headers unread would reset the connection, and the browser show an error.

@@ -15,10 +15,10 @@ pub(super) const ENDPOINT: &str = "device_authorization_endpoint";
 
 /// Both the default time between polls and what `slow_down` adds to it.
 const STEP_SECONDS: u64 = 5;
-const LONGEST_INTERVAL_SECONDS: u64 = 300;
+const MAX_INTERVAL_SECONDS: u64 = 300;
 
 /// Polls in a row that may meet an outage before the login is given up.
-const MOST_OUTAGES: u8 = 3;
+const MAX_OUTAGES: u8 = 3;
 
 pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> Result<(Client, Tokens), Denial> {
     let web = login.web;
@@ -65,7 +65,7 @@ async fn poll(
     ];
     let mut outages = 0;
     loop {
-        interval = interval.min(LONGEST_INTERVAL_SECONDS);
+        interval = interval.min(MAX_INTERVAL_SECONDS);
         sleep(Duration::from_secs(interval)).await;
         let denial =
             match plan.caller(client).tokens(&plan.found.issuer.token_endpoint, &fields).await {
@@ -75,7 +75,7 @@ async fn poll(
         match denial.code() {
             "authorization_pending" => outages = 0,
             "slow_down" => interval += STEP_SECONDS,
-            _ if denial.error.kind() == ErrorKind::Unavailable && outages < MOST_OUTAGES => {
+            _ if denial.error.kind() == ErrorKind::Unavailable && outages < MAX_OUTAGES => {
                 (outages, interval) = (outages + 1, interval * 2);
             }
             _ => return Err(denial),

@@ -146,6 +146,6 @@ fn take_odd_parameters(schema: &mut Map) -> Result<Vec<String>, String> {
 }
 
 fn is_plain(name: &str, marks: &str) -> bool {
-    (1..=names::LONGEST).contains(&name.len())
+    (1..=names::MAX_LENGTH).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }

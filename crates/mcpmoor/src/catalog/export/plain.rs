@@ -12,10 +12,10 @@ use percent_encoding::percent_decode_str;
 use crate::catalog::tree::{Map, Node};
 
 /// Objects and arrays within each other. Deeper ones keep their type and lose their contents.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 /// References and unions within each other, on the way to one value.
-const MOST_HOPS: usize = 12;
+const MAX_HOPS: usize = 12;
 
 /// What copies may add to a schema. Ten definitions that each use the next ten times would
 /// otherwise come to gigabytes.
@@ -50,7 +50,7 @@ struct Rewriter<'a> {
 impl<'a> Rewriter<'a> {
     fn rewrite(&mut self, schema: &'a Node, depth: Depth) -> Map {
         let Some(source) = schema.as_map() else { return Map::new() };
-        if depth.levels >= DEEPEST || depth.hops >= MOST_HOPS {
+        if depth.levels >= MAX_DEPTH || depth.hops >= MAX_HOPS {
             return outline(schema);
         }
         let mut plain = Map::new();

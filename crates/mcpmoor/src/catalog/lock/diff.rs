@@ -4,7 +4,7 @@ use crate::catalog::tree::{Map, Node};
 use crate::wire::show_invisible;
 
 /// Past this a path is cut, or one long key over many values would be repeated for each.
-const LONGEST_PATH: usize = 200;
+const MAX_PATH_LENGTH: usize = 200;
 
 /// One line for each value that only one side has. No value is shortened, since the part that was
 /// cut is where an instruction would hide.
@@ -40,7 +40,7 @@ fn extend(path: &str, key: &str) -> String {
     let key = if is_plain { key.to_owned() } else { Node::text(key).to_string() };
     match path.len() {
         0 => key,
-        1..=LONGEST_PATH => format!("{path}.{key}"),
-        _ => format!("{}….{key}", &path[..path.floor_char_boundary(LONGEST_PATH)]),
+        1..=MAX_PATH_LENGTH => format!("{path}.{key}"),
+        _ => format!("{}….{key}", &path[..path.floor_char_boundary(MAX_PATH_LENGTH)]),
     }
 }

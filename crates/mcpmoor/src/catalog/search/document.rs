@@ -16,7 +16,7 @@ pub(super) const FIELD_WEIGHTS: [f32; FIELDS] = [3.0, 1.5, 0.7, 0.5, 0.5];
 pub(super) const FIELDS: usize = 5;
 
 /// A field is indexed up to here, so that one wordy server cannot make the index large.
-const LONGEST_FIELD: usize = 8 * 1024;
+const MAX_FIELD_LENGTH: usize = 8 * 1024;
 
 #[derive(Debug)]
 pub(super) struct Document<'a> {
@@ -60,7 +60,7 @@ impl Reader {
     }
 
     fn terms(&mut self, text: &str) -> Vec<Rc<str>> {
-        let text = &text[..text.floor_char_boundary(LONGEST_FIELD)];
+        let text = &text[..text.floor_char_boundary(MAX_FIELD_LENGTH)];
         let words: Vec<_> = words::split(text).map(|spelling| self.word(spelling)).collect();
         let phrases = vocabulary::phrases(&words).into_iter().map(|phrase| phrase.term.into());
         words

@@ -8,7 +8,7 @@ use super::words::{self, Word};
 use super::{values, vocabulary};
 
 /// A query is a sentence or two. The bound keeps a pasted page from costing more than that.
-const MOST_WORDS: usize = 64;
+const MAX_WORDS: usize = 64;
 
 /// What the kind of a value counts for, beside a word that the task has.
 const KIND: f32 = 0.8;
@@ -33,12 +33,12 @@ impl Query {
     pub(super) fn read(text: &str) -> Self {
         let mut query = Self { terms: BTreeMap::new(), intent: None };
         let (mut spellings, mut weights) = (Vec::new(), Vec::new());
-        for token in text.split_whitespace().take(MOST_WORDS) {
+        for token in text.split_whitespace().take(MAX_WORDS) {
             let (kind, extension) = (values::kind_of(token), values::extension(token));
             for word in kind.into_iter().flat_map(words::split) {
                 query.add(&words::term(word), KIND);
             }
-            for word in words::split(token).take(MOST_WORDS - spellings.len()) {
+            for word in words::split(token).take(MAX_WORDS - spellings.len()) {
                 spellings.push(word);
                 weights.push(if kind.is_none() || extension == Some(word) { 1.0 } else { PART });
             }
@@ -128,7 +128,7 @@ mod tests {
     #[test]
     fn only_the_start_of_a_long_text_is_read() {
         for gap in [" ", "_"] {
-            let text = format!("first{}{gap}last", format!("{gap}word").repeat(MOST_WORDS));
+            let text = format!("first{}{gap}last", format!("{gap}word").repeat(MAX_WORDS));
             assert_eq!(weights(&text, ["first", "last"]), [Some(1.0), None]);
         }
     }

@@ -15,8 +15,8 @@ use crate::catalog::NamedTool;
 
 /// What a term counts for that an unknown word of the query is only the start of.
 const COMPLETION: f32 = 0.6;
-const MOST_COMPLETIONS: usize = 8;
-const SHORTEST_PREFIX: usize = 3;
+const MAX_COMPLETIONS: usize = 8;
+const MIN_PREFIX_LENGTH: usize = 3;
 
 /// What a tool gains if the query covers all of its name. It puts `list_issues` before
 /// `list_issue_comments` for a task that does not speak of comments.
@@ -106,8 +106,8 @@ impl Ranker {
         let mut matches = vec![(term, 1.0)];
         matches.extend(vocabulary::related(term));
         matches.retain(|(other, _)| !self.postings.of(other).is_empty());
-        if matches.is_empty() && term.len() >= SHORTEST_PREFIX && !vocabulary::knows(term) {
-            let completions = self.postings.completions(term).take(MOST_COMPLETIONS);
+        if matches.is_empty() && term.len() >= MIN_PREFIX_LENGTH && !vocabulary::knows(term) {
+            let completions = self.postings.completions(term).take(MAX_COMPLETIONS);
             matches.extend(completions.map(|other| (other, COMPLETION)));
         }
         matches

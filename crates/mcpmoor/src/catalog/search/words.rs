@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use frostem::{Algorithm, Stemmer};
 
 /// Longer runs of letters are hashes or encoded data.
-const LONGEST_WORD: usize = 40;
+const MAX_WORD_LENGTH: usize = 40;
 
 /// Words that tell nothing by themselves, and what an apostrophe leaves behind.
 const FILLERS: &str = "a about all also am an and any are as at be been but by can could d did \
@@ -68,7 +68,7 @@ pub(super) fn split(text: &str) -> impl Iterator<Item = &str> {
             (!word.is_empty()).then_some(word)
         })
     });
-    words.filter(|word| word.len() <= LONGEST_WORD)
+    words.filter(|word| word.len() <= MAX_WORD_LENGTH)
 }
 
 /// Chinese and Japanese put no spaces between words, so each character is a term.

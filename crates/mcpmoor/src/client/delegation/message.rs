@@ -10,7 +10,7 @@ use crate::client::request::Source;
 use crate::client::{CallRequest, Status};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::Json;
-use crate::wire::model::{Listed, Listing, Packed};
+use crate::wire::model::{ListItem, Listing, SerializedListing};
 
 /// The method. Its parameters are a [`Delegated`], and its result is a [`Reply`].
 pub(crate) const DELEGATE: &str = "mcpmoor/delegate";
@@ -48,7 +48,7 @@ pub(super) struct Reply {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Done {
-    Listing(Packed),
+    Listing(SerializedListing),
     Result { json: String, restarted: bool },
 }
 
@@ -65,7 +65,7 @@ impl Work {
 }
 
 impl Done {
-    pub(super) fn listing<T: Listed>(self) -> Result<Listing<T>> {
+    pub(super) fn listing<T: ListItem>(self) -> Result<Listing<T>> {
         match self {
             Self::Listing(packed) => packed.unpack().ok_or_else(misunderstanding),
             Self::Result { .. } => Err(misunderstanding()),

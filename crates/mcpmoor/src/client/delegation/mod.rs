@@ -21,13 +21,13 @@ pub use self::message::misunderstanding;
 use self::message::{Delegated, Done, Reply};
 use super::board::{Tools, closed};
 use super::handle::Handle;
-use super::limit::Limit;
+use super::limit::TimeLimit;
 use super::{Client, Host, Status};
-use crate::config::{LONGEST, ServerConfig};
+use crate::config::{MAX_DURATION, ServerConfig};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::session::Link;
 use crate::transport::stdio::Streams;
-use crate::wire::model::{Listed, Listing, Progress, ServerInfo};
+use crate::wire::model::{ListItem, Listing, Progress, ServerInfo};
 use crate::wire::{Json, Object, code, encode};
 
 /// The daemon keeps the caller's bound, since only it knows whether the request has left. This is
@@ -75,7 +75,7 @@ impl Handle {
     }
 
     pub(super) async fn delegate_ready(&self) -> Option<Result<ServerInfo>> {
-        match self.delegate_connect(true, Limit::start(None)).await? {
+        match self.delegate_connect(true, TimeLimit::start(None)).await? {
             // It can have dropped again already.
             Ok(()) => Some(self.delegated_status()?.info.ok_or_else(|| {
                 Error::new(ErrorKind::Unavailable, "is not connected").with_server(&self.name)
@@ -85,16 +85,16 @@ impl Handle {
     }
 
     /// Gives our own supervisor the daemon's tools, once.
-    pub(super) async fn delegate_tools(&self, limit: Limit) -> Option<Result<()>> {
+    pub(super) async fn delegate_tools(&self, limit: TimeLimit) -> Option<Result<()>> {
         match self.delegation()?.has_tools.load(Ordering::Relaxed) {
             true => Some(Ok(())),
             false => self.delegate_connect(false, limit).await,
         }
     }
 
-    pub(super) async fn delegate_list<T: Listed>(
+    pub(super) async fn delegate_list<T: ListItem>(
         &self,
-        limit: Limit,
+        limit: TimeLimit,
     ) -> Option<Result<Listing<T>>> {
         let work = Work::List(T::LIST.method().to_owned());
         Some(self.delegate(work, limit, |_| true, &mut drop).await?.and_then(Done::listing))
@@ -104,7 +104,7 @@ impl Handle {
     pub(super) async fn delegate_call(
         &self,
         work: Work,
-        limit: Limit,
+        limit: TimeLimit,
         may_resend: impl FnOnce(&Error) -> bool,
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Option<Result<(Json, bool)>> {
@@ -115,7 +115,7 @@ impl Handle {
         Some(self.delegate(work, limit, may_resend, on_progress).await?.and_then(Done::result))
     }
 
-    async fn delegate_connect(&self, wake: bool, limit: Limit) -> Option<Result<()>> {
+    async fn delegate_connect(&self, wake: bool, limit: TimeLimit) -> Option<Result<()>> {
         let delegation = self.delegation()?;
         let done = self.delegate(Work::Connect { wake }, limit, |_| true, &mut drop).await?;
         let keep = |listing| {
@@ -132,7 +132,7 @@ impl Handle {
     async fn delegate(
         &self,
         work: Work,
-        limit: Limit,
+        limit: TimeLimit,
         may_resend: impl FnOnce(&Error) -> bool,
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Option<Result<Done>> {
@@ -166,7 +166,7 @@ impl Handle {
         &self,
         delegation: &Delegation,
         work: Work,
-        limit: Limit,
+        limit: TimeLimit,
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Result<Option<Reply>> {
         let lease = self.lease()?;
@@ -180,7 +180,7 @@ impl Handle {
         let timeout = limit.timeout.map(|whole| whole.saturating_sub(limit.elapsed()));
         let params = encode::object_of(&Delegated { work, timeout }, "a request to the daemon")?;
         let params = Object::default().and_members(params.view(), &[]);
-        let bound = timeout.unwrap_or(LONGEST).saturating_add(GRACE);
+        let bound = timeout.unwrap_or(MAX_DURATION).saturating_add(GRACE);
         match link.request(DELEGATE, &params, &self.tenant.handlers, bound, on_progress).await {
             Ok(reply) => reply.parse().map(Some).map_err(|_| misunderstood()),
             Err(error) if error.rpc_code() == Some(code::BUSY) => Ok(None),

@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 
 use super::message::{Delegated, Done, Reply, Work, misunderstanding};
 use crate::client::call::Options;
-use crate::client::limit::{Label, Limit};
+use crate::client::limit::{Label, TimeLimit};
 use crate::client::operations::{ListOf, ListTools};
 use crate::client::request::Source;
 use crate::client::{Client, State};
 use crate::error::Result;
-use crate::wire::model::{List, Listed, Packed, Prompt, Resource, ResourceTemplate};
+use crate::wire::model::{List, ListItem, Prompt, Resource, ResourceTemplate, SerializedListing};
 use crate::wire::{Json, Object, encode};
 
 impl Client {
@@ -20,7 +20,8 @@ impl Client {
         if self.status().next_attempt.is_some() {
             self.reconnect();
         }
-        let outcome = self.work(work, Options { limit: Limit::start(timeout), ..options }).await;
+        let outcome =
+            self.work(work, Options { limit: TimeLimit::start(timeout), ..options }).await;
         let mut status = self.status();
         // Nor does it stay for the next attempt.
         if status.state == State::Reconnecting && status.next_attempt.take().is_some() {
@@ -37,15 +38,15 @@ impl Client {
                 let screened = self.tools_within(limit).await?;
                 // The command applies its own filter and lock, and so gives their warnings.
                 let all = self.0.lease()?.supervisor.tools().unwrap_or(screened);
-                Ok(Done::Listing(Packed::of(&all)))
+                Ok(Done::Listing(SerializedListing::of(&all)))
             }
             Work::List(method) => {
                 self.one_attempt(true).await?;
                 let list = List::ALL.into_iter().find(|list| list.method() == method);
                 Ok(Done::Listing(match list.ok_or_else(misunderstanding)? {
-                    list @ List::Tools => {
-                        Packed::of(&self.0.execute(&mut ListTools, Label::of(list), limit).await?)
-                    }
+                    list @ List::Tools => SerializedListing::of(
+                        &self.0.execute(&mut ListTools, Label::of(list), limit).await?,
+                    ),
                     List::Prompts => self.packed::<Prompt>(limit).await?,
                     List::Resources => self.packed::<Resource>(limit).await?,
                     List::Templates => self.packed::<ResourceTemplate>(limit).await?,
@@ -69,8 +70,8 @@ impl Client {
         self.ready().await.map(drop).map_err(|error| self.status().last_error.unwrap_or(error))
     }
 
-    async fn packed<T: Listed>(&self, limit: Limit) -> Result<Packed> {
+    async fn packed<T: ListItem>(&self, limit: TimeLimit) -> Result<SerializedListing> {
         let mut list = ListOf::<T>(PhantomData);
-        Ok(Packed::of(&self.0.execute(&mut list, Label::of(T::LIST), limit).await?))
+        Ok(SerializedListing::of(&self.0.execute(&mut list, Label::of(T::LIST), limit).await?))
     }
 }

@@ -15,7 +15,7 @@ use crate::config::{Resolved, ServerConfig, Target};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::session::{Bound, Connection, Deadline, Memory, Opener, Session};
-use crate::trail::Stage;
+use crate::trace::Stage;
 use crate::transport::Destination;
 
 /// How long a starting server holds its place. By then it is through the worst of its start, or
@@ -48,16 +48,16 @@ pub(in crate::client) async fn resolve(
     entry: &ServerConfig,
     host: &Host,
 ) -> Result<Resolved> {
-    if host.surroundings.secrets.is_none() {
-        return entry.resolve(name, &host.surroundings);
+    if host.resolve_context.secrets.is_none() {
+        return entry.resolve(name, &host.resolve_context);
     }
     // The host's source of secrets may block, or panic.
     let bound = Bound::setting("connect_timeout", entry.settings().connect_timeout);
-    let (server, entry, surroundings) =
-        (Arc::clone(name), entry.clone(), host.surroundings.clone());
-    let trail = host.trail.clone();
+    let (server, entry, resolve_context) =
+        (Arc::clone(name), entry.clone(), host.resolve_context.clone());
+    let trace = host.trace.clone();
     let task = tokio::task::spawn_blocking(move || {
-        trail.follow_blocking(|| entry.resolve(&server, &surroundings))
+        trace.follow_blocking(|| entry.resolve(&server, &resolve_context))
     });
     let resolved =
         Deadline::new(name, "connect", bound).wait("waiting for the host's secrets", task).await?;
@@ -70,7 +70,7 @@ async fn open(
     connection: &mut Option<Arc<Connection>>,
 ) -> Result<Session> {
     let Supervisor { name, entry, settings, host, .. } = supervisor;
-    host.trail.enter(Stage::Variables);
+    host.trace.enter(Stage::Variables);
     let resolved = resolve(name, entry.as_ref().map_err(Error::clone)?, host).await?;
     supervisor.with(|board| board.digest = Some(resolved.digest.clone()));
 
@@ -90,7 +90,7 @@ async fn open(
         authorizer: authorizer.as_ref(),
     };
     let mut opener = Opener {
-        world: &*host.world,
+        platform: &*host.platform,
         to,
         identity: &host.identity,
         desk: &supervisor.desk,
@@ -124,7 +124,7 @@ async fn make_ready(
     session: &Arc<Session>,
     watcher: &mut Watcher<'_>,
 ) -> Result<()> {
-    supervisor.host.trail.enter(Stage::Listing);
+    supervisor.host.trace.enter(Stage::Listing);
     // Watching comes first, or a change just after the listing would go unnoticed.
     watcher.tell_server().await;
     let bound = Bound::setting("list_timeout", supervisor.settings.list_timeout);

@@ -23,7 +23,7 @@ const LISTEN: &str = "subscriptions/listen";
 const ACKNOWLEDGEMENT: Duration = Duration::from_secs(1);
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const MAX_RETRY: Duration = Duration::from_secs(60);
 
 pub(super) struct Watcher<'a> {
     supervisor: &'a Supervisor,
@@ -225,11 +225,11 @@ impl<'a> Watcher<'a> {
             return;
         }
         let now = Instant::now();
-        if now - self.told_at > 2 * LONGEST_RETRY {
+        if now - self.told_at > 2 * MAX_RETRY {
             self.retry_delay = FIRST_RETRY;
         }
         self.retry_at = Some(now + self.retry_delay);
-        self.retry_delay = (self.retry_delay * 2).min(LONGEST_RETRY);
+        self.retry_delay = (self.retry_delay * 2).min(MAX_RETRY);
     }
 }
 

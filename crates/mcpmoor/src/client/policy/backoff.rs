@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(30);
 
 /// Keeps the clients of one server from all coming back in the same instant.
 const JITTER: f64 = 0.2;
@@ -11,7 +11,7 @@ const JITTER: f64 = 0.2;
 /// Failures in a row after which the server is taken to be down for a while.
 const PARK_AFTER: u32 = 5;
 const FIRST_PARKING: Duration = Duration::from_secs(30);
-pub(super) const LONGEST_PARKING: Duration = Duration::from_secs(300);
+pub(super) const MAX_PARKING: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pause {
@@ -57,10 +57,10 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
         if hopeless || self.failures >= PARK_AFTER {
             self.parkings = self.parkings.saturating_add(1);
-            return Pause::Parked(doubled(FIRST_PARKING, self.parkings).min(LONGEST_PARKING));
+            return Pause::Parked(doubled(FIRST_PARKING, self.parkings).min(MAX_PARKING));
         }
         let jitter = 1.0 + JITTER * (2.0 * self.random.f64() - 1.0);
-        Pause::Short(doubled(FIRST_DELAY, self.failures).min(LONGEST_DELAY).mul_f64(jitter))
+        Pause::Short(doubled(FIRST_DELAY, self.failures).min(MAX_DELAY).mul_f64(jitter))
     }
 }
 

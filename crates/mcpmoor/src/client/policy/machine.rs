@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Verdict;
-use super::backoff::{Backoff, LONGEST_PARKING, Pause};
+use super::backoff::{Backoff, MAX_PARKING, Pause};
 use super::breaker::Pass;
 use super::health::{Aftermath, Care, Clocks, Live};
 use crate::client::State;
@@ -230,7 +230,7 @@ impl Machine {
     }
 
     fn pause(&mut self, pause: Pause, cause: &Error, now: Instant) {
-        let asked = cause.retry_after().unwrap_or_default().min(LONGEST_PARKING);
+        let asked = cause.retry_after().unwrap_or_default().min(MAX_PARKING);
         let (state, delay) = match pause {
             Pause::None if asked.is_zero() => return self.enter(Phase::Connecting { again: true }),
             Pause::None => (State::Reconnecting, asked),

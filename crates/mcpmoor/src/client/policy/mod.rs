@@ -14,7 +14,7 @@ pub(super) use breaker::{OPEN_FOR, Pass};
 pub(super) use health::{Aftermath, Care, Clocks};
 pub(super) use machine::{Duty, Hold, Machine, PATIENCE};
 pub(super) use pacer::Pacer;
-pub use resend::{History, Resend, is_harmless_method};
+pub use resend::{Resend, ResendState, is_harmless_method};
 
 use crate::error::{Delivery, Error, ErrorKind};
 

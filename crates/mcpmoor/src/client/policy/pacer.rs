@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const SHORTEST_GAP: Duration = Duration::from_millis(100);
-const LONGEST_GAP: Duration = Duration::from_secs(300);
+const MIN_GAP: Duration = Duration::from_millis(100);
+const MAX_GAP: Duration = Duration::from_secs(300);
 const GROWTH: u32 = 4;
 
 /// A notice this long after a listing is not its echo.
@@ -22,20 +22,20 @@ pub(crate) struct Pacer {
 
 impl Pacer {
     pub(crate) fn new(listed_at: Instant) -> Self {
-        Self { last_listing: listed_at, gap: SHORTEST_GAP }
+        Self { last_listing: listed_at, gap: MIN_GAP }
     }
 
     /// A notice came while no listing was running.
     pub(crate) fn notice(&mut self, now: Instant) {
         if now - self.last_listing >= ECHO_WINDOW {
-            self.gap = SHORTEST_GAP;
+            self.gap = MIN_GAP;
         }
     }
 
     /// A listing ended. It is `explained` if it found a change that a call can have made.
     pub(crate) fn listed(&mut self, explained: bool, now: Instant) {
         self.last_listing = now;
-        self.gap = if explained { SHORTEST_GAP } else { (self.gap * GROWTH).min(LONGEST_GAP) };
+        self.gap = if explained { MIN_GAP } else { (self.gap * GROWTH).min(MAX_GAP) };
     }
 
     pub(crate) fn next_listing(&self) -> Instant {

@@ -7,10 +7,10 @@ use crate::wire::code;
 use crate::wire::model::List;
 
 /// A connection that dies before every request, time after time, is the backoff's business.
-const MOST_UNSENT_RESENDS: u8 = 3;
+const MAX_UNSENT_RESENDS: u8 = 3;
 
 /// The longest `Retry-After` that a call sits out. Beyond it the caller would rather know.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 /// Whether a request of this method can be made twice with no harm. For `tools/call` that depends
 /// on the tool.
@@ -37,14 +37,14 @@ pub enum Resend {
 
 /// What has happened to one call so far.
 #[derive(Debug, Default)]
-pub struct History {
+pub struct ResendState {
     unsent: u8,
     refused: bool,
     relisted: bool,
     cut_off: bool,
 }
 
-impl History {
+impl ResendState {
     /// `harmless` says whether running twice does no harm; it is asked only when that matters.
     pub fn decide(&mut self, error: &Error, harmless: impl FnOnce() -> bool) -> Resend {
         let once = |used: &mut bool| !std::mem::replace(used, true);
@@ -65,10 +65,10 @@ impl History {
             }
             Delivery::NotSent => {
                 self.unsent += 1;
-                lost && self.unsent <= MOST_UNSENT_RESENDS
+                lost && self.unsent <= MAX_UNSENT_RESENDS
             }
         };
-        if again && delay <= LONGEST_RETRY_AFTER { Resend::After(delay) } else { Resend::No }
+        if again && delay <= MAX_RETRY_AFTER { Resend::After(delay) } else { Resend::No }
     }
 
     /// The delivery of the whole call, given that of its last request.

@@ -127,7 +127,7 @@ fn each_kind_of_failure_has_its_number_of_resends() {
         (Error::rpc(-32603, "no", None), 0, 0),
     ] {
         let resends = [false, true].map(|harmless| {
-            let mut history = History::default();
+            let mut history = ResendState::default();
             (0..10).take_while(|_| history.decide(&error, || harmless) != Resend::No).count()
         });
         assert_eq!(resends, [if_harmful, if_harmless], "{error:?}");

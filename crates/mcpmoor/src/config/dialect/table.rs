@@ -66,7 +66,7 @@ pub(in crate::config) enum Forward {
     /// In `env`, by a reference with this before and after the name.
     Reference(&'static str, &'static str),
     /// By its name in the list under this key.
-    Listed(&'static str),
+    ListItem(&'static str),
     /// Not at all.
     Never,
 }
@@ -230,7 +230,7 @@ pub(super) static SPECS: [Spec; 14] = [
             (Root::Home, ".codex/config.toml"),
         ],
         project_files: &[".codex/config.toml"],
-        forward: Forward::Listed("env_vars"),
+        forward: Forward::ListItem("env_vars"),
         ..USUAL
     },
     Spec {
@@ -371,7 +371,7 @@ pub(super) static SPECS: [Spec; 14] = [
             (Root::Xdg, "goose/config.yaml"),
         ],
         local_entry: r#"{"name": "mcpmoor", "description": "", "type": "stdio", "enabled": true}"#,
-        forward: Forward::Listed("env_keys"),
+        forward: Forward::ListItem("env_keys"),
         ..USUAL
     },
     Spec {

@@ -16,7 +16,7 @@ pub(super) use self::owner::LoginIndex;
 use self::owner::LoginOwner;
 pub(super) use self::resolve::resolve;
 pub(crate) use self::resolve::{Assertion, ClientAuth, IdentityProvider, OAuthSettings};
-use super::{LONGEST, ServerConfig};
+use super::{MAX_DURATION, ServerConfig};
 
 /// How a token is obtained. It serialises as the value of an entry's `oauth.flow` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -168,7 +168,7 @@ impl OAuth {
 
     /// How long a person has to log in. Default: 300 s.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout.min(LONGEST)), ..self }
+        Self { timeout: Some(timeout.min(MAX_DURATION)), ..self }
     }
 
     /// Hosts, or `*.domain`s, that a login may use though they are private or lack https. The

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::{LiveFields, ProxyKey, ServerConfig, Transport};
 use crate::config::settings::{UnsetVariables, is_shared_by_default};
-use crate::config::{LONGEST, Protocol, Settings};
+use crate::config::{MAX_DURATION, Protocol, Settings};
 
 /// The most that a semaphore can count on a 32-bit machine, rounded down.
-const MOST_CONCURRENT: usize = 1 << 28;
+const MAX_CONCURRENT: usize = 1 << 28;
 
 /// Leaves room to add to and double a length without overflow.
-const LARGEST_MESSAGE: usize = usize::MAX >> 2;
+const MAX_MESSAGE_BYTES: usize = usize::MAX >> 2;
 
 /// # Local servers
 impl ServerConfig {
@@ -227,14 +227,14 @@ impl ServerConfig {
     /// download has to fit into it.
     #[must_use]
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.connect_timeout = timeout.min(LONGEST);
+        self.settings.connect_timeout = timeout.min(MAX_DURATION);
         self
     }
 
     /// The bound on one whole listing, all pages. Default: 45 seconds.
     #[must_use]
     pub fn list_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.list_timeout = timeout.min(LONGEST);
+        self.settings.list_timeout = timeout.min(MAX_DURATION);
         self
     }
 
@@ -242,7 +242,7 @@ impl ServerConfig {
     /// times out may still have run.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeout = timeout.min(LONGEST);
+        self.settings.timeout = timeout.min(MAX_DURATION);
         if !self.max_timeout_is_set.0 {
             self.settings.max_timeout = Settings::LOCAL.max_timeout.max(self.settings.timeout);
         }
@@ -253,7 +253,7 @@ impl ServerConfig {
     /// [`timeout`](Self::timeout) if that is longer.
     #[must_use]
     pub fn max_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.max_timeout = timeout.min(LONGEST);
+        self.settings.max_timeout = timeout.min(MAX_DURATION);
         self.max_timeout_is_set.0 = true;
         self
     }
@@ -292,7 +292,7 @@ impl ServerConfig {
     /// How many calls may be in flight; the rest wait in order. Default: 64. Zero counts as 1.
     #[must_use]
     pub fn max_concurrent(mut self, calls: usize) -> Self {
-        self.settings.max_concurrent = calls.clamp(1, MOST_CONCURRENT);
+        self.settings.max_concurrent = calls.clamp(1, MAX_CONCURRENT);
         self
     }
 
@@ -300,7 +300,7 @@ impl ServerConfig {
     /// Default: 32 MiB.
     #[must_use]
     pub fn max_message_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_message_bytes = bytes.clamp(1, LARGEST_MESSAGE);
+        self.settings.max_message_bytes = bytes.clamp(1, MAX_MESSAGE_BYTES);
         self
     }
 
@@ -381,5 +381,8 @@ fn header_name(name: impl Into<String>) -> String {
 }
 
 fn optional(duration: impl Into<Option<Duration>>) -> Option<Duration> {
-    duration.into().filter(|duration| !duration.is_zero()).map(|duration| duration.min(LONGEST))
+    duration
+        .into()
+        .filter(|duration| !duration.is_zero())
+        .map(|duration| duration.min(MAX_DURATION))
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::oauth::Auth;
 use super::patterns::Patterns;
 use super::tree::{self, Problem};
-use super::{Settings, Surroundings, local, remote};
+use super::{ResolveContext, Settings, local, remote};
 use crate::error::{Error, Result};
 use crate::store;
 
@@ -185,7 +185,7 @@ impl ServerConfig {
     /// A hash of what decides which server this is, as the key of a cache on disk. It reads no
     /// variable and no file, and limits such as timeouts are no part of it. The surroundings give
     /// the workspace, where the entry depends on it, and the profile of a remote server.
-    pub(crate) fn fingerprint(&self, surroundings: &Surroundings) -> String {
+    pub(crate) fn fingerprint(&self, resolve_context: &ResolveContext) -> String {
         let Self { local, remote, .. } = self;
         let path =
             |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
@@ -199,20 +199,20 @@ impl ServerConfig {
             local.env_pass.iter().collect::<Vec<_>>(),
             remote.headers,
             remote.identity,
-            self.is_remote().then_some(&surroundings.profile),
+            self.is_remote().then_some(&resolve_context.profile),
         ])
         .to_string();
         let in_workspace = (!self.is_remote() && local.cwd.is_none())
             || (self.base.is_none() && self.has_relative_paths())
             || written.contains("${workspaceFolder");
-        let workspace = in_workspace.then(|| self.workspace(surroundings).ok()).flatten();
+        let workspace = in_workspace.then(|| self.workspace(resolve_context).ok()).flatten();
         let workspace = workspace.unwrap_or_default().into_os_string();
         store::fingerprint([written.as_bytes(), workspace.as_encoded_bytes()])
     }
 
     /// The entry's project, or else the host's workspace.
-    pub(super) fn workspace(&self, surroundings: &Surroundings) -> std::io::Result<PathBuf> {
-        self.project.clone().map_or_else(|| surroundings.workspace(), Ok)
+    pub(super) fn workspace(&self, resolve_context: &ResolveContext) -> std::io::Result<PathBuf> {
+        self.project.clone().map_or_else(|| resolve_context.workspace(), Ok)
     }
 
     pub(super) fn blank(transport: Transport) -> Self {

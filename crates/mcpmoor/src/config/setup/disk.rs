@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const TRIES: usize = 5;
 
 /// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// A file's new contents, if they change, and what to tell the caller.
 pub(super) type Edited<T> = (Option<Vec<u8>>, T);
@@ -118,7 +118,7 @@ fn directory_of(path: &Path) -> &Path {
 /// Where a chain of symbolic links ends, whether or not there is a file yet.
 fn follow(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Ok(next) = path.read_link() else { return Ok(path) };
         path = directory_of(&path).join(next);
     }

@@ -87,7 +87,7 @@ pub(super) fn gateway_entry(
             let reference = |name: String| (name.clone(), format!("{before}{name}{after}"));
             env.extend(std::mem::take(&mut needed).into_iter().map(reference));
         }
-        Forward::Listed(key) => {
+        Forward::ListItem(key) => {
             needed.extend(
                 entry.named(key).and_then(|names| names.names().ok()).into_iter().flatten(),
             );

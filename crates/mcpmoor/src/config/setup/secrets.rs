@@ -12,10 +12,10 @@ use crate::config::variables::{self, Variable};
 use crate::redact::MASK;
 
 /// A run of letters and digits this long is no word. Names such as `context7` stay below it.
-const SHORTEST_MIXED_RUN: usize = 12;
+const MIN_MIXED_RUN: usize = 12;
 
 /// Nor is a run this long of only one of the two.
-const SHORTEST_PLAIN_RUN: usize = 24;
+const MIN_PLAIN_RUN: usize = 24;
 
 /// What counts as a secret.
 #[derive(Clone, Copy)]
@@ -122,7 +122,7 @@ fn without_runs(text: &str) -> String {
         let run = piece.trim_end_matches(is_separator);
         let digits = run.bytes().filter(u8::is_ascii_digit).count();
         let is_mixed = digits > 0 && digits < run.len();
-        match run.len() >= if is_mixed { SHORTEST_MIXED_RUN } else { SHORTEST_PLAIN_RUN } {
+        match run.len() >= if is_mixed { MIN_MIXED_RUN } else { MIN_PLAIN_RUN } {
             true => format!("{MASK}{}", &piece[run.len()..]),
             false => piece.to_owned(),
         }

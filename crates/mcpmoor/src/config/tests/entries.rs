@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::config::{LONGEST, Protocol, Settings};
+use crate::config::{MAX_DURATION, Protocol, Settings};
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -200,9 +200,9 @@ fn a_long_timeout_is_not_cut_short_by_the_default_bound() {
 #[test]
 fn absurd_numbers_are_clamped_or_refused() {
     for huge in ["1e999", "99999999999999999999999", r#""9999999999999999999999d""#, r#""500y""#] {
-        assert_eq!(settings(&format!(r#""timeout": {huge}"#)).timeout, LONGEST, "{huge}");
+        assert_eq!(settings(&format!(r#""timeout": {huge}"#)).timeout, MAX_DURATION, "{huge}");
     }
-    assert_eq!(local().idle_timeout(Duration::MAX).settings().idle_timeout, Some(LONGEST));
+    assert_eq!(local().idle_timeout(Duration::MAX).settings().idle_timeout, Some(MAX_DURATION));
     let limits = settings(r#""max_concurrent": 1e999, "max_message_bytes": 1e30"#);
     assert!(limits.max_concurrent <= tokio::sync::Semaphore::MAX_PERMITS);
     assert!(limits.max_message_bytes.checked_mul(2).is_some());
@@ -314,7 +314,7 @@ fn debug_output_holds_no_secret() {
 #[test]
 fn the_fingerprint_follows_the_server_and_not_its_limits_or_secrets() {
     let (mut here, there) = (Host::new(&[("KEY", "old")]), Host::new(&[]));
-    let at = |server: &ServerConfig, host: &Host| server.fingerprint(&host.surroundings);
+    let at = |server: &ServerConfig, host: &Host| server.fingerprint(&host.resolve_context);
     let keyed = local().env("KEY", "${KEY}");
     let before = at(&keyed, &here);
     here.set("KEY", "new");
@@ -327,6 +327,6 @@ fn the_fingerprint_follows_the_server_and_not_its_limits_or_secrets() {
     assert_eq!(at(&remote, &here), at(&remote, &there));
     let scoped = remote.clone().header("A", "${workspaceFolder}");
     assert_ne!(at(&scoped, &here), at(&scoped, &there));
-    here.surroundings.profile = "other".into();
+    here.resolve_context.profile = "other".into();
     assert_ne!(at(&remote, &here), at(&remote, &there));
 }

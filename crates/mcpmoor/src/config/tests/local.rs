@@ -37,7 +37,7 @@ fn a_server_inherits_what_programs_need_and_no_token() {
 fn passed_names_then_the_env_file_then_env_go_on_top() {
     let names = ["A", "B", "LANG", "MY_1", "OTHER"];
     let mut host = Host::new(&names.map(|name| (name, "host")));
-    host.surroundings.secrets = Some(Arc::new(|name| (name == "V").then(|| "vault".into())));
+    host.resolve_context.secrets = Some(Arc::new(|name| (name == "V").then(|| "vault".into())));
     host.write("etc/.env", "B=file\nLANG=file");
     let launch = host.launch(
         r#"{"command": "x", "env_pass": ["A", "B", "MY_*", "V", "NONE"], "env_file": ".env",
@@ -75,12 +75,12 @@ fn secrets_are_found_in_the_environment_and_the_arguments() {
 fn the_directory_is_cwd_else_the_workspace_else_the_hosts() {
     let mut host = Host::new(&[]);
     let here = std::env::current_dir().unwrap();
-    host.surroundings.workspace = None;
+    host.resolve_context.workspace = None;
     assert_eq!(host.launch(PLAIN).cwd, here);
-    host.surroundings.workspace = Some("src".into());
+    host.resolve_context.workspace = Some("src".into());
     assert_eq!(host.launch(PLAIN).cwd, here.join("src"));
     host.write("work/project/sub/.keep", "");
-    host.surroundings.workspace = Some(host.path("work/project"));
+    host.resolve_context.workspace = Some(host.path("work/project"));
     assert_eq!(host.launch(PLAIN).cwd, host.path("work/project"));
     assert_eq!(host.launch(r#"{"command": "x", "cwd": "."}"#).cwd, host.path("etc"));
     let in_code = host.resolve(&server(PLAIN).cwd("sub")).unwrap();
@@ -145,7 +145,7 @@ fn the_digest_follows_the_inputs_and_not_the_terminal() {
     for name in ["TERM", "SHELL", "XDG_SESSION_ID", "LC_TERMINAL", "NOT_INHERITED"] {
         host.set(name, "other");
     }
-    host.surroundings.profile = "other".into();
+    host.resolve_context.profile = "other".into();
     assert_eq!(host.resolved(entry).digest, first);
     assert_eq!(host.resolved(r#"{"command": "x old", "timeout": 1}"#).digest, first);
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata};
 
-use super::{Config, Launch, Remote, Resolved, ServerConfig, Surroundings, Target};
+use super::{Config, Launch, Remote, ResolveContext, Resolved, ServerConfig, Target};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A configuration with one entry, which is named `s` and starts on line 1.
@@ -41,7 +41,7 @@ fn assert_says(error: &Error, message: &str, hint: &str) {
 /// A host with an environment of its own, whose file is in `etc` and whose workspace is `work`.
 struct Host {
     root: tempfile::TempDir,
-    surroundings: Surroundings,
+    resolve_context: ResolveContext,
     log: Arc<Log>,
 }
 
@@ -49,18 +49,18 @@ impl Host {
     fn new(variables: &[(&str, &str)]) -> Self {
         let mut host = Self {
             root: tempfile::tempdir().unwrap(),
-            surroundings: Surroundings::default(),
+            resolve_context: ResolveContext::default(),
             log: Arc::default(),
         };
         host.write("work/.keep", "");
-        host.surroundings.workspace = Some(host.path("work"));
-        host.surroundings.environment = Some(Arc::default());
+        host.resolve_context.workspace = Some(host.path("work"));
+        host.resolve_context.environment = Some(Arc::default());
         variables.iter().for_each(|(name, value)| host.set(name, value));
         host
     }
 
     fn set(&mut self, name: &str, value: &str) {
-        let environment = Arc::make_mut(self.surroundings.environment.as_mut().unwrap());
+        let environment = Arc::make_mut(self.resolve_context.environment.as_mut().unwrap());
         environment.insert(name.into(), value.into());
     }
 
@@ -85,7 +85,7 @@ impl Host {
     }
 
     fn resolve(&self, server: &ServerConfig) -> Result<Resolved> {
-        let resolve = || server.resolve("s", &self.surroundings);
+        let resolve = || server.resolve("s", &self.resolve_context);
         tracing::subscriber::with_default(self.log.clone(), resolve)
     }
 

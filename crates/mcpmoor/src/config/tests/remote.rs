@@ -88,7 +88,7 @@ fn the_identity_header_yields_to_a_configured_one() {
     let profile = r#""identity_header": {"name": "X-User", "value_from": "profile"}"#;
     assert_eq!(headers(&host.remote(&with(fixed))), ["x-user: ann"]);
     assert_eq!(headers(&host.remote(&with(profile))), ["x-user: default"]);
-    host.surroundings.profile = "work".into();
+    host.resolve_context.profile = "work".into();
     assert_eq!(headers(&host.remote(&with(profile))), ["x-user: work"]);
     let both = with(&format!(r#"{profile}, "headers": {{"x-USER": "own"}}"#));
     assert_eq!(headers(&host.remote(&both)), ["x-user: own"]);
@@ -149,7 +149,7 @@ fn the_digest_follows_headers_tls_files_the_route_and_the_profile() {
         host.set(name, "new");
         assert!(is_new(&host, &entry), "{name}");
     }
-    host.surroundings.profile = "other".into();
+    host.resolve_context.profile = "other".into();
     assert!(is_new(&host, &entry));
     for keys in
         ["", r#""ssl_verify": false"#, r#""type": "sse""#, r#""proxy": false"#, r#""proxy": "p""#]

@@ -37,7 +37,7 @@ fn any_other_dollar_stays_as_written() {
 #[test]
 fn a_value_comes_from_the_env_file_then_the_secret_source_then_the_environment() {
     let mut host = Host::new(&[("A", "env"), ("B", "env"), ("C", "env")]);
-    host.surroundings.secrets = Some(Arc::new(|name| (name != "C").then(|| "vault".into())));
+    host.resolve_context.secrets = Some(Arc::new(|name| (name != "C").then(|| "vault".into())));
     host.write("etc/.env", "A=file");
     let entry = r#"{"command": "x", "args": ["${A} ${B} ${C}"], "env_file": ".env"}"#;
     assert_eq!(host.launch(entry).args, ["file vault env"]);

@@ -16,7 +16,7 @@ use crate::daemon::channel::Channel;
 use crate::store;
 
 /// `sun_path` has 104 bytes on macOS and 108 on Linux, the terminator included.
-const LONGEST_PATH: usize = 100;
+const MAX_PATH_LENGTH: usize = 100;
 
 /// A path to the socket that is short enough to bind and to dial.
 struct Address {
@@ -28,7 +28,7 @@ struct Address {
 impl Address {
     fn of(place: &Place) -> io::Result<Self> {
         let path = place.0.join("socket");
-        if path.as_os_str().len() <= LONGEST_PATH {
+        if path.as_os_str().len() <= MAX_PATH_LENGTH {
             return Ok(Self { path, _directory: None });
         }
         if cfg!(target_os = "linux") {

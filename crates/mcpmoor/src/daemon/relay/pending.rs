@@ -1,6 +1,6 @@
 //! A request of the host's that has no reply yet.
 
-use crate::daemon_support::{History, Request, Resend, is_harmless_method};
+use crate::daemon_support::{Request, Resend, ResendState, is_harmless_method};
 use crate::error::{Delivery, Error};
 
 pub(super) struct PendingRequest {
@@ -9,12 +9,18 @@ pub(super) struct PendingRequest {
     pub(super) is_sent: bool,
     /// Its server may have asked a question about it, so it never starts over.
     pub(super) has_asked: bool,
-    history: History,
+    resend_state: ResendState,
 }
 
 impl PendingRequest {
     pub(super) fn new(order: u64, request: Request) -> Self {
-        Self { order, request, is_sent: false, has_asked: false, history: History::default() }
+        Self {
+            order,
+            request,
+            is_sent: false,
+            has_asked: false,
+            resend_state: ResendState::default(),
+        }
     }
 
     /// A standing subscription, which is simply made again.
@@ -24,7 +30,7 @@ impl PendingRequest {
 
     /// Whether it may have run on a daemon that has ended.
     pub(super) fn was_cut_off(&self) -> bool {
-        self.history.delivery(Delivery::NotSent) == Delivery::Unknown
+        self.resend_state.delivery(Delivery::NotSent) == Delivery::Unknown
     }
 
     /// Whether the resend rule lets it go to the next daemon. Every tool counts as harmless here,
@@ -35,7 +41,7 @@ impl PendingRequest {
             && (self.request.method == "tools/call" || is_harmless_method(&self.request.method));
         let cause = cause.clone().with_delivery(self.delivery());
         let survives =
-            self.is_listen() || self.history.decide(&cause, || may_be_harmless) != Resend::No;
+            self.is_listen() || self.resend_state.decide(&cause, || may_be_harmless) != Resend::No;
         self.is_sent &= !survives;
         survives
     }
@@ -44,7 +50,7 @@ impl PendingRequest {
     pub(super) fn failure(&self, cause: &Error) -> Vec<u8> {
         let name = self.request.params.view().text("name");
         let call = name.as_deref().unwrap_or(&self.request.method);
-        let error = self.history.conclude(cause.clone().with_delivery(self.delivery()), call);
+        let error = self.resend_state.conclude(cause.clone().with_delivery(self.delivery()), call);
         self.request.failure_reply(error).into()
     }
 

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::pending::PendingRequest;
 use super::queue::Queue;
 use crate::daemon_support::{
-    Message, Offer, Parsed, RELOAD, Request, USED, read_frame, says_not_sent,
+    ClientCapabilities, Message, Parsed, RELOAD, Request, USED, read_frame, says_not_sent,
 };
 use crate::error::{Error, ErrorKind};
 use crate::wire::{Frame, Json, Object, View, code, encode};
@@ -38,7 +38,7 @@ pub(super) struct ReplayState {
     max_message_bytes: usize,
     search: bool,
     /// What the host can answer, once it has said.
-    pub(super) offer: Option<Offer>,
+    pub(super) offer: Option<ClientCapabilities>,
     /// For each server, the daemon's token for the session that the host has used.
     pub(super) used: BTreeMap<String, String>,
     handshake: Option<Request>,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::replay::ReplayState;
-use crate::daemon_support::Offer;
+use crate::daemon_support::ClientCapabilities;
 use crate::error::{Error, ErrorKind};
 use crate::wire::Frame;
 
@@ -115,7 +115,7 @@ fn a_session_is_restored_at_the_next_request_and_no_sooner() {
     assert!(!rig.0.wants_daemon());
 
     rig.host(request(6, "ping", json!({})));
-    assert!(rig.0.wants_daemon() && rig.0.offer == Some(Offer::ROOTS));
+    assert!(rig.0.wants_daemon() && rig.0.offer == Some(ClientCapabilities::ROOTS));
     let sent = rig.restore(&[]);
     assert_eq!(
         methods(&sent),

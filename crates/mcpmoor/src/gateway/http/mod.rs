@@ -29,7 +29,7 @@ use super::line::LAST_WORDS;
 use crate::error::Result;
 
 /// Beyond this, new connections wait in the system's queue.
-const MOST_CONNECTIONS: usize = 16_384;
+const MAX_CONNECTIONS: usize = 16_384;
 
 /// The length of that queue, where the system allows it. The standard library asks for 128, and a
 /// client that finds no room tries again only after a second.
@@ -76,7 +76,7 @@ pub(super) async fn serve(
             biased;
             _ = hub.drained.wait() => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((stream, _)) => _ = connections.spawn(connect(Arc::clone(&front), stream)),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
 /// How long a client may take not one byte.
-const LONGEST_STALL: Duration = Duration::from_secs(60);
+const MAX_STALL: Duration = Duration::from_secs(60);
 
 pub(super) struct Impatient<S> {
     stream: S,
@@ -30,7 +30,7 @@ impl<S> Impatient<S> {
             self.stall = None;
             return written;
         }
-        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(LONGEST_STALL))).as_mut().poll(cx));
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(MAX_STALL))).as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
@@ -90,12 +90,12 @@ mod tests {
         let mut near = Impatient::new(near);
         let slowly = async {
             for _ in 0..3 {
-                sleep(LONGEST_STALL / 2).await;
+                sleep(MAX_STALL / 2).await;
                 far.read_u8().await.unwrap();
             }
         };
         let (written, ()) = tokio::join!(near.write_all(&[0; 10]), slowly);
         assert_eq!(written.unwrap_err().kind(), io::ErrorKind::TimedOut);
-        assert_eq!(began.elapsed(), LONGEST_STALL / 2 * 5);
+        assert_eq!(began.elapsed(), MAX_STALL / 2 * 5);
     }
 }

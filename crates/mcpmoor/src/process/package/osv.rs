@@ -17,11 +17,11 @@ use crate::process::LOOK_UP;
 const SLOW: Duration = Duration::from_secs(3);
 
 /// A page holds up to 1,000 records of a few kilobytes each.
-const LARGEST_PAGE: usize = 32 * 1024 * 1024;
+const MAX_PAGE_BYTES: usize = 32 * 1024 * 1024;
 
 /// Both are far beyond any real package.
-const MOST_PAGES: usize = 50;
-const MOST_ADVISORIES: usize = 100;
+const MAX_PAGES: usize = 50;
+const MAX_ADVISORIES: usize = 100;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -72,7 +72,7 @@ async fn read_pages(
     if let Some(version) = &package.version {
         query["version"] = json!(version);
     }
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let request = client.post(url).header("content-type", "application/json");
         let body = read_body(request.body(query.to_string()).send().await?).await?;
         let page: Page<'_> = serde_json::from_slice(&body)?;
@@ -80,7 +80,7 @@ async fn read_pages(
         let records = page.vulns.into_iter().flatten();
         let advisories = records.filter_map(|record| serde_json::from_str(record.get()).ok());
         found.extend(advisories.filter(Advisory::is_malware));
-        found.truncate(MOST_ADVISORIES);
+        found.truncate(MAX_ADVISORIES);
         match page.next_page_token.filter(|token| !token.is_empty()) {
             Some(token) => query["page_token"] = json!(token),
             None => return Ok(()),
@@ -111,7 +111,7 @@ async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, Failure> 
     }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > LARGEST_PAGE {
+        if body.len() + chunk.len() > MAX_PAGE_BYTES {
             return Err("its answer is too large".into());
         }
         body.extend_from_slice(&chunk);

@@ -20,8 +20,8 @@ use super::ledger::Row;
 use crate::process::{Exit, GRACE};
 
 /// Between two looks at members that are not our children, whose exit nothing reports to us.
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(10);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+pub(super) const MAX_PAUSE: Duration = Duration::from_millis(10);
+const MIN_PAUSE: Duration = Duration::from_millis(1);
 
 /// SIGKILL fails against another user's process, and is slow for one stuck in the kernel.
 const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(1);
@@ -165,14 +165,14 @@ impl Group {
             return Progress::Leader(until - now);
         }
         let pause = state.pause;
-        state.pause = (pause * 2).min(LONGEST_PAUSE);
+        state.pause = (pause * 2).min(MAX_PAUSE);
         Progress::Members(pause.min(until - now))
     }
 }
 
 impl State {
     fn new(leader: Leader, mark: Option<Mark>, row: Option<Row>) -> Self {
-        let (phase, pause) = (Phase::Running, SHORTEST_PAUSE);
+        let (phase, pause) = (Phase::Running, MIN_PAUSE);
         Self { phase, leader, emptied: false, witness: None, pause, mark, ward: None, row }
     }
 
@@ -235,7 +235,7 @@ impl State {
         if let Some(mark) = self.mark {
             mark.signal_outside((!self.emptied).then_some(id), signal);
         }
-        self.pause = SHORTEST_PAUSE;
+        self.pause = MIN_PAUSE;
     }
 
     fn finish(&mut self) {

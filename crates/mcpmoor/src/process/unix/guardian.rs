@@ -28,7 +28,7 @@ const SCRIPT: &str = include_str!("guardian.sh");
 /// A guardian that dies younger than this is restarted after a pause that grows to the limit.
 const HEALTHY_LIFE: Duration = Duration::from_secs(1);
 const PAUSE_STEP: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 /// Held across a whole spawn, so that a child never registers with a guardian being replaced.
 static POST: Mutex<Post> = Mutex::new(Post { guardian: None, wards: BTreeMap::new(), serial: 0 });
@@ -188,7 +188,7 @@ fn mind(pid: Pid, last_pause: Duration) {
     let mut pause = Duration::ZERO;
     if born.elapsed() < HEALTHY_LIFE {
         thread::park_timeout(last_pause);
-        pause = (last_pause * 2).clamp(PAUSE_STEP, LONGEST_PAUSE);
+        pause = (last_pause * 2).clamp(PAUSE_STEP, MAX_PAUSE);
     }
     let mut post = POST.lock();
     if post.guardian.as_ref().is_some_and(|guardian| guardian.pid == pid) {

@@ -32,7 +32,7 @@ use super::{Exit, Spawn, Started};
 const ORPHAN_GRACE: Duration = Duration::from_millis(500);
 
 /// Bounds the harm if the runtime that would report an exit is no longer being driven.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// Every group of this host that may still have members, with its server's name.
 static GROUPS: Mutex<Vec<(String, Weak<Group>)>> = Mutex::new(Vec::new());
@@ -51,7 +51,7 @@ pub(super) async fn sweep(spawn: Spawn<'_>) {
     join_all(orphans.iter().map(|group| async {
         group.hurry(ORPHAN_GRACE);
         while let Progress::Leader(pause) | Progress::Members(pause) = group.advance() {
-            sleep(pause.min(group::LONGEST_PAUSE)).await;
+            sleep(pause.min(group::MAX_PAUSE)).await;
         }
     }))
     .await;
@@ -108,7 +108,7 @@ impl Child {
             match &watch {
                 Some(watch) if !told => told = watch.fired().await,
                 // The status can lag behind the event, as under a debugger.
-                _ => sleep(group::LONGEST_PAUSE).await,
+                _ => sleep(group::MAX_PAUSE).await,
             }
         }
     }
@@ -116,9 +116,7 @@ impl Child {
     pub(super) async fn stop(&self) {
         loop {
             match self.group.advance() {
-                Progress::Leader(pause) => {
-                    drop(timeout(pause.min(LONGEST_WAIT), self.exited()).await)
-                }
+                Progress::Leader(pause) => drop(timeout(pause.min(MAX_WAIT), self.exited()).await),
                 Progress::Members(pause) => sleep(pause).await,
                 Progress::Stuck => return,
                 Progress::Gone => return *self.watch.lock() = None,

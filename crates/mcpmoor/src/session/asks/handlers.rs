@@ -12,7 +12,7 @@ use super::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
-use super::{Approval, ClientId, Offer};
+use super::{Approval, ClientCapabilities, ClientId};
 
 pub(super) type Answerer<Q, A> =
     Arc<dyn Fn(Q) -> BoxFuture<'static, Result<A, Refusal>> + Send + Sync>;
@@ -52,7 +52,7 @@ pub(super) struct Set {
     pub(super) client: ClientId,
     /// What that client can answer, if the handlers only pass requests on to it. The value is
     /// `None` until the client has said.
-    pub(super) declared: Option<watch::Receiver<Option<Offer>>>,
+    pub(super) declared: Option<watch::Receiver<Option<ClientCapabilities>>>,
 }
 
 impl Handlers {
@@ -146,24 +146,27 @@ impl Handlers {
     }
 
     /// What the client behind them has said that it can answer.
-    pub(crate) fn declared(&self) -> Option<Offer> {
+    pub(crate) fn declared(&self) -> Option<ClientCapabilities> {
         *self.0.declared.as_ref()?.borrow()
     }
 
     /// The same handlers, for a client that can answer just this.
-    pub(crate) fn declaring(self, offer: Offer) -> Self {
+    pub(crate) fn declaring(self, offer: ClientCapabilities) -> Self {
         self.with(|set| set.declared = Some(watch::channel(Some(offer)).1))
     }
 
     /// What they can answer.
-    pub(crate) fn offer(&self) -> Offer {
-        let (set, mut offer) = (&self.0, Offer::empty());
-        offer.set(Offer::SAMPLING, set.sampling.is_some());
-        offer.set(Offer::SAMPLING_TOOLS, set.sampling.is_some() && set.sampling_tools);
-        offer.set(Offer::FORM_ELICITATION, set.elicitation.is_some());
-        offer.set(Offer::URL_ELICITATION, set.elicitation.is_some() && set.url_elicitation);
-        offer.set(Offer::ROOTS, set.roots.is_some());
-        offer & self.declared().unwrap_or(Offer::all())
+    pub(crate) fn offer(&self) -> ClientCapabilities {
+        let (set, mut offer) = (&self.0, ClientCapabilities::empty());
+        offer.set(ClientCapabilities::SAMPLING, set.sampling.is_some());
+        offer.set(ClientCapabilities::SAMPLING_TOOLS, set.sampling.is_some() && set.sampling_tools);
+        offer.set(ClientCapabilities::FORM_ELICITATION, set.elicitation.is_some());
+        offer.set(
+            ClientCapabilities::URL_ELICITATION,
+            set.elicitation.is_some() && set.url_elicitation,
+        );
+        offer.set(ClientCapabilities::ROOTS, set.roots.is_some());
+        offer & self.declared().unwrap_or(ClientCapabilities::all())
     }
 
     /// Whether one connection can serve both. A server asks for roots once, and keeps them.

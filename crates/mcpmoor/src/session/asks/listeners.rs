@@ -10,8 +10,8 @@ use super::Handlers;
 use super::messages::{LogMessage, Notification};
 
 /// What may wait for a handler that has fallen behind. Beyond either limit, news is dropped.
-const MOST_WAITING: usize = 4096;
-const MOST_WAITING_BYTES: usize = 16 * 1024 * 1024;
+const MAX_WAITING: usize = 4096;
+const MAX_WAITING_BYTES: usize = 16 * 1024 * 1024;
 
 /// Something that a server tells us and that needs no answer.
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ struct Queue {
 impl Listeners {
     pub(super) fn push(&self, handlers: Handlers, news: News) {
         let mut queue = self.0.lock();
-        if queue.waiting.len() == MOST_WAITING || queue.bytes > MOST_WAITING_BYTES {
+        if queue.waiting.len() == MAX_WAITING || queue.bytes > MAX_WAITING_BYTES {
             return;
         }
         queue.bytes += news.bytes();

@@ -33,7 +33,7 @@ pub use self::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
-pub use self::offer::Offer;
+pub use self::offer::ClientCapabilities;
 pub(crate) use self::sharing::{ClientId, Restrictions, Sharing};
 use crate::config::Settings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -41,7 +41,7 @@ use crate::redact::Secrets;
 use crate::wire::{Json, Object, View, code};
 
 /// Questions that one connection, or one `input_required` result, may have open at a time.
-pub(super) const MOST_QUESTIONS: usize = 64;
+pub(super) const MAX_QUESTIONS: usize = 64;
 
 /// Listing roots involves no person and no model.
 const ROOTS_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,7 +57,7 @@ pub(crate) struct Desk {
     /// Those of the host that started the server.
     default_handlers: Handlers,
     /// What every connection is opened with, once that is settled.
-    offer: OnceLock<Offer>,
+    offer: OnceLock<ClientCapabilities>,
     pub(crate) sharing: Sharing,
     /// The handlers of the hosts that share the server.
     hosts: Mutex<Vec<Handlers>>,
@@ -102,7 +102,7 @@ impl Desk {
     }
 
     /// What the server has been offered, or would be now.
-    pub(crate) fn offer(&self) -> Offer {
+    pub(crate) fn offer(&self) -> ClientCapabilities {
         self.offer.get().copied().unwrap_or_else(|| self.default_handlers.offer())
     }
 
@@ -126,16 +126,16 @@ impl Desk {
     }
 
     /// The part of an offer that the entry's limits allow.
-    pub(super) fn allowed(&self, mut offer: Offer) -> Offer {
+    pub(super) fn allowed(&self, mut offer: ClientCapabilities) -> ClientCapabilities {
         let Settings { sampling, elicitation, .. } = &self.settings;
         if !sampling.enabled {
-            offer -= Offer::SAMPLING | Offer::SAMPLING_TOOLS;
+            offer -= ClientCapabilities::SAMPLING | ClientCapabilities::SAMPLING_TOOLS;
         }
         if sampling.max_tool_rounds == 0 {
-            offer -= Offer::SAMPLING_TOOLS;
+            offer -= ClientCapabilities::SAMPLING_TOOLS;
         }
         if !elicitation {
-            offer -= Offer::FORM_ELICITATION | Offer::URL_ELICITATION;
+            offer -= ClientCapabilities::FORM_ELICITATION | ClientCapabilities::URL_ELICITATION;
         }
         offer
     }
@@ -195,8 +195,8 @@ impl Desk {
     ) -> Result<Object> {
         let failure =
             |why: String| Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered);
-        if requests.len() > MOST_QUESTIONS {
-            return Err(failure(format!("asks more than {MOST_QUESTIONS} questions at once")));
+        if requests.len() > MAX_QUESTIONS {
+            return Err(failure(format!("asks more than {MAX_QUESTIONS} questions at once")));
         }
         let answer = async |request: View<'_>| {
             let method = request.text("method").unwrap_or_default();

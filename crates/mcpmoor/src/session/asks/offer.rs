@@ -7,10 +7,10 @@ use crate::wire::{Object, Revision, View};
 
 /// A set of client capabilities.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer(u8);
+pub struct ClientCapabilities(u8);
 
 bitflags! {
-    impl Offer: u8 {
+    impl ClientCapabilities: u8 {
         /// `sampling`
         const SAMPLING = 1;
         /// `sampling.tools`
@@ -24,7 +24,7 @@ bitflags! {
     }
 }
 
-impl Offer {
+impl ClientCapabilities {
     /// Reads a client's `capabilities`.
     #[cfg(feature = "gateway")]
     pub(crate) fn declared_in(capabilities: View<'_>) -> Self {

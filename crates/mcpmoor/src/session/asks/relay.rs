@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use super::handlers::Set;
 use super::{
-    ClientId, Desk, Elicitation, Handlers, MOST_QUESTIONS, Offer, Refusal, elicitation,
+    ClientCapabilities, ClientId, Desk, Elicitation, Handlers, MAX_QUESTIONS, Refusal, elicitation,
     params_or_empty, sampling,
 };
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -28,7 +28,7 @@ impl Handlers {
     pub(crate) fn on_behalf_of(
         self,
         client: ClientId,
-        declared: watch::Receiver<Option<Offer>>,
+        declared: watch::Receiver<Option<ClientCapabilities>>,
     ) -> Self {
         self.with(|set| (set.client, set.declared) = (client, Some(declared)))
     }
@@ -48,8 +48,8 @@ impl Desk {
         let failure =
             |why: String| Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered);
         let Some(requests) = result.view().get("inputRequests") else { return Ok(result.clone()) };
-        if requests.members().count() > MOST_QUESTIONS {
-            return Err(failure(format!("asks more than {MOST_QUESTIONS} questions at once")));
+        if requests.members().count() > MAX_QUESTIONS {
+            return Err(failure(format!("asks more than {MAX_QUESTIONS} questions at once")));
         }
         let mut screened = Object::default();
         for (key, request) in requests.members() {

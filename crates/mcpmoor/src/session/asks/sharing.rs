@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Offer;
+use super::ClientCapabilities;
 
 /// One client of a server: a host, a gateway's session, or a call with handlers of its own. The
 /// client lasts as long as any clone of its id.
@@ -37,7 +37,7 @@ pub(crate) struct Restrictions {
     /// It has sent a request that could have been for any of several clients.
     pub(crate) exclusive: bool,
     /// What it has asked of a client that could not answer, because it had been offered that.
-    pub(crate) unanswerable: Offer,
+    pub(crate) unanswerable: ClientCapabilities,
 }
 
 #[derive(Default)]

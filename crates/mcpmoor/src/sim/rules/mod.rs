@@ -16,8 +16,8 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::millis;
+use super::platform::Sim;
 use super::server::{Arguments, CHARGE, Era, Server, Wire};
-use super::world::Sim;
 use crate::{
     Call, Client, Delivery, Error, ErrorKind, Event, Events, ServerConfig, State, ToolResult,
 };

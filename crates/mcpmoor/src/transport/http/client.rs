@@ -18,7 +18,7 @@ use super::status::proves_not_run;
 use crate::config::{Remote, Settings};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::trail::{Stage, Trail};
+use crate::trace::{ConnectTrace, Stage};
 use crate::transport::Outgoing;
 use crate::wire::Revision;
 
@@ -26,7 +26,7 @@ pub(super) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-i
 const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const USER_AGENT: &str = concat!("mcpmoor/", env!("CARGO_PKG_VERSION"));
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 /// Configured headers that no setting lets through to another origin.
 const NEVER_ABROAD: [HeaderName; 5] =
@@ -47,7 +47,7 @@ pub(crate) struct HttpClient {
     strict: bool,
     cookies: Cookies,
     authorizer: Option<Arc<dyn Authorizer>>,
-    trail: Trail,
+    trace: ConnectTrace,
     pub(super) secrets: Secrets,
     /// The most bytes in one body or event.
     pub(super) limit: usize,
@@ -153,7 +153,7 @@ impl HttpClient {
             strict: remote.strict_redirect_headers,
             cookies: Cookies::default(),
             authorizer: None,
-            trail: Trail::current(),
+            trace: ConnectTrace::current(),
             secrets: secrets.clone(),
             limit: settings.max_message_bytes,
             patience: settings.connect_timeout,
@@ -173,7 +173,7 @@ impl HttpClient {
         // Once abroad, always abroad: another origin must not aim our credentials, even at home.
         let mut abroad = left_origin;
         let mut reached = None;
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let origin = request.url.origin();
             abroad |= origin != self.home;
             session = session.filter(|session| session.issuer == origin);
@@ -216,7 +216,7 @@ impl HttpClient {
             }
         }
         let message =
-            format!("redirected more than {MOST_REDIRECTS} times, last to {}", shown(&request.url));
+            format!("redirected more than {MAX_REDIRECTS} times, last to {}", shown(&request.url));
         Err(Error::new(ErrorKind::Http, message)
             .with_hint("the redirects may form a loop; set `url` to the server's final address")
             .with_delivery(delivery())
@@ -234,7 +234,7 @@ impl HttpClient {
         };
         let mut tried = Tried::default();
         loop {
-            self.trail.detour(Stage::Login, authorizer.sign(request)).await?;
+            self.trace.detour(Stage::Login, authorizer.sign(request)).await?;
             let response = self.send_once(request).await?;
             if !matches!(response.status.as_u16(), 401 | 403) {
                 authorizer.admitted(request, &response.headers);
@@ -242,7 +242,7 @@ impl HttpClient {
             }
             let remedy =
                 authorizer.refused(request, response.status, &response.headers, &mut tried);
-            match self.trail.detour(Stage::Login, remedy).await? {
+            match self.trace.detour(Stage::Login, remedy).await? {
                 Remedy::Resend => _ = request.headers.remove(header::AUTHORIZATION),
                 Remedy::Login(advice) => return Ok((response, Some(Box::new(advice)))),
                 Remedy::None => return Ok((response, None)),

@@ -50,7 +50,7 @@ use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
 use crate::error::Result;
 use crate::redact::Secrets;
-use crate::trail::{Stage, Trail};
+use crate::trace::{ConnectTrace, Stage};
 
 /// How long a stream that no call is waiting on may be silent before it counts as dead.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -71,12 +71,12 @@ pub(crate) async fn open(
     authorizer: Option<Arc<dyn Authorizer>>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
-    let trail = Trail::current();
-    trail.enter(Stage::Tls);
-    trail.describe(Stage::Address, || {
+    let trace = ConnectTrace::current();
+    trace.enter(Stage::Tls);
+    trace.describe(Stage::Address, || {
         dial.secrets.redact(&dial.remote.url.origin().ascii_serialization())
     });
-    let network = checked_network(&dial).await?.marking(trail);
+    let network = checked_network(&dial).await?.marking(trace);
     let client = HttpClient::new(Arc::new(network), dial.remote, dial.settings, dial.secrets)?;
     start(client.authorized_by(authorizer), dial, inbox).await
 }

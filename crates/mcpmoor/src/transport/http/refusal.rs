@@ -9,14 +9,14 @@ use http::header::{DATE, RETRY_AFTER, WWW_AUTHENTICATE};
 use super::answer::Answer;
 use super::client::HttpClient;
 use super::exchange::shown;
-use crate::config::LONGEST;
+use crate::config::MAX_DURATION;
 use crate::error::{Delivery, Error, ErrorKind};
 use crate::wire::{Frame, Incoming, Reply, ReplyTo, RequestId, code, decode};
 
 const EXCERPT_CHARS: usize = 300;
 
 /// A refusal of a session is a sentence or two. A longer text only happens to hold the words.
-const LONGEST_SESSION_REFUSAL: usize = 1024;
+const MAX_SESSION_REFUSAL_LENGTH: usize = 1024;
 
 const PATH_HINT: &str = "check `url`: a path such as `/mcp` or `/sse` may be missing";
 
@@ -41,7 +41,7 @@ impl Refusal {
         if let Some(delay) = retry_after(&answer) {
             error = error.with_retry_after(delay);
         }
-        let words = if text.len() <= LONGEST_SESSION_REFUSAL { &text } else { "" }.to_owned();
+        let words = if text.len() <= MAX_SESSION_REFUSAL_LENGTH { &text } else { "" }.to_owned();
         let (status, is_see_other) = (answer.status.as_u16(), answer.is_see_other);
         // That GET has no id, so only a reply that names one is about the POST.
         let reply = reply_in(bytes.clone())
@@ -107,7 +107,7 @@ impl Refusal {
 /// error can speak of some session too, so a reply to the request itself must be unmistakable.
 pub(super) fn expiry_in(reply: &Reply) -> Option<Error> {
     let error = reply.outcome.as_ref().err()?;
-    let words = error.rpc_message().filter(|words| words.len() <= LONGEST_SESSION_REFUSAL)?;
+    let words = error.rpc_message().filter(|words| words.len() <= MAX_SESSION_REFUSAL_LENGTH)?;
     // Servers use this code for whatever a handler throws, which may be after its effect.
     let is_internal = error.rpc_code() == Some(code::INTERNAL_ERROR);
     let expired = match reply.to {
@@ -266,7 +266,7 @@ fn retry_after(answer: &Answer) -> Option<Duration> {
             then.duration_since(now.unwrap_or_else(SystemTime::now)).unwrap_or_default()
         }
     };
-    Some(delay.min(LONGEST))
+    Some(delay.min(MAX_DURATION))
 }
 
 #[cfg(test)]

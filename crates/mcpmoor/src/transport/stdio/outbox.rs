@@ -16,7 +16,7 @@ use crate::wire::RequestId;
 
 /// Requests are limited by `max_concurrent`, and leave the queue with their callers. This limits
 /// the rest, for a server that asks and asks but has stopped reading.
-const MOST_OTHER_LINES: usize = 16 * 1024;
+const MAX_OTHER_LINES: usize = 16 * 1024;
 
 /// Lines in one system call.
 const BATCH: usize = 64;
@@ -67,7 +67,7 @@ impl Outbox {
         if let Err(cause) = &self.input {
             return Err(cause.clone());
         }
-        if id.is_none() && self.other_lines == MOST_OTHER_LINES {
+        if id.is_none() && self.other_lines == MAX_OTHER_LINES {
             return Err(Error::new(ErrorKind::Unavailable, "is not reading its input"));
         }
         self.other_lines += usize::from(id.is_none());

@@ -18,7 +18,7 @@ use super::Peer;
 use super::outbox::Outbox;
 use crate::error::{Error, ErrorKind};
 use crate::transport::Inbox;
-use crate::wire::{self, Frame, Incoming, Indented, Lines, Reply};
+use crate::wire::{self, Frame, Incoming, IndentedReplies, Lines, Reply};
 
 /// A full pipe in one read. The buffer is on the stack, so an idle server holds none.
 const READ_BYTES: usize = 64 * 1024;
@@ -39,7 +39,7 @@ const OVERLONG_LINE: Duration = Duration::from_secs(5);
 
 /// For the real reply to come, if the one that we found among other text was only a quote.
 const EMBEDDED_REPLY: Duration = Duration::from_millis(250);
-const MOST_EMBEDDED: usize = 256;
+const MAX_EMBEDDED: usize = 256;
 
 pub(super) struct Pump {
     output: Pin<Box<dyn AsyncRead + Send>>,
@@ -54,7 +54,7 @@ pub(super) struct Pump {
 struct Reader {
     inbox: Arc<dyn Inbox>,
     limit: usize,
-    indented: Indented,
+    indented: IndentedReplies,
     /// Replies that may be only quotes, each with the time at which it counts as real.
     embedded: VecDeque<(Instant, Reply)>,
     /// The present line has been reported as too large, before its end.
@@ -67,7 +67,7 @@ impl Pump {
         limit: usize,
         inbox: Arc<dyn Inbox>,
     ) -> Self {
-        let (indented, embedded) = (Indented::new(limit), VecDeque::new());
+        let (indented, embedded) = (IndentedReplies::new(limit), VecDeque::new());
         let reader = Reader { inbox, limit, indented, embedded, reported: false };
         Self {
             output,
@@ -190,14 +190,14 @@ impl Reader {
     }
 
     fn hold(&mut self, reply: Reply) {
-        if self.embedded.len() == MOST_EMBEDDED {
+        if self.embedded.len() == MAX_EMBEDDED {
             self.release_embedded(self.embedded[0].0);
         }
         self.embedded.push_back((Instant::now() + EMBEDDED_REPLY, reply));
     }
 
     /// Fails a call as soon as a line past the limit shows its id: the line may never end.
-    fn report_early(&mut self, skim: &wire::Skim) {
+    fn report_early(&mut self, skim: &wire::OversizedMessage) {
         if !self.reported && matches!(skim.reply_to(), Some(wire::ReplyTo::Id(_))) {
             self.reported = true;
             self.inbox.receive(Incoming::oversized(skim, self.limit), None);

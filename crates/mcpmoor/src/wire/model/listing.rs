@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{Json, View};
 
 /// A server that invents a new cursor for every page must not keep us for ever.
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 
 /// Reasons are for a person to read, so a list of nothing but junk need not yield one each.
-const MOST_SET_ASIDE: usize = 1000;
+const MAX_SET_ASIDE: usize = 1000;
 
 /// The four lists of the protocol.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +61,7 @@ impl List {
 }
 
 /// An item of a list.
-pub(crate) trait Listed: Sized + Send + Sync + 'static {
+pub(crate) trait ListItem: Sized + Send + Sync + 'static {
     const LIST: List;
 
     /// Reads an object whose key has been found, or says why it is of no use.
@@ -162,7 +162,7 @@ impl<T: Clone> Listing<T> {
 
 /// A listing that crosses to another process.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Packed {
+pub(crate) struct SerializedListing {
     /// Each with its repair.
     items: Vec<(String, Option<String>)>,
     set_aside: Vec<(Option<String>, String)>,
@@ -170,8 +170,8 @@ pub(crate) struct Packed {
     public: bool,
 }
 
-impl Packed {
-    pub(crate) fn of<T: Listed>(listing: &Listing<T>) -> Self {
+impl SerializedListing {
+    pub(crate) fn of<T: ListItem>(listing: &Listing<T>) -> Self {
         let Contents { items, set_aside, ttl, public, .. } = &*listing.0;
         Self {
             items: items
@@ -184,7 +184,7 @@ impl Packed {
         }
     }
 
-    pub(crate) fn unpack<T: Listed>(self) -> Option<Listing<T>> {
+    pub(crate) fn unpack<T: ListItem>(self) -> Option<Listing<T>> {
         let mut pages = Pages::<T>::new(false);
         for (item, repair) in &self.items {
             pages.add_item(Json::checked(item).ok()?);
@@ -228,7 +228,7 @@ pub(crate) struct Pages<T> {
     with_headers: bool,
 }
 
-impl<T: Listed> Pages<T> {
+impl<T: ListItem> Pages<T> {
     /// `with_headers` says that calls will carry routing headers.
     pub(crate) fn new(with_headers: bool) -> Self {
         let (items, positions, set_aside) = Default::default();
@@ -251,10 +251,10 @@ impl<T: Listed> Pages<T> {
         let cursor =
             view.get("nextCursor").map(|cursor| cursor.as_str().unwrap_or(cursor.raw().into()));
         let cursor = cursor.map(String::from).filter(|cursor| self.cursors.insert(cursor.clone()));
-        if self.cursors.len() < MOST_PAGES {
+        if self.cursors.len() < MAX_PAGES {
             return Ok(cursor);
         }
-        self.set_aside(None, format!("the list goes on after {MOST_PAGES} pages"));
+        self.set_aside(None, format!("the list goes on after {MAX_PAGES} pages"));
         Ok(None)
     }
 
@@ -286,7 +286,7 @@ impl<T: Listed> Pages<T> {
     fn set_aside(&mut self, name: Option<String>, reason: String) {
         let (entry, entries) =
             (SetAside { name, reason, diff: None }, &mut self.contents.set_aside);
-        if entries.len() < MOST_SET_ASIDE && !entries.contains(&entry) {
+        if entries.len() < MAX_SET_ASIDE && !entries.contains(&entry) {
             entries.push(entry);
         }
     }

@@ -41,7 +41,7 @@ mod server;
 mod tool;
 
 pub use content::Content;
-pub(crate) use listing::{List, Listed, Packed, Pages};
+pub(crate) use listing::{List, ListItem, Pages, SerializedListing};
 pub use listing::{Listing, SetAside};
 pub use notice::{LogLevel, Progress};
 pub use prompt::{Completion, Prompt, PromptArgument, PromptMessage, PromptResult};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::content::append_block;
-use super::{Content, List, Listed, items, join, parts};
+use super::{Content, List, ListItem, items, join, parts};
 use crate::wire::{Json, View};
 
 /// A template for messages to a model.
@@ -58,7 +58,7 @@ impl Prompt {
     }
 }
 
-impl Listed for Prompt {
+impl ListItem for Prompt {
     const LIST: List = List::Prompts;
 
     fn read(json: Json, name: Arc<str>) -> Result<Self, String> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::content::{append_words, decode_base64, describe_binary};
-use super::{List, Listed, join, parts};
+use super::{List, ListItem, join, parts};
 use crate::wire::Json;
 
 /// Something that a server offers for reading.
@@ -50,7 +50,7 @@ impl Resource {
     }
 }
 
-impl Listed for Resource {
+impl ListItem for Resource {
     const LIST: List = List::Resources;
 
     fn read(json: Json, uri: Arc<str>) -> Result<Self, String> {
@@ -78,7 +78,7 @@ impl ResourceTemplate {
     }
 }
 
-impl Listed for ResourceTemplate {
+impl ListItem for ResourceTemplate {
     const LIST: List = List::Templates;
 
     fn read(json: Json, uri_template: Arc<str>) -> Result<Self, String> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::content::append_block;
-use super::{Content, List, Listed, items, join, parts};
+use super::{Content, List, ListItem, items, join, parts};
 use crate::wire::headers::{self, ParamHeader};
 use crate::wire::{Json, View, schema};
 
@@ -76,7 +76,7 @@ impl Tool {
     }
 }
 
-impl Listed for Tool {
+impl ListItem for Tool {
     const LIST: List = List::Tools;
 
     fn read(mut json: Json, name: Arc<str>) -> Result<Self, String> {

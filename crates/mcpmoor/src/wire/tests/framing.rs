@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::{LIMIT, decoded};
 use crate::wire::sse::Events;
-use crate::wire::{Frame, Indented, Lines, checks};
+use crate::wire::{Frame, IndentedReplies, Lines, checks};
 
 const REPLY: &str = r#"{"id":1,"result":"é"}"#;
 const DECODED: &str = "1 = \"é\"";
@@ -69,7 +69,7 @@ fn an_indented_reply_is_found_but_no_request_and_nothing_past_the_limit() {
     let found = |members: &str| {
         let text =
             format!("{{\nnoise\n{{\r\n  \"jsonrpc\": \"2.0\",\n\t\"id\": 1,\n{members}\n}}\r");
-        let mut indented = Indented::new(LIMIT);
+        let mut indented = IndentedReplies::new(LIMIT);
         let mut lines = text.split('\n').map(|line| Frame::Whole(line.to_owned().into()));
         lines.find_map(|line| indented.push(&line)).map(|reply| reply.outcome.unwrap().to_string())
     };

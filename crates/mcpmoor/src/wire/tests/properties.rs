@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{decoded, json};
 use crate::wire::sse::Events;
-use crate::wire::{Frame, Lines, Object, ReplyTo, Skim, checks, encode};
+use crate::wire::{Frame, Lines, Object, OversizedMessage, ReplyTo, checks, encode};
 
 /// The words that the views look for, so that random values reach their code.
 const WORDS: &str = "type properties items anyOf object string int dict name inputSchema tools \
@@ -97,7 +97,7 @@ proptest! {
 
     #[test]
     fn a_skim_finds_the_id_around_any_result(id in 0..1000_usize, result in value()) {
-        let mut skim = Skim::default();
+        let mut skim = OversizedMessage::default();
         reply(id, &result).as_bytes().chunks(3).for_each(|piece| skim.feed(piece));
         prop_assert_eq!(skim.reply_to(), Some(ReplyTo::Id(id as u64)));
     }

@@ -28,14 +28,14 @@ use super::exchange::{Exchange, Offer, Parcel, Request, Response, is_loopback};
 use crate::config::{Proxy, Remote, Verify};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::trail::{Stage, Trail};
+use crate::trace::{ConnectTrace, Stage};
 
 /// A pooled connection may be stale, and a server that is shutting down may turn away the next.
 const TRIES: usize = 3;
 
 pub(crate) struct Network {
     pools: Pools,
-    trail: Trail,
+    trace: ConnectTrace,
 }
 
 impl Network {
@@ -66,13 +66,13 @@ impl Network {
             })
         };
         let pools = pools.map_err(|error| error.redact(secrets))?;
-        Ok(Self { pools, trail: Trail::default() })
+        Ok(Self { pools, trace: ConnectTrace::default() })
     }
 
     /// Marks a trail as the first connection is made.
-    pub(super) fn marking(self, trail: Trail) -> Self {
-        trail.enter(Stage::Address);
-        Self { trail, ..self }
+    pub(super) fn marking(self, trace: ConnectTrace) -> Self {
+        trace.enter(Stage::Address);
+        Self { trace, ..self }
     }
 
     /// Has `resolver` check every URL, and look up every name that is dialled without a proxy.
@@ -96,8 +96,8 @@ impl Network {
         loop {
             tries += 1;
             let pool = self.pools.get(&request.url)?;
-            self.trail.describe(Stage::Tls, || route(request, &pool));
-            let error = match pool.client.execute(outgoing(request, &self.trail)?).await {
+            self.trace.describe(Stage::Tls, || route(request, &pool));
+            let error = match pool.client.execute(outgoing(request, &self.trace)?).await {
                 Ok(response) => return self.incoming(request, &pool, response),
                 Err(error) => error,
             };
@@ -109,7 +109,7 @@ impl Network {
                 request.body.as_ref().is_none_or(|body| body.recall() == Delivery::NotSent);
             if !unsent || tries == TRIES || !fault.is_worth_a_new_connection() {
                 if unsent && (fault.is_of_tls() || pool.proxy.is_some()) {
-                    self.trail.enter(Stage::Tls);
+                    self.trace.enter(Stage::Tls);
                 }
                 return Err(fault.describe(request, pool.proxy.as_deref(), unsent));
             }
@@ -123,14 +123,14 @@ impl Network {
         pool: &Pool,
         mut response: reqwest::Response,
     ) -> Result<Response> {
-        self.trail.advance(Stage::Address, Stage::Negotiation);
+        self.trace.advance(Stage::Address, Stage::Negotiation);
         if response.version() == http::Version::HTTP_2 {
             self.pools.note_multiplexed(&request.url);
         }
         let (status, proxy) = (response.status(), pool.proxy.clone());
         if let Some(proxy) = proxy.as_ref().filter(|_| is_proxy_challenge(&response)) {
             request.body.iter().for_each(Parcel::turned_away);
-            self.trail.enter(Stage::Tls);
+            self.trace.enter(Stage::Tls);
             return Err(fault::proxy_login(proxy));
         }
         let headers = std::mem::take(response.headers_mut());
@@ -161,12 +161,12 @@ fn route(request: &Request, pool: &Pool) -> String {
     }
 }
 
-fn outgoing(request: &Request, trail: &Trail) -> Result<reqwest::Request> {
+fn outgoing(request: &Request, trace: &ConnectTrace) -> Result<reqwest::Request> {
     let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
     *outgoing.headers_mut() = request.headers.clone();
     if let Some(parcel) = &request.body {
         let offer = parcel.offer().ok_or_else(|| Error::new(ErrorKind::Closed, WITHDRAWN))?;
-        *outgoing.body_mut() = Some(reqwest::Body::wrap(Offered(Some(offer), trail.clone())));
+        *outgoing.body_mut() = Some(reqwest::Body::wrap(Offered(Some(offer), trace.clone())));
     }
     Ok(outgoing)
 }
@@ -174,7 +174,7 @@ fn outgoing(request: &Request, trail: &Trail) -> Result<reqwest::Request> {
 const WITHDRAWN: &str = "the request was withdrawn";
 
 /// A body that is taken only when a connection is ready to write it.
-struct Offered(Option<Offer>, Trail);
+struct Offered(Option<Offer>, ConnectTrace);
 
 impl http_body::Body for Offered {
     type Data = Bytes;

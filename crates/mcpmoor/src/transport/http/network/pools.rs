@@ -31,7 +31,7 @@ const PING_AFTER: Duration = Duration::from_secs(10);
 const PING_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Redirects can lead to any number of origins; the oldest makes room.
-const MOST_ORIGINS: usize = 8;
+const MAX_ORIGINS: usize = 8;
 
 struct Resolver(Arc<CheckedResolver>);
 
@@ -90,7 +90,7 @@ impl Pools {
         let (origin, now) = (url.origin(), Instant::now());
         let mut lanes = self.lanes.lock();
         let index = lanes.iter().position(|lane| lane.origin == origin).unwrap_or_else(|| {
-            if lanes.len() == MOST_ORIGINS {
+            if lanes.len() == MAX_ORIGINS {
                 lanes.remove(0);
             }
             lanes.push(Lane { origin, keep: KEEP_HTTP1, last_used: now, open: None });

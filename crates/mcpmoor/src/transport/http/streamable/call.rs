@@ -14,7 +14,8 @@ use crate::transport::http::body::Body;
 use crate::transport::http::exchange::Parcel;
 use crate::transport::http::refusal::{Refusal, expiry_in, not_a_reply, not_mcp};
 use crate::wire::{
-    Event, Events, Frame, Incoming, Reply, ReplyTo, RequestId, Revision, Skim, decode, too_large,
+    Event, Events, Frame, Incoming, OversizedMessage, Reply, ReplyTo, RequestId, Revision, decode,
+    too_large,
 };
 
 /// Resumptions in a row that may come to nothing. With the waits between them, a server that is
@@ -25,14 +26,14 @@ const FRUITLESS_RESUMPTIONS: u32 = 3;
 const RESUME_AFTER: Duration = Duration::from_millis(200);
 
 /// Keeps `retry: 0` from becoming a busy loop.
-const SHORTEST_RETRY: Duration = Duration::from_millis(20);
+const MIN_RETRY: Duration = Duration::from_millis(20);
 
 /// A resumed stream that is quiet for this long is resumed again, which loses nothing. Servers
 /// modelled on server-everything replay what they have stored, and then send nothing new.
 const FIRST_QUIET: Duration = Duration::from_secs(2);
 
 /// Less than the 15 s between the comments with which those servers keep such a stream alive.
-const LONGEST_QUIET: Duration = Duration::from_secs(10);
+const MAX_QUIET: Duration = Duration::from_secs(10);
 
 pub(super) struct Call<'a> {
     link: &'a Link,
@@ -154,7 +155,7 @@ impl<'a> Call<'a> {
                 return Err(cause);
             }
             self.begun = true;
-            self.quiet = Some(self.quiet.map_or(FIRST_QUIET, |quiet| LONGEST_QUIET.min(quiet * 2)));
+            self.quiet = Some(self.quiet.map_or(FIRST_QUIET, |quiet| MAX_QUIET.min(quiet * 2)));
             body = self.resume(&cursor, &mut fruitless).await.map_err(|why| {
                 cause.reword(|cause| format!("{cause}; resuming failed: {}", why.message()))
             })?;
@@ -166,7 +167,7 @@ impl<'a> Call<'a> {
         let mut failure = Error::new(ErrorKind::Disconnected, "it had nothing more to send");
         while *fruitless < FRUITLESS_RESUMPTIONS {
             let wait = cursor.retry.unwrap_or(RESUME_AFTER * (1 << *fruitless));
-            sleep(wait.max(SHORTEST_RETRY)).await;
+            sleep(wait.max(MIN_RETRY)).await;
             *fruitless += 1;
             failure = match link.get(cursor).await {
                 Err(error) => error,
@@ -239,7 +240,7 @@ impl<'a> Call<'a> {
         });
     }
 
-    fn overflow(&mut self, skim: &Skim) {
+    fn overflow(&mut self, skim: &OversizedMessage) {
         let delivery = skim.reply_to().map_or(Delivery::Unknown, |_| Delivery::Answered);
         self.outcome.get_or_insert(Err(too_large(self.link.client.limit).with_delivery(delivery)));
     }

@@ -18,7 +18,7 @@ use crate::wire::{Event, Events, Incoming, decode};
 
 /// The first wait before reopening. It doubles with each setback.
 const REOPEN_AFTER: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
 /// A stream that lasts this long is a real one, even if it carries nothing.
 const LASTING: Duration = Duration::from_secs(5);
@@ -62,7 +62,7 @@ pub(super) async fn listen(link: Arc<Link>) {
 
 impl Standing {
     fn wait(&self) -> Duration {
-        let backoff = (REOPEN_AFTER * (1 << self.setbacks.min(8))).min(LONGEST_WAIT);
+        let backoff = (REOPEN_AFTER * (1 << self.setbacks.min(8))).min(MAX_WAIT);
         backoff.max(self.cursor.retry.unwrap_or_default())
     }
 

@@ -120,7 +120,7 @@ proptest! {
 #[test]
 fn answers_to_a_server_that_does_not_read_are_limited_and_requests_still_queue() {
     let mut outbox = Outbox::new(Box::new(Pipe::default()));
-    (0..MOST_OTHER_LINES).for_each(|_| outbox.push(None, b"{}".into()).unwrap());
+    (0..MAX_OTHER_LINES).for_each(|_| outbox.push(None, b"{}".into()).unwrap());
     outbox.push(None, b"{}".into()).unwrap_err();
     outbox.push(Some(1), b"{}".into()).unwrap();
     assert_eq!(outbox.close(gone()), [1]);

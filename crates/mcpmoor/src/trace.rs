@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// More would only repeat themselves.
-const MOST_NOTES: usize = 20;
+const MAX_NOTES: usize = 20;
 
 tokio::task_local! {
-    static CURRENT: Trail;
+    static CURRENT: ConnectTrace;
 }
 
 /// A stage of connecting to a server, in the order in which they are reported.
@@ -58,10 +58,10 @@ impl Stage {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Trail(Option<Arc<Mutex<Marks>>>);
+pub(crate) struct ConnectTrace(Option<Arc<Mutex<TraceRecord>>>);
 
 #[derive(Default)]
-pub(crate) struct Marks {
+pub(crate) struct TraceRecord {
     pub(crate) stage: Stage,
     since: Option<Instant>,
     pub(crate) visits: BTreeMap<Stage, Visit>,
@@ -75,7 +75,7 @@ pub(crate) struct Visit {
     pub(crate) notes: Vec<String>,
 }
 
-impl Trail {
+impl ConnectTrace {
     pub(crate) fn recording() -> Self {
         Self(Some(Arc::default()))
     }
@@ -131,7 +131,7 @@ impl Trail {
     pub(crate) fn note(&self, text: &str) -> bool {
         self.mark(|marks| {
             let notes = &mut marks.visits.entry(marks.stage).or_default().notes;
-            if notes.len() < MOST_NOTES && !notes.iter().any(|note| note == text) {
+            if notes.len() < MAX_NOTES && !notes.iter().any(|note| note == text) {
                 notes.push(text.to_owned());
             }
         });
@@ -139,19 +139,19 @@ impl Trail {
     }
 
     /// Stops the clock, and hands over what was marked.
-    pub(crate) fn finish(&self) -> Marks {
+    pub(crate) fn finish(&self) -> TraceRecord {
         self.mark(|marks| marks.enter(marks.stage));
         self.0.as_ref().map(|marks| std::mem::take(&mut *marks.lock())).unwrap_or_default()
     }
 
-    fn mark(&self, mark: impl FnOnce(&mut Marks)) {
+    fn mark(&self, mark: impl FnOnce(&mut TraceRecord)) {
         if let Some(marks) = &self.0 {
             mark(&mut marks.lock());
         }
     }
 }
 
-impl Marks {
+impl TraceRecord {
     fn enter(&mut self, stage: Stage) {
         let now = Instant::now();
         if let Some(since) = self.since.replace(now) {

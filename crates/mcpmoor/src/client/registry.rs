@@ -28,22 +28,22 @@ pub(crate) const LINGER: Duration = Duration::from_secs(600);
 
 /// Knows every server of the daemon, shared or not, until nothing of it is left.
 #[derive(Default)]
-pub struct Keeper {
+pub struct ServerRegistry {
     pool: Pool,
     servers: watch::Sender<Vec<(u64, Arc<Supervisor>)>>,
     last_id: AtomicU64,
 }
 
-impl fmt::Debug for Keeper {
+impl fmt::Debug for ServerRegistry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.census()).finish()
+        f.debug_list().entries(self.list()).finish()
     }
 }
 
 /// On what terms one client of the daemon shares.
 #[derive(Clone)]
 pub(crate) struct Terms {
-    pub(super) keeper: Arc<Keeper>,
+    pub(super) registry: Arc<ServerRegistry>,
     pub(super) is_command: bool,
 }
 
@@ -82,7 +82,7 @@ impl OwnRoots {
 
 /// One server of the daemon.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Census {
+pub struct RegisteredServer {
     /// Tells it from others of its name.
     pub id: u64,
     /// How many hosts and commands are using it.
@@ -91,23 +91,23 @@ pub struct Census {
     pub status: Status,
 }
 
-impl Keeper {
+impl ServerRegistry {
     /// Has a host's servers run here.
     pub(crate) fn admit(self: &Arc<Self>, host: Host, is_command: bool) -> Host {
-        let terms = Terms { keeper: Arc::clone(self), is_command };
+        let terms = Terms { registry: Arc::clone(self), is_command };
         Host { terms: Some(terms), ..host.pool(&self.pool) }
     }
 
     /// Its servers, the oldest first.
-    pub fn census(&self) -> Vec<Census> {
+    pub fn list(&self) -> Vec<RegisteredServer> {
         let servers = self.servers.borrow().clone();
-        let all = servers.iter().map(|(id, supervisor)| census(*id, supervisor));
+        let all = servers.iter().map(|(id, supervisor)| list(*id, supervisor));
         all.filter(|server| server.status.state != State::Closed).collect()
     }
 
     /// Replaces the connections of the servers with this name, or of the one with this id among
     /// them, and returns once each has made its attempt.
-    pub async fn restart(&self, name: &str, id: Option<u64>) -> Vec<Census> {
+    pub async fn restart(&self, name: &str, id: Option<u64>) -> Vec<RegisteredServer> {
         let mut servers = self.servers.borrow().clone();
         servers.retain(|(own, it)| *it.name == *name && id.is_none_or(|id| id == *own));
         let restart = async |(id, supervisor): &(u64, Arc<Supervisor>)| {
@@ -121,7 +121,7 @@ impl Keeper {
             });
             // A failure shows in the status.
             let _ = supervisor.granted(|board| board.machine.demand(Instant::now(), since)).await;
-            census(*id, supervisor)
+            list(*id, supervisor)
         };
         join_all(servers.iter().map(restart)).await
     }
@@ -146,7 +146,7 @@ impl Keeper {
     /// Takes note of a new server. One that `lingers` gets a hold of the keeper's own.
     pub(super) fn adopt(self: &Arc<Self>, supervisor: &Arc<Supervisor>, lingers: bool) {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let (keeper, supervisor) = (Arc::clone(self), Arc::clone(supervisor));
+        let (registry, supervisor) = (Arc::clone(self), Arc::clone(supervisor));
         self.servers.send_modify(|servers| servers.push((id, Arc::clone(&supervisor))));
         supervisor.leases.fetch_add(usize::from(lingers), Ordering::AcqRel);
         supervisor.kept.lingers.store(lingers, Ordering::Release);
@@ -159,13 +159,13 @@ impl Keeper {
                 }
             }
             supervisor.finished().await;
-            keeper.servers.send_modify(|servers| servers.retain(|(other, _)| *other != id));
+            registry.servers.send_modify(|servers| servers.retain(|(other, _)| *other != id));
         });
     }
 }
 
-fn census(id: u64, supervisor: &Supervisor) -> Census {
-    supervisor.with(|board| Census {
+fn list(id: u64, supervisor: &Supervisor) -> RegisteredServer {
+    supervisor.with(|board| RegisteredServer {
         id,
         clients: board.tenants.len(),
         status: board.status(Instant::now()),

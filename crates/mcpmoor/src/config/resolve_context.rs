@@ -13,7 +13,7 @@ pub(crate) type SecretSource = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>
 
 /// Everything outside an entry that resolving it depends on, other than files.
 #[derive(Clone)]
-pub(crate) struct Surroundings {
+pub(crate) struct ResolveContext {
     pub(crate) workspace: Option<PathBuf>,
     pub(crate) profile: String,
     pub(crate) secrets: Option<SecretSource>,
@@ -23,7 +23,7 @@ pub(crate) struct Surroundings {
     pub(crate) is_gateway: bool,
 }
 
-impl Default for Surroundings {
+impl Default for ResolveContext {
     fn default() -> Self {
         Self {
             workspace: None,
@@ -35,7 +35,7 @@ impl Default for Surroundings {
     }
 }
 
-impl Surroundings {
+impl ResolveContext {
     /// The declared workspace, or else the host's directory, as an absolute path.
     pub(crate) fn workspace(&self) -> io::Result<PathBuf> {
         let declared = self.workspace.as_ref().filter(|path| !path.as_os_str().is_empty());
@@ -62,7 +62,7 @@ pub(super) fn variable_name(name: impl AsRef<OsStr>) -> OsString {
     if cfg!(windows) { name.as_ref().to_ascii_uppercase() } else { name.as_ref().to_owned() }
 }
 
-impl fmt::Debug for Surroundings {
+impl fmt::Debug for ResolveContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Surroundings")
             .field("workspace", &self.workspace)

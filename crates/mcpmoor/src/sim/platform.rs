@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::server::{Era, Server, Start, Wire};
 use super::{pipes, web};
 use crate::config::Target;
-use crate::transport::{Destination, Inbox, Transport, World, http};
+use crate::transport::{Destination, Inbox, Platform, Transport, http};
 use crate::{Error, ErrorKind, Host, Result};
 
 pub(super) struct Sim {
@@ -63,7 +63,7 @@ impl Sim {
     /// A host that lives in this world, and has no files.
     pub(super) fn host(self: &Arc<Self>) -> Host {
         let host = Host::new().environment([("PATH", "/bin")]);
-        Host { world: Arc::clone(self) as Arc<dyn World>, dirs: None, ..host }
+        Host { platform: Arc::clone(self) as Arc<dyn Platform>, dirs: None, ..host }
     }
 
     /// Moves the time of day alone, as a machine's sleep does.
@@ -72,7 +72,7 @@ impl Sim {
     }
 }
 
-impl World for Sim {
+impl Platform for Sim {
     fn open<'a>(
         &'a self,
         to: Destination<'a>,

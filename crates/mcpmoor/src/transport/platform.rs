@@ -26,7 +26,7 @@ pub(crate) struct Destination<'a> {
     pub(crate) authorizer: Option<&'a Arc<dyn super::http::Authorizer>>,
 }
 
-pub(crate) trait World: Send + Sync {
+pub(crate) trait Platform: Send + Sync {
     /// Opens a transport. Dropping the future leaves nothing behind.
     fn open<'a>(
         &'a self,
@@ -41,9 +41,9 @@ pub(crate) trait World: Send + Sync {
 }
 
 /// Real processes, sockets and clocks.
-pub(crate) struct System;
+pub(crate) struct RealPlatform;
 
-impl World for System {
+impl Platform for RealPlatform {
     fn open<'a>(
         &'a self,
         to: Destination<'a>,

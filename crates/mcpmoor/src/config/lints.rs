@@ -9,7 +9,7 @@ impl ServerConfig {
     }
 
     /// Each is a sentence that quotes no secret.
-    pub(crate) fn doubts(&self) -> Vec<String> {
+    pub(crate) fn lints(&self) -> Vec<String> {
         let Self { local, remote, .. } = self;
         let named = [("env", &local.env), ("headers", &remote.headers)].into_iter().flat_map(
             |(key, values)| {
@@ -21,17 +21,17 @@ impl ServerConfig {
             .filter(|(arg, _)| is_placeholder(arg))
             .map(|(_, position)| format!("argument {position}"));
         let url = is_placeholder(&remote.url).then(|| "`url`".to_owned());
-        let mut doubts: Vec<_> = (named.chain(args).chain(url))
+        let mut lints: Vec<_> = (named.chain(args).chain(url))
             .map(|place| {
                 format!("{place} still looks like a README's placeholder; put the real value there")
             })
             .collect();
         if remote.skip_verify {
-            doubts.push(
+            lints.push(
                 "`ssl_verify` is off, so anyone on the way can pose as this server".to_owned(),
             );
         }
-        doubts
+        lints
     }
 }
 
