@@ -31,7 +31,7 @@ const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
 const MAX_NONCES: u8 = 2;
 
 /// On whose behalf an account is kept.
-pub(crate) struct Owner<'a> {
+pub(crate) struct AccountOptions<'a> {
     pub(crate) server: &'a str,
     pub(crate) settings: &'a Settings,
     pub(crate) application: &'a str,
@@ -81,35 +81,39 @@ pub(super) enum Demand {
 
 impl Account {
     /// `None` if the entry has no use for OAuth.
-    pub(crate) fn new(owner: Owner<'_>, remote: &Remote, secrets: &Secrets) -> Option<Arc<Self>> {
+    pub(crate) fn new(
+        options: AccountOptions<'_>,
+        remote: &Remote,
+        secrets: &Secrets,
+    ) -> Option<Arc<Self>> {
         let oauth = remote.oauth.clone()?;
         let (store, role) = match oauth.flow {
-            None | Some(OAuthFlow::Browser | OAuthFlow::Device) => (owner.store, None),
-            Some(OAuthFlow::ClientCredentials) => (owner.store, Some([&oauth.scope])),
+            None | Some(OAuthFlow::Browser | OAuthFlow::Device) => (options.store, None),
+            Some(OAuthFlow::ClientCredentials) => (options.store, Some([&oauth.scope])),
             // Whom such a token speaks for depends on an assertion that keeps changing.
             Some(OAuthFlow::Enterprise | OAuthFlow::Workload) => (None, None),
         };
         let issuer_pin =
-            IssuerPin::of(owner.issuer_store, owner.profile, remote, &oauth).map(Arc::new);
+            IssuerPin::of(options.issuer_store, options.profile, remote, &oauth).map(Arc::new);
         // Stored logins are found by these keys, so they can never change.
         let client = serde_json::json!([oauth.client_id, oauth.issuer, role]).to_string();
-        let parts = [owner.profile, remote.url.as_str(), &client, owner.server];
+        let parts = [options.profile, remote.url.as_str(), &client, options.server];
         let [url_key, entry_key] = [&parts[..3], &parts]
             .map(|parts| StoreKey { store: store.clone(), key: fingerprint(parts) });
         let (stored, migration) = if oauth.login_owner.is_bare_url() {
             (url_key, None)
         } else {
             let (is_ambiguous, pin) = (oauth.login_owner.is_one_of_several(), issuer_pin.clone());
-            (entry_key, Some(Migration::new(owner.server, url_key, is_ambiguous, pin)))
+            (entry_key, Some(Migration::new(options.server, url_key, is_ambiguous, pin)))
         };
         Some(Arc::new_cyclic(|this| Self {
             this: this.clone(),
-            name: owner.server.to_owned(),
-            client_name: oauth.client_name.as_deref().unwrap_or(owner.application).to_owned(),
-            login_hint: owner.hint,
+            name: options.server.to_owned(),
+            client_name: oauth.client_name.as_deref().unwrap_or(options.application).to_owned(),
+            login_hint: options.hint,
             remote: remote.clone(),
             oauth,
-            settings: owner.settings.clone(),
+            settings: options.settings.clone(),
             secrets: secrets.clone(),
             vault: Vault::new(stored, migration, secrets.clone()),
             issuer_pin,

@@ -53,7 +53,7 @@ impl Account {
     }
 
     /// Meets the server's demand, or waits for the caller who is already doing so.
-    pub(crate) async fn meet_demand(self: &Arc<Self>, prompter: &Prompter) -> Result<()> {
+    pub(crate) async fn log_in_for_challenge(self: &Arc<Self>, prompter: &Prompter) -> Result<()> {
         let (this, prompter) = (Arc::clone(self), prompter.clone());
         let work = async move {
             let (demand, refused) = {

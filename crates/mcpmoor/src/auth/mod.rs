@@ -42,7 +42,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::account::{Account, Owner};
+pub(crate) use self::account::{Account, AccountOptions};
 pub use self::login::Logout;
 pub(crate) use self::prompt::Prompter;
 pub use self::prompt::{LoginPrompt, LoginReply};
@@ -52,21 +52,21 @@ use crate::error::{Error, ErrorKind};
 
 /// One server's credentials, over all its connections.
 #[derive(Default)]
-pub(crate) struct Provider(Mutex<Option<(String, Arc<Account>)>>);
+pub(crate) struct AccountSlot(Mutex<Option<(String, Arc<Account>)>>);
 
-impl Provider {
+impl AccountSlot {
     /// The account for an attempt, unless the entry has no use for OAuth. Attempts with equal
     /// inputs share an account, and with it their list of secrets, which tokens join.
     pub(crate) fn bind<'a>(
         &self,
-        owner: impl FnOnce() -> Owner<'a>,
+        options: impl FnOnce() -> AccountOptions<'a>,
         resolved: &mut Resolved,
     ) -> Option<Arc<Account>> {
         let Target::Remote(remote) = &resolved.target else { return None };
         let mut bound = self.0.lock();
         bound.take_if(|(digest, _)| *digest != resolved.digest);
         if bound.is_none() {
-            let account = Account::new(owner(), remote, &resolved.secrets)?;
+            let account = Account::new(options(), remote, &resolved.secrets)?;
             *bound = Some((resolved.digest.clone(), account));
         }
         let (_, account) = bound.as_ref()?;

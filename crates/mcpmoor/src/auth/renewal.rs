@@ -31,14 +31,14 @@ impl Account {
         });
         if is_ours {
             // The issuer may have spent the refresh token, so its answer has to be saved even if
-            // every caller gives up. Each step has a deadline, and `settle` waits for the end.
+            // every caller gives up. Each step has a deadline, and `finish_renewal` waits for the end.
             tokio::spawn(renewal.clone());
         }
         renewal.await
     }
 
     /// Lets a renewal that is under way finish, before the process may exit.
-    pub(crate) async fn settle(&self) {
+    pub(crate) async fn finish_renewal(&self) {
         if let Some(renewal) = self.renewal.current() {
             let _ = timeout(LAST_WAIT, renewal).await;
         }

@@ -7,7 +7,8 @@ use super::cache::ToolCache;
 use super::supervisor::Supervisor;
 use super::{Host, State, driver};
 use crate::auth::{
-    Account, CredentialStore, FileStore, LoginPrompt, LoginReply, Logout, Owner, Prompter, Provider,
+    Account, AccountOptions, AccountSlot, CredentialStore, FileStore, LoginPrompt, LoginReply,
+    Logout, Prompter,
 };
 use crate::config::{Resolved, ServerConfig, Settings};
 use crate::error::{Delivery, Error, ErrorKind, Result};
@@ -127,8 +128,8 @@ impl Host {
     async fn account(&self, name: &str, server: &ServerConfig) -> Result<Arc<Account>> {
         let resolved = driver::resolve(&name.into(), server, self).await;
         let mut resolved = resolved.map_err(|error| error.with_server(name))?;
-        let account =
-            Provider::default().bind(|| self.owner(name, server.settings()), &mut resolved);
+        let account = AccountSlot::default()
+            .bind(|| self.account_options(name, server.settings()), &mut resolved);
         account.ok_or_else(|| {
             let why = match server.is_remote() {
                 true => "its entry has its own `Authorization` header, or sets `auth` to `none`",
@@ -138,7 +139,11 @@ impl Host {
         })
     }
 
-    fn owner<'a>(&'a self, server: &'a str, settings: &'a Settings) -> Owner<'a> {
+    fn account_options<'a>(
+        &'a self,
+        server: &'a str,
+        settings: &'a Settings,
+    ) -> AccountOptions<'a> {
         let [store, issuer_store] = ["credentials", "issuers"].map(|directory| {
             let files = self.dirs.as_ref().map(|dirs| FileStore::new(dirs.data.join(directory)));
             self.login.store.clone().or_else(|| Some(Arc::new(files?)))
@@ -148,7 +153,7 @@ impl Host {
             None => format!("run `mcpmoor login {}`", shell_words::quote(server)),
         };
         let (application, profile) = (&*self.identity.name, &*self.resolve_context.profile);
-        Owner { server, settings, application, profile, store, issuer_store, hint }
+        AccountOptions { server, settings, application, profile, store, issuer_store, hint }
     }
 }
 
@@ -158,8 +163,9 @@ impl Supervisor {
         &self,
         mut resolved: Resolved,
     ) -> (Resolved, Option<Arc<dyn Authorizer>>) {
-        let account =
-            self.credentials.bind(|| self.host.owner(&self.name, &self.settings), &mut resolved);
+        let account = self
+            .credentials
+            .bind(|| self.host.account_options(&self.name, &self.settings), &mut resolved);
         (resolved, account.map(|account| account as _))
     }
 
@@ -175,7 +181,7 @@ impl Supervisor {
 
     pub(super) async fn finish_renewal(&self) {
         if let Some(account) = self.credentials.account() {
-            account.settle().await;
+            account.finish_renewal().await;
         }
     }
 }
@@ -221,7 +227,7 @@ async fn log_in(
     prompter: &Prompter,
 ) -> Result<()> {
     let outcome = tokio::select! {
-        outcome = account.meet_demand(prompter) => outcome,
+        outcome = account.log_in_for_challenge(prompter) => outcome,
         () = supervisor.closed() => return Err(super::board::closed()),
     };
     let outcome = outcome.map_err(|error| error.with_server(&supervisor.name));

@@ -27,7 +27,7 @@ pub(super) struct Supervisor {
     pub(super) host: Host,
     pub(super) desk: Arc<Desk>,
     #[cfg(feature = "oauth")]
-    pub(super) credentials: crate::auth::Provider,
+    pub(super) credentials: crate::auth::AccountSlot,
     pub(super) created: Instant,
     /// One permit for each call in flight. Waiters are served in order.
     pub(super) slots: Semaphore,
@@ -72,7 +72,7 @@ impl Supervisor {
             host,
             desk,
             #[cfg(feature = "oauth")]
-            credentials: crate::auth::Provider::default(),
+            credentials: crate::auth::AccountSlot::default(),
             created,
             leases: AtomicUsize::new(0),
             kept: Kept::default(),

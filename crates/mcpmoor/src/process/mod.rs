@@ -29,7 +29,7 @@ pub(crate) use self::exit::Exit;
 use self::log::Log;
 pub(crate) use self::log::log_path;
 use self::lookup::Program;
-pub(crate) use self::package::is_vetted;
+pub(crate) use self::package::needs_malware_check;
 use self::stderr::Stderr;
 pub(crate) use self::sys::unread_input;
 #[cfg(unix)]
@@ -46,7 +46,7 @@ use crate::trace::{ConnectTrace, Stage};
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How long the malware look-up may take, all its pages together, before the server starts anyway.
-pub(crate) const LOOK_UP: Duration = Duration::from_secs(12);
+pub(crate) const MALWARE_CHECK_TIMEOUT: Duration = Duration::from_secs(12);
 
 /// What [`spawn`] needs to know.
 #[derive(Clone, Copy)]

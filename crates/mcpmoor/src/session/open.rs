@@ -142,8 +142,9 @@ impl Opener<'_> {
         }
         let mut bound = self.bound();
         // Silence from the malware database lets a server start, however short its own timeout.
-        if matches!(&self.to.resolved.target, Target::Local(launch) if process::is_vetted(launch)) {
-            bound.length += process::LOOK_UP;
+        if matches!(&self.to.resolved.target, Target::Local(launch) if process::needs_malware_check(launch))
+        {
+            bound.length += process::MALWARE_CHECK_TIMEOUT;
         }
         let opened = deadline(bound)
             .wait("opening the transport", Connection::open(self.platform, self.to, self.desk))

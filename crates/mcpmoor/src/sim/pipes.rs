@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::server::{Act, Era, Outlet, Server};
 use crate::Error;
-use crate::transport::stdio::{Input, Peer, Stdio};
+use crate::transport::stdio::{ServerInput, Stdio, StdioPeer};
 use crate::transport::{Inbox, Transport};
 
 /// In the smaller pipes a message takes several writes and reads, and a fault can fall between.
@@ -140,7 +140,7 @@ impl AsyncWrite for Stdin {
     }
 }
 
-impl Input for Stdin {
+impl ServerInput for Stdin {
     fn unread(&self) -> Option<u64> {
         let is_dead = self.life.has_changed().is_err();
         is_dead.then(|| self.written - self.read.load(Ordering::Relaxed))
@@ -154,7 +154,7 @@ struct Process {
     task: AbortHandle,
 }
 
-impl Peer for Process {
+impl StdioPeer for Process {
     fn pid(&self) -> Option<u32> {
         Some(self.pid)
     }

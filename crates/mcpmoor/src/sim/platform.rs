@@ -99,8 +99,9 @@ impl Platform for Sim {
                 return Ok(pipes::spawn(server, to.settings.max_message_bytes, inbox));
             };
             let secrets = &to.resolved.secrets;
-            let dial = http::Dial { remote, sse: to.sse, settings: to.settings, secrets };
-            http::open_over(web::connect(server), dial, inbox).await
+            let options =
+                http::ConnectOptions { remote, sse: to.sse, settings: to.settings, secrets };
+            http::open_over(web::connect(server), options, inbox).await
         })
     }
 

@@ -60,8 +60,9 @@ impl Platform for RealPlatform {
             }),
             #[cfg(feature = "http")]
             Target::Remote(remote) => {
-                let dial = super::http::Dial { remote, sse: to.sse, settings, secrets };
-                Box::pin(super::http::open(dial, to.authorizer.cloned(), inbox))
+                let options =
+                    super::http::ConnectOptions { remote, sse: to.sse, settings, secrets };
+                Box::pin(super::http::open(options, to.authorizer.cloned(), inbox))
             }
             #[cfg(not(feature = "http"))]
             Target::Remote(_) => Box::pin(async {

@@ -23,7 +23,7 @@ use crate::config::Launch;
 use crate::error::Result;
 
 /// Whether a start may have to wait for the malware look-up.
-pub(crate) fn is_vetted(launch: &Launch) -> bool {
+pub(crate) fn needs_malware_check(launch: &Launch) -> bool {
     let invocations = || invocation::find(Path::new(&launch.command), &launch.args);
     launch.malware_check && packages(&invocations()).next().is_some()
 }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::advisory::Advisory;
 use super::spec::{Package, Registry};
-use crate::process::LOOK_UP;
+use crate::process::MALWARE_CHECK_TIMEOUT;
 
 /// A caller with a short deadline of its own should still learn what its server was waiting for.
 const SLOW: Duration = Duration::from_secs(3);
@@ -39,7 +39,7 @@ pub(super) async fn query(
     package: &Package,
     found: &mut Vec<Advisory>,
 ) -> Result<(), String> {
-    let mut pages = pin!(timeout(LOOK_UP, read_pages(url, package, found)));
+    let mut pages = pin!(timeout(MALWARE_CHECK_TIMEOUT, read_pages(url, package, found)));
     let outcome = match timeout(SLOW, &mut pages).await {
         Ok(outcome) => outcome,
         Err(_) => {
@@ -54,7 +54,7 @@ pub(super) async fn query(
             let causes = std::iter::successors(Some(first), |&cause| cause.source());
             Err(causes.last().unwrap_or(first).to_string())
         }
-        Err(_) => Err(format!("no answer in {} s", LOOK_UP.as_secs())),
+        Err(_) => Err(format!("no answer in {} s", MALWARE_CHECK_TIMEOUT.as_secs())),
     }
 }
 

@@ -56,7 +56,7 @@ use crate::trace::{ConnectTrace, Stage};
 const SILENCE: Duration = Duration::from_secs(300);
 
 /// What opening a connection takes.
-pub(crate) struct Dial<'a> {
+pub(crate) struct ConnectOptions<'a> {
     pub(crate) remote: &'a Remote,
     /// Use HTTP+SSE, because the entry says so or Streamable HTTP was refused.
     pub(crate) sse: bool,
@@ -67,25 +67,27 @@ pub(crate) struct Dial<'a> {
 /// Opens a connection. Streamable HTTP dials with its first message; HTTP+SSE returns once the
 /// server has named its endpoint. The caller bounds the wait.
 pub(crate) async fn open(
-    dial: Dial<'_>,
+    options: ConnectOptions<'_>,
     authorizer: Option<Arc<dyn Authorizer>>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
     let trace = ConnectTrace::current();
     trace.enter(Stage::Tls);
     trace.describe(Stage::Address, || {
-        dial.secrets.redact(&dial.remote.url.origin().ascii_serialization())
+        options.secrets.redact(&options.remote.url.origin().ascii_serialization())
     });
-    let network = checked_network(&dial).await?.marking(trace);
-    let client = HttpClient::new(Arc::new(network), dial.remote, dial.settings, dial.secrets)?;
-    start(client.authorized_by(authorizer), dial, inbox).await
+    let network = checked_network(&options).await?.marking(trace);
+    let client =
+        HttpClient::new(Arc::new(network), options.remote, options.settings, options.secrets)?;
+    start(client.authorized_by(authorizer), options, inbox).await
 }
 
 /// A network that holds each redirect to the address rules.
-async fn checked_network(dial: &Dial<'_>) -> Result<Network> {
-    let allowed_hosts = dial.remote.oauth.iter().flat_map(|it| it.allow_hosts.clone()).collect();
-    let policy = AddressPolicy { server: dial.remote.url.clone(), allowed_hosts };
-    let network = Network::new(dial.remote, dial.settings.connect_timeout, dial.secrets).await?;
+async fn checked_network(options: &ConnectOptions<'_>) -> Result<Network> {
+    let allowed_hosts = options.remote.oauth.iter().flat_map(|it| it.allow_hosts.clone()).collect();
+    let policy = AddressPolicy { server: options.remote.url.clone(), allowed_hosts };
+    let network =
+        Network::new(options.remote, options.settings.connect_timeout, options.secrets).await?;
     Ok(network.checked_by(Arc::new(CheckedResolver::new(policy, Purpose::Mcp))))
 }
 
@@ -93,20 +95,20 @@ async fn checked_network(dial: &Dial<'_>) -> Result<Network> {
 #[cfg(test)]
 pub(crate) async fn open_over(
     exchange: Arc<dyn Exchange>,
-    dial: Dial<'_>,
+    options: ConnectOptions<'_>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
-    let client = HttpClient::new(exchange, dial.remote, dial.settings, dial.secrets)?;
-    start(client, dial, inbox).await
+    let client = HttpClient::new(exchange, options.remote, options.settings, options.secrets)?;
+    start(client, options, inbox).await
 }
 
 async fn start(
     client: HttpClient,
-    dial: Dial<'_>,
+    options: ConnectOptions<'_>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
-    let url = dial.remote.url.clone();
-    Ok(if dial.sse {
+    let url = options.remote.url.clone();
+    Ok(if options.sse {
         Arc::new(sse::Sse::open(client, url, inbox).await?)
     } else {
         Arc::new(streamable::Streamable::new(client, url, inbox))

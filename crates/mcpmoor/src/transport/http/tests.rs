@@ -97,7 +97,8 @@ impl Rig {
     async fn new(sse: bool) -> Self {
         let remote = remote("http://server.test/mcp", sse);
         let secrets = Secrets::default();
-        let dial = Dial { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
+        let dial =
+            ConnectOptions { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
         let ((network, mut requests), reports) = (mpsc::channel(64), Arc::<Reports>::default());
         let (transport, stream) =
             tokio::join!(open_over(Arc::new(network), dial, reports.clone()), async {
@@ -286,7 +287,12 @@ async fn dropping_a_transport_closes_every_response() {
 #[tokio::test]
 async fn the_address_rules_hold_for_a_connections_own_requests() {
     let (remote, secrets) = (remote("https://203.0.113.7/mcp", false), Secrets::default());
-    let dial = Dial { remote: &remote, sse: false, settings: &Settings::REMOTE, secrets: &secrets };
+    let dial = ConnectOptions {
+        remote: &remote,
+        sse: false,
+        settings: &Settings::REMOTE,
+        secrets: &secrets,
+    };
     let network = checked_network(&dial).await.unwrap();
     for (url, verdict) in [
         ("https://10.0.0.1/", "its redirect leads to `10.0.0.1`, at a private address"),
@@ -308,7 +314,8 @@ async fn a_url_that_another_origin_chose_gets_no_credentials_for_the_whole_conne
         let mut remote = remote("http://server.test/mcp", sse);
         remote.headers.push(("authorization".into(), "Bearer own".into()));
         let secrets = Secrets::default();
-        let dial = Dial { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
+        let dial =
+            ConnectOptions { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
         let (network, mut requests) = mpsc::channel::<Seen>(64);
         let client = async {
             let transport = open_over(Arc::new(network), dial, Arc::<Reports>::default()).await?;

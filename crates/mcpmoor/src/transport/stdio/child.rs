@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::process::ChildStdin;
 
-use super::{Input, Peer, Stdio};
+use super::{ServerInput, Stdio, StdioPeer};
 use crate::error::{Error, Result};
 use crate::process::{self, Process, Spawn, Spawned};
 use crate::transport::Inbox;
@@ -22,13 +22,13 @@ impl Stdio {
     }
 }
 
-impl Input for ChildStdin {
+impl ServerInput for ChildStdin {
     fn unread(&self) -> Option<u64> {
         process::unread_input(self)
     }
 }
 
-impl Peer for Process {
+impl StdioPeer for Process {
     fn pid(&self) -> Option<u32> {
         Some(self.pid())
     }

@@ -20,13 +20,13 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;
 
 /// The server's input.
-pub(crate) trait Input: AsyncWrite + Send + Unpin {
+pub(crate) trait ServerInput: AsyncWrite + Send + Unpin {
     /// How many of the bytes written were not read and now never will be. `None` in any doubt.
     fn unread(&self) -> Option<u64>;
 }
 
 /// What is at the other end of the pipes.
-pub(crate) trait Peer: Send + Sync {
+pub(crate) trait StdioPeer: Send + Sync {
     fn pid(&self) -> Option<u32>;
 
     /// Waits for its end, and describes that: "exited with status 1".
@@ -44,7 +44,7 @@ pub(crate) trait Peer: Send + Sync {
 
 pub(crate) struct Stdio {
     outbox: Arc<Mutex<Outbox>>,
-    peer: Arc<dyn Peer>,
+    peer: Arc<dyn StdioPeer>,
     pump: Mutex<Option<JoinHandle<()>>>,
     /// On Windows a write goes to a thread of the runtime, and panics outside one. A call or the
     /// last client, whose drop writes, may be dropped anywhere.
@@ -55,9 +55,9 @@ pub(crate) struct Stdio {
 impl Stdio {
     /// `limit` bounds one line of output.
     pub(crate) fn new(
-        input: impl Input + 'static,
+        input: impl ServerInput + 'static,
         output: impl AsyncRead + Send + 'static,
-        peer: Arc<dyn Peer>,
+        peer: Arc<dyn StdioPeer>,
         limit: usize,
         inbox: Arc<dyn Inbox>,
     ) -> Self {

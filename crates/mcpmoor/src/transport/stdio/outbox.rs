@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::AsyncWrite;
 
-use super::Input;
+use super::ServerInput;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;
 
@@ -29,7 +29,7 @@ const REMEMBERED: usize = 256;
 
 pub(super) struct Outbox {
     /// Once closed, why.
-    input: Result<Box<dyn Input>>,
+    input: Result<Box<dyn ServerInput>>,
     queue: VecDeque<Line>,
     other_lines: usize,
     /// How much of the first line has been written.
@@ -48,7 +48,7 @@ struct Line {
 }
 
 impl Outbox {
-    pub(super) fn new(input: Box<dyn Input>) -> Self {
+    pub(super) fn new(input: Box<dyn ServerInput>) -> Self {
         Self {
             input: Ok(input),
             queue: VecDeque::new(),

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Peer;
+use super::StdioPeer;
 use super::outbox::Outbox;
 use crate::error::{Error, ErrorKind};
 use crate::transport::Inbox;
@@ -78,7 +78,7 @@ impl Pump {
         }
     }
 
-    pub(super) async fn run(mut self, outbox: Arc<Mutex<Outbox>>, peer: Arc<dyn Peer>) {
+    pub(super) async fn run(mut self, outbox: Arc<Mutex<Outbox>>, peer: Arc<dyn StdioPeer>) {
         let cause = self.relay(&outbox, &*peer).await;
         if self.lines.overflow().is_none() {
             self.lines.finish(&mut |frame| self.reader.take(frame));
@@ -90,7 +90,7 @@ impl Pump {
     }
 
     /// Carries messages both ways, and returns what put an end to that.
-    async fn relay(&mut self, outbox: &Mutex<Outbox>, peer: &dyn Peer) -> Error {
+    async fn relay(&mut self, outbox: &Mutex<Outbox>, peer: &dyn StdioPeer) -> Error {
         let ended = |how: &str| Error::new(ErrorKind::Disconnected, how);
         let mut exit = peer.exited();
         loop {

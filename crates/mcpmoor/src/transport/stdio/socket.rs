@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Input, Peer, Stdio};
+use super::{ServerInput, Stdio, StdioPeer};
 use crate::error::Error;
 use crate::transport::Inbox;
 
@@ -23,7 +23,7 @@ impl Stdio {
     }
 }
 
-impl Input for Box<dyn AsyncWrite + Send + Unpin> {
+impl ServerInput for Box<dyn AsyncWrite + Send + Unpin> {
     fn unread(&self) -> Option<u64> {
         None
     }
@@ -31,7 +31,7 @@ impl Input for Box<dyn AsyncWrite + Send + Unpin> {
 
 struct Socket;
 
-impl Peer for Socket {
+impl StdioPeer for Socket {
     fn pid(&self) -> Option<u32> {
         None
     }

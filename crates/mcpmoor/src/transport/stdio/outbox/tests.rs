@@ -47,7 +47,7 @@ impl AsyncWrite for Pipe {
     }
 }
 
-impl Input for Pipe {
+impl ServerInput for Pipe {
     fn unread(&self) -> Option<u64> {
         self.0.lock().unread
     }
