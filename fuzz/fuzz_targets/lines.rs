@@ -4,6 +4,6 @@
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((sizes, bytes)) = input.split_at_checked(2) {
-        mcpmoor::fuzzing::lines(bytes, sizes);
+        mcpmoor_wire::checks::lines(bytes, sizes);
     }
 });

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::{env, fmt};
 
 use futures_util::future::join_all;
-use mcpmoor::internal::{self, Daemon, Project};
 use mcpmoor::{Call, Client, Config, Dialect, Handlers, Host, ServerConfig};
+use mcpmoor_config::Project;
+use mcpmoor_daemon::Daemon;
 
 use crate::blocking::blocking;
 use crate::cli::Globals;
@@ -103,9 +104,7 @@ impl Context {
         let enabled =
             servers.iter().filter(|it| it.entry.as_ref().is_ok_and(ServerConfig::is_enabled));
         for server in enabled.filter(|_| questions::is_attended()) {
-            for input in
-                internal::definition(config, &server.name).map_or(&[][..], |it| it.inputs())
-            {
+            for input in config.definition(&server.name).map_or(&[][..], |it| it.inputs()) {
                 let is_known = env::var_os(&input.variable).is_some()
                     || self.answers.borrow().contains_key(&input.variable);
                 if !is_known && let Some(answer) = inputs::ask(&server.name, input).await {

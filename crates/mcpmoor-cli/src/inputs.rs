@@ -3,7 +3,7 @@
 use std::io;
 
 use console::{Key, Term};
-use mcpmoor::internal::Input;
+use mcpmoor_config::Input;
 
 use crate::blocking::blocking;
 use crate::output;

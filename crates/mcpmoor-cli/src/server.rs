@@ -3,7 +3,7 @@
 //! A server's name shows up in errors, listings and the name of its log. So the name of an ad-hoc
 //! server takes only what cannot be a credential: a host, a program or a package.
 
-use mcpmoor::{Config, ServerConfig, internal};
+use mcpmoor::{Config, ServerConfig};
 
 use crate::failure::{Failure, Result};
 use crate::suggest;
@@ -44,7 +44,7 @@ pub fn select(words: &[String], config: &Config) -> Result<Vec<Server>> {
         }
         let (stem, entry) = match word.strip_prefix("stdio:") {
             Some(line) => local(line)?,
-            None if is_url(word) => (host_of(word), internal::bare_url(word)),
+            None if is_url(word) => (host_of(word), ServerConfig::bare_url(word)),
             None => {
                 servers.push(configured(word).ok_or_else(|| unknown(word, config))?);
                 continue;

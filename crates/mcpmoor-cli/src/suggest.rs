@@ -1,6 +1,6 @@
 //! Hints that name what exists.
 
-pub use mcpmoor::internal::nearest;
+pub use mcpmoor_wire::suggest::nearest;
 
 /// More names than this make a hint hard to read.
 const MAX_NAMES: usize = 8;

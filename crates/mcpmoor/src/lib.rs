@@ -46,6 +46,7 @@
 //! | Add something to every call | [`Interceptor`] |
 //! | Give tools to a model | [`Provider`], [`ToolIndex`], [`fit_for_model`] |
 //! | See what happens | [`Error`], [`Status`], [`Events`] |
+//! | Find out why a server does not connect | [`Checkup`] |
 //!
 //! # Features
 //!
@@ -56,46 +57,27 @@
 //! | `http` | Remote servers, and the malware look-up for local ones. Without it, an entry with a URL fails when it is started. |
 //! | `oauth` | Logins to remote servers: `Host::login`, `CredentialStore`. |
 //! | `gateway` | `Gateway`, which serves a fleet as one MCP server. |
-//!
-//! The feature `internal` is for the `mcpmoor` command alone, and is not covered by semver.
 
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
-#![cfg_attr(
-    not(all(feature = "oauth", feature = "internal")),
-    allow(
-        dead_code,
-        unreachable_pub,
-        unused_imports,
-        reason = "some items serve only a feature that is off"
-    )
-)]
 
 #[cfg(feature = "oauth")]
 mod auth;
 mod catalog;
 mod client;
-mod config;
-#[cfg(feature = "gateway")]
-mod daemon;
 #[cfg(feature = "gateway")]
 #[doc(hidden)]
 pub mod daemon_support;
-mod error;
 mod fleet;
 #[cfg(feature = "gateway")]
 mod gateway;
-#[cfg(feature = "internal")]
-#[doc(hidden)]
-pub mod internal;
 mod process;
-mod redact;
 mod session;
 #[cfg(all(test, feature = "http"))]
 mod sim;
-mod store;
-mod trace;
 mod transport;
-mod wire;
+
+use mcpmoor_config::{self as config, store, trace};
+use mcpmoor_wire::{self as wire, error, redact};
 
 #[cfg(feature = "oauth")]
 pub use auth::{CredentialStore, FileStore, LoginPrompt, LoginReply, Logout};
@@ -103,8 +85,8 @@ pub use catalog::{
     Export, NamedTool, Provider, ToolChange, ToolChangeKind, ToolIndex, fit_for_model,
 };
 pub use client::{
-    Call, CallRequest, Client, Event, Events, Host, Intercepted, Interceptor, Next, Pool, Review,
-    State, Status, Subscription,
+    Call, CallRequest, Checkup, Client, Event, Events, Host, Intercepted, Interceptor, Next, Pool,
+    Review, State, Status, Step as CheckupStep, Subscription,
 };
 pub use config::{
     Config, ConfigWarning, Dialect, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig,
@@ -118,6 +100,7 @@ pub use session::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
+pub use trace::Stage as ConnectStage;
 pub use transport::TransportKind;
 pub use wire::model::{
     Completion, Content, Listing, LogLevel, Progress, Prompt, PromptArgument, PromptMessage,
@@ -131,7 +114,6 @@ pub use wire::{Json, Revision};
 pub mod fuzzing {
     #[cfg(feature = "gateway")]
     pub use crate::gateway::checks::requests;
-    pub use crate::wire::checks::{events, lines};
 }
 
 /// Makes a property test try the same cases in every run.

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use mcpmoor::internal::DaemonStatus;
+use mcpmoor_daemon::DaemonStatus;
 use serde_json::json;
 
 use crate::context::Context;

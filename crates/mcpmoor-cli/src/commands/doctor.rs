@@ -6,7 +6,7 @@ use console::style;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use mcpmoor::Config;
-use mcpmoor::internal::{self, Checkup, Stage};
+use mcpmoor::{Checkup, CheckupStep, ConnectStage};
 use serde::{Serialize, Serializer};
 
 use super::setup::show::origin;
@@ -52,7 +52,7 @@ enum State {
 #[derive(Serialize)]
 struct Row {
     #[serde(serialize_with = "by_name")]
-    stage: Stage,
+    stage: ConnectStage,
     seconds: Option<f64>,
     detail: Option<String>,
     warnings: Vec<String>,
@@ -60,7 +60,7 @@ struct Row {
     error: Option<Failure>,
 }
 
-fn by_name<S: Serializer>(stage: &Stage, serializer: S) -> Result<S::Ok, S::Error> {
+fn by_name<S: Serializer>(stage: &ConnectStage, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(stage.as_str())
 }
 
@@ -122,7 +122,7 @@ async fn check(
         (_, Some(_)) => State::Failed,
         (_, None) => State::Ready,
     };
-    let row = |step: &internal::Step| Row {
+    let row = |step: &CheckupStep| Row {
         stage: step.stage,
         seconds: step.elapsed.map(|elapsed| elapsed.as_micros() as f64 / 1e6),
         detail: step.detail.clone(),
@@ -131,7 +131,7 @@ async fn check(
     };
     let mut stages: Vec<_> = checkup.steps().iter().map(row).collect();
     if let Some(entry) = stages.first_mut() {
-        entry.detail = internal::definition(config, &name).map(origin);
+        entry.detail = config.definition(&name).map(origin);
         let warnings = config.warnings().iter().filter(|warning| warning.server() == Some(&name));
         entry.warnings.extend(warnings.map(|warning| warning.message().to_owned()));
     }
@@ -158,7 +158,8 @@ impl Row {
             (None, false) => style("warn").yellow(),
             (None, true) => style("ok  ").green(),
         };
-        let name = if self.stage == Stage::Tls { "TLS and proxy" } else { self.stage.as_str() };
+        let name =
+            if self.stage == ConnectStage::Tls { "TLS and proxy" } else { self.stage.as_str() };
         let time = self.seconds.map_or_else(String::new, |seconds| match seconds {
             ..1.0 => format!("{:.0} ms", seconds * 1000.0),
             _ => format!("{seconds:.1} s"),

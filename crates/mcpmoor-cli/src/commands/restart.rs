@@ -1,7 +1,7 @@
 //! `mcpmoor restart`
 
 use mcpmoor::State;
-use mcpmoor::internal::SharedServer;
+use mcpmoor_daemon::SharedServer;
 
 use super::status::Line;
 use crate::context::Context;

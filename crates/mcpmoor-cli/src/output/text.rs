@@ -46,7 +46,7 @@ pub fn without_controls(text: &str) -> Cow<'_, str> {
 /// Some steer a terminal, and others would show a command line as other than it runs.
 pub fn escape_controls(json: &str) -> String {
     // A carriage return is only ever between tokens.
-    mcpmoor::internal::show_invisible(json).replace('\r', " ")
+    mcpmoor_wire::show_invisible(json).replace('\r', " ")
 }
 
 /// Turns each run of white space into one space.

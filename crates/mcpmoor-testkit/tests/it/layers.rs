@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// These stand outside the order: the exports, and what serves only tests.
-const UNORDERED: [&str; 4] = ["lib", "internal", "sim", "testing"];
+const UNORDERED: [&str; 3] = ["lib", "sim", "testing"];
 
 fn files_under(path: PathBuf) -> Vec<PathBuf> {
     match path.read_dir() {

@@ -90,8 +90,8 @@ impl Account {
         let (store, role) = match oauth.flow {
             None | Some(OAuthFlow::Browser | OAuthFlow::Device) => (options.store, None),
             Some(OAuthFlow::ClientCredentials) => (options.store, Some([&oauth.scope])),
-            // Whom such a token speaks for depends on an assertion that keeps changing.
-            Some(OAuthFlow::Enterprise | OAuthFlow::Workload) => (None, None),
+            // An enterprise or workload token depends on an assertion that keeps changing.
+            Some(_) => (None, None),
         };
         let issuer_pin =
             IssuerPin::of(options.issuer_store, options.profile, remote, &oauth).map(Arc::new);

@@ -145,9 +145,7 @@ impl Step {
             Stage::Negotiation => {
                 "check that this is an MCP server, and that it has the settings that it needs"
             }
-            Stage::Listing => {
-                "the fault is the server's own: check its settings and its log, or update it"
-            }
+            _ => "the fault is the server's own: check its settings and its log, or update it",
         };
         self.error = Some(if error.hint().is_some() { error } else { error.with_hint(advice) });
         self

@@ -70,7 +70,7 @@ impl Conversation {
         })
     }
 
-    pub(super) fn progress(&self, Progress { done, total, message }: Progress) {
+    pub(super) fn progress(&self, Progress { done, total, message, .. }: Progress) {
         let caller = self.caller.lock();
         let Some(token) = &caller.progress_token else { return };
         let params = Object::default().raw("progressToken", token.as_str());

@@ -88,7 +88,7 @@ impl Opener<'_> {
         match (self.to.settings.protocol, was_stateless) {
             (Protocol::Legacy, _) => Ok(self.shake_hands().await?),
             (Protocol::Stateless, None) | (_, Some(true)) => self.discover_first().await,
-            (Protocol::Auto, None) | (_, Some(false)) => self.handshake_first().await,
+            (_, None | Some(false)) => self.handshake_first().await,
         }
     }
 

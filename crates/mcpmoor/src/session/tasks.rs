@@ -104,11 +104,7 @@ impl<'a> Task<'a> {
     ) -> Result<Json> {
         self.polls += 1;
         let message = state.text("statusMessage").map(String::from);
-        (call.on_update)(Update::Progress(Progress {
-            done: self.polls.into(),
-            total: None,
-            message,
-        }));
+        (call.on_update)(Update::Progress(Progress::new(self.polls.into(), message)));
         let mut lost = 0;
         loop {
             call.deadline.wait_paused("waiting for its task", sleep(pause)).await?;

@@ -1,7 +1,10 @@
 //! Prints the library's public API, one item to a line, from rustdoc's JSON. See `scripts/api`.
 
+mod merge;
+
 use std::collections::HashSet;
 use std::error::Error;
+use std::fs;
 
 use public_api::{Builder, PublicItem};
 
@@ -14,8 +17,16 @@ const UNPROMISED: [&str; 5] =
     ["Freeze", "RefUnwindSafe", "StructuralPartialEq", "UnsafeUnpin", "UnwindSafe"];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let json = std::env::args_os().nth(1).ok_or("usage: list-api RUSTDOC_JSON")?;
-    let api = Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
+    let paths: Vec<_> = std::env::args_os().skip(1).collect();
+    let (merged, crates) = paths.split_first().ok_or("usage: list-api OUTPUT RUSTDOC_JSON...")?;
+    let mut merger = merge::Merger::default();
+    for path in crates {
+        merger
+            .add(serde_json::from_slice(&fs::read(path)?)?)
+            .ok_or("this is not rustdoc's JSON")?;
+    }
+    fs::write(merged, merger.finish().to_string())?;
+    let api = Builder::from_rustdoc_json(merged).omit_blanket_impls(true).build()?;
 
     let is_trait_impl = |item: &&PublicItem| {
         let line = item.to_string();

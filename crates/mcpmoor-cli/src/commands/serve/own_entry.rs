@@ -14,9 +14,7 @@ pub fn leave_out(config: &mut Config, context: &Context) {
         context.config_files().iter().any(|own| is_same(own))
     };
     let is_self = |name: &&str| {
-        let Some(args) =
-            mcpmoor::internal::definition(config, name).and_then(|it| it.gateway_arguments())
-        else {
+        let Some(args) = config.definition(name).and_then(|it| it.gateway_arguments()) else {
             return false;
         };
         let values =

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use mcpmoor::internal::Project;
+use mcpmoor_config::Project;
 use serde_json::{Map, Value, json};
 
 use super::{HOW_TO_TRUST, Scope, Target, current_directory, report};
@@ -86,7 +86,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             );
         }
     };
-    let servers = mcpmoor::internal::read_snippet(text, name, context.dialect())?;
+    let servers = mcpmoor_setup::read_snippet(text, name, context.dialect())?;
     for name in servers.names() {
         if let Some(Err(error)) = servers.get(name) {
             return Err(

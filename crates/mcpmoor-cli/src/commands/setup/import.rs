@@ -5,7 +5,7 @@ use std::path::Path;
 
 use console::style;
 use mcpmoor::Dialect;
-use mcpmoor::internal::{Action, Change, ConfigFile};
+use mcpmoor_setup::{Action, Change, ConfigFile};
 
 use super::{HOW_TO_TRUST, Report, Scope, Target, current_directory, lines, short};
 use crate::blocking::blocking;

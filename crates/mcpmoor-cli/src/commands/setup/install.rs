@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::style;
-use mcpmoor::internal::{self, Action, ConfigFile, Installation, Launcher};
 use mcpmoor::{Config, Dialect};
+use mcpmoor_setup::{Action, ConfigFile, Installation, Launcher};
 use serde::Serialize;
 
 use super::{Report, lines, short};
@@ -55,7 +55,7 @@ struct Document<'a> {
 }
 
 fn hosts() -> String {
-    internal::host_dialects().map(Dialect::as_str).collect::<Vec<_>>().join(", ")
+    Dialect::hosts().map(Dialect::as_str).collect::<Vec<_>>().join(", ")
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {

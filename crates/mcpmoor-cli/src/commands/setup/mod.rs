@@ -12,7 +12,8 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::{measure_text_width, style};
-use mcpmoor::internal::{Action, Change, ConfigFile, Project};
+use mcpmoor_config::Project;
+use mcpmoor_setup::{Action, Change, ConfigFile};
 use serde::Serialize;
 
 use crate::blocking::blocking;
@@ -44,7 +45,7 @@ impl Scope {
             ([], true) => {
                 let here = current_directory()?;
                 let project = Project::find(&here).unwrap_or_else(|| Project::at(here));
-                Ok(Target { file: project.own_file(), project: Some(project) })
+                Ok(Target { file: ConfigFile::of_project(&project), project: Some(project) })
             }
             ([file], false) => Ok(Target { file: ConfigFile::new(file), project: None }),
             (_, true) => Err(Failure::usage("`--project` and `--config` name different files")),
@@ -66,7 +67,7 @@ impl Target {
             let changes = edit(&self.file)?;
             if let Some(before) = trusted {
                 let names: Vec<_> = changes.iter().map(|change| change.server.as_str()).collect();
-                before.extend_trust(&names)?;
+                mcpmoor_setup::trust::extend(&before, &names)?;
             }
             Ok(changes)
         };

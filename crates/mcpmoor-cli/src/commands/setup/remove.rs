@@ -1,7 +1,8 @@
 //! `mcpmoor remove`
 
 use mcpmoor::Config;
-use mcpmoor::internal::{self, ConfigFile, Project};
+use mcpmoor_config::Project;
+use mcpmoor_setup::ConfigFile;
 
 use super::{Scope, current_directory, report, short};
 use crate::context::Context;
@@ -38,8 +39,8 @@ fn advice(names: &[String], there: &Config) -> Option<String> {
     let missing = names.iter().find(|name| there.get(name).is_none())?;
     let in_project = || {
         let project = Project::find(current_directory().ok()?)?;
-        let file = internal::definition(project.config().ok()?, missing)?.file()?;
-        Some(match file == project.own_file().path() {
+        let file = project.config().ok()?.definition(missing)?.file()?;
+        Some(match file == ConfigFile::of_project(&project).path() {
             true => "it is this project's; add `--project`".to_owned(),
             false => format!("it is this project's; add `--config {}`", short(file)),
         })

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use console::style;
-use mcpmoor::internal::{self, Definition};
 use mcpmoor::{Config, Dialect};
+use mcpmoor_config::Definition;
 use serde::{Serialize, Serializer};
 
 use super::short;
@@ -54,7 +54,7 @@ pub async fn run(Command::Show { names }: Command, context: &Context) -> Result<
 }
 
 pub(super) fn definitions(config: &Config) -> Vec<(&str, &Definition)> {
-    config.names().filter_map(|name| Some((name, internal::definition(config, name)?))).collect()
+    config.names().filter_map(|name| Some((name, config.definition(name)?))).collect()
 }
 
 pub(super) fn faults(config: &Config) -> Vec<Failure> {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use mcpmoor::internal::{Definition, Project};
 use mcpmoor::{Delivery, ErrorKind};
+use mcpmoor_config::{Definition, Project};
+use mcpmoor_setup::trust;
 use serde_json::json;
 
 use super::show::{annotated, definitions, faults};
@@ -74,7 +75,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         is_trusted = args.yes || inputs::confirm(&question).await;
         if is_trusted {
             let shown = project.clone();
-            blocking(move || shown.trust().and_then(|()| workspace.trust())).await?;
+            blocking(move || trust::grant(&shown).and_then(|()| trust::grant(&workspace))).await?;
         }
     }
     if context.json() {
@@ -102,8 +103,10 @@ fn nobody_to_ask(servers: &str) -> Failure {
 
 async fn revoke(project: Project, workspace: Project, context: &Context) -> Result<Exit> {
     let directory = project.directory().to_owned();
-    let was_trusted =
-        blocking(move || project.revoke().and_then(|was| Ok(workspace.revoke()? || was))).await?;
+    let was_trusted = blocking(move || {
+        trust::revoke(&project).and_then(|was| Ok(trust::revoke(&workspace)? || was))
+    })
+    .await?;
     if context.json() {
         output::print_json(
             &json!({ "project": directory.display().to_string(), "trusted": false }),

@@ -6,8 +6,8 @@ mod memory;
 mod table;
 mod watch;
 
-use mcpmoor::internal::{Daemon, DaemonStatus, SharedServer};
 use mcpmoor::{Config, State};
+use mcpmoor_daemon::{Daemon, DaemonStatus, SharedServer};
 use serde::Serialize;
 
 use super::daemon;

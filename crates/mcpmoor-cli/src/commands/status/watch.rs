@@ -8,8 +8,8 @@ use std::time::Duration;
 use console::{Key, Term, style};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use mcpmoor::internal::Daemon;
 use mcpmoor::{Config, Host, State};
+use mcpmoor_daemon::Daemon;
 use tokio::sync::mpsc;
 
 use super::{Line, Picture, table};

@@ -168,11 +168,7 @@ impl ToolLock {
         let changes = pins.changes(&Pins::of(all, |_| None));
         let withheld = changes.iter().filter_map(|change| {
             let (name, diff) = (change.tool().to_owned(), change.diff().to_owned());
-            Some(SetAside {
-                name: Some(name),
-                reason: change.objection()?.into(),
-                diff: Some(diff),
-            })
+            Some(SetAside::withheld(name, change.objection()?.into(), diff))
         });
         let kept = all.without(withheld.collect());
         if kept.len() < all.len() {

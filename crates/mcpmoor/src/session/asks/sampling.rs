@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::messages::Refusal;
-use crate::config::SamplingLimits;
+use crate::config::SamplingSettings;
 use crate::wire::{Json, Object, View};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -17,7 +17,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub(super) struct Rate(VecDeque<Instant>);
 
 impl Rate {
-    pub(super) fn admit(&mut self, limits: &SamplingLimits, now: Instant) -> Result<(), Refusal> {
+    pub(super) fn admit(&mut self, limits: &SamplingSettings, now: Instant) -> Result<(), Refusal> {
         while self.0.pop_front_if(|at| now - *at >= MINUTE).is_some() {}
         if self.0.len() >= limits.max_rpm {
             let reason = format!(
@@ -32,7 +32,7 @@ impl Rate {
 }
 
 /// The request as the handler is to see it.
-pub(super) fn limit(params: &Json, limits: &SamplingLimits) -> Result<Json, Refusal> {
+pub(super) fn limit(params: &Json, limits: &SamplingSettings) -> Result<Json, Refusal> {
     let view = params.view();
     let is_tool_use = |block: View<'_>| block.get("type").is_some_and(|kind| kind.is("tool_use"));
     let contents = view.list("messages").filter_map(|message| message.get("content"));
@@ -55,7 +55,7 @@ pub(super) fn limit(params: &Json, limits: &SamplingLimits) -> Result<Json, Refu
     Ok(Object::default().and_members(view, &["maxTokens"]).number("maxTokens", tokens).to_json())
 }
 
-pub(super) fn check_model(reply: &Json, limits: &SamplingLimits) -> Result<(), Refusal> {
+pub(super) fn check_model(reply: &Json, limits: &SamplingSettings) -> Result<(), Refusal> {
     let (model, allowed) = (reply.view().text("model").unwrap_or_default(), &limits.allowed_models);
     if allowed.is_empty() || allowed.iter().any(|start| model.starts_with(start)) {
         return Ok(());

@@ -1,0 +1,137 @@
+//! The ways that hosts refer to variables, rewritten as ours.
+
+use crate::tree::Node;
+pub(super) use crate::variables::replace;
+use crate::variables::{self, Reference, Variable, is_name};
+
+#[derive(Clone, Copy)]
+pub(super) enum Spelling {
+    /// Our own, with `$${` as an escape. No host has one.
+    Ours,
+    /// `${NAME}` and `${env:NAME}`.
+    Dollar,
+    /// `${NAME}` is text. Such a host has `${env:NAME}`, or no references at all.
+    Prefixed,
+    /// `${NAME}` and a bare `$NAME`. In `env` and `headers` an unset variable is empty, and on
+    /// Windows `env` has `%NAME%`.
+    Shell,
+    /// `{env:NAME}` and `{file:PATH}`. `${NAME}` is text.
+    Braces,
+}
+
+impl Spelling {
+    /// Rewrites an entry that still has its host's keys.
+    pub(super) fn translate(self, entry: &mut Node) {
+        match self {
+            Self::Ours => {}
+            Self::Dollar => entry.rewrite(&|text| variables::escape(text, |_| true)),
+            Self::Prefixed => entry.rewrite(&bare_as_text),
+            Self::Braces => entry.rewrite(&|text| with_dollars(&bare_as_text(text))),
+            Self::Shell if entry.is_object() => {
+                for member in entry.pairs_mut() {
+                    let is_emptied = ["env", "headers"].contains(&member.name.as_str());
+                    let has_percents = cfg!(windows) && member.name == "env";
+                    member.node.rewrite(&|text| {
+                        let text = braced(text, |name| match is_emptied {
+                            true => Some(format!("${{{name}}}")),
+                            false => Some(format!("${{{name}:-${name}}}")),
+                        });
+                        let text = if has_percents { without_percents(&text) } else { text };
+                        let text = variables::escape(&text, |_| true);
+                        if is_emptied { empty_if_unset(&text) } else { text }
+                    });
+                }
+            }
+            Self::Shell => {}
+        }
+    }
+
+    /// The names that an entry seems to refer to, where its host sees only text.
+    pub(super) fn unexpanded(self, entry: &Node) -> Vec<&str> {
+        if !matches!(self, Self::Prefixed | Self::Braces) {
+            return Vec::new();
+        }
+        let texts = entry.all_texts().into_iter();
+        texts
+            .flat_map(|text| variables::references(text).filter_map(|it| bare_name(text, &it)))
+            .collect()
+    }
+}
+
+/// The name in a `${NAME}`, which is also the shell's spelling.
+fn bare_name<'a>(text: &str, reference: &Reference<'a>) -> Option<&'a str> {
+    let Variable::Named(name) = reference.variable else { return None };
+    (!text[reference.span.clone()].starts_with("${env:")).then_some(name)
+}
+
+fn bare_as_text(text: &str) -> String {
+    variables::escape(text, |reference| bare_name(text, reference).is_none())
+}
+
+/// Replaces each `$NAME` for which `with` has something. `$(date)` and `$1` are for a shell.
+pub(super) fn braced(text: &str, with: impl Fn(&str) -> Option<String>) -> String {
+    let mut pieces = text.split('$');
+    let mut result = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        match piece.split_at(end.unwrap_or(piece.len())) {
+            (name, rest)
+                if is_name(name)
+                    && let Some(new) = with(name) =>
+            {
+                result.extend([&new, rest])
+            }
+            _ => result.extend(["$", piece]),
+        }
+    }
+    result
+}
+
+fn with_dollars(text: &str) -> String {
+    let unify = |text: &str, opening: &str, ours: &str| {
+        text.replace(&format!("${opening}"), opening).replace(opening, ours)
+    };
+    unify(&unify(text, "{env:", "${"), "{file:", "${file:")
+}
+
+fn without_percents(text: &str) -> String {
+    let (mut result, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once('%') {
+        match after.split_once('%').filter(|(name, _)| is_name(name)) {
+            Some((name, after)) => {
+                result.extend([before, "${", name, "}"]);
+                rest = after;
+            }
+            None => {
+                result.extend([before, "%"]);
+                rest = after;
+            }
+        }
+    }
+    result + rest
+}
+
+fn empty_if_unset(text: &str) -> String {
+    replace(text, |reference| match (reference.variable, reference.fallback) {
+        (Variable::Named(name), None) => Some(format!("${{{name}:-}}")),
+        _ => None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_after_a_dollar_is_a_variable() {
+        assert_eq!(
+            braced("$HOME/a $(date) $1 ${B:-c} 5$ $é$_x", |name| Some(format!("${{{name}}}"))),
+            "${HOME}/a $(date) $1 ${B:-c} 5$ $é${_x}"
+        );
+    }
+
+    #[test]
+    fn only_a_name_between_percent_signs_is_a_variable() {
+        assert_eq!(without_percents(r"50% of %APPDATA%\x%20y%"), r"50% of ${APPDATA}\x%20y%");
+    }
+}

@@ -1,0 +1,313 @@
+//! One server's entry as it is written: variables unexpanded, and paths still relative.
+
+mod builder;
+pub(super) mod portable;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::oauth::Auth;
+use super::patterns::Patterns;
+use super::tree::{self, Problem};
+use super::{ResolveContext, Settings, local, remote};
+use crate::store;
+use mcpmoor_wire::error::{Error, Result};
+
+/// How to start or reach one server, and how to treat it.
+///
+/// Each method sets the configuration file's key of the same name. Strings and paths may hold
+/// variables such as `${NAME}`, which are expanded afresh whenever a connection is opened; a fault
+/// in the entry is reported then too. A setting of the other transport is ignored with a warning.
+///
+/// Two entries are equal if they mean the same, however they were spelled. `Debug` leaves out
+/// every value that could be a secret.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use mcpmoor::ServerConfig;
+///
+/// let time = ServerConfig::stdio("uvx", ["mcp-server-time"]);
+/// assert_eq!(time, "stdio:uvx mcp-server-time".parse()?);
+///
+/// let tickets = ServerConfig::http("https://tickets.example.com/mcp")
+///     .header("Authorization", "Bearer ${TICKETS_TOKEN}")
+///     .timeout(Duration::from_secs(30))
+///     .repeatable(["get_*", "search"]);
+/// # Ok::<(), mcpmoor::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct ServerConfig {
+    pub(super) transport: Transport,
+    pub(super) local: LocalKeys,
+    pub(super) remote: RemoteKeys,
+    pub(super) env_file: Option<PathBuf>,
+    pub(super) variables_file: Option<PathBuf>,
+    /// The directory of the project whose file has the entry.
+    pub(super) project: Option<PathBuf>,
+    /// The directory of the entry's file, if the entry has paths that start there.
+    pub(super) base: Option<PathBuf>,
+    pub(super) origin: Incidental<Option<Arc<Origin>>>,
+    pub(super) settings: Settings,
+    max_timeout_is_set: Incidental<bool>,
+    repeatable: Patterns,
+    /// `None` admits every tool.
+    include: Option<Patterns>,
+    exclude: Patterns,
+    is_trusted: bool,
+    /// The same entry in another directory is the same server, under another lock.
+    pub(super) lock_file: Incidental<Option<PathBuf>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Transport {
+    Stdio,
+    Http,
+    Sse,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct LocalKeys {
+    pub(super) command: String,
+    pub(super) args: Vec<String>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) env_pass: Patterns,
+    pub(super) cwd: Option<PathBuf>,
+    pub(super) skip_malware_check: bool,
+    pub(super) kill_detached: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct RemoteKeys {
+    pub(super) url: String,
+    /// By name in lower case.
+    pub(super) headers: BTreeMap<String, String>,
+    /// A name in lower case, and a value; `None` stands for the profile's name.
+    pub(super) identity: Option<(String, Option<String>)>,
+    pub(super) loose_redirect_headers: bool,
+    pub(super) skip_verify: bool,
+    pub(super) ca_bundle: Option<PathBuf>,
+    pub(super) client_cert: Option<PathBuf>,
+    pub(super) client_key: Option<PathBuf>,
+    pub(super) passphrase: Option<String>,
+    pub(super) proxy: ProxyKey,
+    pub(super) live_endpoint: Option<PathBuf>,
+    pub(super) live_fields: LiveFields,
+    pub(super) auth: Auth,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum ProxyKey {
+    #[default]
+    Ambient,
+    Direct,
+    Named(String),
+}
+
+/// What a live endpoint's file calls its fields.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct LiveFields {
+    pub(super) url: String,
+    pub(super) token: String,
+    pub(super) pid: String,
+}
+
+impl Default for LiveFields {
+    fn default() -> Self {
+        Self { url: "http".into(), token: "token".into(), pid: "pid".into() }
+    }
+}
+
+/// Where an entry was written, for the errors that only show when it is resolved.
+pub(super) struct Origin {
+    pub(super) file: Option<String>,
+    /// The directory that the file belongs to. `None` for a pipe.
+    pub(super) directory: Option<PathBuf>,
+    pub(super) lines: Vec<(&'static str, usize)>,
+}
+
+/// A value that is no part of an entry's meaning, and so is equal to any other.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Incidental<T>(pub(super) T);
+
+impl<T> PartialEq for Incidental<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for Incidental<T> {}
+
+/// A problem, and the key that has it.
+pub(super) type Fault = (&'static str, Problem);
+
+impl ServerConfig {
+    /// Whether the server is to be used at all. See [`enabled`](Self::enabled).
+    pub fn is_enabled(&self) -> bool {
+        self.settings.enabled
+    }
+
+    #[doc(hidden)]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Whether the entry says that this tool is safe to run twice.
+    #[doc(hidden)]
+    pub fn is_repeatable(&self, tool: &str) -> bool {
+        self.repeatable.matches(tool)
+    }
+
+    /// Whether the entry lets this tool be seen and called.
+    #[doc(hidden)]
+    pub fn admits(&self, tool: &str) -> bool {
+        self.include.as_ref().is_none_or(|only| only.matches(tool)) && !self.exclude.matches(tool)
+    }
+
+    #[doc(hidden)]
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
+    #[doc(hidden)]
+    pub fn lock_path(&self) -> Option<&Path> {
+        self.lock_file.0.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn filters_tools(&self) -> bool {
+        self.include.is_some() || self.exclude.iter().next().is_some()
+    }
+
+    #[doc(hidden)]
+    pub fn is_remote(&self) -> bool {
+        self.transport != Transport::Stdio
+    }
+
+    /// A hash of what decides which server this is, as the key of a cache on disk. It reads no
+    /// variable and no file, and limits such as timeouts are no part of it. The surroundings give
+    /// the workspace, where the entry depends on it, and the profile of a remote server.
+    #[doc(hidden)]
+    pub fn fingerprint(&self, resolve_context: &ResolveContext) -> String {
+        let Self { local, remote, .. } = self;
+        let path =
+            |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let written = serde_json::json!([
+            format!("{:?} {:?}", self.transport, self.settings.protocol),
+            [path(&self.base), path(&self.env_file), path(&self.variables_file), path(&local.cwd)],
+            [path(&remote.client_cert), path(&remote.live_endpoint)],
+            [local.command, remote.url, remote.live_fields.url],
+            local.args,
+            local.env,
+            local.env_pass.iter().collect::<Vec<_>>(),
+            remote.headers,
+            remote.identity,
+            self.is_remote().then_some(&resolve_context.profile),
+        ])
+        .to_string();
+        let in_workspace = (!self.is_remote() && local.cwd.is_none())
+            || (self.base.is_none() && self.has_relative_paths())
+            || written.contains("${workspaceFolder");
+        let workspace = in_workspace.then(|| self.workspace(resolve_context).ok()).flatten();
+        let workspace = workspace.unwrap_or_default().into_os_string();
+        store::fingerprint([written.as_bytes(), workspace.as_encoded_bytes()])
+    }
+
+    /// The entry's project, or else the host's workspace.
+    pub(super) fn workspace(&self, resolve_context: &ResolveContext) -> std::io::Result<PathBuf> {
+        self.project.clone().map_or_else(|| resolve_context.workspace(), Ok)
+    }
+
+    pub(super) fn blank(transport: Transport) -> Self {
+        Self {
+            transport,
+            local: LocalKeys::default(),
+            remote: RemoteKeys::default(),
+            env_file: None,
+            variables_file: None,
+            project: None,
+            base: None,
+            origin: Incidental(None),
+            settings: match transport {
+                Transport::Stdio => Settings::LOCAL,
+                Transport::Http | Transport::Sse => Settings::REMOTE,
+            },
+            max_timeout_is_set: Incidental(false),
+            repeatable: Patterns::default(),
+            include: None,
+            exclude: Patterns::default(),
+            is_trusted: true,
+            lock_file: Incidental(None),
+        }
+    }
+
+    /// Finds what is wrong whatever the variables turn out to hold.
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        if self.is_remote() { remote::check(&self.remote) } else { local::check(&self.local) }
+    }
+
+    /// Whether any path is relative, or may be once its variables are expanded.
+    pub(super) fn has_relative_paths(&self) -> bool {
+        let Self { local, remote, .. } = self;
+        let program = Some(Path::new(&local.command)).filter(|_| {
+            local.command.contains(std::path::is_separator) || local.command.contains("${")
+        });
+        let tls = [&remote.ca_bundle, &remote.client_cert, &remote.client_key];
+        let others = [&self.env_file, &self.variables_file, &local.cwd, &remote.live_endpoint];
+        let anchors = ["~", "${userHome}", "${workspaceFolder}"];
+        (tls.into_iter().chain(others).map(Option::as_deref).chain([program]).flatten())
+            .chain(remote.auth.paths())
+            .any(|path| path.is_relative() && !anchors.iter().any(|start| path.starts_with(start)))
+    }
+}
+
+impl FromStr for ServerConfig {
+    type Err = Error;
+
+    /// Reads an http or https URL, or `stdio:` and a command line. The line is split into words as
+    /// a shell would split it, but no shell is run.
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let server = if let Some(line) = text.strip_prefix("stdio:") {
+            local::split(line).map(|(command, args)| {
+                // A lone word with a space in it keeps its quotes, or it would be split again.
+                let is_ambiguous = args.is_empty() && command.contains(char::is_whitespace);
+                Self::stdio(if is_ambiguous { line.trim().to_owned() } else { command }, args)
+            })
+        } else if text.contains("://") {
+            Ok(Self::http(text))
+        } else {
+            let cause = format!("{} is neither a URL nor a command line", tree::quoted(text));
+            Err(Problem::new(cause, "write `https://HOST/mcp` or `stdio:COMMAND ARGUMENTS`"))
+        };
+        server
+            .and_then(|server| server.check().map(|()| server).map_err(|(_, problem)| problem))
+            .map_err(|problem| problem.into_error(None))
+    }
+}
+
+impl fmt::Debug for ServerConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { local, remote, .. } = self;
+        let mut debug = f.debug_struct("ServerConfig");
+        debug.field("transport", &self.transport);
+        // A secret can stand anywhere in an argument or in a URL's path, with no name to tell by.
+        if self.is_remote() {
+            let origin = url::Url::parse(&remote.url).map(|url| url.origin().ascii_serialization());
+            debug.field("origin", &origin.ok()).field("headers", &remote.headers.keys());
+        } else {
+            let program = local.command.split_whitespace().next().unwrap_or_default();
+            debug.field("command", &mcpmoor_wire::redact::patterns(program));
+            debug.field("env", &local.env.keys());
+        }
+        debug.field("settings", &self.settings);
+        debug.field("trusted", &self.is_trusted).field("lock_file", &self.lock_file.0);
+        debug.field("include", &self.include).field("exclude", &self.exclude);
+        debug.field("repeatable", &self.repeatable).finish_non_exhaustive()
+    }
+}

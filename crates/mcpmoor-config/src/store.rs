@@ -1,0 +1,77 @@
+//! Where our files live, and how one is replaced without ever being seen half-written.
+
+use std::fmt::Display;
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+/// The directories that hold our files. None of them need exist yet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Dirs {
+    /// Holds the user's `mcpmoor.json`.
+    pub config: PathBuf,
+    /// Logs and the ledger of child processes.
+    pub data: PathBuf,
+    /// Whatever can be made again.
+    pub cache: PathBuf,
+}
+
+impl Dirs {
+    /// `MCPMOOR_HOME` if it is set, or else the platform's usual places. `None` for an account
+    /// with no home: a shared temporary directory would let others plant files for us to trust.
+    pub fn locate() -> Option<Self> {
+        if let Some(home) = std::env::var_os("MCPMOOR_HOME").filter(|home| !home.is_empty()) {
+            return std::path::absolute(home).ok().map(|home| Self::under(&home));
+        }
+        let base = etcetera::choose_base_strategy().ok()?;
+        Some(Self {
+            config: base.config_dir().join("mcpmoor"),
+            data: base.state_dir().unwrap_or_else(|| base.data_dir()).join("mcpmoor"),
+            cache: base.cache_dir().join("mcpmoor"),
+        })
+    }
+
+    pub fn under(home: &Path) -> Self {
+        Self { config: home.to_owned(), data: home.to_owned(), cache: home.join("cache") }
+    }
+}
+
+/// Creates a directory and its parents, for the owner alone.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Replaces a file in one step, leaving it readable by the owner alone. It is not synced to disk,
+/// so after a power cut the file may be empty.
+pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_private_dir(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(contents)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// What to do about a file of a [`newer_format`].
+pub const UPGRADE: &str = "upgrade mcpmoor";
+
+/// Says that a file is of a later version. Such a file is never changed or deleted.
+pub fn newer_format(found: impl Display, known: impl Display) -> String {
+    format!("format version {found}, and this mcpmoor reads up to {known}")
+}
+
+/// A SHA-256 over a list of parts, in hexadecimal. No two lists run together into the same bytes.
+pub fn fingerprint(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.as_ref().len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}

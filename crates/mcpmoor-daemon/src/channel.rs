@@ -1,0 +1,45 @@
+//! A connection to the daemon, for as long as it carries the greeting.
+
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+use mcpmoor::daemon_support::{MAX_DAEMON_LINE_BYTES, Streams};
+use mcpmoor_wire::encode;
+
+pub(crate) struct Channel {
+    reader: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
+    writer: Box<dyn AsyncWrite + Send + Unpin>,
+}
+
+impl Channel {
+    pub(crate) fn new(
+        reader: impl AsyncRead + Send + Unpin + 'static,
+        writer: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Self {
+        Self { reader: BufReader::new(Box::new(reader)), writer: Box::new(writer) }
+    }
+
+    /// `Ok(None)` if the connection ends first.
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> serde_json::Result<Option<T>> {
+        let (mut reader, mut line) =
+            ((&mut self.reader).take(MAX_DAEMON_LINE_BYTES as u64), Vec::new());
+        let is_whole = reader.read_until(b'\n', &mut line).await.is_ok() && line.ends_with(b"\n");
+        is_whole.then(|| serde_json::from_slice(&line)).transpose()
+    }
+
+    /// The line feed goes last, so after a failure the other end has not acted on the message.
+    pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        encode::make_one_line(&mut line);
+        line.push(b'\n');
+        self.writer.write_all(&line).await
+    }
+
+    /// What is left of it, for MCP.
+    pub(crate) fn into_streams(self) -> Streams {
+        (Box::new(self.reader), self.writer)
+    }
+}

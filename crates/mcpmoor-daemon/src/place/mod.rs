@@ -1,0 +1,93 @@
+//! Where a data directory's daemon is found, and the lock that makes it the only one.
+//!
+//! The lock is the operating system's, so it ends with its holder however that ends. Whatever else
+//! a dead daemon left is replaced by the next holder.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+#[cfg(unix)]
+pub(super) use self::unix::{Listener, connect, detach, terminate};
+#[cfg(windows)]
+pub(super) use self::windows::{Listener, connect, detach, terminate};
+use mcpmoor_config::store::{self, Dirs};
+
+/// For this long after [`mark_busy`], a daemon counts as alive although it greets nobody.
+const BUSY_FOR: Duration = Duration::from_secs(2);
+
+/// Shows that the daemon is alive and cannot take a connection. It needs no further file handle.
+pub(super) fn mark_busy(lock: &File) {
+    let _ = lock.set_modified(SystemTime::now());
+}
+
+/// The daemon's directory, which only its owner can enter.
+#[derive(Debug, Clone)]
+pub(super) struct Place(pub(super) PathBuf);
+
+impl Place {
+    pub(super) fn of(dirs: &Dirs) -> Self {
+        Self(dirs.data.join("daemon"))
+    }
+
+    pub(super) fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    pub(super) fn create(&self) -> io::Result<()> {
+        store::create_private_dir(&self.0)?;
+        #[cfg(unix)]
+        std::fs::set_permissions(&self.0, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        Ok(())
+    }
+
+    /// `None` if another process has it. The file is never deleted, or two could each lock their own.
+    pub(super) fn lock(&self) -> io::Result<Option<File>> {
+        self.create()?;
+        let file = File::options().create(true).append(true).read(true).open(self.lock_file())?;
+        match file.try_lock() {
+            Ok(()) => {
+                let _ = file.set_modified(SystemTime::UNIX_EPOCH);
+                Ok(Some(file))
+            }
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// Whether a daemon is starting, running or stopping.
+    pub(super) fn is_taken(&self) -> bool {
+        File::open(self.lock_file())
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// See [`mark_busy`].
+    pub(super) fn is_busy(&self) -> bool {
+        let marked = self.lock_file().metadata().and_then(|file| file.modified());
+        marked.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < BUSY_FOR))
+    }
+
+    /// Whether `lock` is still the file that others try. If not, nobody can reach its holder.
+    pub(super) fn is_held_by(&self, lock: &File) -> bool {
+        let Ok((ours, present)) =
+            lock.metadata().and_then(|ours| Ok((ours, self.lock_file().metadata()?)))
+        else {
+            return false;
+        };
+        #[cfg(unix)]
+        let identity = std::os::unix::fs::MetadataExt::ino;
+        #[cfg(windows)]
+        let identity = std::os::windows::fs::MetadataExt::creation_time;
+        identity(&ours) == identity(&present)
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+}

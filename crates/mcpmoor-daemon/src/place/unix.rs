@@ -1,0 +1,131 @@
+//! The daemon's socket. Each end checks that the other belongs to the same user.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::sleep;
+
+use super::Place;
+use crate::channel::Channel;
+use mcpmoor_config::store;
+
+/// `sun_path` has 104 bytes on macOS and 108 on Linux, the terminator included.
+const MAX_PATH_LENGTH: usize = 100;
+
+/// A path to the socket that is short enough to bind and to dial.
+struct Address {
+    path: PathBuf,
+    /// Keeps a path under `/proc/self/fd` valid.
+    _directory: Option<File>,
+}
+
+impl Address {
+    fn of(place: &Place) -> io::Result<Self> {
+        let path = place.0.join("socket");
+        if path.as_os_str().len() <= MAX_PATH_LENGTH {
+            return Ok(Self { path, _directory: None });
+        }
+        if cfg!(target_os = "linux") {
+            let directory = File::open(&place.0)?;
+            let path = format!("/proc/self/fd/{}/socket", directory.as_raw_fd()).into();
+            return Ok(Self { path, _directory: Some(directory) });
+        }
+        // On macOS the temporary directory is the user's own.
+        let hash = store::fingerprint([place.0.as_os_str().as_encoded_bytes()]);
+        let path = std::env::temp_dir().join(format!("mcpmoor-{}", &hash[..24]));
+        Ok(Self { path, _directory: None })
+    }
+}
+
+pub(crate) struct Listener {
+    socket: UnixListener,
+    address: Address,
+}
+
+impl Listener {
+    /// For the holder of the lock alone, since it replaces whatever is there.
+    pub(crate) fn bind(place: &Place) -> io::Result<Self> {
+        let address = Address::of(place)?;
+        let _ = fs::remove_file(&address.path);
+        let socket = UnixListener::bind(&address.path)?;
+        fs::set_permissions(&address.path, Permissions::from_mode(0o600))?;
+        Ok(Self { socket, address })
+    }
+
+    pub(crate) async fn accept(&mut self) -> io::Result<Channel> {
+        same_user(self.socket.accept().await?.0)
+    }
+
+    /// Only while the lock is ours: afterwards the path may be a successor's.
+    pub(crate) fn unlink(&self) {
+        let _ = fs::remove_file(&self.address.path);
+    }
+}
+
+/// `None` if nothing listens. The caller sets the deadline.
+pub(crate) async fn connect(place: &Place) -> io::Result<Option<Channel>> {
+    dial(place).await?.map(same_user).transpose()
+}
+
+/// Sends SIGTERM to whoever listens, and says whether that worked. The system names that process
+/// even if it never takes the connection.
+pub(crate) async fn terminate(place: &Place) -> bool {
+    let peer = dial(place).await.ok().flatten().and_then(|stream| stream.peer_cred().ok());
+    let own = peer.filter(|peer| check_user(peer.uid(), geteuid().as_raw()).is_ok());
+    let pid = own.and_then(|peer| Pid::from_raw(peer.pid()?));
+    pid.is_some_and(|pid| kill_process(pid, Signal::TERM).is_ok())
+}
+
+async fn dial(place: &Place) -> io::Result<Option<UnixStream>> {
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
+    loop {
+        let dial = async { UnixStream::connect(&Address::of(place)?.path).await };
+        match dial.await {
+            Ok(stream) => return Ok(Some(stream)),
+            // The socket's queue is full.
+            Err(error) if error.kind() == WouldBlock => sleep(Duration::from_millis(50)).await,
+            Err(error)
+                if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset) =>
+            {
+                return Ok(None);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn same_user(stream: UnixStream) -> io::Result<Channel> {
+    check_user(stream.peer_cred()?.uid(), geteuid().as_raw())?;
+    let (reader, writer) = stream.into_split();
+    Ok(Channel::new(reader, writer))
+}
+
+fn check_user(peer: u32, own: u32) -> io::Result<()> {
+    if peer == own {
+        return Ok(());
+    }
+    let why = format!("the other end belongs to user {peer}, and this process to user {own}");
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
+}
+
+/// The daemon leaves its parent's session by itself, which a leader of a group could not.
+pub(crate) fn detach(_: &mut tokio::process::Command) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_user_is_let_in_and_root_is_no_exception() {
+        assert!(check_user(1000, 1000).is_ok());
+        for (peer, own) in [(1001, 1000), (0, 1000), (1000, 0)] {
+            assert_eq!(check_user(peer, own).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The daemon's named pipe.
+//!
+//! By default only a pipe's creator and administrators may write to it. Its name is random and kept
+//! in the user's own directory, so nobody else can create it first, and a name that a dead daemon
+//! left is never dialled.
+
+use std::fs;
+use std::io;
+use std::os::windows::io::AsRawHandle;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeServer, ServerOptions};
+use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, HANDLE_FLAG_INHERIT, SetHandleInformation};
+use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS};
+
+use super::Place;
+use crate::channel::Channel;
+use mcpmoor_config::store;
+
+pub(crate) struct Listener {
+    name: String,
+    file: PathBuf,
+    /// The instance that the next client gets.
+    next: NamedPipeServer,
+}
+
+impl Listener {
+    /// For the holder of the lock alone, since it replaces whatever is there.
+    pub(crate) fn bind(place: &Place) -> io::Result<Self> {
+        let (name, file) =
+            (format!(r"\\.\pipe\mcpmoor-{:032x}", fastrand::u128(..)), name_file(place));
+        let next = ServerOptions::new().first_pipe_instance(true).create(&name)?;
+        store::replace(&file, name.as_bytes())?;
+        Ok(Self { name, file, next })
+    }
+
+    pub(crate) async fn accept(&mut self) -> io::Result<Channel> {
+        self.next.connect().await?;
+        let connected = std::mem::replace(&mut self.next, ServerOptions::new().create(&self.name)?);
+        let (reader, writer) = tokio::io::split(connected);
+        Ok(Channel::new(reader, writer))
+    }
+
+    /// Only while the lock is ours: afterwards the file may be a successor's.
+    pub(crate) fn unlink(&self) {
+        let _ = fs::remove_file(&self.file);
+    }
+}
+
+fn name_file(place: &Place) -> PathBuf {
+    place.0.join("pipe")
+}
+
+/// `None` if nothing listens. The caller sets the deadline.
+pub(crate) async fn connect(place: &Place) -> io::Result<Option<Channel>> {
+    while place.is_taken() {
+        match fs::read_to_string(name_file(place)).and_then(|name| ClientOptions::new().open(name))
+        {
+            Ok(pipe) => {
+                let (reader, writer) = tokio::io::split(pipe);
+                return Ok(Some(Channel::new(reader, writer)));
+            }
+            Err(error) if error.raw_os_error() == Some(ERROR_PIPE_BUSY.cast_signed()) => {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(None)
+}
+
+/// Keeps the daemon from its parent's console, Ctrl-C and standard streams.
+#[expect(unsafe_code, reason = "nothing safe changes a handle's flags")]
+pub(crate) fn detach(command: &mut tokio::process::Command) {
+    command.creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
+    // A child gets every inheritable handle besides its own streams, so whoever reads our output
+    // would see no end of it while the daemon lives. `Stdio::inherit` makes copies, and still works.
+    let streams =
+        [io::stdin().as_raw_handle(), io::stdout().as_raw_handle(), io::stderr().as_raw_handle()];
+    for stream in streams {
+        // SAFETY: the call only changes a flag, and fails for a stream that this process lacks.
+        unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, 0) };
+    }
+}
+
+/// Windows has no limit on handles that a daemon would reach, and so needs no other way to stop one.
+pub(crate) async fn terminate(_: &Place) -> bool {
+    false
+}

@@ -1,0 +1,372 @@
+//! What a relay remembers of its host's session, so that the next daemon can take it up. No I/O
+//! and no clock.
+//!
+//! The rules are the library's: the gateway's parser reads the host's messages and words the
+//! failures, the resend rule decides what goes to the next daemon, and that daemon gives the restart
+//! notice.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use bytes::Bytes;
+
+use super::pending::PendingRequest;
+use super::queue::Queue;
+use mcpmoor::daemon_support::{
+    ClientCapabilities, Message, Parsed, RELOAD, Request, USED, read_frame, says_not_sent,
+};
+use mcpmoor_wire::error::{Error, ErrorKind};
+use mcpmoor_wire::{Frame, Json, Object, View, code, encode};
+
+/// The start of the ids of the relay's own requests. Their replies are not the host's business.
+const OWN_ID: &str = "mcpmoor-relay-";
+
+/// Twice what a gateway takes at a time. Beyond it, requests are refused here.
+const MAX_PENDING: usize = 2048;
+
+#[derive(Default)]
+pub(super) struct ReplayState {
+    pub(super) to_host: Queue,
+    /// Each line is tagged with the ids of the requests in it.
+    to_daemon: Queue<Vec<String>>,
+    link: Link,
+    /// By their id, as it was written.
+    pending: HashMap<String, PendingRequest>,
+    serial: u64,
+    /// The daemon's ids of its open questions, by ours. Each daemon numbers its own from the start.
+    questions: BTreeMap<i64, Json>,
+    is_host_silent: bool,
+    max_message_bytes: usize,
+    search: bool,
+    /// What the host can answer, once it has said.
+    pub(super) offer: Option<ClientCapabilities>,
+    /// For each server, the daemon's token for the session that the host has used.
+    pub(super) used: BTreeMap<String, String>,
+    handshake: Option<Request>,
+    /// The requests that set the log level and subscribed to resources.
+    settings: BTreeMap<Option<String>, Request>,
+}
+
+#[derive(Default)]
+enum Link {
+    #[default]
+    Down,
+    /// The handshake is being repeated, and the host's messages wait for its reply.
+    Restoring(Queue),
+    Up,
+    /// A write has failed. What the daemon had already written is still to be read.
+    Ending,
+}
+
+impl ReplayState {
+    pub(super) fn new(max_message_bytes: usize, search: bool) -> Self {
+        Self { max_message_bytes, search, ..Self::default() }
+    }
+
+    /// A standing subscription alone starts no daemon, or none could be stopped.
+    pub(super) fn wants_daemon(&self) -> bool {
+        self.to_daemon.front().is_some() || self.pending.values().any(|it| !it.is_listen())
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        !self.wants_daemon() && self.to_host.front().is_none()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        !self.to_daemon.is_full() && !self.to_host.is_full()
+    }
+
+    /// The tools whose calls may have run on a daemon that has ended.
+    pub(super) fn cut_off(&self) -> Vec<String> {
+        let cut_off = self.pending.values().filter(|it| it.was_cut_off());
+        Vec::from_iter(
+            cut_off.filter_map(|it| it.request.tool(self.search)).collect::<BTreeSet<_>>(),
+        )
+    }
+
+    pub(super) fn for_daemon(&self) -> Option<&[u8]> {
+        match &self.link {
+            Link::Restoring(handshake) => handshake.front(),
+            Link::Up => self.to_daemon.front(),
+            Link::Down | Link::Ending => None,
+        }
+    }
+
+    pub(super) fn wrote_to_daemon(&mut self, count: usize) {
+        if let Link::Restoring(handshake) = &mut self.link {
+            handshake.advance(count);
+            return;
+        }
+        for id in self.to_daemon.advance(count).into_iter().flatten() {
+            if let Some(pending) = self.pending.get_mut(&id) {
+                pending.is_sent = true;
+            }
+        }
+    }
+
+    pub(super) fn cannot_write(&mut self) {
+        self.link = Link::Ending;
+    }
+
+    /// Sends a request of the relay's own, if there is a daemon to send it to.
+    pub(super) fn ask_daemon(&mut self, method: &str, params: &Json) {
+        self.serial += 1;
+        let line = request_line(&own_id(&format!("{method} {}", self.serial)), method, params);
+        match &mut self.link {
+            Link::Restoring(handshake) => handshake.push(line, ()),
+            Link::Up => self.to_daemon.push(line, Vec::new()),
+            Link::Down | Link::Ending => {}
+        }
+    }
+
+    pub(super) fn on_host(&mut self, frame: Frame) {
+        let messages = match read_frame(frame.clone(), self.max_message_bytes) {
+            None => return,
+            Some(Parsed::One(Message::Invalid { id, fault })) => {
+                return self.to_host.push(fault.reply(id.as_ref(), false).text, ());
+            }
+            Some(Parsed::One(message)) => vec![message],
+            Some(Parsed::Batch(messages)) => messages,
+        };
+        let Frame::Whole(line) = frame else { return };
+        if messages.iter().all(|it| matches!(it, Message::Answer { .. })) {
+            return messages.into_iter().for_each(|answer| self.pass_answer(answer));
+        }
+        let requests = || messages.iter().filter_map(Message::as_request);
+        if let Some(why) = requests().find_map(|request| self.objection(request)) {
+            let error = Error::new(ErrorKind::Unavailable, why);
+            return requests()
+                .for_each(|it| self.to_host.push(it.failure_reply(error.clone()), ()));
+        }
+        let is_notice = messages.iter().all(|it| matches!(it, Message::Notification { .. }));
+        let ids = messages.into_iter().filter_map(|message| self.note(message)).collect();
+        // A new daemon has no use for a notification, and none is started for one.
+        if !is_notice || !matches!(self.link, Link::Down) || self.to_daemon.front().is_some() {
+            self.to_daemon.push(line, ids);
+        }
+    }
+
+    /// Its calls still get their replies, but nobody is left to answer a question.
+    pub(super) fn host_fell_silent(&mut self) {
+        self.is_host_silent = true;
+        for id in std::mem::take(&mut self.questions).into_values() {
+            self.refuse_question(&id);
+        }
+    }
+
+    /// Returns `false` if this daemon is of no use, and the connection is to be closed.
+    pub(super) fn on_daemon(&mut self, line: Bytes) -> bool {
+        let Ok(text) = bytestring::ByteString::try_from(line.clone()) else { return true };
+        let message = Json::trusted(text);
+        let view = message.view();
+        match (view.get("id"), view.text("method").as_deref()) {
+            (Some(id), Some(_)) => self.pass_question(&message, message.share(id)),
+            (None, Some("notifications/cancelled")) => self.pass_withdrawal(&message),
+            (None, Some(USED)) => {
+                let text = |key| Some(view.get("params")?.text(key)?.into_owned());
+                self.used.extend(text("server").zip(text("token")));
+            }
+            (None, Some(_)) => self.to_host.push(line, ()),
+            (Some(id), None) => match id.as_str().as_deref().and_then(|id| id.strip_prefix(OWN_ID))
+            {
+                Some(name) => return self.on_own_reply(name, view.get("error")),
+                None => {
+                    let reply = self.finish(&message).map_or(line, Bytes::from);
+                    self.to_host.push(reply, ());
+                }
+            },
+            (None, None) => {
+                view.items().for_each(|reply| _ = self.finish(&message.share(reply)));
+                self.to_host.push(line, ());
+            }
+        }
+        true
+    }
+
+    pub(super) fn disconnected(&mut self) {
+        self.cut_link();
+        self.give_up(&ended(), |it| !it.survives(&ended()));
+    }
+
+    /// The daemon has stopped answering, and no other can take its place.
+    pub(super) fn frozen(&mut self, cause: &Error) {
+        // If it thaws, it takes a last line that lacks only its line feed.
+        if self.for_daemon().is_some_and(|rest| rest == b"\n") {
+            self.wrote_to_daemon(1);
+        }
+        self.unreachable(&cause.clone().with_kind(ErrorKind::Unavailable));
+    }
+
+    pub(super) fn unreachable(&mut self, cause: &Error) {
+        self.cut_link();
+        self.give_up(cause, |_| true);
+    }
+
+    /// `repeatable` names the tools whose calls may be sent again.
+    pub(super) fn connected(&mut self, repeatable: &[String]) {
+        let search = self.search;
+        let is_unsafe =
+            |it: &Request| it.tool(search).is_some_and(|tool| !repeatable.contains(&tool));
+        self.give_up(&ended(), |it| it.was_cut_off() && is_unsafe(&it.request));
+
+        let waiting = self.to_daemon.take();
+        let as_own = |it: &Request, id: &str| request_line(&own_id(id), &it.method, &it.params);
+        self.link = Link::Up;
+        if let Some(handshake) = &self.handshake {
+            let mut first = Queue::default();
+            first.push(as_own(handshake, "initialize"), ());
+            self.link = Link::Restoring(first);
+            let initialized = encode::notification("notifications/initialized", Object::EMPTY);
+            self.to_daemon.push(initialized, Vec::new());
+        }
+        for (setting, number) in self.settings.values().zip(1..) {
+            self.to_daemon.push(as_own(setting, &format!("{number}")), Vec::new());
+        }
+        let is_waiting = |id: &String| waiting.iter().any(|(_, ids)| ids.contains(id));
+        let mut earlier: Vec<_> = self.pending.iter().filter(|(id, _)| !is_waiting(id)).collect();
+        earlier.sort_by_key(|(_, pending)| pending.order);
+        for (id, PendingRequest { request, .. }) in earlier {
+            self.to_daemon
+                .push(request_line(id, &request.method, &request.params), vec![id.clone()]);
+        }
+        waiting.into_iter().for_each(|(line, ids)| self.to_daemon.push(line, ids));
+    }
+
+    fn cut_link(&mut self) {
+        (self.link, self.to_daemon) = Default::default();
+        for id in std::mem::take(&mut self.questions).into_keys() {
+            let params =
+                Object::default().number("requestId", id).text("reason", "the daemon ended");
+            self.to_host.push(encode::notification("notifications/cancelled", &params), ());
+        }
+    }
+
+    /// Why a request is not passed on. A reload names programs to run, so it is the relay's alone.
+    fn objection(&self, request: &Request) -> Option<String> {
+        if request.method == RELOAD {
+            return Some(format!("a host cannot send `{RELOAD}`"));
+        }
+        (self.pending.len() >= MAX_PENDING).then(|| format!("{MAX_PENDING} requests are in flight"))
+    }
+
+    /// Records a message of the host's, and returns its id if it is a request.
+    fn note(&mut self, message: Message) -> Option<String> {
+        match message {
+            Message::Request(request) => {
+                let id = request.id.to_string();
+                self.offer = self.offer.or_else(|| request.declared_offer());
+                self.serial += 1;
+                self.pending.entry(id.clone()).or_insert(PendingRequest::new(self.serial, request));
+                Some(id)
+            }
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                self.pending.remove(params.view().get("requestId")?.raw());
+                None
+            }
+            Message::Notification { .. } | Message::Answer { .. } | Message::Invalid { .. } => None,
+        }
+    }
+
+    /// Ends the request that this is the reply to. Returns another reply, if this one is untrue.
+    fn finish(&mut self, reply: &Json) -> Option<Vec<u8>> {
+        let pending = self.pending.remove(reply.view().get("id")?.raw())?;
+        if pending.was_cut_off() && says_not_sent(reply) {
+            return Some(pending.failure(&ended()));
+        }
+        let request = pending.request;
+        let uri = request.params.view().text("uri").map(String::from);
+        match &*request.method {
+            "tools/call" => {}
+            _ if reply.view().get("result").is_none() => {}
+            "initialize" => self.handshake = Some(request),
+            "logging/setLevel" => _ = self.settings.insert(None, request),
+            "resources/subscribe" => _ = self.settings.insert(Some(uri?), request),
+            "resources/unsubscribe" => _ = self.settings.remove(&Some(uri?)),
+            _ => {}
+        }
+        None
+    }
+
+    fn on_own_reply(&mut self, name: &str, refusal: Option<View<'_>>) -> bool {
+        let method = name.split(' ').next().unwrap_or(name);
+        match (method, refusal.map(|it| it.text("message").unwrap_or_default())) {
+            ("initialize", Some(why)) => {
+                self.unreachable(&Error::new(ErrorKind::Unavailable, why));
+                return false;
+            }
+            ("initialize", None) => {
+                if let Link::Restoring(rest) = &mut self.link {
+                    self.to_daemon.put_first(std::mem::take(rest));
+                    self.link = Link::Up;
+                }
+            }
+            (RELOAD, Some(why)) => {
+                tracing::warn!("could not reload, and the servers keep running: {why}")
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn pass_question(&mut self, question: &Json, id: Json) {
+        if self.is_host_silent {
+            return self.refuse_question(&id);
+        }
+        // Nothing says which call it is about. Roots are asked for at any time, and change nothing.
+        if !question.view().get("method").is_some_and(|it| it.is("roots/list") || it.is("ping")) {
+            let sent = self.pending.values_mut().filter(|it| it.is_sent);
+            sent.filter(|it| it.request.method == "tools/call").for_each(|it| it.has_asked = true);
+        }
+        self.serial += 1;
+        let own = self.serial.cast_signed();
+        self.questions.insert(own, id);
+        self.to_host.push(question.with_member("id", &Json::trusted(own.to_string())).as_str(), ());
+    }
+
+    fn pass_withdrawal(&mut self, notice: &Json) {
+        let theirs = notice.view().get("params").and_then(|it| it.get("requestId"));
+        let own = self.questions.extract_if(.., |_, id| Some(id.view()) == theirs).next();
+        if let Some((own, _)) = own {
+            let params = Object::default().number("requestId", own);
+            self.to_host.push(encode::notification("notifications/cancelled", &params), ());
+        }
+    }
+
+    /// An answer to a question that is no longer open is dropped.
+    fn pass_answer(&mut self, answer: Message) {
+        let Message::Answer { id: own, outcome } = answer else { return };
+        let Some(id) = own.view().as_i64().and_then(|own| self.questions.remove(&own)) else {
+            return;
+        };
+        let line = match outcome {
+            Ok(result) => encode::result(&id, &result),
+            Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#).into(),
+        };
+        self.to_daemon.push(line, Vec::new());
+    }
+
+    fn refuse_question(&mut self, id: &Json) {
+        let refusal = encode::error(id, code::INTERNAL_ERROR, "the client has gone");
+        self.to_daemon.push(refusal, Vec::new());
+    }
+
+    fn give_up(&mut self, cause: &Error, mut on: impl FnMut(&mut PendingRequest) -> bool) {
+        let mut failed: Vec<_> =
+            self.pending.extract_if(|_, it| on(it)).map(|(_, it)| it).collect();
+        failed.sort_by_key(|pending| pending.order);
+        failed.iter().for_each(|pending| self.to_host.push(pending.failure(cause), ()));
+    }
+}
+
+fn own_id(name: &str) -> String {
+    format!("\"{OWN_ID}{name}\"")
+}
+
+/// `id` is JSON.
+fn request_line(id: &str, method: &str, params: &Json) -> String {
+    let request = Object::default().text("jsonrpc", "2.0").raw("id", id).text("method", method);
+    request.raw("params", params.as_str()).to_json().to_string()
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Disconnected, "the daemon that runs the servers ended")
+}

@@ -1,0 +1,252 @@
+//! The daemon itself: it takes connections until it is told to stop, or has nothing left to do.
+
+use std::fs::File;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::sync::{SetOnce, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::channel::Channel;
+use super::place::{self, Listener, Place};
+use super::protocol::{
+    GREETING_TIMEOUT, Greeting, Hello, Purpose, REPEATABLE_TIMEOUT, VERSION, mismatch, no_room,
+};
+use super::status::{DaemonStatus, Overview};
+use mcpmoor::Host;
+use mcpmoor::daemon_support::{ServerRegistry, SessionSpec, misunderstanding};
+use mcpmoor_wire::error::Result;
+
+/// How long a daemon that was started on demand waits for the client that started it.
+const FIRST_CLIENT: Duration = Duration::from_secs(30);
+
+/// How long it then stays with nothing to do. A script's next command is rarely further off.
+const LAST_CLIENT: Duration = Duration::from_secs(1);
+
+/// How long a stop waits for connections. A gateway's own drain is shorter.
+const DRAIN: Duration = Duration::from_secs(12);
+
+/// How often it makes sure that its directory has not been deleted, leaving it out of reach.
+const REACHABLE: Duration = Duration::from_secs(30);
+
+/// Hosts and commands at a time. Each takes a file handle, as does each server's pipe. Further ones
+/// are told to come again, so that `status` and `stop` always get in.
+const MAX_CLIENTS: usize = 512;
+
+/// Those, and connections that have yet to greet. More wait in the socket's queue.
+const MAX_CONNECTIONS: usize = 2 * MAX_CLIENTS;
+
+/// How soon a client that found no room comes again, and how soon we try again to accept one.
+const RETRY: Duration = Duration::from_millis(250);
+
+pub(super) struct Service {
+    host: Host,
+    registry: Arc<ServerRegistry>,
+    started: Instant,
+    on_demand: AtomicBool,
+    stopping: SetOnce<()>,
+    /// The hosts and commands that are connected. Those who only look do not count.
+    clients: watch::Sender<Clients>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Clients {
+    all: usize,
+    hosts: usize,
+}
+
+impl Service {
+    pub(super) fn new(host: Host, on_demand: bool) -> Arc<Self> {
+        Arc::new(Self {
+            host: host.on_demand(false),
+            registry: Arc::default(),
+            started: Instant::now(),
+            on_demand: on_demand.into(),
+            stopping: SetOnce::new(),
+            clients: watch::Sender::default(),
+        })
+    }
+
+    /// Returns when nothing is left of any server. The lock is given up last.
+    pub(super) async fn run(
+        self: Arc<Self>,
+        place: &Place,
+        lock: File,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let mut listener = Listener::bind(place)?;
+        let (mut connections, mut is_stuck) = (JoinSet::new(), false);
+        let mut ended = pin!(async {
+            let unreachable = async {
+                while place.is_held_by(&lock) {
+                    sleep(REACHABLE).await;
+                }
+            };
+            tokio::select! {
+                () = stop => {}
+                _ = self.stopping.wait() => {}
+                () = self.unwanted() => {}
+                () = unreachable => {}
+            }
+        });
+        loop {
+            let accepted = async {
+                match connections.len() < MAX_CONNECTIONS {
+                    true => listener.accept().await,
+                    false => Err(io::Error::other(format!("{MAX_CONNECTIONS} are open"))),
+                }
+            };
+            let accepted = tokio::select! {
+                biased;
+                () = &mut ended => break,
+                accepted = accepted => accepted,
+            };
+            while connections.try_join_next().is_some() {}
+            match accepted {
+                Ok(channel) => {
+                    is_stuck = false;
+                    connections.spawn(Arc::clone(&self).attend(channel));
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut is_stuck, true) {
+                        tracing::warn!("cannot take a connection: {error}");
+                    }
+                    place::mark_busy(&lock);
+                    tokio::select! {
+                        () = &mut ended => break,
+                        () = sleep(RETRY) => {}
+                    }
+                }
+            }
+        }
+        if place.is_held_by(&lock) {
+            listener.unlink();
+        }
+        drop(listener);
+        let _ = self.stopping.set(());
+        let _ = timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await;
+        connections.shutdown().await;
+        self.registry.close().await;
+        Ok(())
+    }
+
+    /// Returns when a daemon that was started on demand has had no server and no client for a while.
+    pub(super) async fn unwanted(&self) {
+        let mut clients = self.clients.subscribe();
+        let mut patience = FIRST_CLIENT;
+        while self.on_demand.load(Ordering::Relaxed) {
+            let _ = clients.wait_for(|clients| clients.all == 0).await;
+            self.registry.emptied().await;
+            let is_quiet = timeout(patience, clients.changed()).await.is_err();
+            if is_quiet && self.registry.is_empty() && self.on_demand.load(Ordering::Relaxed) {
+                return;
+            }
+            patience = LAST_CLIENT;
+        }
+        std::future::pending().await
+    }
+
+    /// A connection that breaks concerns nobody else.
+    pub(super) async fn attend(self: Arc<Self>, mut channel: Channel) -> io::Result<()> {
+        let greeted = async {
+            channel.send(&Hello { version: VERSION.to_owned() }).await?;
+            Ok::<_, io::Error>(channel.receive::<Greeting<Box<RawValue>>>().await)
+        };
+        let greeting = tokio::select! {
+            greeting = timeout(GREETING_TIMEOUT, greeted) => greeting??,
+            _ = self.stopping.wait() => return Ok(()),
+        };
+        let purpose = match greeting {
+            Ok(None) => return Ok(()),
+            Ok(Some(Greeting { version, purpose })) => match serde_json::from_str(purpose.get()) {
+                Ok(Purpose::Stop) => Ok(Purpose::Stop),
+                _ if version != VERSION => Err(mismatch(VERSION, &version)),
+                purpose => purpose.map_err(|_| misunderstanding()),
+            },
+            Err(_) => Err(misunderstanding()),
+        };
+        match purpose {
+            Err(error) => reply::<()>(&mut channel, Err(error)).await,
+            Ok(Purpose::Stop) => {
+                let _ = self.stopping.set(());
+                reply(&mut channel, Ok(())).await
+            }
+            Ok(Purpose::Status { stay }) => {
+                self.on_demand.fetch_and(!stay, Ordering::Relaxed);
+                reply(&mut channel, Ok(self.status().0)).await
+            }
+            Ok(Purpose::Restart { server, id }) => {
+                reply(&mut channel, Ok(self.registry.restart(&server, id).await)).await
+            }
+            Ok(Purpose::Session { spec, cut_off }) => self.serve(channel, *spec, cut_off).await,
+        }
+    }
+
+    pub(super) fn status(&self) -> DaemonStatus {
+        DaemonStatus(Overview {
+            pid: std::process::id(),
+            uptime: self.started.elapsed(),
+            on_demand: self.on_demand.load(Ordering::Relaxed),
+            hosts: self.clients.borrow().hosts,
+            servers: self.registry.list(),
+        })
+    }
+
+    async fn serve(
+        &self,
+        mut channel: Channel,
+        spec: SessionSpec,
+        cut_off: Vec<String>,
+    ) -> io::Result<()> {
+        if self.clients.borrow().all >= MAX_CLIENTS {
+            let full = no_room(&format!("has {MAX_CLIENTS} clients")).with_retry_after(RETRY);
+            return reply::<()>(&mut channel, Err(full)).await;
+        }
+        let _present = Present::new(&self.clients, spec.is_for_host());
+        let session = match spec.start(&self.host, &self.registry) {
+            Ok(session) => session,
+            Err(error) => return reply::<()>(&mut channel, Err(error)).await,
+        };
+        let mut serving = pin!(async {
+            reply(&mut channel, Ok(session.repeatable(cut_off, REPEATABLE_TIMEOUT).await)).await?;
+            session.serve(channel.into_streams()).await
+        });
+        let served = tokio::select! {
+            served = &mut serving => served,
+            _ = self.stopping.wait() => tokio::join!(serving, session.shutdown()).0,
+        };
+        session.shutdown().await;
+        served
+    }
+}
+
+async fn reply<T: Serialize>(channel: &mut Channel, reply: Result<T>) -> io::Result<()> {
+    timeout(GREETING_TIMEOUT, channel.send(&reply)).await?
+}
+
+/// Counts a client until it is dropped.
+struct Present<'a> {
+    clients: &'a watch::Sender<Clients>,
+    hosts: usize,
+}
+
+impl<'a> Present<'a> {
+    fn new(clients: &'a watch::Sender<Clients>, is_host: bool) -> Self {
+        let hosts = usize::from(is_host);
+        clients.send_modify(|it| *it = Clients { all: it.all + 1, hosts: it.hosts + hosts });
+        Self { clients, hosts }
+    }
+}
+
+impl Drop for Present<'_> {
+    fn drop(&mut self) {
+        self.clients
+            .send_modify(|it| *it = Clients { all: it.all - 1, hosts: it.hosts - self.hosts });
+    }
+}

@@ -1,0 +1,69 @@
+//! The daemon at one moment.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use mcpmoor::Status;
+use mcpmoor::daemon_support::RegisteredServer;
+
+/// A running [`Daemon`](super::Daemon) at one moment.
+#[derive(Debug, Clone)]
+pub struct DaemonStatus(pub(super) Overview);
+
+/// One process or connection of the daemon. Several can have one name, if their inputs differ.
+#[derive(Debug, Clone)]
+pub struct SharedServer(pub(super) RegisteredServer);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Overview {
+    pub(super) pid: u32,
+    pub(super) uptime: Duration,
+    pub(super) on_demand: bool,
+    pub(super) hosts: usize,
+    pub(super) servers: Vec<RegisteredServer>,
+}
+
+impl DaemonStatus {
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    /// How long it has been running.
+    pub fn uptime(&self) -> Duration {
+        self.0.uptime
+    }
+
+    /// Whether it goes with its last server.
+    pub fn is_on_demand(&self) -> bool {
+        self.0.on_demand
+    }
+
+    /// How many hosts it serves as a gateway.
+    pub fn hosts(&self) -> usize {
+        self.0.hosts
+    }
+
+    /// Its servers, the oldest first.
+    pub fn servers(&self) -> Vec<SharedServer> {
+        self.0.servers.iter().cloned().map(SharedServer).collect()
+    }
+}
+
+impl SharedServer {
+    /// Tells it from others of the same name, for as long as the daemon runs.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// How many hosts and commands are using it.
+    pub fn clients(&self) -> usize {
+        self.0.clients
+    }
+
+    /// Its state, and its figures over all clients.
+    pub fn status(&self) -> &Status {
+        &self.0.status
+    }
+}

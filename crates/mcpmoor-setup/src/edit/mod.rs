@@ -1,0 +1,60 @@
+//! Adds and removes entries in a text, and leaves the rest of it as it is.
+//!
+//! Whatever the syntax, the result is parsed again and compared with what was meant. An edit that
+//! would change anything else is refused.
+
+mod json;
+mod toml;
+mod yaml;
+
+use mcpmoor_config::document::Document;
+use mcpmoor_config::syntax::Syntax;
+use mcpmoor_config::tree::{Node, Problem, Reading};
+
+pub(super) enum Edit {
+    Set(String, Node),
+    Remove(String),
+}
+
+/// The text of `document` after the edits to its map of servers.
+pub(super) fn apply(text: &str, document: &Document, edits: &[Edit]) -> Reading<String> {
+    let mut wanted = document.root.clone().unwrap_or_else(|| Node::object(1));
+    let path = spelled(&wanted, document.map_path());
+    let servers = path.iter().fold(&mut wanted, |node, key| node.child(key));
+    servers.pairs_mut();
+    for edit in edits {
+        match edit {
+            Edit::Set(name, entry) => servers.set(name, entry.clone()),
+            Edit::Remove(name) => servers.pairs_mut().retain(|member| member.name != *name),
+        }
+    }
+    let edited = match document.syntax {
+        Syntax::Json => json::apply(text, &path, edits),
+        Syntax::Toml => toml::apply(text, &path, edits),
+        Syntax::Yaml => yaml::apply(text, &path[0], edits),
+    };
+    let is_right = |edited: &String| {
+        let Ok(root) = document.syntax.parse(edited) else { return false };
+        let mut root = root.unwrap_or_else(|| Node::object(1));
+        // A map with nothing left in it may be written as nothing.
+        path.iter().fold(&mut root, |node, key| node.child(key)).pairs_mut();
+        root.means(&wanted)
+    };
+    edited.filter(is_right).ok_or_else(|| {
+        Problem::new(
+            "the file cannot be edited without changing something else in it",
+            "write each server once, with no YAML anchor that is used elsewhere, and try again",
+        )
+    })
+}
+
+/// A path of keys in the file's own spelling, as far as the file has it.
+fn spelled(root: &Node, path: &[&str]) -> Vec<String> {
+    let mut node = Some(root);
+    let spell = |key: &&str| {
+        let member = node.and_then(|node| node.member(key));
+        node = member.map(|member| &member.node);
+        member.map_or(*key, |member| &member.name).to_owned()
+    };
+    path.iter().map(spell).collect()
+}

@@ -1,0 +1,63 @@
+//! The bytes of one message, collected under a size limit.
+
+use bytes::Bytes;
+
+use super::OversizedMessage;
+
+/// One line, event or body.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Frame {
+    Whole(Bytes),
+    /// It passed the limit, and only what could be skimmed from it is left.
+    Oversized(Box<OversizedMessage>),
+}
+
+/// Collects a frame. Past the limit it lets go of the bytes, and memory stays constant.
+#[derive(Debug)]
+pub struct FrameBuffer {
+    limit: usize,
+    bytes: Vec<u8>,
+    skim: Option<Box<OversizedMessage>>,
+}
+
+impl FrameBuffer {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, bytes: Vec::new(), skim: None }
+    }
+
+    pub fn extend(&mut self, more: &[u8]) {
+        if self.skim.is_none() && more.len() > self.limit - self.bytes.len() {
+            self.skim.insert(Box::default()).feed(&std::mem::take(&mut self.bytes));
+        }
+        match &mut self.skim {
+            Some(skim) => skim.feed(more),
+            None => {
+                // Most frames arrive in one piece, and an exact fit becomes `Bytes` for free.
+                if self.bytes.is_empty() {
+                    self.bytes.reserve_exact(more.len());
+                }
+                self.bytes.extend_from_slice(more);
+            }
+        }
+    }
+
+    pub fn take(&mut self) -> Frame {
+        match self.skim.take() {
+            Some(skim) => Frame::Oversized(skim),
+            None => Frame::Whole(std::mem::take(&mut self.bytes).into_boxed_slice().into()),
+        }
+    }
+
+    /// What has been skimmed, once the frame being collected has passed the limit.
+    pub fn overflow(&self) -> Option<&OversizedMessage> {
+        self.skim.as_deref()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.skim.is_none()
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,110 @@
+//! Splits a byte stream into lines. Only a line feed ends one, and the result never depends on
+//! how the bytes were chunked.
+//!
+//! Servers adapted from the Language Server Protocol put a `Content-Length` header before each
+//! message and no line feed after it. Those are read too.
+
+use memchr::memchr;
+use serde::de::IgnoredAny;
+
+use super::{Frame, FrameBuffer, OversizedMessage};
+
+#[derive(Debug)]
+pub struct Lines {
+    buffer: FrameBuffer,
+    expecting: Expecting,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Expecting {
+    Line,
+    /// The blank line that ends the headers.
+    Blank {
+        length: usize,
+    },
+    Body {
+        left: usize,
+    },
+}
+
+impl Lines {
+    pub fn new(limit: usize) -> Self {
+        Self { buffer: FrameBuffer::new(limit), expecting: Expecting::Line }
+    }
+
+    pub fn push(&mut self, mut chunk: &[u8], emit: &mut impl FnMut(Frame)) {
+        while !chunk.is_empty() {
+            let newline = memchr(b'\n', chunk);
+            let line = &chunk[..newline.unwrap_or(chunk.len())];
+            let through = line.len() + usize::from(newline.is_some());
+            if let Expecting::Body { left } = self.expecting {
+                let (piece, rest) = chunk.split_at(through.min(left));
+                self.push_body(piece, left - piece.len(), emit);
+                chunk = rest;
+                continue;
+            }
+            self.buffer.extend(line);
+            if newline.is_some() {
+                self.expecting = self.after_line();
+                emit(self.buffer.take());
+            }
+            chunk = &chunk[through..];
+        }
+    }
+
+    /// Ends the stream. A last line needs no line feed.
+    pub fn finish(&mut self, emit: &mut impl FnMut(Frame)) {
+        if !self.buffer.is_empty() {
+            emit(self.buffer.take());
+        }
+    }
+
+    /// What is known of the unfinished line, once it has passed the limit.
+    pub fn overflow(&self) -> Option<&OversizedMessage> {
+        self.buffer.overflow()
+    }
+
+    fn after_line(&self) -> Expecting {
+        let line = self.buffer.bytes().trim_ascii();
+        if let Some(length) = header(line, "content-length:").and_then(|text| text.parse().ok())
+            && length > 0
+        {
+            return Expecting::Blank { length };
+        }
+        match self.expecting {
+            Expecting::Blank { length } if line.is_empty() => Expecting::Body { left: length },
+            blank @ Expecting::Blank { .. } if header(line, "content-type:").is_some() => blank,
+            Expecting::Line | Expecting::Blank { .. } | Expecting::Body { .. } => Expecting::Line,
+        }
+    }
+
+    fn push_body(&mut self, piece: &[u8], left: usize, emit: &mut impl FnMut(Frame)) {
+        self.buffer.extend(piece);
+        let body = self.buffer.bytes();
+        let complete = left == 0;
+        let pretty = body.starts_with(b"{\n") || body.starts_with(b"{\r\n");
+        if !complete && (pretty || !piece.ends_with(b"\n")) {
+            self.expecting = Expecting::Body { left };
+            return;
+        }
+        self.expecting = Expecting::Line;
+        let is_message = complete && serde_json::from_slice::<IgnoredAny>(body).is_ok();
+        match self.buffer.take() {
+            // The header was only log output, so these are ordinary lines after all.
+            Frame::Whole(body) if !is_message => {
+                for line in body.split_inclusive(|byte| *byte == b'\n') {
+                    self.buffer.extend(line.strip_suffix(b"\n").unwrap_or(line));
+                    if line.ends_with(b"\n") {
+                        emit(self.buffer.take());
+                    }
+                }
+            }
+            frame => emit(frame),
+        }
+    }
+}
+
+fn header<'a>(line: &'a [u8], name: &str) -> Option<&'a str> {
+    let (start, value) = line.split_at_checked(name.len())?;
+    start.eq_ignore_ascii_case(name.as_bytes()).then(|| str::from_utf8(value.trim_ascii()).ok())?
+}

@@ -1,0 +1,165 @@
+//! A tool, and what calling it returns.
+
+use std::sync::Arc;
+
+use super::content::append_block;
+use super::{Content, List, ListItem, items, join, parts};
+use crate::headers::{self, ParamHeader};
+use crate::{Json, View, schema};
+
+/// A tool, as its server describes it. Cloning is cheap.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tool {
+    json: Json,
+    name: Arc<str>,
+    mended: Option<Arc<str>>,
+    headers: Result<Vec<ParamHeader>, String>,
+    requires_task: bool,
+}
+
+json_view!(Tool, ToolResult);
+
+impl Tool {
+    text_fields! {
+        /// A name for people.
+        title: "title";
+        /// What it does, for a model.
+        description: "description";
+    }
+
+    /// The server's own name for it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The JSON Schema of its arguments. The root always has the type `object`.
+    pub fn input_schema(&self) -> Json {
+        self.field("inputSchema").expect("a tool is given an input schema when it is read")
+    }
+
+    /// The JSON Schema of its structured content.
+    pub fn output_schema(&self) -> Option<Json> {
+        self.field("outputSchema")
+    }
+
+    /// Whether the server says that it changes nothing.
+    pub fn is_read_only(&self) -> bool {
+        self.hint("readOnlyHint")
+    }
+
+    /// Whether the server says that calling it twice is the same as calling it once.
+    pub fn is_idempotent(&self) -> bool {
+        self.hint("idempotentHint")
+    }
+
+    /// What was wrong with its input schema, if we had to mend that. Nothing else in
+    /// [`json`](Self::json) differs from what the server sent.
+    pub fn mended(&self) -> Option<&str> {
+        self.mended.as_deref()
+    }
+
+    /// Whether revision 2025-11-25 lets it be called only as a task.
+    #[doc(hidden)]
+    pub fn requires_task(&self) -> bool {
+        self.requires_task
+    }
+
+    #[doc(hidden)]
+    pub fn param_headers(&self) -> &[ParamHeader] {
+        self.headers.as_deref().unwrap_or_default()
+    }
+
+    fn field(&self, key: &str) -> Option<Json> {
+        self.json.view().get(key).map(|value| self.json.share(value))
+    }
+
+    fn hint(&self, key: &str) -> bool {
+        self.json.view().get("annotations").is_some_and(|hints| hints.flag(key))
+    }
+}
+
+impl ListItem for Tool {
+    const LIST: List = List::Tools;
+
+    fn read(mut json: Json, name: Arc<str>) -> Result<Self, String> {
+        let mut mended = None;
+        if let Some(repair) = schema::mend(json.view().get("inputSchema"))? {
+            json = json.with_member("inputSchema", &repair.schema);
+            mended = Some(repair.reason.into());
+        }
+        let headers = json.view().get("inputSchema").map_or(Ok(Vec::new()), headers::param_headers);
+        let task_support = json.view().get("execution").and_then(|it| it.get("taskSupport"));
+        let requires_task = task_support.is_some_and(|support| support.is("required"));
+        Ok(Self { json, name, mended, headers, requires_task })
+    }
+
+    fn source(&self) -> &Json {
+        &self.json
+    }
+
+    fn repair(&self) -> Option<&str> {
+        self.mended()
+    }
+
+    fn note_repair(&mut self, reason: &str) {
+        self.mended = Some(reason.into());
+    }
+
+    fn header_fault(&self) -> Option<&str> {
+        self.headers.as_ref().err().map(String::as_str)
+    }
+}
+
+/// What a tool returned. A tool that ran and failed returns one too: see [`is_error`].
+///
+/// [`is_error`]: Self::is_error
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ToolResult {
+    json: Json,
+    restarted: bool,
+}
+
+impl ToolResult {
+    #[doc(hidden)]
+    pub fn new(json: Json, restarted: bool) -> Self {
+        Self { json, restarted }
+    }
+
+    /// A result of one text, as an interceptor may give in place of a server's.
+    pub fn from_text(text: &str) -> Self {
+        Self::new(
+            serde_json::json!({ "content": [{ "type": "text", "text": text }] }).into(),
+            false,
+        )
+    }
+
+    /// The blocks as plain text, joined by line feeds (see [`Content::text`]). With no blocks,
+    /// the structured content.
+    pub fn text(&self) -> String {
+        join(items(&self.json, "content"), append_block)
+            .or_else(|| self.structured_content().map(|json| json.to_string()))
+            .unwrap_or_default()
+    }
+
+    /// The blocks of content.
+    pub fn content(&self) -> impl Iterator<Item = Content> + '_ {
+        parts(&self.json, "content").map(|json| Content { json })
+    }
+
+    /// The value that the tool's output schema describes.
+    pub fn structured_content(&self) -> Option<Json> {
+        self.json.view().get("structuredContent").map(|value| self.json.share(value))
+    }
+
+    /// Whether the tool reports that it failed. The content then says why.
+    pub fn is_error(&self) -> bool {
+        let says_so = |flag: View<'_>| flag.is_true() || flag.is("true");
+        self.json.view().get("isError").is_some_and(says_so)
+    }
+
+    /// Whether the server was restarted, or its session replaced, since this client last used it.
+    /// Whatever earlier calls left there, such as an open page or a transaction, is gone.
+    pub fn server_restarted(&self) -> bool {
+        self.restarted
+    }
+}
