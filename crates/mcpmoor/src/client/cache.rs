@@ -22,7 +22,7 @@ const MAX_FILE_BYTES: u64 = 128 * 1024 * 1024;
 
 /// The file is also a valid page of `tools/list`, and is read back as one.
 #[derive(Serialize, Deserialize)]
-struct Stored<Tools> {
+struct CacheFile<Tools> {
     version: u32,
     /// Milliseconds since 1970, if the server gave its list a positive `ttlMs`.
     expires: Option<u64>,
@@ -54,7 +54,7 @@ impl ToolCache {
         let mut text = String::new();
         File::open(&self.path).ok()?.take(MAX_FILE_BYTES).read_to_string(&mut text).ok()?;
         let json = Json::checked(&text).ok()?;
-        let Stored::<&RawValue> { version: FORMAT_VERSION, expires, .. } = json.parse().ok()?
+        let CacheFile::<&RawValue> { version: FORMAT_VERSION, expires, .. } = json.parse().ok()?
         else {
             return None;
         };
@@ -79,8 +79,11 @@ impl ToolCache {
             .filter(|ttl| !ttl.is_zero())
             .map(|ttl| since_epoch(now).saturating_add(ttl));
         let expires = expires.map(|at| at.as_millis().try_into().unwrap_or(u64::MAX));
-        let text =
-            serde_json::to_string(&Stored { version: FORMAT_VERSION, expires, tools: &**tools })?;
+        let text = serde_json::to_string(&CacheFile {
+            version: FORMAT_VERSION,
+            expires,
+            tools: &**tools,
+        })?;
         if secrets.occur_in(&text) {
             self.remove();
             return Err(std::io::Error::other("they quote a secret"));

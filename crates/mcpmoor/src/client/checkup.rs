@@ -9,7 +9,7 @@ use crate::trace::{ConnectTrace, Stage, TraceRecord};
 use crate::transport::TransportKind;
 use crate::wire::model::{Listing, Tool};
 
-const MUTE: &str = "check that the command speaks MCP on stdio, which may take a flag such as `--stdio`; \
+const NO_ANSWER_HINT: &str = "check that the command speaks MCP on stdio, which may take a flag such as `--stdio`; \
     if it is only slow to start, raise `connect_timeout`";
 
 const LOCAL: &[Stage] =
@@ -61,12 +61,12 @@ impl Checkup {
         (host.pool, host.trace) = (None, ConnectTrace::recording());
         let client = Client::start_with(name, entry.clone(), &host);
         let ready = client.ready().await;
-        let marks = host.trace.finish();
+        let record = host.trace.finish();
         let (status, tools) = (client.status(), client.first_tools(Duration::ZERO).await);
         client.close().await;
 
         let failure = ready.err().map(|error| status.last_error.clone().unwrap_or(error));
-        let mut steps = steps(marks, failure, entry.is_remote());
+        let mut steps = steps(record, failure, entry.is_remote());
         for step in &mut steps {
             step.observe(&entry, &status, tools.as_ref());
         }
@@ -84,12 +84,13 @@ impl Checkup {
     }
 }
 
-fn steps(mut marks: TraceRecord, failure: Option<Error>, is_remote: bool) -> Vec<Step> {
-    let culprit = failure.as_ref().map(|error| culprit(marks.stage, error, is_remote));
+fn steps(mut record: TraceRecord, failure: Option<Error>, is_remote: bool) -> Vec<Step> {
+    let failed_stage = failure.as_ref().map(|error| failed_stage(record.stage, error, is_remote));
     let stages = if is_remote { REMOTE } else { LOCAL };
     let mut steps = Vec::new();
-    for &stage in stages.iter().take_while(|stage| culprit.is_none_or(|last| **stage <= last)) {
-        let visit = marks.visits.remove(&stage).unwrap_or_default();
+    for &stage in stages.iter().take_while(|stage| failed_stage.is_none_or(|last| **stage <= last))
+    {
+        let visit = record.visits.remove(&stage).unwrap_or_default();
         steps.push(Step {
             elapsed: visit.elapsed,
             detail: visit.detail,
@@ -101,20 +102,20 @@ fn steps(mut marks: TraceRecord, failure: Option<Error>, is_remote: bool) -> Vec
         && let Some(mut last) = steps.pop()
     {
         // The time that it took to find out.
-        for later in marks.visits.into_values().filter_map(|visit| visit.elapsed) {
+        for later in record.visits.into_values().filter_map(|visit| visit.elapsed) {
             *last.elapsed.get_or_insert_default() += later;
         }
         // A certificate file or a proxy's URL is refused before anything is dialled.
         steps.retain(|step| step.stage != Stage::Address || step.elapsed.is_some());
-        let is_mute =
+        let is_silent =
             !is_remote && last.stage == Stage::Negotiation && error.kind() == ErrorKind::Timeout;
-        steps.push(last.failed(if is_mute { error.with_hint(MUTE) } else { error }));
+        steps.push(last.failed(if is_silent { error.with_hint(NO_ANSWER_HINT) } else { error }));
     }
     steps
 }
 
 /// Some faults show only a stage or two after the one that needs mending.
-fn culprit(reached: Stage, error: &Error, is_remote: bool) -> Stage {
+fn failed_stage(reached: Stage, error: &Error, is_remote: bool) -> Stage {
     match (reached, error.kind(), error.http_status()) {
         (_, ErrorKind::LoginNeeded, _) | (_, _, Some(401)) if is_remote => Stage::Login,
         (Stage::Negotiation, _, Some(300..=399 | 404)) => Stage::Address,

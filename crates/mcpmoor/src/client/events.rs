@@ -13,7 +13,7 @@ use super::State;
 use crate::error::Error;
 
 /// Room for every server of a large fleet to go down and come back between two reads.
-const BACKLOG: usize = 4096;
+const MAX_BACKLOG: usize = 4096;
 
 /// Something that changed. It serialises as its fields, with its name in snake case under `type`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -152,8 +152,8 @@ impl Broadcast {
     }
 
     pub(crate) fn send(&self, event: &Event) {
-        tell(self.readers.lock().iter().flatten(), |backlog| {
-            if backlog.events.len() == BACKLOG {
+        update_readers(self.readers.lock().iter().flatten(), |backlog| {
+            if backlog.events.len() == MAX_BACKLOG {
                 backlog.events.pop_front();
                 backlog.missed += 1;
             }
@@ -165,7 +165,7 @@ impl Broadcast {
     }
 
     pub(crate) fn end(&self) {
-        tell(self.readers.lock().take().iter().flatten(), |backlog| backlog.ended = true);
+        update_readers(self.readers.lock().take().iter().flatten(), |backlog| backlog.ended = true);
     }
 }
 
@@ -175,7 +175,7 @@ impl Drop for Broadcast {
     }
 }
 
-fn tell<'a>(
+fn update_readers<'a>(
     readers: impl Iterator<Item = &'a Weak<Mutex<Backlog>>>,
     change: impl Fn(&mut Backlog),
 ) {

@@ -8,17 +8,17 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
-use super::board::{Board, closed};
 use super::handle::Handle;
 use super::lease::Lease;
-use super::limit::{Label, TimeLimit};
-use super::login::Logins;
-use super::policy::{Hold, Resend, ResendState, Verdict};
+use super::limit::{OperationLabel, TimeLimit};
+use super::login::LoginAttempts;
+use super::permit::CallPermit;
+use super::policy::{HealthSignal, NotReady, Resend, ResendState};
 use super::request::CallRequest;
+use super::state::{ServerState, closed};
 use super::supervisor::Supervisor;
-use super::ticket::Ticket;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Deadline, Failed, Session};
+use crate::session::{CallFailure, Deadline, Session};
 use crate::transport::TransportKind;
 
 /// Something that a caller wants done on whichever connection is ready.
@@ -27,9 +27,9 @@ pub(super) trait Operation: Send {
 
     fn run(
         &mut self,
-        on: Context<'_>,
+        on: OperationContext<'_>,
         deadline: &mut Deadline<'_>,
-    ) -> impl Future<Output = Result<Self::Output, Failed>> + Send;
+    ) -> impl Future<Output = Result<Self::Output, CallFailure>> + Send;
 
     /// Has the daemon do it, for a client whose server runs there. `None` leaves it to this process.
     fn delegate(
@@ -60,7 +60,7 @@ pub(super) trait Operation: Send {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Context<'a> {
+pub(super) struct OperationContext<'a> {
     pub(super) handle: &'a Handle,
     pub(super) supervisor: &'a Supervisor,
     pub(super) session: &'a Session,
@@ -68,13 +68,13 @@ pub(super) struct Context<'a> {
 
 /// `Ok(None)` means that nothing was sent, and the operation is to start over, perhaps on another
 /// supervisor. A failure comes with the session that it happened on.
-type Tried<T> = Result<Option<T>, (Failed, Option<Arc<Session>>)>;
+type SendResult<T> = Result<Option<T>, (CallFailure, Option<Arc<Session>>)>;
 
 impl Handle {
     pub(super) async fn execute<O: Operation>(
         self: &Arc<Self>,
         operation: &mut O,
-        label: Label<'_>,
+        label: OperationLabel<'_>,
         limit: TimeLimit,
     ) -> Result<O::Output> {
         self.execute_on(self.lease()?, operation, label, limit).await
@@ -85,13 +85,13 @@ impl Handle {
         self: &Arc<Self>,
         mut lease: Arc<Lease>,
         operation: &mut O,
-        label: Label<'_>,
+        label: OperationLabel<'_>,
         limit: TimeLimit,
     ) -> Result<O::Output> {
         let settings = &lease.supervisor.settings;
         let (mut deadline, due) =
             (limit.deadline(&self.name, label, settings), limit.due(label, settings));
-        let (mut resend_state, mut logins) = (ResendState::default(), Logins::default());
+        let (mut resend_state, mut logins) = (ResendState::default(), LoginAttempts::default());
         let outcome = loop {
             if let Some(checks) = operation.recheck(&lease) {
                 if let Err(refusal) = checks.await {
@@ -105,7 +105,7 @@ impl Handle {
             {
                 return outcome;
             }
-            if lease.supervisor.desk.sharing.is_restricted()
+            if lease.supervisor.dispatcher.sharing.is_restricted()
                 && let Some(call) = operation.call()
             {
                 match self.lease_for(call.caller(self)) {
@@ -125,9 +125,13 @@ impl Handle {
                     },
                     Err(failure) => failure,
                 };
-            if !failed.begun {
-                let login =
-                    logins.mend(&failed.error, &self.host, &lease.supervisor, Some(&mut deadline));
+            if !failed.is_midway {
+                let login = logins.try_login(
+                    &failed.error,
+                    &self.host,
+                    &lease.supervisor,
+                    Some(&mut deadline),
+                );
                 match Box::pin(login).await {
                     Ok(true) => continue,
                     Ok(false) => {}
@@ -141,7 +145,7 @@ impl Handle {
                 }
                 continue;
             };
-            let resend = if failed.begun {
+            let resend = if failed.is_midway {
                 Resend::No
             } else {
                 resend_state.decide(&failed.error, || operation.is_harmless(&lease))
@@ -154,7 +158,7 @@ impl Handle {
             lease = self.lease().unwrap_or(lease);
         };
         let elapsed = deadline.started().elapsed();
-        lease.supervisor.with(|board| board.counts.add(outcome.is_ok(), elapsed));
+        lease.supervisor.with(|state| state.counts.add(outcome.is_ok(), elapsed));
         let call = label.subject.unwrap_or(label.method);
         outcome.map_err(|error| resend_state.conclude(error, call).with_server(&self.name))
     }
@@ -163,14 +167,14 @@ impl Handle {
     pub(super) async fn wait_for<R>(
         supervisor: &Supervisor,
         deadline: &Deadline<'_>,
-        patience: Duration,
-        mut ask: impl FnMut(&mut Board, Instant) -> Result<R, Hold>,
+        max_wait: Duration,
+        mut ask: impl FnMut(&mut ServerState, Instant) -> Result<R, NotReady>,
     ) -> Result<R> {
-        let wait_until = (Instant::now() + patience).min(deadline.at());
-        let granted = supervisor.granted(|board| ask(board, wait_until));
+        let wait_until = (Instant::now() + max_wait).min(deadline.at());
+        let granted = supervisor.granted(|state| ask(state, wait_until));
         deadline.wait("waiting for the server to connect", granted).await.unwrap_or_else(
             |timeout| {
-                Err(match supervisor.with(|board| board.last_error.clone()) {
+                Err(match supervisor.with(|state| state.last_error.clone()) {
                     Some(cause) => timeout
                         .reword(|timeout| format!("{timeout}; before that: {}", cause.message())),
                     None => timeout,
@@ -186,13 +190,13 @@ impl Handle {
         operation: &mut O,
         deadline: &mut Deadline<'_>,
         due: Option<Duration>,
-    ) -> Tried<O::Output> {
+    ) -> SendResult<O::Output> {
         let mut delivery = Delivery::NotSent;
         {
             let mut tried = pin!(self.try_once(lease, operation, deadline, due, &mut delivery));
             tokio::select! {
                 biased;
-                () = self.tenant.closed(), if lease.supervisor.host.pool.is_some() => {}
+                () = self.subscriber.closed(), if lease.supervisor.host.pool.is_some() => {}
                 tried = &mut tried => return tried,
             }
         }
@@ -207,10 +211,10 @@ impl Handle {
         deadline: &mut Deadline<'_>,
         due: Option<Duration>,
         if_dropped: &mut Delivery,
-    ) -> Tried<O::Output> {
+    ) -> SendResult<O::Output> {
         let supervisor = &*lease.supervisor;
-        let mut ticket = match Ticket::take(supervisor, deadline).await {
-            Ok(ticket) => ticket,
+        let mut permit = match CallPermit::acquire(supervisor, deadline).await {
+            Ok(permit) => permit,
             Err(error) if error.kind() != ErrorKind::Timeout && self.has_left(lease) => {
                 return Ok(None);
             }
@@ -222,20 +226,20 @@ impl Handle {
         }
         let forwarded = operation.call().and_then(CallRequest::forwarded);
         if let Some(room) = forwarded.and_then(|it| it.backpressure.until_room()) {
-            drop(ticket);
+            drop(permit);
             let waited = deadline.wait("waiting for the client to read earlier results", room);
             return Box::pin(waited).await.map(|()| None).map_err(|error| (error.into(), None));
         }
         if lease.verified.is_some() {
             let verified = deadline
-                .wait("waiting for the host's secrets", self.verify(lease, &ticket.session))
+                .wait("waiting for the host's secrets", self.verify(lease, &permit.session))
                 .await;
             if !verified.flatten().map_err(|error| (error.into(), None))? {
                 return Ok(None);
             }
         }
-        if self.doubts_roots(supervisor, &ticket.session) {
-            let verified = self.verify_roots(lease, &ticket.session);
+        if self.doubts_roots(supervisor, &permit.session) {
+            let verified = self.verify_roots(lease, &permit.session);
             let verified = Box::pin(deadline.wait("waiting for the host's roots", verified)).await;
             if !verified.map_err(|error| (error.into(), None))? {
                 return Ok(None);
@@ -246,19 +250,21 @@ impl Handle {
             lock.check(call).map_err(|error| (error.into(), None))?;
         }
         // A tenth is lost without much harm; more than that, and a timeout is not the server's fault.
-        let had_full_time = due.is_some_and(|due| deadline.at() - ticket.taken >= due - due / 10);
+        let had_full_time =
+            due.is_some_and(|due| deadline.at() - permit.acquired >= due - due / 10);
         // Many hosts bound a call by dropping it, and theirs is the only sign that a server hangs.
-        (ticket.verdict, *if_dropped) = (Verdict::Doubtful, Delivery::Unknown);
-        let session = &*ticket.session;
-        let outcome = operation.run(Context { handle: self, supervisor, session }, deadline).await;
+        (permit.signal, *if_dropped) = (HealthSignal::Doubtful, Delivery::Unknown);
+        let session = &*permit.session;
+        let outcome =
+            operation.run(OperationContext { handle: self, supervisor, session }, deadline).await;
         let forwarded = operation.call().and_then(CallRequest::forwarded);
         let restarts = forwarded.map_or_else(|| self.restarts(supervisor), |it| &it.restarts);
         match outcome {
             Ok(output) => {
-                ticket.verdict = Verdict::Neutral;
+                permit.signal = HealthSignal::Neutral;
                 if operation.needs_answer(session) {
                     restarts.note_use(session.serial());
-                    ticket.verdict = Verdict::Answered;
+                    permit.signal = HealthSignal::Answered;
                 }
                 Ok(Some(output))
             }
@@ -274,8 +280,8 @@ impl Handle {
                 {
                     session.retire(failed.error.clone());
                 }
-                ticket.verdict = Verdict::of(&failed.error, had_full_time);
-                Err((failed, Some(Arc::clone(&ticket.session))))
+                permit.signal = HealthSignal::of(&failed.error, had_full_time);
+                Err((failed, Some(Arc::clone(&permit.session))))
             }
         }
     }
@@ -291,7 +297,7 @@ impl Handle {
         match resend {
             Resend::After(delay) if Instant::now() + delay < deadline.at() => {
                 if !delay.is_zero() {
-                    let _ = timeout(delay, self.tenant.closed()).await;
+                    let _ = timeout(delay, self.subscriber.closed()).await;
                 }
                 true
             }

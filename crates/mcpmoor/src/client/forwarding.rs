@@ -34,11 +34,11 @@ impl Client {
     /// Makes sure that a server of the handshake era logs from this level up. Clients share the
     /// server, so the level never rises again.
     pub(crate) fn lower_log_level(&self, level: LogLevel) {
-        let mut present = self.0.tenant.log_level.lock();
+        let mut present = self.0.subscriber.log_level.lock();
         if present.is_none_or(|present| level < present) {
             *present = Some(level);
             drop(present);
-            self.0.wishes_changed();
+            self.0.desired_state_changed();
         }
     }
 
@@ -47,15 +47,15 @@ impl Client {
     /// gets another.
     pub(crate) fn offer_changed(&self, holds_state: bool) {
         let Ok(lease) = self.0.lease() else { return };
-        let desk = &lease.supervisor.desk;
-        if desk.offer() == self.0.tenant.handlers.offer() {
+        let dispatcher = &lease.supervisor.dispatcher;
+        if dispatcher.offer() == self.0.subscriber.handlers.offer() {
             return;
         }
         if !holds_state {
             let digest = self.0.shareable_digest(&lease);
             self.0.relocate(&lease, lease.entry.clone(), digest, Placement::Shared);
         } else if !self.status().info.is_some_and(|info| info.revision().is_stateless()) {
-            desk.sharing.restrict(Restrictions::default());
+            dispatcher.sharing.restrict(Restrictions::default());
         }
     }
 

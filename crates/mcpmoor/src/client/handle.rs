@@ -8,13 +8,13 @@ use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use super::board::closed;
 use super::events::Broadcast;
 use super::isolation::Isolation;
 use super::lease::{Lease, Placement};
 use super::restart::RestartTracker;
+use super::state::closed;
+use super::subscriber::Subscriber;
 use super::supervisor::Supervisor;
-use super::tenant::Tenant;
 use super::{Host, State, Status, driver};
 use crate::config::ServerConfig;
 use crate::error::{Error, Result};
@@ -22,14 +22,14 @@ use crate::session::Session;
 
 pub(super) struct Handle {
     pub(super) name: Arc<str>,
-    pub(super) tenant: Arc<Tenant>,
+    pub(super) subscriber: Arc<Subscriber>,
     pub(super) host: Host,
     pub(super) isolation: Isolation,
-    hold: RwLock<Hold>,
+    leases: RwLock<Leases>,
     pub(super) own_restarts: RestartTracker,
 }
 
-struct Hold {
+struct Leases {
     /// `None` once closed.
     lease: Option<Arc<Lease>>,
     /// Earlier supervisors, which may still be finishing calls. The last is the latest.
@@ -43,16 +43,16 @@ impl Handle {
         host: Host,
         fleet: Option<Arc<Broadcast>>,
     ) -> Self {
-        let tenant = Arc::new(Tenant::new(host.handlers.clone(), fleet));
+        let subscriber = Arc::new(Subscriber::new(host.handlers.clone(), fleet));
         let digest = shareable_digest(&name, &entry, &host);
-        let lease = Lease::take(&name, entry, &host, &tenant, digest, Placement::Shared);
-        let hold = RwLock::new(Hold { lease: Some(lease), former: Vec::new() });
+        let lease = Lease::take(&name, entry, &host, &subscriber, digest, Placement::Shared);
+        let leases = RwLock::new(Leases { lease: Some(lease), former: Vec::new() });
         let (isolation, own_restarts) = Default::default();
-        Self { name, tenant, host, isolation, hold, own_restarts }
+        Self { name, subscriber, host, isolation, leases, own_restarts }
     }
 
     pub(super) fn lease(&self) -> Result<Arc<Lease>> {
-        self.hold.read().lease.clone().ok_or_else(|| closed().with_server(&self.name))
+        self.leases.read().lease.clone().ok_or_else(|| closed().with_server(&self.name))
     }
 
     /// The main lease and the dedicated ones. None once closed.
@@ -67,8 +67,8 @@ impl Handle {
     }
 
     /// Has every process told of the client's subscriptions and log level again.
-    pub(super) fn wishes_changed(&self) {
-        self.leases().iter().for_each(|lease| _ = lease.supervisor.wishes_changed());
+    pub(super) fn desired_state_changed(&self) {
+        self.leases().iter().for_each(|lease| _ = lease.supervisor.desired_state_changed());
     }
 
     /// The digest to look for in the host's pool, if the lease's entry may be shared.
@@ -111,10 +111,10 @@ impl Handle {
     }
 
     pub(super) fn status(&self) -> Status {
-        let hold = self.hold.read();
+        let leases = self.leases.read();
         let status =
-            |supervisor: &Supervisor| supervisor.with(|board| board.status(Instant::now()));
-        match &hold.lease {
+            |supervisor: &Supervisor| supervisor.with(|state| state.status(Instant::now()));
+        match &leases.lease {
             Some(lease) => {
                 let tools = lease.supervisor.tools().map_or(0, |all| lease.visible(all).len());
                 let mut all = Status { tools, ..status(&lease.supervisor) };
@@ -127,7 +127,7 @@ impl Handle {
             }
             None => {
                 let last = status(
-                    hold.former.last().expect("letting go of a lease records its supervisor"),
+                    leases.former.last().expect("letting go of a lease records its supervisor"),
                 );
                 Status {
                     state: State::Closed,
@@ -143,19 +143,19 @@ impl Handle {
 
     /// Takes no more calls, and lets those in flight finish.
     pub(super) fn release(&self) {
-        let mut hold = self.hold.write();
-        if let Some(lease) = hold.lease.take() {
-            self.leave_all(&mut hold, &lease);
-            self.tenant.announce(&self.name, State::Closed, None, None);
-            self.tenant.events.end();
+        let mut leases = self.leases.write();
+        if let Some(lease) = leases.lease.take() {
+            self.leave_all(&mut leases, &lease);
+            self.subscriber.announce(&self.name, State::Closed, None, None);
+            self.subscriber.events.end();
         }
     }
 
     /// Cuts off the calls in flight too, and returns the supervisors that are now closing.
     pub(super) fn begin_closing(&self) -> Vec<Arc<Supervisor>> {
         self.release();
-        let _ = self.tenant.closing.set(());
-        let mut ours = self.hold.read().former.clone();
+        let _ = self.subscriber.closing.set(());
+        let mut ours = self.leases.read().former.clone();
         ours.retain(|supervisor| is_winding_down(supervisor));
         ours.iter().for_each(|supervisor| supervisor.close());
         ours
@@ -167,8 +167,9 @@ impl Handle {
 
     /// Whether it has been released, and [`close`](Self::close) would have nothing to wait for.
     pub(super) fn is_gone(&self) -> bool {
-        let hold = self.hold.read();
-        hold.lease.is_none() && !hold.former.iter().any(|supervisor| is_winding_down(supervisor))
+        let leases = self.leases.read();
+        leases.lease.is_none()
+            && !leases.former.iter().any(|supervisor| is_winding_down(supervisor))
     }
 
     pub(super) fn relocate(
@@ -178,30 +179,30 @@ impl Handle {
         digest: Option<String>,
         placement: Placement,
     ) {
-        let mut hold = self.hold.write();
-        if !hold.lease.as_ref().is_some_and(|present| Arc::ptr_eq(present, from)) {
+        let mut leases = self.leases.write();
+        if !leases.lease.as_ref().is_some_and(|present| Arc::ptr_eq(present, from)) {
             return;
         }
-        self.leave_all(&mut hold, from);
-        hold.lease =
-            Some(Lease::take(&self.name, entry, &self.host, &self.tenant, digest, placement));
+        self.leave_all(&mut leases, from);
+        leases.lease =
+            Some(Lease::take(&self.name, entry, &self.host, &self.subscriber, digest, placement));
     }
 
     /// Lets a dedicated process finish its calls and stop.
     pub(super) fn give_up(&self, lease: &Lease) {
-        self.leave(&mut self.hold.write(), lease);
+        self.leave(&mut self.leases.write(), lease);
     }
 
-    fn leave_all(&self, hold: &mut Hold, main: &Lease) {
-        self.isolation.reset().iter().for_each(|lease| self.leave(hold, lease));
-        self.leave(hold, main);
+    fn leave_all(&self, leases: &mut Leases, main: &Lease) {
+        self.isolation.reset().iter().for_each(|lease| self.leave(leases, lease));
+        self.leave(leases, main);
     }
 
-    fn leave(&self, hold: &mut Hold, lease: &Lease) {
-        lease.supervisor.with(|board| board.dismiss(&self.tenant));
-        lease.supervisor.wishes_changed();
-        hold.former.retain(|supervisor| is_winding_down(supervisor));
-        hold.former.push(Arc::clone(&lease.supervisor));
+    fn leave(&self, leases: &mut Leases, lease: &Lease) {
+        lease.supervisor.with(|state| state.remove_subscriber(&self.subscriber));
+        lease.supervisor.desired_state_changed();
+        leases.former.retain(|supervisor| is_winding_down(supervisor));
+        leases.former.push(Arc::clone(&lease.supervisor));
     }
 }
 
@@ -213,7 +214,7 @@ impl Drop for Handle {
 
 fn is_winding_down(supervisor: &Supervisor) -> bool {
     !supervisor.is_finished()
-        && supervisor.with(|board| board.tenants.is_empty() && !supervisor.kept.lingers())
+        && supervisor.with(|state| state.subscribers.is_empty() && !supervisor.kept.lingers())
 }
 
 /// The digest to look for in the host's pool, if the entry may be shared.

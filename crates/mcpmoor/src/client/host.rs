@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use super::Pool;
 use super::delegation::Delegation;
 use super::intercept::{Chain, Interceptor};
-use super::registry::Terms;
+use super::registry::{RegistryMembership, ServerRegistry};
 use crate::config::ResolveContext;
 use crate::process;
 use crate::session::{Handlers, Identity};
@@ -19,7 +19,7 @@ use crate::trace::ConnectTrace;
 use crate::transport::{Platform, RealPlatform};
 
 /// Local servers that start at a time. More would only fight over the processor.
-const STARTS_AT_A_TIME: usize = 8;
+const MAX_CONCURRENT_STARTS: usize = 8;
 
 /// The application on whose behalf servers are run. The default suits most.
 ///
@@ -42,7 +42,7 @@ pub struct Host {
     pub(crate) on_demand: bool,
     pub(crate) pool: Option<Pool>,
     /// Set in the daemon, for each of its clients.
-    pub(crate) terms: Option<Terms>,
+    pub(crate) membership: Option<RegistryMembership>,
     /// Set for one client, whose server is to run in the daemon.
     pub(crate) delegation: Option<Arc<Delegation>>,
     pub(crate) starts: Arc<Semaphore>,
@@ -66,9 +66,9 @@ impl Host {
             dirs: Dirs::locate(),
             on_demand: false,
             pool: None,
-            terms: None,
+            membership: None,
             delegation: None,
-            starts: Arc::new(Semaphore::new(STARTS_AT_A_TIME)),
+            starts: Arc::new(Semaphore::new(MAX_CONCURRENT_STARTS)),
             trace: ConnectTrace::default(),
             platform: Arc::new(RealPlatform),
         }
@@ -158,9 +158,15 @@ impl Host {
 }
 
 impl Host {
+    /// Has this host's servers run in the daemon's registry.
+    pub(crate) fn in_daemon(self, registry: &Arc<ServerRegistry>, is_command: bool) -> Self {
+        let membership = RegistryMembership { registry: Arc::clone(registry), is_command };
+        Self { membership: Some(membership), ..self.pool(&registry.pool) }
+    }
+
     /// In the daemon all commands count as one client, so they share what is otherwise not shared.
     pub(super) fn is_command(&self) -> bool {
-        self.terms.as_ref().is_some_and(|terms| terms.is_command)
+        self.membership.as_ref().is_some_and(|membership| membership.is_command)
     }
 }
 

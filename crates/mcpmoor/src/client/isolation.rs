@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::Host;
 use super::handle::Handle;
 use super::lease::{Lease, Placement};
-use super::registry::LINGER;
+use super::registry::UNUSED_SERVER_TIMEOUT;
 use super::supervisor::Supervisor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::session::{ClientCapabilities, ClientId, Handlers};
@@ -57,12 +57,12 @@ impl Supervisor {
     /// Whether a client that can answer `wanted` may send a call here. If the server is exclusive,
     /// it is that client's from now on.
     pub(super) fn admits(&self, client: &ClientId, wanted: ClientCapabilities) -> bool {
-        let (sharing, offered) = (&self.desk.sharing, self.desk.offer());
+        let (sharing, offered) = (&self.dispatcher.sharing, self.dispatcher.offer());
         let fails_it = (offered - wanted).intersects(sharing.restrictions().unanswerable);
         // The client that it was started for keeps its state, rather than gain a capability.
         let is_enough = offered.contains(wanted - ClientCapabilities::ROOTS)
-            || self.desk.default_handlers().client() == client;
-        let session = self.with(|board| board.session.clone());
+            || self.dispatcher.default_handlers().client() == client;
+        let session = self.with(|state| state.session.clone());
         !fails_it && is_enough && sharing.claim(client, session.is_none_or(|it| it.is_free(client)))
     }
 }
@@ -70,7 +70,7 @@ impl Supervisor {
 impl Handle {
     /// Whether a call with these handlers may use this lease.
     pub(super) fn may_use(&self, lease: &Lease, caller: &Handlers) -> bool {
-        !lease.supervisor.desk.sharing.is_restricted()
+        !lease.supervisor.dispatcher.sharing.is_restricted()
             || self.isolation.is_impossible.load(Ordering::Relaxed)
             || lease.supervisor.admits(caller.client(), self.offer_for(caller))
     }
@@ -79,7 +79,7 @@ impl Handle {
     pub(super) fn lease_for(self: &Arc<Self>, caller: &Handlers) -> Result<Arc<Lease>> {
         let dedicated = self.isolation.leases();
         let is_own = |lease: &&Arc<Lease>| {
-            lease.supervisor.desk.sharing.is_owned_by(caller.client())
+            lease.supervisor.dispatcher.sharing.is_owned_by(caller.client())
                 && self.may_use(lease, caller)
         };
         let lease = match dedicated.iter().find(is_own) {
@@ -110,7 +110,7 @@ impl Handle {
     pub(super) fn share_after_all(&self, lease: &Arc<Lease>, error: &Error) -> bool {
         if lease.placement == Placement::Shared
             || matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Closed)
-            || lease.supervisor.with(|board| board.counts.was_ready)
+            || lease.supervisor.with(|state| state.counts.was_ready)
         {
             return false;
         }
@@ -125,19 +125,19 @@ impl Handle {
     /// What a server is to be offered for this caller. Roots stay the host's, since a server may
     /// take their absence as leave to work anywhere.
     fn offer_for(&self, caller: &Handlers) -> ClientCapabilities {
-        let host = self.tenant.handlers.offer();
+        let host = self.subscriber.handlers.offer();
         caller.declared().map_or(host, |declared| host & (declared | ClientCapabilities::ROOTS))
     }
 
     /// The main lease, after moving within the pool if the caller is this handle's own client and
     /// may not stay.
     fn main_lease_for(&self, caller: &Handlers) -> Result<Arc<Lease>> {
-        let (main, own) = (self.lease()?, &self.tenant.handlers);
+        let (main, own) = (self.lease()?, &self.subscriber.handlers);
         if caller.client() != own.client() || self.may_use(&main, own) {
             return Ok(main);
         }
         let Some(digest) = self.shareable_digest(&main) else { return Ok(main) };
-        let apart = Placement::Apart(main.supervisor.desk.sharing.restrictions());
+        let apart = Placement::Apart(main.supervisor.dispatcher.sharing.restrictions());
         self.relocate(&main, main.entry.clone(), Some(digest), apart);
         let moved = self.lease()?;
         // Commands leave their state to each other, and have to be told that it stayed behind.
@@ -150,12 +150,12 @@ impl Handle {
 
     fn dedicate(self: &Arc<Self>, main: &Lease, caller: &Handlers) -> Result<Arc<Lease>> {
         self.make_room()?;
-        let handlers = self.tenant.handlers.clone().declaring(self.offer_for(caller));
+        let handlers = self.subscriber.handlers.clone().declaring(self.offer_for(caller));
         let host = Host { handlers, ..self.host.clone() };
-        let placement = Placement::Dedicated(main.supervisor.desk.sharing.restrictions());
+        let placement = Placement::Dedicated(main.supervisor.dispatcher.sharing.restrictions());
         let lease =
-            Lease::take(&self.name, main.entry.clone(), &host, &self.tenant, None, placement);
-        lease.supervisor.desk.sharing.claim(caller.client(), true);
+            Lease::take(&self.name, main.entry.clone(), &host, &self.subscriber, None, placement);
+        lease.supervisor.dispatcher.sharing.claim(caller.client(), true);
         let dedicated = Dedicated { lease: Arc::clone(&lease), last_used: Instant::now() };
         self.isolation.dedicated.lock().push(dedicated);
         // The handle may have closed or moved meanwhile, and then has not seen this lease.
@@ -190,18 +190,18 @@ impl Handle {
     }
 }
 
-/// Stops a dedicated process that has had no client for [`LINGER`]. It ends with that process.
+/// Stops a dedicated process that has had no client for [`UNUSED_SERVER_TIMEOUT`]. It ends with that process.
 async fn stop_when_unused(handle: Weak<Handle>, supervisor: Arc<Supervisor>) {
     let is_unused = |it: &Dedicated| {
         Arc::ptr_eq(&it.lease.supervisor, &supervisor)
             && it.is_idle()
-            && it.last_used.elapsed() >= LINGER
-            && !supervisor.desk.sharing.has_owner()
+            && it.last_used.elapsed() >= UNUSED_SERVER_TIMEOUT
+            && !supervisor.dispatcher.sharing.has_owner()
     };
     loop {
         tokio::select! {
             () = supervisor.closed() => return,
-            () = sleep(LINGER) => handle.upgrade().iter().for_each(|it| it.drop_dedicated(is_unused)),
+            () = sleep(UNUSED_SERVER_TIMEOUT) => handle.upgrade().iter().for_each(|it| it.drop_dedicated(is_unused)),
         }
     }
 }

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Host;
 use super::intercept::{ApprovalGate, Chain, Interceptor, ToolFilter, ToolLock};
+use super::subscriber::Subscriber;
 use super::supervisor::Supervisor;
-use super::tenant::Tenant;
 use crate::config::ServerConfig;
 use crate::error::Result;
 use crate::session::Restrictions;
@@ -48,16 +48,16 @@ impl Lease {
         supervisor: Arc<Supervisor>,
         entry: Result<ServerConfig>,
         host: &Host,
-        tenant: &Arc<Tenant>,
+        subscriber: &Arc<Subscriber>,
         placement: Placement,
     ) -> Self {
         let good = entry.as_ref().ok();
         let filter = good.and_then(ToolFilter::of).map(Arc::new);
-        let lock = good.and_then(|it| ToolLock::of(it, &supervisor, tenant, filter.clone()));
+        let lock = good.and_then(|it| ToolLock::of(it, &supervisor, subscriber, filter.clone()));
         let lock = lock.map(Arc::new);
         let approval = good.filter(|entry| !entry.is_trusted()).map(|_| ApprovalGate {
             supervisor: Arc::clone(&supervisor),
-            tenant: Arc::clone(tenant),
+            subscriber: Arc::clone(subscriber),
         });
         let guards: [Option<Arc<dyn Interceptor>>; 3] = [
             filter.clone().map(|it| it as _),

@@ -6,19 +6,19 @@ use tokio::time::Instant;
 
 use crate::config::{MAX_DURATION, Settings};
 use crate::error::Result;
-use crate::session::{Bound, Deadline};
+use crate::session::{Deadline, NamedTimeout};
 use crate::wire::model::List;
 
 /// What an operation is called in errors, and which setting bounds it.
 #[derive(Clone, Copy)]
-pub(super) struct Label<'a> {
+pub(super) struct OperationLabel<'a> {
     pub(super) method: &'a str,
     /// The tool, prompt or resource.
     pub(super) subject: Option<&'a str>,
     pub(super) is_listing: bool,
 }
 
-impl<'a> Label<'a> {
+impl<'a> OperationLabel<'a> {
     pub(super) fn request(method: &'a str, subject: Option<&'a str>) -> Self {
         Self { method, subject, is_listing: false }
     }
@@ -55,17 +55,17 @@ impl TimeLimit {
     pub(super) fn deadline<'a>(
         self,
         server: &'a str,
-        label: Label<'a>,
+        label: OperationLabel<'a>,
         settings: &Settings,
     ) -> Deadline<'a> {
         let (whole, quiet) = match self.timeout {
-            Some(own) => (Bound::fixed(own), None),
+            Some(own) => (NamedTimeout::fixed(own), None),
             None if label.is_listing => {
-                (Bound::setting("list_timeout", settings.list_timeout), None)
+                (NamedTimeout::setting("list_timeout", settings.list_timeout), None)
             }
             None => (
-                Bound::setting("max_timeout", settings.max_timeout),
-                Some(Bound::setting("timeout", settings.timeout)),
+                NamedTimeout::setting("max_timeout", settings.max_timeout),
+                Some(NamedTimeout::setting("timeout", settings.timeout)),
             ),
         };
         let deadline = Deadline::since(self.started, server, label.method, whole);
@@ -76,7 +76,7 @@ impl TimeLimit {
 
     /// The time that a server is due before a timeout counts against it. `None` if the caller has
     /// allowed it less.
-    pub(super) fn due(self, label: Label<'_>, settings: &Settings) -> Option<Duration> {
+    pub(super) fn due(self, label: OperationLabel<'_>, settings: &Settings) -> Option<Duration> {
         let due = match label.is_listing {
             true => settings.list_timeout,
             false => settings.timeout.min(settings.max_timeout),
@@ -91,7 +91,7 @@ impl TimeLimit {
         step: &str,
         wait: impl Future<Output = T>,
     ) -> Result<T> {
-        let bound = Bound::fixed(self.timeout.unwrap_or(MAX_DURATION));
+        let bound = NamedTimeout::fixed(self.timeout.unwrap_or(MAX_DURATION));
         Deadline::since(self.started, server, step, bound)
             .wait("waiting for the daemon", wait)
             .await

@@ -171,12 +171,12 @@ impl Supervisor {
 
     /// Returns when a server that was waiting for a login has been woken by one.
     pub(super) async fn woken_by_login(&self) {
-        let is_waiting = self.with(|board| board.machine.state() == State::LoginNeeded);
+        let is_waiting = self.with(|state| state.lifecycle.state() == State::LoginNeeded);
         match self.credentials.account().filter(|_| is_waiting && !self.host.on_demand) {
             Some(account) => Box::pin(account.next_login()).await,
             None => std::future::pending().await,
         }
-        self.with(|board| board.machine.wake());
+        self.with(|state| state.lifecycle.wake());
     }
 
     pub(super) async fn finish_renewal(&self) {
@@ -188,14 +188,14 @@ impl Supervisor {
 
 /// The logins of one operation.
 #[derive(Default)]
-pub(super) struct Logins {
+pub(super) struct LoginAttempts {
     logins: u8,
     steps_up: u8,
 }
 
-impl Logins {
+impl LoginAttempts {
     /// Has the host's user log in, if that would mend `error`, and says whether they did.
-    pub(super) async fn mend(
+    pub(super) async fn try_login(
         &mut self,
         error: &Error,
         host: &Host,
@@ -228,17 +228,17 @@ async fn log_in(
 ) -> Result<()> {
     let outcome = tokio::select! {
         outcome = account.log_in_for_challenge(prompter) => outcome,
-        () = supervisor.closed() => return Err(super::board::closed()),
+        () = supervisor.closed() => return Err(super::state::closed()),
     };
     let outcome = outcome.map_err(|error| error.with_server(&supervisor.name));
     // An attempt that began before the login may yet fail for the lack of it.
-    let settled = supervisor.until(|board| {
+    let settled = supervisor.until(|state| {
         let is_attempting =
-            matches!(board.machine.state(), State::Connecting | State::Reconnecting)
-                && board.machine.next_attempt().is_none();
+            matches!(state.lifecycle.state(), State::Connecting | State::Reconnecting)
+                && state.lifecycle.next_attempt().is_none();
         (!is_attempting).then(|| match &outcome {
-            Ok(()) => board.machine.wake(),
-            Err(error) if board.session.is_none() => board.last_error = Some(error.clone()),
+            Ok(()) => state.lifecycle.wake(),
+            Err(error) if state.session.is_none() => state.last_error = Some(error.clone()),
             Err(_) => {}
         })
     });

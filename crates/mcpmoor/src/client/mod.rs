@@ -8,7 +8,6 @@
 //!
 //! [`policy`] decides, [`driver`] acts, and [`execute`] is the path of a call.
 
-mod board;
 mod cache;
 mod call;
 mod checkup;
@@ -27,6 +26,7 @@ mod limit;
 #[cfg_attr(not(feature = "oauth"), path = "no_login.rs")]
 mod login;
 mod operations;
+mod permit;
 mod policy;
 mod pool;
 mod registry;
@@ -35,10 +35,10 @@ mod requests;
 mod restart;
 mod review;
 mod send;
+mod state;
 mod status;
+mod subscriber;
 mod supervisor;
-mod tenant;
-mod ticket;
 
 use std::fmt;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ pub use self::host::Host;
 pub(crate) use self::intercept::{Chain, withheld};
 pub use self::intercept::{Intercepted, Interceptor, Next};
 pub(crate) use self::limit::TimeLimit;
-use self::login::Logins;
+use self::login::LoginAttempts;
 pub use self::policy::{Resend, ResendState, is_harmless_method};
 pub use self::pool::Pool;
 pub use self::registry::{RegisteredServer, ServerRegistry};
@@ -146,12 +146,12 @@ impl Client {
         if let Some(outcome) = Box::pin(self.0.delegate_ready()).await {
             return outcome;
         }
-        let mut logins = Logins::default();
+        let mut logins = LoginAttempts::default();
         loop {
             let lease = self.0.lease()?;
             match self.attempted(&lease).await {
                 Err(error)
-                    if logins.mend(&error, &self.0.host, &lease.supervisor, None).await? => {}
+                    if logins.try_login(&error, &self.0.host, &lease.supervisor, None).await? => {}
                 outcome => return outcome,
             }
         }
@@ -159,9 +159,9 @@ impl Client {
 
     async fn attempted(&self, lease: &lease::Lease) -> Result<ServerInfo> {
         let since = Instant::now();
-        let ready = lease.supervisor.granted(|board| {
-            board.machine.demand(Instant::now(), since)?;
-            Ok(board.session.as_ref().expect("a ready machine has a session").info().clone())
+        let ready = lease.supervisor.granted(|state| {
+            state.lifecycle.demand(Instant::now(), since)?;
+            Ok(state.session.as_ref().expect("a ready machine has a session").info().clone())
         });
         ready.await.map_err(|error| error.with_server(self.name()))
     }
@@ -187,22 +187,22 @@ impl Client {
 
     /// The changes from now on. To miss nothing, subscribe first and read the status second.
     pub fn events(&self) -> Events {
-        self.0.tenant.events.subscribe()
+        self.0.subscriber.events.subscribe()
     }
 
     /// Starts an attempt now, if the server is idle, backing off, parked or waiting for a login.
     pub fn reconnect(&self) {
         if let Ok(lease) = self.0.lease() {
-            lease.supervisor.with(|board| board.machine.wake());
+            lease.supervisor.with(|state| state.lifecycle.wake());
         }
     }
 
     /// Tells the server that the [roots](crate::Handlers::roots) have changed. A stateless server
     /// needs no telling: it asks whenever it wants them.
     pub fn roots_changed(&self) {
-        self.0.tenant.roots.forget();
+        self.0.subscriber.roots.forget();
         for lease in self.0.leases() {
-            let session = lease.supervisor.with(|board| board.session.clone());
+            let session = lease.supervisor.with(|state| state.session.clone());
             if let Some(session) = session.filter(|session| !session.is_stateless()) {
                 session.notify("notifications/roots/list_changed");
             }
@@ -213,10 +213,10 @@ impl Client {
     pub fn mark_dead(&self) {
         let cause = Error::new(ErrorKind::Disconnected, "the host marked its connection as dead");
         for lease in self.0.leases() {
-            lease.supervisor.with(|board| {
-                if board.session.is_some() {
-                    board.machine.replace(Instant::now());
-                    board.lost(cause.clone());
+            lease.supervisor.with(|state| {
+                if state.session.is_some() {
+                    state.lifecycle.replace(Instant::now());
+                    state.lost(cause.clone());
                 }
             });
         }
@@ -257,15 +257,15 @@ impl Client {
         self.0.is_gone()
     }
 
-    /// The tools as they are, after waiting for a first attempt that is younger than `patience`.
-    pub(crate) async fn first_tools(&self, patience: Duration) -> Option<Listing<Tool>> {
+    /// The tools as they are, after waiting for a first attempt that is younger than `max_wait`.
+    pub(crate) async fn first_tools(&self, max_wait: Duration) -> Option<Listing<Tool>> {
         let supervisor = Arc::clone(&self.0.lease().ok()?.supervisor);
-        let settled = supervisor.until(|board| {
-            (board.tools.is_some() || board.machine.state() != State::Connecting).then_some(())
+        let settled = supervisor.until(|state| {
+            (state.tools.is_some() || state.lifecycle.state() != State::Connecting).then_some(())
         });
-        let until = supervisor.created + patience;
+        let until = supervisor.created + max_wait;
         if Instant::now() < until && timeout_at(until, settled).await.is_err() {
-            let (server, bound) = (self.name(), format!("{patience:?}"));
+            let (server, bound) = (self.name(), format!("{max_wait:?}"));
             tracing::info!(server, operation = "tools", bound, "timed out, and goes on connecting");
         }
         let lease = self.0.lease().ok()?;

@@ -30,10 +30,10 @@ impl Supervisor {
 }
 
 #[derive(Default)]
-pub(super) struct Logins(());
+pub(super) struct LoginAttempts(());
 
-impl Logins {
-    pub(super) async fn mend(
+impl LoginAttempts {
+    pub(super) async fn try_login(
         &mut self,
         _: &Error,
         _: &Host,

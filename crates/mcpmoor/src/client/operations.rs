@@ -4,13 +4,13 @@ use std::marker::PhantomData;
 
 use tokio::time::Instant;
 
-use super::execute::{Context, Operation};
+use super::execute::{Operation, OperationContext};
 use super::handle::Handle;
 use super::lease::Lease;
 use super::limit::TimeLimit;
 use super::policy::ResendState;
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::{Deadline, Failed, Session};
+use crate::session::{CallFailure, Deadline, Session};
 use crate::wire::model::{List, ListItem, Listing, Tool};
 
 /// All pages of the tools, which then replace those on the board.
@@ -21,9 +21,9 @@ impl Operation for ListTools {
 
     async fn run(
         &mut self,
-        on: Context<'_>,
+        on: OperationContext<'_>,
         deadline: &mut Deadline<'_>,
-    ) -> Result<Listing<Tool>, Failed> {
+    ) -> Result<Listing<Tool>, CallFailure> {
         let asked = Instant::now();
         let listing = on.session.list(deadline).await?;
         on.supervisor.listed_tools(on.session, &listing, asked);
@@ -56,9 +56,9 @@ impl<T: ListItem> Operation for ListOf<T> {
 
     async fn run(
         &mut self,
-        on: Context<'_>,
+        on: OperationContext<'_>,
         deadline: &mut Deadline<'_>,
-    ) -> Result<Listing<T>, Failed> {
+    ) -> Result<Listing<T>, CallFailure> {
         let listing = on.session.list(deadline).await?;
         on.supervisor.listed(on.session, &listing, false);
         Ok(listing)
@@ -83,25 +83,29 @@ impl<T: ListItem> Operation for ListOf<T> {
 }
 
 /// Has the driver tell the server of a changed subscription or log level, and waits for that.
-pub(super) struct Wish<'a> {
+pub(super) struct ApplyDesiredState<'a> {
     /// The resource whose subscription must have been accepted.
     pub(super) uri: Option<&'a str>,
 }
 
-impl Operation for Wish<'_> {
+impl Operation for ApplyDesiredState<'_> {
     type Output = ();
 
-    async fn run(&mut self, on: Context<'_>, deadline: &mut Deadline<'_>) -> Result<(), Failed> {
-        on.handle.wishes_changed();
-        let version = on.supervisor.with(|board| board.wishes.version);
-        let told = on.supervisor.until(|board| {
-            if !board.is_current(on.session) {
+    async fn run(
+        &mut self,
+        on: OperationContext<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<(), CallFailure> {
+        on.handle.desired_state_changed();
+        let version = on.supervisor.with(|state| state.desired.version);
+        let applied = on.supervisor.until(|state| {
+            if !state.is_current(on.session) {
                 return Some(Err(Error::new(ErrorKind::Disconnected, "its connection dropped")));
             }
-            let refusal = self.uri.and_then(|uri| board.wishes.refused.get(uri));
-            (board.wishes.told >= version).then(|| refusal.cloned().map_or(Ok(()), Err))
+            let refusal = self.uri.and_then(|uri| state.desired.refused.get(uri));
+            (state.desired.applied >= version).then(|| refusal.cloned().map_or(Ok(()), Err))
         });
-        Ok(deadline.wait("waiting for the answer", told).await??)
+        Ok(deadline.wait("waiting for the answer", applied).await??)
     }
 
     fn needs_answer(&self, _: &Session) -> bool {

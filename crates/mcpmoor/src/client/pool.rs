@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::lease::{Lease, Placement};
+use super::subscriber::Subscriber;
 use super::supervisor::{Supervisor, settings_of};
-use super::tenant::Tenant;
 use super::{Host, State};
 use crate::config::ServerConfig;
 use crate::error::Result;
@@ -63,7 +63,7 @@ impl Lease {
         name: &Arc<str>,
         entry: Result<ServerConfig>,
         host: &Host,
-        tenant: &Arc<Tenant>,
+        subscriber: &Arc<Subscriber>,
         digest: Option<String>,
         placement: Placement,
     ) -> Arc<Self> {
@@ -72,11 +72,11 @@ impl Lease {
         let may_log_in = entry.as_ref().is_ok_and(ServerConfig::may_log_in);
         let joins = |supervisor: &Arc<Supervisor>| {
             let Host { identity, on_demand, handlers, .. } = &supervisor.host;
-            let can_answer = match &host.terms {
+            let can_answer = match &host.membership {
                 // Roots are compared once the server has asked for them.
                 Some(_) => {
-                    supervisor.desk.offer().contains(host.handlers.offer())
-                        && !tenant.roots.shuns(supervisor)
+                    supervisor.dispatcher.offer().contains(host.handlers.offer())
+                        && !subscriber.roots.is_incompatible(supervisor)
                 }
                 None => handlers.can_share_with(&host.handlers),
             };
@@ -90,13 +90,13 @@ impl Lease {
                 == (&settings, &host.identity, host.on_demand)
                 && can_answer
                 && (!may_log_in || host.shares_logins_with(&supervisor.host))
-                && supervisor.with(|board| board.digest == digest)
+                && supervisor.with(|state| state.digest == digest)
                 && admits()
-                && join(supervisor, tenant, &digest)
+                && join(supervisor, subscriber, &digest)
         };
         let running = pool.iter().filter_map(|pool| pool.get(name)).flatten();
         if let Some(supervisor) = running.filter_map(Weak::upgrade).find(joins) {
-            let lease = Self::new(supervisor, entry, host, tenant, placement);
+            let lease = Self::new(supervisor, entry, host, subscriber, placement);
             return Arc::new(lease.joined());
         }
 
@@ -104,15 +104,15 @@ impl Lease {
         supervisor.leases.fetch_add(1, Ordering::AcqRel);
         let is_shared = digest.is_some();
         if let Placement::Apart(learnt) | Placement::Dedicated(learnt) = placement {
-            supervisor.desk.sharing.restrict(learnt);
+            supervisor.dispatcher.sharing.restrict(learnt);
         }
-        supervisor.with(|board| {
-            board.is_dedicated = matches!(placement, Placement::Dedicated(_));
-            board.digest = digest;
-            board.welcome(tenant);
+        supervisor.with(|state| {
+            state.is_dedicated = matches!(placement, Placement::Dedicated(_));
+            state.digest = digest;
+            state.add_subscriber(subscriber);
         });
-        if let Some(terms) = &host.terms {
-            terms.registry.adopt(&supervisor, is_shared);
+        if let Some(membership) = &host.membership {
+            membership.registry.adopt(&supervisor, is_shared);
         }
         if let Some(pool) = &mut pool {
             pool.retain(|_, supervisors| {
@@ -122,25 +122,25 @@ impl Lease {
             pool.entry(Arc::clone(name)).or_default().push(Arc::downgrade(&supervisor));
         }
         supervisor.start();
-        Arc::new(Self::new(supervisor, entry, host, tenant, placement))
+        Arc::new(Self::new(supervisor, entry, host, subscriber, placement))
     }
 }
 
 /// One with no tenant left is on its way out, and takes no new one, unless the daemon keeps it.
-fn join(supervisor: &Supervisor, tenant: &Arc<Tenant>, digest: &Option<String>) -> bool {
-    let joined = supervisor.with(|board| {
-        let fits = board.digest == *digest
-            && (!board.tenants.is_empty() || supervisor.kept.lingers())
-            && board.machine.state() != State::Closed;
+fn join(supervisor: &Supervisor, subscriber: &Arc<Subscriber>, digest: &Option<String>) -> bool {
+    let joined = supervisor.with(|state| {
+        let fits = state.digest == *digest
+            && (!state.subscribers.is_empty() || supervisor.kept.lingers())
+            && state.lifecycle.state() != State::Closed;
         if fits {
             supervisor.leases.fetch_add(1, Ordering::AcqRel);
             supervisor.kept.was_joined.store(true, Ordering::Relaxed);
-            board.welcome(tenant);
+            state.add_subscriber(subscriber);
         }
         fits
     });
     if joined {
-        supervisor.wishes_changed();
+        supervisor.desired_state_changed();
     }
     joined
 }

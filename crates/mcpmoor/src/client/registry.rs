@@ -12,24 +12,24 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::board::Board;
 use super::handle::Handle;
 use super::lease::Lease;
 use super::restart::RestartTracker;
+use super::state::ServerState;
 use super::supervisor::Supervisor;
-use super::{Host, Pool, State, Status};
+use super::{Pool, State, Status};
 use crate::error::{Error, ErrorKind};
 use crate::session::Session;
 use crate::wire::Json;
 
 /// Long enough to bridge an editor's restart or a pause between commands, and short enough that a
 /// forgotten server gives its memory back.
-pub(crate) const LINGER: Duration = Duration::from_secs(600);
+pub(crate) const UNUSED_SERVER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Knows every server of the daemon, shared or not, until nothing of it is left.
 #[derive(Default)]
 pub struct ServerRegistry {
-    pool: Pool,
+    pub(super) pool: Pool,
     servers: watch::Sender<Vec<(u64, Arc<Supervisor>)>>,
     last_id: AtomicU64,
 }
@@ -42,7 +42,7 @@ impl fmt::Debug for ServerRegistry {
 
 /// On what terms one client of the daemon shares.
 #[derive(Clone)]
-pub(crate) struct Terms {
+pub(crate) struct RegistryMembership {
     pub(super) registry: Arc<ServerRegistry>,
     pub(super) is_command: bool,
 }
@@ -65,18 +65,21 @@ impl Kept {
 
 /// One client's roots, and the servers that it left because they work in others.
 #[derive(Default)]
-pub(super) struct OwnRoots {
+pub(super) struct ClientRoots {
     known: Mutex<Option<Json>>,
-    shunned: Mutex<Vec<Weak<Supervisor>>>,
+    incompatible: Mutex<Vec<Weak<Supervisor>>>,
 }
 
-impl OwnRoots {
+impl ClientRoots {
     pub(super) fn forget(&self) {
         self.known.lock().take();
     }
 
-    pub(super) fn shuns(&self, supervisor: &Supervisor) -> bool {
-        self.shunned.lock().iter().any(|shunned| std::ptr::eq(shunned.as_ptr(), supervisor))
+    pub(super) fn is_incompatible(&self, supervisor: &Supervisor) -> bool {
+        self.incompatible
+            .lock()
+            .iter()
+            .any(|incompatible| std::ptr::eq(incompatible.as_ptr(), supervisor))
     }
 }
 
@@ -92,12 +95,6 @@ pub struct RegisteredServer {
 }
 
 impl ServerRegistry {
-    /// Has a host's servers run here.
-    pub(crate) fn admit(self: &Arc<Self>, host: Host, is_command: bool) -> Host {
-        let terms = Terms { registry: Arc::clone(self), is_command };
-        Host { terms: Some(terms), ..host.pool(&self.pool) }
-    }
-
     /// Its servers, the oldest first.
     pub fn list(&self) -> Vec<RegisteredServer> {
         let servers = self.servers.borrow().clone();
@@ -112,15 +109,15 @@ impl ServerRegistry {
         servers.retain(|(own, it)| *it.name == *name && id.is_none_or(|id| id == *own));
         let restart = async |(id, supervisor): &(u64, Arc<Supervisor>)| {
             let since = Instant::now();
-            supervisor.with(|board| match board.session {
+            supervisor.with(|state| match state.session {
                 Some(_) => {
-                    board.machine.replace(since);
-                    board.lost(Error::new(ErrorKind::Disconnected, "was restarted on request"));
+                    state.lifecycle.replace(since);
+                    state.lost(Error::new(ErrorKind::Disconnected, "was restarted on request"));
                 }
-                None => board.machine.wake(),
+                None => state.lifecycle.wake(),
             });
             // A failure shows in the status.
-            let _ = supervisor.granted(|board| board.machine.demand(Instant::now(), since)).await;
+            let _ = supervisor.granted(|state| state.lifecycle.demand(Instant::now(), since)).await;
             list(*id, supervisor)
         };
         join_all(servers.iter().map(restart)).await
@@ -165,42 +162,42 @@ impl ServerRegistry {
 }
 
 fn list(id: u64, supervisor: &Supervisor) -> RegisteredServer {
-    supervisor.with(|board| RegisteredServer {
+    supervisor.with(|state| RegisteredServer {
         id,
-        clients: board.tenants.len(),
-        status: board.status(Instant::now()),
+        clients: state.subscribers.len(),
+        status: state.status(Instant::now()),
     })
 }
 
-/// Returns when the server has had no client for [`LINGER`], or has none and does not work.
+/// Returns when the server has had no client for [`UNUSED_SERVER_TIMEOUT`], or has none and does not work.
 async fn linger(supervisor: &Supervisor) {
-    let let_go = |board: &mut Board| {
-        let is_unwanted = board.tenants.is_empty() || board.machine.state() == State::Closed;
+    let let_go = |state: &mut ServerState| {
+        let is_unwanted = state.subscribers.is_empty() || state.lifecycle.state() == State::Closed;
         supervisor.kept.lingers.store(!is_unwanted, Ordering::Release);
         is_unwanted
     };
     loop {
         // Every client that comes or goes changes the version.
-        let alone = supervisor.until(|board| {
-            (board.tenants.is_empty() || board.machine.state() == State::Closed)
-                .then_some(board.wishes.version)
+        let alone = supervisor.until(|state| {
+            (state.subscribers.is_empty() || state.lifecycle.state() == State::Closed)
+                .then_some(state.desired.version)
         });
         let version = alone.await;
-        let change = supervisor.until(|board| {
-            let is_spent = !is_worth_keeping(board);
-            (is_spent || board.wishes.version != version).then_some(is_spent)
+        let change = supervisor.until(|state| {
+            let is_spent = !is_worth_keeping(state);
+            (is_spent || state.desired.version != version).then_some(is_spent)
         });
-        if timeout(LINGER, change).await.unwrap_or(true) && supervisor.with(let_go) {
+        if timeout(UNUSED_SERVER_TIMEOUT, change).await.unwrap_or(true) && supervisor.with(let_go) {
             return;
         }
     }
 }
 
 /// Nobody is served by retrying a broken server in the background.
-fn is_worth_keeping(board: &Board) -> bool {
-    match board.machine.state() {
+fn is_worth_keeping(state: &ServerState) -> bool {
+    match state.lifecycle.state() {
         State::Idle | State::Connecting | State::Ready => true,
-        State::Reconnecting => board.counts.was_ready,
+        State::Reconnecting => state.counts.was_ready,
         State::Disabled | State::LoginNeeded | State::Parked | State::Closed => false,
     }
 }
@@ -209,7 +206,7 @@ impl Handle {
     /// Whether this client has yet to make sure that a shared server works in its own roots. A
     /// stateless server asks each caller anew, and so is never in doubt.
     pub(super) fn doubts_roots(&self, supervisor: &Supervisor, session: &Session) -> bool {
-        self.host.terms.is_some()
+        self.host.membership.is_some()
             && supervisor.kept.was_joined.load(Ordering::Relaxed)
             && !session.is_stateless()
     }
@@ -217,23 +214,23 @@ impl Handle {
     /// A server that has asked for roots is shared only between equal ones. If it was told others,
     /// this client moves, and `false` is returned.
     pub(super) async fn verify_roots(&self, lease: &Arc<Lease>, session: &Session) -> bool {
-        let (desk, roots) = (&lease.supervisor.desk, &self.tenant.roots);
-        if desk.roots_told().await.is_none() {
+        let (dispatcher, roots) = (&lease.supervisor.dispatcher, &self.subscriber.roots);
+        if dispatcher.reported_roots().await.is_none() {
             return true;
         }
         let known = roots.known.lock().clone();
         let own = match known {
             Some(own) => own,
-            None => desk.roots_of(&self.tenant.handlers).await,
+            None => dispatcher.roots_of(&self.subscriber.handlers).await,
         };
         *roots.known.lock() = Some(own.clone());
-        if desk.roots_told().await == Some(own) {
+        if dispatcher.reported_roots().await == Some(own) {
             return true;
         }
         {
-            let mut shunned = roots.shunned.lock();
-            shunned.retain(|supervisor| supervisor.strong_count() > 0);
-            shunned.push(Arc::downgrade(&lease.supervisor));
+            let mut incompatible = roots.incompatible.lock();
+            incompatible.retain(|supervisor| supervisor.strong_count() > 0);
+            incompatible.push(Arc::downgrade(&lease.supervisor));
         }
         let digest = Some(session.digest().to_owned());
         self.relocate(lease, lease.entry.clone(), digest, lease.placement);

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use futures_util::future::BoxFuture;
 
 use super::call::Options;
-use super::limit::{Label, TimeLimit};
+use super::limit::{OperationLabel, TimeLimit};
 use super::restart::RestartTracker;
 use crate::error::Result;
 use crate::session::Handlers;
@@ -153,8 +153,8 @@ impl CallRequest {
         self.name().filter(|_| self.is_tool_call())
     }
 
-    pub(super) fn label(&self) -> Label<'_> {
-        Label::request(&self.method, self.name())
+    pub(super) fn label(&self) -> OperationLabel<'_> {
+        OperationLabel::request(&self.method, self.name())
     }
 
     pub(super) fn forwarded(&self) -> Option<&Forwarded> {

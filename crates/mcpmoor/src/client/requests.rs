@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::Client;
 use super::call::{Call, Options};
 use super::handle::Handle;
-use super::limit::{Label, TimeLimit};
-use super::operations::{ListOf, ListTools, Wish};
-use super::policy::{Hold, PATIENCE};
+use super::limit::{OperationLabel, TimeLimit};
+use super::operations::{ApplyDesiredState, ListOf, ListTools};
+use super::policy::{MAX_ATTEMPT_WAIT, NotReady};
 use super::request::{CallHead, CallRequest, Source};
 use super::send::CallOutcome;
 use crate::error::Result;
@@ -45,7 +45,9 @@ impl Client {
     pub fn refresh_tools(&self) -> Call<Listing<Tool>> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
-            let all = handle.execute(&mut ListTools, Label::of(List::Tools), options.limit).await?;
+            let all = handle
+                .execute(&mut ListTools, OperationLabel::of(List::Tools), options.limit)
+                .await?;
             handle.lease()?.screened(all)
         })
     }
@@ -116,13 +118,13 @@ impl Client {
     pub fn subscribe(&self, uri: &str) -> Call<Subscription> {
         let (handle, uri) = (Arc::clone(&self.0), uri.to_owned());
         Call::new(move |options| async move {
-            handle.tenant.subscribe(&uri);
+            handle.subscriber.subscribe(&uri);
             let subscription = Subscription { handle: Arc::downgrade(&handle), uri };
             let uri = Some(subscription.uri());
             handle
                 .execute(
-                    &mut Wish { uri },
-                    Label::request("resources/subscribe", uri),
+                    &mut ApplyDesiredState { uri },
+                    OperationLabel::request("resources/subscribe", uri),
                     options.limit,
                 )
                 .await?;
@@ -184,11 +186,11 @@ impl Client {
     pub fn set_log_level(&self, level: LogLevel) -> Call<()> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
-            *handle.tenant.log_level.lock() = Some(level);
+            *handle.subscriber.log_level.lock() = Some(level);
             handle
                 .execute(
-                    &mut Wish { uri: None },
-                    Label::request("logging/setLevel", None),
+                    &mut ApplyDesiredState { uri: None },
+                    OperationLabel::request("logging/setLevel", None),
                     options.limit,
                 )
                 .await
@@ -233,19 +235,20 @@ impl Client {
         if let Some(tools) = supervisor.fresh_tools() {
             return lease.screened(tools);
         }
-        let label = Label::request(List::Tools.method(), None);
+        let label = OperationLabel::request(List::Tools.method(), None);
         let mut deadline = limit.deadline(self.name(), label, &supervisor.settings);
-        let mut logins = super::Logins::default();
+        let mut logins = super::LoginAttempts::default();
         let outcome = loop {
-            let listed = Handle::wait_for(supervisor, &deadline, PATIENCE, |board, wait_until| {
-                board.machine.demand(supervisor.clocks().now, wait_until)?;
-                board.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(Hold::Wait)
-            });
+            let listed =
+                Handle::wait_for(supervisor, &deadline, MAX_ATTEMPT_WAIT, |state, wait_until| {
+                    state.lifecycle.demand(supervisor.clocks().now, wait_until)?;
+                    state.tools.as_ref().map(|tools| tools.listing.clone()).ok_or(NotReady::Wait)
+                });
             let error = match Box::pin(listed).await {
                 Ok(tools) => break lease.screened(tools),
                 Err(error) => error,
             };
-            match logins.mend(&error, &self.0.host, supervisor, Some(&mut deadline)).await {
+            match logins.try_login(&error, &self.0.host, supervisor, Some(&mut deadline)).await {
                 Ok(true) => {}
                 Ok(false) => break Err(error),
                 Err(error) => break Err(error),
@@ -257,7 +260,9 @@ impl Client {
     fn list<T: ListItem>(&self) -> Call<Listing<T>> {
         let handle = Arc::clone(&self.0);
         Call::new(move |options| async move {
-            handle.execute(&mut ListOf(PhantomData), Label::of(T::LIST), options.limit).await
+            handle
+                .execute(&mut ListOf(PhantomData), OperationLabel::of(T::LIST), options.limit)
+                .await
         })
     }
 
@@ -340,7 +345,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let Some(handle) = self.handle.upgrade() else { return };
-        handle.tenant.unsubscribe(&self.uri);
-        handle.wishes_changed();
+        handle.subscriber.unsubscribe(&self.uri);
+        handle.desired_state_changed();
     }
 }

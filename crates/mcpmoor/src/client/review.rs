@@ -4,17 +4,17 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use super::execute::{Context, Operation};
+use super::execute::{Operation, OperationContext};
 use super::handle::Handle;
 use super::lease::Lease;
-use super::limit::Label;
+use super::limit::OperationLabel;
 use super::operations::ListTools;
 use super::{Call, Client};
 use crate::catalog::ToolChange;
 use crate::catalog::lock::{Lock, Pins};
 use crate::error::{Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::session::{Deadline, Failed, Session};
+use crate::session::{CallFailure, Deadline, Session};
 use crate::wire::model::{List, Listing, Tool};
 
 /// A server's tools at one moment, beside its lock. See [`Client::review`].
@@ -57,7 +57,7 @@ impl Client {
             let file = lease.lock.as_ref().ok_or_else(|| named(no_file()))?.file.clone();
             let before = Lock::pins(&file, &server).map_err(named)?.unwrap_or_default();
 
-            let label = Label::of(List::Tools);
+            let label = OperationLabel::of(List::Tools);
             let (all, secrets) = handle.execute(&mut ListWithSecrets, label, options.limit).await?;
             let mask = |text: &str| secrets.occur_in(text).then(|| secrets.redact(text));
             let pins = Pins::of(&lease.included(all), mask);
@@ -115,9 +115,9 @@ impl Operation for ListWithSecrets {
 
     async fn run(
         &mut self,
-        on: Context<'_>,
+        on: OperationContext<'_>,
         deadline: &mut Deadline<'_>,
-    ) -> Result<Self::Output, Failed> {
+    ) -> Result<Self::Output, CallFailure> {
         Ok((ListTools.run(on, deadline).await?, on.session.secrets().clone()))
     }
 

@@ -8,18 +8,18 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
 use super::Host;
-use super::board::closed;
 use super::call::{OnProgress, Options};
-use super::delegation::Work;
-use super::execute::{Context, Operation};
+use super::delegation::DelegatedWork;
+use super::execute::{Operation, OperationContext};
 use super::handle::Handle;
 use super::intercept::{Chain, INTERCEPTING};
 use super::lease::Lease;
 use super::limit::TimeLimit;
 use super::policy::{Resend, ResendState, is_harmless_method};
 use super::request::{CallHead, CallRequest, Source};
+use super::state::closed;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Deadline, Failed, Handlers, Mode, Request, Session, Update};
+use crate::session::{CallFailure, Deadline, Handlers, Request, RequestMode, Session, Update};
 use crate::wire::model::Tool;
 use crate::wire::{Json, Object, meta};
 
@@ -51,7 +51,7 @@ impl Handle {
         // Once closed, the host's own interceptors still see the call fail.
         let passed = lease.as_ref().map_or(&self.host.interceptors, |it| &it.interceptors).clone();
         let mut sending =
-            Sending { call, on_progress, passed, restarted: false, from_stateless: false };
+            SendCall { call, on_progress, passed, restarted: false, from_stateless: false };
         let result = match lease {
             Ok(lease) if sending.passed.is_empty() => {
                 self.execute_on(lease, &mut sending, call.label(), call.limit).await
@@ -66,7 +66,7 @@ impl Handle {
     async fn intercept(
         self: &Arc<Self>,
         lease: Arc<Lease>,
-        sending: &mut Sending<'_>,
+        sending: &mut SendCall<'_>,
     ) -> Result<Json> {
         let (call, chain, mut was_passed_on) = (sending.call, sending.passed.clone(), false);
         let supervisor = Arc::clone(&lease.supervisor);
@@ -78,14 +78,14 @@ impl Handle {
         let give_up = async {
             let deadline = call.limit.deadline(&self.name, call.label(), &supervisor.settings);
             deadline
-                .wait_paused(INTERCEPTING, self.tenant.closed())
+                .wait_paused(INTERCEPTING, self.subscriber.closed())
                 .await
                 .err()
                 .unwrap_or_else(closed)
         };
         let result = chain.run(call, send, give_up).await;
         if !was_passed_on {
-            supervisor.with(|board| board.counts.add(result.is_ok(), call.limit.elapsed()));
+            supervisor.with(|state| state.counts.add(result.is_ok(), call.limit.elapsed()));
         }
         result
     }
@@ -108,7 +108,7 @@ impl Host {
 }
 
 /// A call that is being sent.
-struct Sending<'a> {
+struct SendCall<'a> {
     call: &'a CallRequest,
     on_progress: Option<OnProgress>,
     /// The interceptors that it has been through.
@@ -117,24 +117,30 @@ struct Sending<'a> {
     from_stateless: bool,
 }
 
-impl Operation for Sending<'_> {
+impl Operation for SendCall<'_> {
     type Output = Json;
 
-    async fn run(&mut self, on: Context<'_>, deadline: &mut Deadline<'_>) -> Result<Json, Failed> {
-        let Context { handle, supervisor, session } = on;
+    async fn run(
+        &mut self,
+        on: OperationContext<'_>,
+        deadline: &mut Deadline<'_>,
+    ) -> Result<Json, CallFailure> {
+        let OperationContext { handle, supervisor, session } = on;
         let (call, is_raw) = (self.call, matches!(self.call.source, Source::Raw));
         let (forwarded, is_stateless) = (call.forwarded(), session.is_stateless());
         self.from_stateless = is_stateless;
         let log_level = match forwarded {
             Some(forwarded) => forwarded.log_level,
-            None => is_stateless.then(|| *handle.tenant.log_level.lock()).flatten(),
+            None => is_stateless.then(|| *handle.subscriber.log_level.lock()).flatten(),
         };
         let mut meta = Cow::Borrowed(&call.meta);
         match log_level {
             Some(level) if is_stateless => {
                 meta = Cow::Owned(call.meta.clone().text(meta::LOG_LEVEL, level.as_str()));
             }
-            Some(_) => _ = Box::pin(timeout(LOG_LEVEL_TIMEOUT, supervisor.wishes_told())).await,
+            Some(_) => {
+                _ = Box::pin(timeout(LOG_LEVEL_TIMEOUT, supervisor.desired_state_applied())).await
+            }
             None => {}
         }
 
@@ -155,16 +161,16 @@ impl Operation for Sending<'_> {
             meta: &meta,
             param_headers: tool.map_or(&[], Tool::param_headers),
             mode: match (&call.handlers, &self.on_progress) {
-                (Some(_), _) => Mode::Attended,
-                (None, Some(_)) => Mode::Watched,
-                (None, None) => Mode::Long,
+                (Some(_), _) => RequestMode::WithNotifications,
+                (None, Some(_)) => RequestMode::WithProgress,
+                (None, None) => RequestMode::KeptAlive,
             },
             handlers: Some(handlers),
             as_task,
         };
         let mut on_update = |update| match (update, &mut self.on_progress) {
             (Update::Progress(progress), Some(report)) => report(progress),
-            (Update::News(news), _) => news.tell(handlers),
+            (Update::Notification(notification), _) => notification.deliver(handlers),
             (Update::Progress(_) | Update::Acknowledged(_), _) => {}
         };
         let restarts = forwarded.map_or_else(|| handle.restarts(supervisor), |it| &it.restarts);
@@ -213,7 +219,8 @@ impl Operation for Sending<'_> {
         let (call, is_harmless) = (self.call, self.is_harmless(&*handle.lease().ok()?));
         let may_resend = |error: &Error| resend_state.decide(error, || is_harmless) != Resend::No;
         let mut report = |progress| self.on_progress.as_mut().map_or((), |report| report(progress));
-        let answer = handle.delegate_call(Work::call(call), call.limit, may_resend, &mut report);
+        let answer =
+            handle.delegate_call(DelegatedWork::call(call), call.limit, may_resend, &mut report);
         Some(answer.await?.map(|(json, restarted)| {
             self.restarted = restarted;
             json
@@ -240,7 +247,7 @@ impl Operation for Sending<'_> {
 impl CallRequest {
     /// Who answers the server's requests about it.
     pub(super) fn caller<'a>(&'a self, handle: &'a Handle) -> &'a Handlers {
-        self.handlers.as_ref().unwrap_or(&handle.tenant.handlers)
+        self.handlers.as_ref().unwrap_or(&handle.subscriber.handlers)
     }
 }
 

@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use super::board::{Board, Tools};
 use super::cache::ToolCache;
-use super::policy::{Clocks, Hold, Machine};
+use super::policy::{Clocks, Lifecycle, NotReady};
 use super::registry::Kept;
+use super::state::{KnownTools, ServerState};
 use super::{Host, State, driver};
 use crate::config::{ServerConfig, Settings};
 use crate::error::Result;
-use crate::session::{Desk, Session};
+use crate::session::{ServerRequestDispatcher, Session};
 use crate::store;
 use crate::transport::TransportKind;
 use crate::wire::model::{List, ListItem, Listing, Tool};
@@ -25,7 +25,7 @@ pub(super) struct Supervisor {
     pub(super) entry: Result<ServerConfig>,
     pub(super) settings: Settings,
     pub(super) host: Host,
-    pub(super) desk: Arc<Desk>,
+    pub(super) dispatcher: Arc<ServerRequestDispatcher>,
     #[cfg(feature = "oauth")]
     pub(super) credentials: crate::auth::AccountSlot,
     pub(super) created: Instant,
@@ -35,10 +35,10 @@ pub(super) struct Supervisor {
     pub(super) leases: AtomicUsize,
     pub(super) kept: Kept,
     /// The board needs a look. For the driver alone.
-    pub(super) nudge: Notify,
+    pub(super) wake_driver: Notify,
     /// The board has changed. For everyone else.
     changed: Notify,
-    board: Mutex<Board>,
+    state: Mutex<ServerState>,
     cache: Option<ToolCache>,
     finished: AtomicBool,
 }
@@ -51,16 +51,21 @@ impl Supervisor {
         let cache =
             good.filter(|_| settings.enabled).and_then(|entry| ToolCache::of(&name, entry, &host));
         let cached = cache.as_ref().and_then(|cache| cache.load(host.platform.wall_clock()));
-        let tools = cached.map(|(listing, fresh_for)| Tools::new(listing, created, fresh_for));
-        let machine = Machine::new(
+        let tools = cached.map(|(listing, fresh_for)| KnownTools::new(listing, created, fresh_for));
+        let lifecycle = Lifecycle::new(
             settings.clone(),
             host.on_demand,
             tools.is_some() || host.delegation.is_some(),
             host.platform.random_seed(),
         );
-        let desk = Arc::new(Desk::new(Arc::clone(&name), settings.clone(), host.handlers.clone()));
-        let mut board = Board::new(Arc::clone(&name), Arc::clone(&desk), machine, tools);
-        board.transport =
+        let dispatcher = Arc::new(ServerRequestDispatcher::new(
+            Arc::clone(&name),
+            settings.clone(),
+            host.handlers.clone(),
+        ));
+        let mut state =
+            ServerState::new(Arc::clone(&name), Arc::clone(&dispatcher), lifecycle, tools);
+        state.transport =
             good.map(
                 |entry| if entry.is_remote() { TransportKind::Http } else { TransportKind::Stdio },
             );
@@ -70,15 +75,15 @@ impl Supervisor {
             slots: Semaphore::new(settings.max_concurrent.min(Semaphore::MAX_PERMITS)),
             settings,
             host,
-            desk,
+            dispatcher,
             #[cfg(feature = "oauth")]
             credentials: crate::auth::AccountSlot::default(),
             created,
             leases: AtomicUsize::new(0),
             kept: Kept::default(),
-            nudge: Notify::new(),
+            wake_driver: Notify::new(),
             changed: Notify::new(),
-            board: Mutex::new(board),
+            state: Mutex::new(state),
             cache,
             finished: AtomicBool::new(false),
         })
@@ -94,13 +99,13 @@ impl Supervisor {
     }
 
     /// Reads or changes the board. If the machine moves, everyone is told.
-    pub(super) fn with<R>(&self, visit: impl FnOnce(&mut Board) -> R) -> R {
-        let mut board = self.board.lock();
-        let moves = board.machine.moves();
-        let result = visit(&mut board);
-        if board.machine.moves() != moves {
-            board.follow_machine();
-            drop(board);
+    pub(super) fn with<R>(&self, visit: impl FnOnce(&mut ServerState) -> R) -> R {
+        let mut state = self.state.lock();
+        let transitions = state.lifecycle.transitions();
+        let result = visit(&mut state);
+        if state.lifecycle.transitions() != transitions {
+            state.sync_with_lifecycle();
+            drop(state);
             self.announce();
         }
         result
@@ -108,12 +113,12 @@ impl Supervisor {
 
     /// Tells everyone of a change in which the machine had no part.
     pub(super) fn announce(&self) {
-        self.nudge.notify_one();
+        self.wake_driver.notify_one();
         self.changed.notify_waiters();
     }
 
     /// Waits until `look` finds what it is after. The caller sets the deadline.
-    pub(super) async fn until<R>(&self, mut look: impl FnMut(&mut Board) -> Option<R>) -> R {
+    pub(super) async fn until<R>(&self, mut look: impl FnMut(&mut ServerState) -> Option<R>) -> R {
         loop {
             let changed = self.changed.notified();
             if let Some(found) = self.with(&mut look) {
@@ -126,50 +131,50 @@ impl Supervisor {
     /// Asks the machine for something, until it is granted or refused.
     pub(super) async fn granted<R>(
         &self,
-        mut ask: impl FnMut(&mut Board) -> Result<R, Hold>,
+        mut ask: impl FnMut(&mut ServerState) -> Result<R, NotReady>,
     ) -> Result<R> {
-        self.until(|board| match ask(board) {
+        self.until(|state| match ask(state) {
             Ok(granted) => Some(Ok(granted)),
-            Err(hold) => board.refusal(hold).map(Err),
+            Err(reason) => state.refusal(reason).map(Err),
         })
         .await
     }
 
     pub(super) fn tools(&self) -> Option<Listing<Tool>> {
-        self.with(|board| board.tools.as_ref().map(|tools| tools.listing.clone()))
+        self.with(|state| state.tools.as_ref().map(|tools| tools.listing.clone()))
     }
 
     /// The tools, for a host that is about to use them. If the server said that they would have
     /// expired by now, they are fetched again in the background.
     pub(super) fn fresh_tools(&self) -> Option<Listing<Tool>> {
-        self.with(|board| {
-            let tools = board.tools.as_mut()?;
+        self.with(|state| {
+            let tools = state.tools.as_mut()?;
             let listing = tools.listing.clone();
             if tools.expires.take_if(|at| *at <= Instant::now()).is_some() {
-                match board.machine.state() {
-                    State::Ready => _ = board.stale.insert(List::Tools),
-                    State::Idle if self.settings.lazy => board.machine.wake(),
+                match state.lifecycle.state() {
+                    State::Ready => _ = state.stale.insert(List::Tools),
+                    State::Idle if self.settings.lazy => state.lifecycle.wake(),
                     _ => {}
                 }
-                self.nudge.notify_one();
+                self.wake_driver.notify_one();
             }
             Some(listing)
         })
     }
 
     /// Has the driver look at the tenants' wishes again, and returns their new version.
-    pub(super) fn wishes_changed(&self) -> u64 {
-        let version = self.with(|board| {
-            board.wishes.version += 1;
-            board.wishes.version
+    pub(super) fn desired_state_changed(&self) -> u64 {
+        let version = self.with(|state| {
+            state.desired.version += 1;
+            state.desired.version
         });
         self.announce();
         version
     }
 
     /// Waits until the server has been told of the tenants' present wishes.
-    pub(super) async fn wishes_told(&self) {
-        self.until(|board| (board.wishes.told >= board.wishes.version).then_some(())).await;
+    pub(super) async fn desired_state_applied(&self) {
+        self.until(|state| (state.desired.applied >= state.desired.version).then_some(())).await;
     }
 
     /// Takes a fresh listing of tools, and says whether it differs from the last.
@@ -179,10 +184,10 @@ impl Supervisor {
         listing: &Listing<Tool>,
         asked: Instant,
     ) -> bool {
-        let tools = Tools::new(listing.clone(), asked, listing.ttl());
-        let differs = self.with(|board| {
-            let is_newest = board.tools.as_ref().is_none_or(|old| old.asked <= asked);
-            (board.is_current(session) && is_newest).then(|| board.set_tools(Some(tools)))
+        let tools = KnownTools::new(listing.clone(), asked, listing.ttl());
+        let differs = self.with(|state| {
+            let is_newest = state.tools.as_ref().is_none_or(|old| old.asked <= asked);
+            (state.is_current(session) && is_newest).then(|| state.set_tools(Some(tools)))
         });
         if differs.is_some() {
             self.keep_tools(session, listing);
@@ -222,27 +227,27 @@ impl Supervisor {
         on_notice: bool,
     ) -> bool {
         let digest = store::fingerprint(listing.iter().map(|item| item.source().as_str()));
-        self.with(|board| {
-            if !board.is_current(session) {
+        self.with(|state| {
+            if !state.is_current(session) {
                 return false;
             }
-            let before = board.seen.insert(T::LIST, digest.clone());
+            let before = state.list_digests.insert(T::LIST, digest.clone());
             let is_news = on_notice && (T::LIST != List::Templates || !listing.is_empty());
             let differs = before.map_or(is_news, |before| before != digest);
             if differs {
-                board.announce(T::LIST);
+                state.announce(T::LIST);
             }
             differs
         })
     }
 
     pub(super) fn close(&self) {
-        self.with(|board| board.machine.close());
+        self.with(|state| state.lifecycle.close());
         self.slots.close();
     }
 
     pub(super) async fn closed(&self) {
-        self.until(|board| (board.machine.state() == State::Closed).then_some(())).await;
+        self.until(|state| (state.lifecycle.state() == State::Closed).then_some(())).await;
     }
 
     pub(super) fn finish(&self) {

@@ -25,7 +25,7 @@ use crate::wire::model::{Tool, ToolResult};
 use crate::wire::{Json, Object, encode};
 
 /// How long a listing waits for a server's first attempt. Most servers start in a second or two.
-const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
+const FIRST_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// All of a host's servers, kept connected, with their tools under one set of names.
 ///
@@ -51,20 +51,20 @@ const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Fleet(Arc<Inner>);
+pub struct Fleet(Arc<FleetInner>);
 
-struct Inner {
+struct FleetInner {
     host: Host,
     events: Arc<Broadcast>,
-    roster: RwLock<Roster>,
+    state: RwLock<FleetState>,
 }
 
 #[derive(Default)]
-struct Roster {
+struct FleetState {
     /// In the configuration's order.
     members: Vec<Arc<Member>>,
     /// Removed servers that may still be finishing their calls.
-    leaving: Vec<Client>,
+    retiring: Vec<Client>,
     shut_down: bool,
 }
 
@@ -83,7 +83,8 @@ impl Fleet {
     #[must_use = "dropping the fleet stops its servers"]
     pub fn start_with(config: Config, host: &Host) -> Self {
         let events = Arc::new(Broadcast::new(None));
-        let fleet = Self(Arc::new(Inner { host: host.clone(), events, roster: RwLock::default() }));
+        let fleet =
+            Self(Arc::new(FleetInner { host: host.clone(), events, state: RwLock::default() }));
         fleet.reload(config);
         fleet
     }
@@ -93,9 +94,10 @@ impl Fleet {
     /// It waits for servers that are on their first attempt, until each is 5 s old. One that comes
     /// later is announced by [`Event::ToolsChanged`]. Dropping the future stops nothing.
     pub async fn tools(&self) -> Vec<FleetTool> {
-        let members = self.0.roster.read().members.clone();
+        let members = self.0.state.read().members.clone();
         let listings =
-            join_all(members.iter().map(|member| member.client.first_tools(FIRST_ATTEMPT))).await;
+            join_all(members.iter().map(|member| member.client.first_tools(FIRST_ATTEMPT_TIMEOUT)))
+                .await;
         let listed = members.iter().zip(listings);
         listed.filter_map(|(member, tools)| Some(member.fleet_tools(tools?))).flatten().collect()
     }
@@ -116,12 +118,12 @@ impl Fleet {
     /// One server, for its resources, prompts and the rest. The client follows reloads, and is
     /// closed when its server is removed.
     pub fn client(&self, server: &str) -> Option<Client> {
-        self.0.roster.read().find(server).map(|member| member.client.clone())
+        self.0.state.read().find(server).map(|member| member.client.clone())
     }
 
     /// Every server, in the configuration's order.
     pub fn clients(&self) -> Vec<Client> {
-        self.0.roster.read().members.iter().map(|member| member.client.clone()).collect()
+        self.0.state.read().members.iter().map(|member| member.client.clone()).collect()
     }
 
     /// Whether [`clients`](Self::clients) would give just these.
@@ -130,7 +132,7 @@ impl Fleet {
         &self,
         clients: impl ExactSizeIterator<Item = &'a Client>,
     ) -> bool {
-        let members = &self.0.roster.read().members;
+        let members = &self.0.state.read().members;
         members.len() == clients.len()
             && members.iter().zip(clients).all(|(member, it)| member.client.is(it))
     }
@@ -148,23 +150,23 @@ impl Fleet {
 
     /// Adds a server, or changes the entry of the one with this name.
     pub fn add(&self, name: &str, server: ServerConfig) {
-        let mut roster = self.0.roster.write();
-        if roster.shut_down {
+        let mut state = self.0.state.write();
+        if state.shut_down {
             return;
         }
-        roster.dismiss_closed();
-        match roster.find(name) {
+        state.retire_closed();
+        match state.find(name) {
             Some(member) => member.client.reconfigure(Ok(server)),
-            None => roster.members.push(self.0.enlist(name, Ok(server))),
+            None => state.members.push(self.0.start_member(name, Ok(server))),
         }
     }
 
     /// Removes a server, and says whether there was one. It stops once its calls have ended.
     pub fn remove(&self, name: &str) -> bool {
-        let mut roster = self.0.roster.write();
+        let mut state = self.0.state.write();
         let removed: Vec<_> =
-            roster.members.extract_if(.., |member| member.client.name() == name).collect();
-        roster.dismiss(&removed);
+            state.members.extract_if(.., |member| member.client.name() == name).collect();
+        state.retire(&removed);
         !removed.is_empty()
     }
 
@@ -174,26 +176,26 @@ impl Fleet {
         for warning in config.warnings() {
             tracing::warn!(server = warning.server(), "{warning}");
         }
-        let mut roster = self.0.roster.write();
-        if roster.shut_down {
+        let mut state = self.0.state.write();
+        if state.shut_down {
             return;
         }
-        roster.dismiss_closed();
-        let before = std::mem::take(&mut roster.members);
+        state.retire_closed();
+        let before = std::mem::take(&mut state.members);
         let by_name: HashMap<_, _> =
             before.iter().map(|member| (member.client.name(), member)).collect();
         for (name, entry) in
             config.names().filter_map(|name| Some((name, config.get(name)?.cloned())))
         {
-            roster.members.push(match by_name.get(name) {
+            state.members.push(match by_name.get(name) {
                 Some(member) => {
                     member.client.reconfigure(entry);
                     Arc::clone(member)
                 }
-                None => self.0.enlist(name, entry),
+                None => self.0.start_member(name, entry),
             });
         }
-        roster.dismiss(before.iter().filter(|member| config.get(member.client.name()).is_none()));
+        state.retire(before.iter().filter(|member| config.get(member.client.name()).is_none()));
     }
 
     /// [Reloads](Self::reload) from a file. If the file cannot be read or is empty, everything
@@ -208,10 +210,10 @@ impl Fleet {
     /// most. Calls that are queued or in flight fail. Dropping the future does not stop that.
     pub async fn shutdown(&self) {
         let clients = {
-            let mut roster = self.0.roster.write();
-            roster.shut_down = true;
-            let members = roster.members.iter().map(|member| &member.client);
-            members.chain(&roster.leaving).cloned().collect::<Vec<_>>()
+            let mut state = self.0.state.write();
+            state.shut_down = true;
+            let members = state.members.iter().map(|member| &member.client);
+            members.chain(&state.retiring).cloned().collect::<Vec<_>>()
         };
         clients.iter().for_each(Client::begin_closing);
         self.0.events.end();
@@ -246,38 +248,38 @@ impl Fleet {
     }
 
     fn candidates(&self, name: &str) -> Result<Vec<Arc<Member>>> {
-        let roster = self.0.roster.read();
-        if roster.shut_down {
+        let state = self.0.state.read();
+        if state.shut_down {
             return Err(Error::new(ErrorKind::Closed, "the fleet was shut down"));
         }
         let could_own = |member: &&Arc<Member>| names::could_be_from(name, member.client.name());
-        Ok(roster.members.iter().filter(could_own).cloned().collect())
+        Ok(state.members.iter().filter(could_own).cloned().collect())
     }
 }
 
-impl Inner {
-    fn enlist(&self, name: &str, entry: Result<ServerConfig>) -> Arc<Member> {
+impl FleetInner {
+    fn start_member(&self, name: &str, entry: Result<ServerConfig>) -> Arc<Member> {
         Arc::new(Member::new(Client::member(name, entry, &self.host, &self.events)))
     }
 }
 
-impl Roster {
+impl FleetState {
     fn find(&self, name: &str) -> Option<&Arc<Member>> {
         self.members.iter().find(|member| member.client.name() == name)
     }
 
     /// A member that the host closed through its client stays closed, so it has to make room.
-    fn dismiss_closed(&mut self) {
+    fn retire_closed(&mut self) {
         let is_closed = |member: &mut Arc<Member>| member.client.status().state == State::Closed;
         let closed: Vec<_> = self.members.extract_if(.., is_closed).collect();
-        self.dismiss(&closed);
+        self.retire(&closed);
     }
 
-    fn dismiss<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
-        self.leaving.retain(|client| !client.is_gone());
+    fn retire<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
+        self.retiring.retain(|client| !client.is_gone());
         for member in members {
             member.client.release();
-            self.leaving.push(member.client.clone());
+            self.retiring.push(member.client.clone());
         }
     }
 }

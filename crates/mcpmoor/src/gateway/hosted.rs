@@ -140,7 +140,7 @@ impl SessionSpec {
         let host = daemon.clone().environment(self.environment);
         let host = host.workspace(self.workspace).profile(self.profile);
         let mut builder =
-            Gateway::builder(self.config.into()).host(servers.admit(host, is_command));
+            Gateway::builder(self.config.into()).host(host.in_daemon(servers, is_command));
         (builder.bridge, builder.search) = (self.bridge, self.search);
         (builder.offer, builder.hosted) = (Some(self.offer), Some(self.client));
         // The client has held its messages to its own limit.

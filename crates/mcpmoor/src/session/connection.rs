@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::asks::{Desk, Handlers};
 use super::deadline::Deadline;
-use super::mailbox::{Mailbox, Step, Update};
-use super::router::{Pending, Router};
+use super::mailbox::{Mailbox, RequestEvent, Update};
+use super::router::{Router, SentRequest};
+use super::server_requests::{Handlers, ServerRequestDispatcher};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::stdio::{Stdio, Streams};
@@ -23,7 +23,7 @@ use crate::wire::{Json, Object, RequestId, Revision, encode};
 
 /// What every request on a connection is sent under.
 #[derive(Debug, Default)]
-pub(super) struct Terms {
+pub(super) struct RequestDefaults {
     /// `None` for `initialize`.
     pub(super) revision: Option<Revision>,
     /// The `_meta` that the revision requires.
@@ -38,7 +38,7 @@ pub(crate) struct Request<'a> {
     /// The caller's own `_meta`.
     pub(crate) meta: &'a Object,
     pub(crate) param_headers: &'a [ParamHeader],
-    pub(crate) mode: Mode,
+    pub(crate) mode: RequestMode,
     /// Who answers the questions that it causes; `None` for our own housekeeping.
     pub(crate) handlers: Option<&'a Handlers>,
     /// Its parameters ask for a task of revision 2025-11-25.
@@ -46,16 +46,16 @@ pub(crate) struct Request<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum RequestMode {
     Plain,
     /// Carries a progress token, so that progress keeps it alive.
-    Long,
+    KeptAlive,
     /// The same, and the caller wants to see the progress.
-    Watched,
+    WithProgress,
     /// The same, and the caller hears its logs and notifications too, ahead of its result.
-    Attended,
+    WithNotifications,
     /// A `subscriptions/listen`.
-    Standing,
+    Listen,
 }
 
 impl<'a> Request<'a> {
@@ -65,7 +65,7 @@ impl<'a> Request<'a> {
             params,
             meta: Object::EMPTY,
             param_headers: &[],
-            mode: Mode::Plain,
+            mode: RequestMode::Plain,
             handlers: None,
             as_task: false,
         }
@@ -83,29 +83,37 @@ impl Connection {
     pub(super) async fn open(
         platform: &dyn Platform,
         to: Destination<'_>,
-        desk: &Arc<Desk>,
+        dispatcher: &Arc<ServerRequestDispatcher>,
     ) -> Result<Self> {
-        let router = Router::new(Arc::clone(desk), to.resolved.secrets.clone());
+        let router = Router::new(Arc::clone(dispatcher), to.resolved.secrets.clone());
         let transport = platform.open(to, Arc::clone(&router) as Arc<dyn Inbox>).await?;
         router.attach(&transport);
         Ok(Self { transport, router, has_abandoned: AtomicBool::new(false) })
     }
 
     /// A connection to another mcpmoor, which has masked its servers' secrets already.
-    pub(super) fn over(streams: Streams, desk: &Arc<Desk>) -> Self {
-        let router = Router::new(Arc::clone(desk), Secrets::default());
+    pub(super) fn over(streams: Streams, dispatcher: &Arc<ServerRequestDispatcher>) -> Self {
+        let router = Router::new(Arc::clone(dispatcher), Secrets::default());
         let transport: Arc<dyn Transport> =
             Arc::new(Stdio::over(streams, Arc::clone(&router) as _));
         router.attach(&transport);
         Self { transport, router, has_abandoned: AtomicBool::new(false) }
     }
 
-    pub(super) fn send(&self, terms: &Terms, request: Request<'_>) -> Result<InFlight<'_>> {
+    pub(super) fn send(
+        &self,
+        defaults: &RequestDefaults,
+        request: Request<'_>,
+    ) -> Result<InFlight<'_>> {
         let (mailbox, handlers) = (Mailbox::default(), request.handlers.cloned());
-        let pending =
-            Pending { mailbox: mailbox.clone(), mode: request.mode, handlers, progressed: None };
-        let id = self.router.enter(pending)?;
-        let message = self.encode(id, terms, request);
+        let pending = SentRequest {
+            mailbox: mailbox.clone(),
+            mode: request.mode,
+            handlers,
+            progressed: None,
+        };
+        let id = self.router.register(pending)?;
+        let message = self.encode(id, defaults, request);
         if let Err(error) = self.transport.send(message) {
             self.router.forget(id);
             if error.kind() == ErrorKind::Disconnected {
@@ -116,38 +124,45 @@ impl Connection {
         // `initialize` cannot be cancelled, and stateless HTTP cancels by closing the response.
         // A keepalive leaves no work to stop.
         let is_keepalive = matches!(request.method, "ping" | "server/discover");
-        let announce_cancel =
-            terms.revision.is_some() && !is_keepalive && !self.carries_headers(terms.revision);
+        let announce_cancel = defaults.revision.is_some()
+            && !is_keepalive
+            && !self.carries_headers(defaults.revision);
         Ok(InFlight { connection: self, id, mailbox, announce_cancel, settled: false })
     }
 
     /// Sends a request whose answer nobody wants. The transport treats it as a notification, and
     /// so lets it out even if the connection is closed straight afterwards.
-    pub(super) fn send_and_forget(&self, terms: &Terms, method: &str, params: &Object) {
-        let message = self.encode(self.router.spare_id(), terms, Request::plain(method, params));
+    pub(super) fn send_and_forget(
+        &self,
+        defaults: &RequestDefaults,
+        method: &str,
+        params: &Object,
+    ) {
+        let message =
+            self.encode(self.router.untracked_id(), defaults, Request::plain(method, params));
         let _ = self.transport.send(Outgoing { id: None, ..message });
     }
 
-    fn encode(&self, id: RequestId, terms: &Terms, request: Request<'_>) -> Outgoing {
+    fn encode(&self, id: RequestId, defaults: &RequestDefaults, request: Request<'_>) -> Outgoing {
         let Request { method, params, meta, param_headers, mode, .. } = request;
-        let with_token = !matches!(mode, Mode::Plain | Mode::Standing);
-        let body = encode::request(id, method, params, with_token, [&terms.meta, meta]);
-        let headers = if self.carries_headers(terms.revision) {
+        let with_token = !matches!(mode, RequestMode::Plain | RequestMode::Listen);
+        let body = encode::request(id, method, params, with_token, [&defaults.meta, meta]);
+        let headers = if self.carries_headers(defaults.revision) {
             headers::routing(method, params.to_json().view(), param_headers)
         } else {
             Vec::new()
         };
-        Outgoing { id: Some(id), body, revision: terms.revision, headers }
+        Outgoing { id: Some(id), body, revision: defaults.revision, headers }
     }
 
     /// Sends a request and waits for its result.
     pub(super) async fn request(
         &self,
-        terms: &Terms,
+        defaults: &RequestDefaults,
         request: Request<'_>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Json> {
-        self.send(terms, request)?.answer(deadline, &mut |_| {}).await
+        self.send(defaults, request)?.answer(deadline, &mut |_| {}).await
     }
 
     pub(super) fn carries_headers(&self, revision: Option<Revision>) -> bool {
@@ -157,7 +172,7 @@ impl Connection {
     /// Ends the connection's useful life, and fails every request in flight.
     pub(crate) fn abandon(&self, cause: &Error) {
         self.router.retire(cause.clone());
-        self.router.drop_questions();
+        self.router.drop_server_requests();
         for id in self.router.in_flight() {
             let delivery = self.transport.withdraw(id);
             self.router.fail(id, cause.clone().with_delivery(delivery));
@@ -180,7 +195,7 @@ impl Connection {
 
     /// Adds what the connection has seen that may explain a failure.
     fn with_remarks(&self, error: Error) -> Error {
-        let remarks = self.router.oddities().remarks();
+        let remarks = self.router.warnings().remarks();
         error.reword(|message| format!("{message}{remarks}"))
     }
 }
@@ -196,10 +211,10 @@ pub(crate) struct InFlight<'a> {
 
 impl InFlight<'_> {
     /// Waits for the next update or the outcome. Cancel-safe; not to be called after the outcome.
-    pub(crate) async fn next(&mut self) -> Step {
-        let step = poll_fn(|cx| self.mailbox.poll_next(cx)).await;
-        self.settled |= matches!(step, Step::Outcome(_));
-        step
+    pub(crate) async fn next(&mut self) -> RequestEvent {
+        let event = poll_fn(|cx| self.mailbox.poll_next(cx)).await;
+        self.settled |= matches!(event, RequestEvent::Outcome(_));
+        event
     }
 
     pub(super) async fn answer(
@@ -211,9 +226,9 @@ impl InFlight<'_> {
         loop {
             tokio::select! {
                 biased;
-                step = self.next() => match step {
-                    Step::Outcome(outcome) => return outcome,
-                    Step::Update(update) => on_update(update),
+                event = self.next() => match event {
+                    RequestEvent::Outcome(outcome) => return outcome,
+                    RequestEvent::Update(update) => on_update(update),
                 },
                 () = &mut timer => {}
             }
@@ -251,7 +266,7 @@ impl InFlight<'_> {
             has_abandoned.store(true, Ordering::Relaxed);
             if self.announce_cancel {
                 let params = Object::default().number("requestId", self.id).text("reason", reason);
-                router.send_aside(encode::notification("notifications/cancelled", &params));
+                router.send_untracked(encode::notification("notifications/cancelled", &params));
             }
         }
         Some(delivery)

@@ -9,13 +9,13 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// A length of time, and the setting that it comes from.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Bound {
+pub(crate) struct NamedTimeout {
     pub(crate) length: Duration,
     /// The configuration key, if there is one to change.
     pub(crate) key: Option<&'static str>,
 }
 
-impl Bound {
+impl NamedTimeout {
     pub(crate) fn setting(key: &'static str, length: Duration) -> Self {
         Self { length, key: Some(key) }
     }
@@ -33,14 +33,14 @@ pub(crate) struct Deadline<'a> {
     /// The tool, prompt or resource.
     subject: Option<&'a str>,
     started: Instant,
-    whole: Bound,
+    whole: NamedTimeout,
     /// A shorter bound, which progress restarts.
-    quiet: Option<Bound>,
+    quiet: Option<NamedTimeout>,
     quiet_since: Instant,
 }
 
 impl<'a> Deadline<'a> {
-    pub(crate) fn new(server: &'a str, operation: &'a str, whole: Bound) -> Self {
+    pub(crate) fn new(server: &'a str, operation: &'a str, whole: NamedTimeout) -> Self {
         Self::since(Instant::now(), server, operation, whole)
     }
 
@@ -48,7 +48,7 @@ impl<'a> Deadline<'a> {
         started: Instant,
         server: &'a str,
         operation: &'a str,
-        whole: Bound,
+        whole: NamedTimeout,
     ) -> Self {
         Self { server, operation, subject: None, started, whole, quiet: None, quiet_since: started }
     }
@@ -57,7 +57,7 @@ impl<'a> Deadline<'a> {
         Self { subject, ..self }
     }
 
-    pub(crate) fn without_progress(self, quiet: Option<Bound>) -> Self {
+    pub(crate) fn without_progress(self, quiet: Option<NamedTimeout>) -> Self {
         Self { quiet, ..self }
     }
 
@@ -107,7 +107,8 @@ impl<'a> Deadline<'a> {
 
     /// Logs the timeout, and returns it as the failure of something not sent.
     pub(crate) fn expired(&self, doing: &str) -> Error {
-        let (Self { server, operation, .. }, Bound { length, key }) = (self, self.nearest().1);
+        let (Self { server, operation, .. }, NamedTimeout { length, key }) =
+            (self, self.nearest().1);
         let bound = format!("{length:?}");
         tracing::info!(server, operation, bound, "timed out {doing}");
 
@@ -122,7 +123,7 @@ impl<'a> Deadline<'a> {
         }
     }
 
-    fn nearest(&self) -> (Instant, Bound) {
+    fn nearest(&self) -> (Instant, NamedTimeout) {
         let whole = (self.started + self.whole.length, self.whole);
         let quiet = self.quiet.map(|quiet| (self.quiet_since + quiet.length, quiet));
         quiet.filter(|(at, _)| *at < whole.0).unwrap_or(whole)

@@ -8,8 +8,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::connection::{Connection, Request, Terms};
-use super::{Bound, ClientCapabilities, Deadline, Desk, Handlers, Mode, Update};
+use super::connection::{Connection, Request, RequestDefaults};
+use super::{
+    ClientCapabilities, Deadline, Handlers, NamedTimeout, RequestMode, ServerRequestDispatcher,
+    Update,
+};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::stdio::Streams;
 use crate::wire::model::Progress;
@@ -53,17 +56,18 @@ impl Heartbeat {
     }
 }
 
-pub(crate) struct Link(Connection);
+pub(crate) struct DaemonLink(Connection);
 
-impl Link {
-    /// Every capability is declared, so that whatever a server asks gets the answer that `desk`
+impl DaemonLink {
+    /// Every capability is declared, so that whatever a server asks gets the answer that `dispatcher`
     /// would give it without a daemon. Requests need not wait for the reply to the handshake.
-    pub(crate) fn open(streams: Streams, desk: &Arc<Desk>) -> Self {
-        let (connection, revision) = (Connection::over(streams, desk), Revision::NEWEST_HANDSHAKE);
+    pub(crate) fn open(streams: Streams, dispatcher: &Arc<ServerRequestDispatcher>) -> Self {
+        let (connection, revision) =
+            (Connection::over(streams, dispatcher), Revision::NEWEST_HANDSHAKE);
         let params = Object::default()
             .text("protocolVersion", revision.as_str())
             .object("capabilities", &ClientCapabilities::all().to_capabilities(revision));
-        connection.send_and_forget(&terms(), "initialize", &params);
+        connection.send_and_forget(&defaults(), "initialize", &params);
         Self(connection)
     }
 
@@ -77,11 +81,12 @@ impl Link {
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Result<Json> {
         let request = Request {
-            mode: Mode::Watched,
+            mode: RequestMode::WithProgress,
             handlers: Some(handlers),
             ..Request::plain(method, params)
         };
-        let mut deadline = Deadline::new(&self.0.router.desk.server, method, Bound::fixed(bound));
+        let mut deadline =
+            Deadline::new(&self.0.router.dispatcher.server, method, NamedTimeout::fixed(bound));
         let mut on_update = |update| {
             if let Update::Progress(progress) = update {
                 on_progress(progress);
@@ -89,7 +94,7 @@ impl Link {
         };
         tokio::select! {
             biased;
-            reply = self.0.send(&terms(), request)?.answer(&mut deadline, &mut on_update) => reply,
+            reply = self.0.send(&defaults(), request)?.answer(&mut deadline, &mut on_update) => reply,
             frozen = self.until_frozen() => Err(frozen.with_delivery(Delivery::Unknown)),
         }
     }
@@ -105,13 +110,13 @@ impl Link {
             if let Err(frozen) = heartbeat.tick() {
                 return frozen;
             }
-            self.0.send_and_forget(&terms(), "ping", Object::EMPTY);
+            self.0.send_and_forget(&defaults(), "ping", Object::EMPTY);
         }
     }
 }
 
-fn terms() -> Terms {
-    Terms { revision: Some(Revision::NEWEST_HANDSHAKE), meta: Object::default() }
+fn defaults() -> RequestDefaults {
+    RequestDefaults { revision: Some(Revision::NEWEST_HANDSHAKE), meta: Object::default() }
 }
 
 #[cfg(test)]
@@ -126,8 +131,9 @@ mod tests {
     async fn request_to(daemon: impl AsyncFnOnce(&mut DuplexStream)) -> Result<Json> {
         let ((ours, mut theirs), handlers) = (tokio::io::duplex(1 << 16), Handlers::new());
         let (reader, writer) = tokio::io::split(ours);
-        let desk = Arc::new(Desk::new("s".into(), Settings::LOCAL, handlers.clone()));
-        let link = Link::open((Box::new(reader), Box::new(writer)), &desk);
+        let dispatcher =
+            Arc::new(ServerRequestDispatcher::new("s".into(), Settings::LOCAL, handlers.clone()));
+        let link = DaemonLink::open((Box::new(reader), Box::new(writer)), &dispatcher);
         let request =
             async { link.request("work", Object::EMPTY, &handlers, MAX_DURATION, &mut drop).await };
         tokio::join!(request, daemon(&mut theirs)).0

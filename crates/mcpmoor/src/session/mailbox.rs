@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::asks::News;
+use super::server_requests::ServerNotification;
 use crate::error::Result;
 use crate::wire::Json;
 use crate::wire::model::Progress;
@@ -15,7 +15,7 @@ use crate::wire::model::Progress;
 const MAX_UPDATES: usize = 256;
 
 /// The next thing to happen to a request.
-pub(crate) enum Step {
+pub(crate) enum RequestEvent {
     Update(Update),
     Outcome(Result<Json>),
 }
@@ -26,15 +26,15 @@ pub(crate) enum Update {
     Progress(Progress),
     /// The part of a `subscriptions/listen` filter that the server accepted.
     Acknowledged(Option<Json>),
-    News(News),
+    Notification(ServerNotification),
 }
 
 /// One allocation, where two channels would take three.
 #[derive(Clone, Default)]
-pub(super) struct Mailbox(Arc<Mutex<Contents>>);
+pub(super) struct Mailbox(Arc<Mutex<MailboxState>>);
 
 #[derive(Default)]
-struct Contents {
+struct MailboxState {
     updates: VecDeque<Update>,
     outcome: Option<Result<Json>>,
     caller: Option<Waker>,
@@ -54,19 +54,19 @@ impl Mailbox {
     }
 
     /// The updates come in order, and then the outcome.
-    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Step> {
+    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<RequestEvent> {
         let mut contents = self.0.lock();
         if let Some(update) = contents.updates.pop_front() {
-            return Poll::Ready(Step::Update(update));
+            return Poll::Ready(RequestEvent::Update(update));
         }
         if let Some(outcome) = contents.outcome.take() {
-            return Poll::Ready(Step::Outcome(outcome));
+            return Poll::Ready(RequestEvent::Outcome(outcome));
         }
         contents.caller = Some(cx.waker().clone());
         Poll::Pending
     }
 
-    fn put(&self, change: impl FnOnce(&mut Contents)) {
+    fn put(&self, change: impl FnOnce(&mut MailboxState)) {
         let mut contents = self.0.lock();
         change(&mut contents);
         let caller = contents.caller.take();

@@ -2,44 +2,44 @@
 //!
 //! A session knows nothing of the one before it or after it. When it ends it stays ended.
 
-mod asks;
 mod call;
 mod connection;
 mod deadline;
 mod link;
 mod mailbox;
 mod negotiate;
-mod oddities;
 mod open;
 mod probe;
 mod questions;
 mod relay;
 mod router;
+mod server_requests;
 mod tasks;
 mod unfinished;
+mod warnings;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
-pub use self::asks::ClientCapabilities;
-pub use self::asks::{
+pub(crate) use self::call::CallFailure;
+use self::connection::RequestDefaults;
+pub(crate) use self::connection::{Connection, InFlight, Request, RequestMode};
+pub(crate) use self::deadline::{Deadline, NamedTimeout};
+pub(crate) use self::link::DaemonLink;
+pub use self::link::Heartbeat;
+pub(crate) use self::mailbox::{RequestEvent, Update};
+pub(crate) use self::negotiate::Identity;
+pub(crate) use self::open::{Connector, LastNegotiated};
+pub(crate) use self::router::ChangeNotices;
+pub use self::server_requests::ClientCapabilities;
+pub use self::server_requests::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
-pub(crate) use self::asks::{ClientId, Desk, Restrictions};
-pub(crate) use self::call::Failed;
-use self::connection::Terms;
-pub(crate) use self::connection::{Connection, InFlight, Mode, Request};
-pub(crate) use self::deadline::{Bound, Deadline};
-pub use self::link::Heartbeat;
-pub(crate) use self::link::Link;
-pub(crate) use self::mailbox::{Step, Update};
-pub(crate) use self::negotiate::Identity;
-pub(crate) use self::oddities::Oddities;
-pub(crate) use self::open::{Memory, Opener};
-pub(crate) use self::router::Notices;
+pub(crate) use self::server_requests::{ClientId, Restrictions, ServerRequestDispatcher};
+pub(crate) use self::warnings::ProtocolWarnings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Destination, Inbox, TransportKind};
@@ -47,7 +47,7 @@ use crate::wire::model::{ListItem, Listing, Pages, ServerInfo};
 use crate::wire::{Json, Object, TASKS_EXTENSION, code, encode};
 
 /// All the pages of one listing may be this large together, or as large as one message may be.
-const LISTING_BYTES: usize = 64 * 1024 * 1024;
+const MAX_LISTING_BYTES: usize = 64 * 1024 * 1024;
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(FOREIGN_SERIAL + 1);
 
@@ -57,14 +57,14 @@ pub(crate) const FOREIGN_SERIAL: u64 = 1;
 pub(crate) struct Session {
     serial: u64,
     connection: Arc<Connection>,
-    terms: Terms,
+    defaults: RequestDefaults,
     identity: Identity,
     info: ServerInfo,
     has_experimental_tasks: bool,
     server: String,
     secrets: Secrets,
     digest: String,
-    listing_bytes: usize,
+    max_listing_bytes: usize,
     /// The server met the usual keepalive with silence, and yet was alive.
     ignores_keepalive: AtomicBool,
 }
@@ -76,9 +76,9 @@ impl Session {
         identity: &Identity,
         to: Destination<'_>,
     ) -> Self {
-        let desk = &connection.router.desk;
+        let dispatcher = &connection.router.dispatcher;
         Self {
-            terms: terms(identity, &info, desk.allowed(desk.offer())),
+            defaults: defaults(identity, &info, dispatcher.allowed(dispatcher.offer())),
             identity: identity.clone(),
             has_experimental_tasks: info.has_experimental_tasks(),
             serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
@@ -87,16 +87,17 @@ impl Session {
             server: to.server.to_owned(),
             secrets: to.resolved.secrets.clone(),
             digest: to.resolved.digest.clone(),
-            listing_bytes: to.settings.max_message_bytes.max(LISTING_BYTES),
+            max_listing_bytes: to.settings.max_message_bytes.max(MAX_LISTING_BYTES),
             ignores_keepalive: AtomicBool::new(false),
         }
     }
 
     /// The terms for a call with handlers of its own, where each request states its capabilities.
-    fn terms_for(&self, handlers: Option<&Handlers>) -> Option<Terms> {
-        let desk = &self.connection.router.desk;
-        let own = handlers.filter(|own| self.is_stateless() && !own.is(desk.default_handlers()))?;
-        Some(terms(&self.identity, &self.info, desk.allowed(own.offer())))
+    fn defaults_for(&self, handlers: Option<&Handlers>) -> Option<RequestDefaults> {
+        let dispatcher = &self.connection.router.dispatcher;
+        let own =
+            handlers.filter(|own| self.is_stateless() && !own.is(dispatcher.default_handlers()))?;
+        Some(defaults(&self.identity, &self.info, dispatcher.allowed(own.offer())))
     }
 
     /// Whether no other client has a call here that the server may still be working on.
@@ -106,7 +107,7 @@ impl Session {
 
     /// Sends a notification. If it cannot be sent, the connection is at its end anyway.
     pub(crate) fn notify(&self, method: &str) {
-        self.connection.router.send_aside(encode::notification(method, Object::EMPTY));
+        self.connection.router.send_untracked(encode::notification(method, Object::EMPTY));
     }
 
     /// Whether a tool can require an experimental task.
@@ -121,11 +122,11 @@ impl Session {
         params: &Object,
         deadline: &mut Deadline<'_>,
     ) -> Result<Json> {
-        self.connection.request(&self.terms, Request::plain(method, params), deadline).await
+        self.connection.request(&self.defaults, Request::plain(method, params), deadline).await
     }
 
     pub(crate) fn send(&self, request: Request<'_>) -> Result<InFlight<'_>> {
-        self.connection.send(&self.terms, request)
+        self.connection.send(&self.defaults, request)
     }
 
     /// Fetches every page of a list. A list that the server does not have is empty.
@@ -154,8 +155,8 @@ impl Session {
                 Err(error) => return Err(error),
             };
             bytes += page.as_str().len();
-            if bytes > self.listing_bytes {
-                let (method, limit) = (T::LIST.method(), self.listing_bytes);
+            if bytes > self.max_listing_bytes {
+                let (method, limit) = (T::LIST.method(), self.max_listing_bytes);
                 let why = format!("the pages of `{method}` come to more than {limit} bytes");
                 return Err(
                     answered(ErrorKind::TooLarge, why).with_hint("raise `max_message_bytes`")
@@ -183,7 +184,7 @@ impl Session {
     }
 
     pub(crate) fn carries_headers(&self) -> bool {
-        self.connection.carries_headers(self.terms.revision)
+        self.connection.carries_headers(self.defaults.revision)
     }
 
     pub(crate) fn transport(&self) -> TransportKind {
@@ -207,8 +208,8 @@ impl Session {
         &self.connection
     }
 
-    pub(crate) fn oddities(&self) -> Oddities {
-        self.connection.router.oddities()
+    pub(crate) fn warnings(&self) -> ProtocolWarnings {
+        self.connection.router.warnings()
     }
 
     /// When the server last sent a message of any kind.
@@ -231,7 +232,7 @@ impl Session {
         self.connection.router.changed().await;
     }
 
-    pub(crate) fn take_notices(&self) -> Notices {
+    pub(crate) fn take_notices(&self) -> ChangeNotices {
         self.connection.router.take_notices()
     }
 
@@ -248,11 +249,11 @@ impl Session {
     }
 }
 
-fn terms(identity: &Identity, info: &ServerInfo, offer: ClientCapabilities) -> Terms {
+fn defaults(identity: &Identity, info: &ServerInfo, offer: ClientCapabilities) -> RequestDefaults {
     let mut capabilities = offer.to_capabilities(info.revision());
     if info.has_extension(TASKS_EXTENSION) {
         capabilities =
             capabilities.object("extensions", &Object::default().raw(TASKS_EXTENSION, "{}"));
     }
-    identity.terms(info.revision(), &capabilities)
+    identity.defaults(info.revision(), &capabilities)
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::connection::{Connection, Request, Terms};
-use super::deadline::{Bound, Deadline};
+use super::connection::{Connection, Request, RequestDefaults};
+use super::deadline::{Deadline, NamedTimeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::Outgoing;
 use crate::wire::model::ServerInfo;
@@ -22,7 +22,7 @@ impl Identity {
     }
 
     /// The terms of requests in a revision. Only the stateless era repeats `capabilities`.
-    pub(super) fn terms(&self, revision: Revision, capabilities: &Object) -> Terms {
+    pub(super) fn defaults(&self, revision: Revision, capabilities: &Object) -> RequestDefaults {
         let mut meta = Object::default();
         if revision.is_stateless() {
             meta = meta
@@ -30,18 +30,18 @@ impl Identity {
                 .object(meta::CLIENT_INFO, &self.info())
                 .object(meta::CLIENT_CAPABILITIES, capabilities);
         }
-        Terms { revision: Some(revision), meta }
+        RequestDefaults { revision: Some(revision), meta }
     }
 }
 
 /// A server's answer to `initialize`.
-pub(super) struct Greeting {
+pub(super) struct InitializeResult {
     result: Json,
     /// `None` if it named a revision that has no handshake.
     revision: Option<Revision>,
 }
 
-impl Greeting {
+impl InitializeResult {
     pub(super) fn names_stateless_revision(&self) -> bool {
         self.revision.is_none()
     }
@@ -51,17 +51,17 @@ impl Greeting {
 pub(super) struct Negotiation<'a> {
     pub(super) server: &'a str,
     pub(super) identity: &'a Identity,
-    pub(super) bound: Bound,
+    pub(super) bound: NamedTimeout,
     pub(super) connection: &'a Connection,
 }
 
 impl Negotiation<'_> {
-    pub(super) async fn initialize(&self) -> Result<Greeting> {
+    pub(super) async fn initialize(&self) -> Result<InitializeResult> {
         let params = Object::default()
             .text("protocolVersion", Revision::NEWEST_HANDSHAKE.as_str())
             .object("capabilities", &self.capabilities(Revision::NEWEST_HANDSHAKE))
             .object("clientInfo", &self.identity.info());
-        let result = self.ask(&Terms::default(), "initialize", &params).await?;
+        let result = self.ask(&RequestDefaults::default(), "initialize", &params).await?;
         if !result.view().is_object() {
             return Err(Error::new(
                 ErrorKind::Protocol,
@@ -72,23 +72,23 @@ impl Negotiation<'_> {
             Some(named) => handshake_revision(&named)?,
             None => Some(Revision::NEWEST_HANDSHAKE),
         };
-        Ok(Greeting { result, revision })
+        Ok(InitializeResult { result, revision })
     }
 
     /// Completes the handshake: at the revision that we offered, if the server's has none.
-    pub(super) async fn confirm(&self, greeting: Greeting) -> Result<ServerInfo> {
+    pub(super) async fn confirm(&self, initialized: InitializeResult) -> Result<ServerInfo> {
         const METHOD: &str = "notifications/initialized";
-        let revision = greeting.revision.unwrap_or(Revision::NEWEST_HANDSHAKE);
+        let revision = initialized.revision.unwrap_or(Revision::NEWEST_HANDSHAKE);
         let Connection { transport, router, .. } = self.connection;
         router.set_revision(revision);
-        router.note_aside();
+        router.note_untracked();
         let body = encode::notification(METHOD, Object::EMPTY);
         let message = Outgoing { id: None, body, revision: Some(revision), headers: Vec::new() };
         let deadline = Deadline::new(self.server, METHOD, self.bound);
         deadline
             .wait("waiting for the server to take it", transport.finish_handshake(message))
             .await??;
-        Ok(ServerInfo::new(revision, greeting.result))
+        Ok(ServerInfo::new(revision, initialized.result))
     }
 
     pub(super) async fn discover(&self) -> Result<ServerInfo> {
@@ -106,7 +106,7 @@ impl Negotiation<'_> {
     async fn discover_at(&self, offered: Revision) -> Result<ServerInfo> {
         let result = self
             .ask(
-                &self.identity.terms(offered, &self.capabilities(offered)),
+                &self.identity.defaults(offered, &self.capabilities(offered)),
                 "server/discover",
                 Object::EMPTY,
             )
@@ -125,13 +125,13 @@ impl Negotiation<'_> {
     }
 
     fn capabilities(&self, revision: Revision) -> Object {
-        let desk = &self.connection.router.desk;
-        desk.allowed(desk.offer()).to_capabilities(revision)
+        let dispatcher = &self.connection.router.dispatcher;
+        dispatcher.allowed(dispatcher.offer()).to_capabilities(revision)
     }
 
-    async fn ask(&self, terms: &Terms, method: &str, params: &Object) -> Result<Json> {
+    async fn ask(&self, defaults: &RequestDefaults, method: &str, params: &Object) -> Result<Json> {
         let mut deadline = Deadline::new(self.server, method, self.bound);
-        self.connection.request(terms, Request::plain(method, params), &mut deadline).await
+        self.connection.request(defaults, Request::plain(method, params), &mut deadline).await
     }
 }
 

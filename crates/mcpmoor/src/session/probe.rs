@@ -5,24 +5,24 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Bound, Deadline, Session};
+use super::{Deadline, NamedTimeout, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::TransportKind;
 use crate::wire::Object;
 use crate::wire::model::List;
 
 /// Long enough for a loaded machine or a slow network, which must not be taken for death.
-const PROBE_WAIT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long a probe that calls are waiting for gives the keepalive, before it also asks for a list.
-const URGENT_KEEPALIVE_WAIT: Duration = Duration::from_millis(500);
+const URGENT_KEEPALIVE_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Session {
     /// A [probe](Self::probe) that calls are waiting for, as they do after the machine has slept.
     pub(crate) async fn probe_urgently(&self, busy_allowance: Duration) -> Result<()> {
         let listed = async {
-            sleep(URGENT_KEEPALIVE_WAIT).await;
-            self.ask(self.any_list().method(), PROBE_WAIT).await
+            sleep(URGENT_KEEPALIVE_TIMEOUT).await;
+            self.ask(self.any_list().method(), PROBE_TIMEOUT).await
         };
         tokio::select! {
             biased;
@@ -43,9 +43,9 @@ impl Session {
         let keepalive = if self.is_stateless() { "server/discover" } else { "ping" };
 
         if self.ignores_keepalive.load(Ordering::Relaxed)
-            || self.ask(keepalive, PROBE_WAIT).await.is_err()
+            || self.ask(keepalive, PROBE_TIMEOUT).await.is_err()
         {
-            let wait = if may_be_busy { PROBE_WAIT + busy_allowance } else { PROBE_WAIT };
+            let wait = if may_be_busy { PROBE_TIMEOUT + busy_allowance } else { PROBE_TIMEOUT };
             self.ask(self.any_list().method(), wait).await?;
             // A busy server was silent to everything, which says nothing about the keepalive.
             self.ignores_keepalive.fetch_or(!may_be_busy, Ordering::Relaxed);
@@ -59,7 +59,7 @@ impl Session {
     }
 
     async fn ask(&self, method: &str, wait: Duration) -> Result<()> {
-        let mut deadline = Deadline::new(&self.server, method, Bound::fixed(wait));
+        let mut deadline = Deadline::new(&self.server, method, NamedTimeout::fixed(wait));
         match self.request(method, Object::EMPTY, &mut deadline).await {
             Err(error) if !is_sign_of_life(&error) => Err(error),
             _ => Ok(()),

@@ -8,45 +8,46 @@ use bytestring::ByteString;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::asks::{
-    ClientCapabilities, ClientId, Handlers, MAX_QUESTIONS, Refusal, Restrictions, params_or_empty,
+use super::router::{RequestTable, Router, SentRequest};
+use super::server_requests::{
+    ClientCapabilities, ClientId, Handlers, MAX_OPEN_REQUESTS, Refusal, Restrictions,
+    params_or_empty,
 };
-use super::router::{Pending, Router, Table};
 use crate::wire::{Json, RequestId, code, encode};
 
 /// After a call was given up, a log may still be about it for this long.
-const LATE_LOGS: Duration = Duration::from_secs(60);
+const LATE_LOG_WINDOW: Duration = Duration::from_secs(60);
 
 const AMBIGUOUS: &str =
     "several clients share this server, and none can be told to be the one asked";
 
 /// The questions that are being answered, by the server's id for them.
 #[derive(Default)]
-pub(super) struct Questions(BTreeMap<String, Open>);
+pub(super) struct OpenServerRequests(BTreeMap<String, OpenServerRequest>);
 
-struct Open {
+struct OpenServerRequest {
     /// The request on whose own stream it came.
     origin: Option<RequestId>,
     task: AbortHandle,
 }
 
-impl Drop for Open {
+impl Drop for OpenServerRequest {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-impl Questions {
+impl OpenServerRequests {
     /// Whether the server may be waiting for us before it can answer this request.
-    pub(super) fn hold_up(&self, id: RequestId) -> bool {
+    pub(super) fn may_block(&self, id: RequestId) -> bool {
         self.0.values().any(|open| open.origin.is_none_or(|origin| origin == id))
     }
 }
 
 /// Whom a question or a log message is for.
-pub(super) enum Addressee<'a> {
+pub(super) enum Recipient<'a> {
     /// The caller of this request.
-    Caller(&'a Pending),
+    Caller(&'a SentRequest),
     /// It is about no call.
     Host,
     /// It may be about a call that was given up, or about the calls of several clients.
@@ -55,7 +56,7 @@ pub(super) enum Addressee<'a> {
 
 /// What a server has sent, as far as that decides which unfinished calls it can be about.
 #[derive(Clone, Copy)]
-pub(super) enum Topic {
+pub(super) enum MessageKind {
     /// Sampling or elicitation, which can be about any, however old.
     Call,
     Log,
@@ -63,41 +64,41 @@ pub(super) enum Topic {
     Roots,
 }
 
-impl Table {
-    pub(super) fn addressee(&self, topic: Topic, origin: Option<RequestId>) -> Addressee<'_> {
+impl RequestTable {
+    pub(super) fn recipient(&self, kind: MessageKind, origin: Option<RequestId>) -> Recipient<'_> {
         if let Some(origin) = origin {
             return match self.pending.get(&origin) {
-                Some(call) if call.handlers.is_some() => Addressee::Caller(call),
-                Some(_) => Addressee::Host,
-                None => Addressee::Unknown,
+                Some(call) if call.handlers.is_some() => Recipient::Caller(call),
+                Some(_) => Recipient::Host,
+                None => Recipient::Unknown,
             };
         }
         // Of one client's calls, the newest is the likeliest to be asking.
         match self.pending.values().rev().find_map(|call| Some((call, call.handlers.as_ref()?))) {
-            Some((call, handlers)) if self.is_all_of(handlers.client(), topic) => {
-                Addressee::Caller(call)
+            Some((call, handlers)) if self.is_all_of(handlers.client(), kind) => {
+                Recipient::Caller(call)
             }
-            None if self.clients(topic).next().is_none() => Addressee::Host,
-            Some(_) | None => Addressee::Unknown,
+            None if self.clients(kind).next().is_none() => Recipient::Host,
+            Some(_) | None => Recipient::Unknown,
         }
     }
 
     /// Whether no other client has a call that the server may still be working on.
     pub(super) fn is_free(&self, client: &ClientId) -> bool {
-        self.is_all_of(client, Topic::Call)
+        self.is_all_of(client, MessageKind::Call)
     }
 
-    fn is_all_of(&self, client: &ClientId, topic: Topic) -> bool {
-        self.clients(topic).all(|other| other == client.number())
+    fn is_all_of(&self, client: &ClientId, kind: MessageKind) -> bool {
+        self.clients(kind).all(|other| other == client.number())
     }
 
     /// The client of each call that a message may be about.
-    fn clients(&self, topic: Topic) -> impl Iterator<Item = u64> {
+    fn clients(&self, kind: MessageKind) -> impl Iterator<Item = u64> {
         let in_flight = self.pending.values().filter_map(|call| call.handlers.as_ref());
-        let unfinished = self.unfinished.clients().filter(move |(_, since)| match topic {
-            Topic::Call => true,
-            Topic::Log => since.elapsed() < LATE_LOGS,
-            Topic::Roots => false,
+        let unfinished = self.unfinished.clients().filter(move |(_, since)| match kind {
+            MessageKind::Call => true,
+            MessageKind::Log => since.elapsed() < LATE_LOG_WINDOW,
+            MessageKind::Roots => false,
         });
         in_flight.map(|it| it.client().number()).chain(unfinished.map(|(client, _)| client))
     }
@@ -108,42 +109,50 @@ impl Router {
     /// that is recorded.
     fn handlers_for(
         &self,
-        table: &Table,
+        table: &RequestTable,
         method: &str,
         params: &Json,
         origin: Option<RequestId>,
     ) -> Option<Handlers> {
         let needed = ClientCapabilities::required_by(method, params.view());
-        let topic = if needed == ClientCapabilities::ROOTS { Topic::Roots } else { Topic::Call };
-        let host = || self.desk.host_for(method);
-        let handlers = match table.addressee(topic, origin) {
-            Addressee::Caller(call) => call.handlers.clone(),
-            Addressee::Host => host(),
-            Addressee::Unknown if origin.is_some() => return None,
-            Addressee::Unknown => host().filter(|host| table.is_all_of(host.client(), topic)),
+        let kind = if needed == ClientCapabilities::ROOTS {
+            MessageKind::Roots
+        } else {
+            MessageKind::Call
+        };
+        let host = || self.dispatcher.host_for(method);
+        let handlers = match table.recipient(kind, origin) {
+            Recipient::Caller(call) => call.handlers.clone(),
+            Recipient::Host => host(),
+            Recipient::Unknown if origin.is_some() => return None,
+            Recipient::Unknown => host().filter(|host| table.is_all_of(host.client(), kind)),
         };
         // A server that asks for what it was not offered would fare no better with one client.
-        if !self.desk.allowed(self.desk.offer()).intersects(needed) {
+        if !self.dispatcher.allowed(self.dispatcher.offer()).intersects(needed) {
             return handlers;
         }
         match &handlers {
             None => {
                 let exclusive = table.pending.values().any(|call| call.handlers.is_some());
-                let remedy = Restrictions { exclusive, ..Restrictions::default() };
-                self.desk.record_refusal(method, AMBIGUOUS, remedy);
+                let restrictions = Restrictions { exclusive, ..Restrictions::default() };
+                self.dispatcher.record_refusal(method, AMBIGUOUS, restrictions);
             }
             Some(handlers)
                 if needed != ClientCapabilities::ROOTS && !handlers.offer().contains(needed) =>
             {
-                let remedy = Restrictions { unanswerable: needed, ..Restrictions::default() };
-                self.desk.record_refusal(method, "the calling client cannot answer it", remedy);
+                let restrictions = Restrictions { unanswerable: needed, ..Restrictions::default() };
+                self.dispatcher.record_refusal(
+                    method,
+                    "the calling client cannot answer it",
+                    restrictions,
+                );
             }
             Some(_) => {}
         }
         handlers
     }
 
-    pub(super) fn on_question(
+    pub(super) fn on_server_request(
         &self,
         id: Json,
         method: ByteString,
@@ -157,24 +166,29 @@ impl Router {
         let refuse = |why| Err(Refusal::coded(code::INTERNAL_ERROR, why));
         let answer = match handlers {
             _ if method == "ping" => Ok(Json::trusted("{}")),
-            _ if table.questions.0.len() == MAX_QUESTIONS => refuse("too many questions are open"),
-            _ if table.questions.0.contains_key(id.as_str()) => {
+            _ if table.server_requests.0.len() == MAX_OPEN_REQUESTS => {
+                refuse("too many questions are open")
+            }
+            _ if table.server_requests.0.contains_key(id.as_str()) => {
                 refuse("a question with this id is open")
             }
             None => refuse(AMBIGUOUS),
             Some(handlers) => {
-                let (router, desk, key) =
-                    (self.this.clone(), Arc::clone(&self.desk), id.to_string());
+                let (router, dispatcher, key) =
+                    (self.this.clone(), Arc::clone(&self.dispatcher), id.to_string());
                 let task = tokio::spawn(async move {
-                    let answer = desk.answer(&handlers, &method, params).await;
+                    let answer = dispatcher.answer(&handlers, &method, params).await;
                     // A question that was withdrawn meanwhile gets no answer.
                     if let Some(router) =
-                        router.upgrade().filter(|router| router.close_question(id.as_str()))
+                        router.upgrade().filter(|router| router.close_server_request(id.as_str()))
                     {
                         router.send_answer(&id, answer);
                     }
                 });
-                table.questions.0.insert(key, Open { origin, task: task.abort_handle() });
+                table
+                    .server_requests
+                    .0
+                    .insert(key, OpenServerRequest { origin, task: task.abort_handle() });
                 return;
             }
         };
@@ -183,9 +197,9 @@ impl Router {
     }
 
     /// Ends a question, and restarts the clocks of the calls that it held up.
-    pub(super) fn close_question(&self, id: &str) -> bool {
+    pub(super) fn close_server_request(&self, id: &str) -> bool {
         let mut table = self.table.lock();
-        let Some(open) = table.questions.0.remove(id) else { return false };
+        let Some(open) = table.server_requests.0.remove(id) else { return false };
         let now = Instant::now();
         for (_, call) in
             table.pending.iter_mut().filter(|(id, _)| open.origin.is_none_or(|it| it == **id))
@@ -196,7 +210,7 @@ impl Router {
     }
 
     fn send_answer(&self, id: &Json, answer: Result<Json, Refusal>) {
-        self.send_aside(match answer {
+        self.send_untracked(match answer {
             Ok(result) => encode::result(id, &result),
             Err(Refusal { code, reason }) => encode::error(id, code, &reason),
         });

@@ -1,7 +1,7 @@
 //! A request on behalf of a gateway's client, under that client's capabilities.
 
-use super::call::{Begun, OnUpdate};
-use super::{Deadline, Failed, Request, Session};
+use super::call::{CallInProgress, OnUpdate};
+use super::{CallFailure, Deadline, Request, Session};
 use crate::wire::{Json, Object, TASKS_EXTENSION, View};
 
 impl Session {
@@ -14,8 +14,8 @@ impl Session {
         takes_rounds: bool,
         deadline: &mut Deadline<'_>,
         on_update: &mut OnUpdate<'_>,
-    ) -> Result<Json, Failed> {
-        let desk = &self.connection.router.desk;
+    ) -> Result<Json, CallFailure> {
+        let dispatcher = &self.connection.router.dispatcher;
         let extensions = capabilities.get("extensions").filter(|_| takes_rounds);
         let mut extensions = extensions
             .iter()
@@ -23,23 +23,23 @@ impl Session {
         if self.info.has_extension(TASKS_EXTENSION) {
             extensions = extensions.raw(TASKS_EXTENSION, "{}");
         }
-        let mut offered = desk.permitted(capabilities);
+        let mut offered = dispatcher.permitted(capabilities);
         if !extensions.is_empty() {
             offered = offered.object("extensions", &extensions);
         }
-        let terms = &self.identity.terms(self.info.revision(), &offered);
+        let defaults = &self.identity.defaults(self.info.revision(), &offered);
         if takes_rounds {
-            desk.screen_answers(request.params)?;
+            dispatcher.screen_input_responses(request.params)?;
         }
-        let result = self.connection.send(terms, request)?.answer(deadline, on_update).await?;
+        let result = self.connection.send(defaults, request)?.answer(deadline, on_update).await?;
         match result.view().text("resultType").as_deref() {
             None | Some("complete") => Ok(result),
             Some("input_required") if takes_rounds => {
-                desk.screen_questions(&result).map_err(Failed::midway)
+                dispatcher.screen_input_requests(&result).map_err(CallFailure::midway)
             }
             Some(_) => {
-                let begun = Begun { session: self, terms, request, deadline, on_update };
-                Box::pin(begun.finish(result)).await.map_err(Failed::midway)
+                let call = CallInProgress { session: self, defaults, request, deadline, on_update };
+                Box::pin(call.finish(result)).await.map_err(CallFailure::midway)
             }
         }
     }

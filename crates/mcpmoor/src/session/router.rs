@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::asks::{ClientId, Desk, Handlers, News};
-use super::connection::Mode;
+use super::connection::RequestMode;
 use super::mailbox::{Mailbox, Update};
-use super::oddities::Oddities;
-use super::questions::{Addressee, Questions, Topic};
+use super::questions::{MessageKind, OpenServerRequests, Recipient};
+use super::server_requests::{ClientId, Handlers, ServerNotification, ServerRequestDispatcher};
 use super::unfinished::UnfinishedCalls;
+use super::warnings::ProtocolWarnings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Inbox, Outgoing, Transport};
@@ -30,71 +30,71 @@ const MAX_EARLY_ANSWERS: usize = 1024;
 
 /// Notices since the supervisor last looked. Repeats collapse, so a flood costs nothing.
 #[derive(Debug, Default)]
-pub(crate) struct Notices {
+pub(crate) struct ChangeNotices {
     pub(crate) changed: BTreeSet<List>,
     pub(crate) updated: BTreeSet<String>,
     /// Some may have been lost.
     pub(crate) missed: bool,
 }
 
-pub(super) struct Pending {
+pub(super) struct SentRequest {
     pub(super) mailbox: Mailbox,
-    pub(super) mode: Mode,
+    pub(super) mode: RequestMode,
     pub(super) handlers: Option<Handlers>,
     pub(super) progressed: Option<Instant>,
 }
 
 pub(super) struct Router {
     pub(super) this: Weak<Self>,
-    pub(super) desk: Arc<Desk>,
+    pub(super) dispatcher: Arc<ServerRequestDispatcher>,
     secrets: Secrets,
-    pub(super) table: Mutex<Table>,
+    pub(super) table: Mutex<RequestTable>,
     /// Tells the supervisor of notices, of the end, and of the last reply after the end.
     changed: Notify,
 }
 
-pub(super) struct Table {
+pub(super) struct RequestTable {
     last_id: RequestId,
-    pub(super) pending: BTreeMap<RequestId, Pending>,
+    pub(super) pending: BTreeMap<RequestId, SentRequest>,
     pub(super) unfinished: UnfinishedCalls,
-    pub(super) questions: Questions,
+    pub(super) server_requests: OpenServerRequests,
     /// Why no new request is taken.
     ended: Option<Error>,
     pub(super) last_heard: Instant,
     /// The highest id that has been answered.
     last_answered: RequestId,
     /// `last_id` when we last sent something other than a request.
-    last_aside: Option<RequestId>,
-    notices: Notices,
-    oddities: Oddities,
-    outlet: Outlet,
+    last_untracked: Option<RequestId>,
+    notices: ChangeNotices,
+    warnings: ProtocolWarnings,
+    transport: TransportSlot,
     revision: Option<Revision>,
 }
 
-enum Outlet {
+enum TransportSlot {
     Opening(Vec<Vec<u8>>),
     Open(Weak<dyn Transport>),
 }
 
 impl Router {
-    pub(super) fn new(desk: Arc<Desk>, secrets: Secrets) -> Arc<Self> {
-        let table = Table {
+    pub(super) fn new(dispatcher: Arc<ServerRequestDispatcher>, secrets: Secrets) -> Arc<Self> {
+        let table = RequestTable {
             last_id: 0,
             pending: BTreeMap::new(),
             unfinished: UnfinishedCalls::default(),
-            questions: Questions::default(),
+            server_requests: OpenServerRequests::default(),
             ended: None,
             last_heard: Instant::now(),
             last_answered: 0,
-            last_aside: None,
-            notices: Notices::default(),
-            oddities: Oddities::default(),
-            outlet: Outlet::Opening(Vec::new()),
+            last_untracked: None,
+            notices: ChangeNotices::default(),
+            warnings: ProtocolWarnings::default(),
+            transport: TransportSlot::Opening(Vec::new()),
             revision: None,
         };
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
-            desk,
+            dispatcher,
             secrets,
             table: Mutex::new(table),
             changed: Notify::new(),
@@ -102,10 +102,10 @@ impl Router {
     }
 
     pub(super) fn attach(&self, transport: &Arc<dyn Transport>) {
-        let outlet = Outlet::Open(Arc::downgrade(transport));
-        let before = std::mem::replace(&mut self.table.lock().outlet, outlet);
-        if let Outlet::Opening(early) = before {
-            early.into_iter().for_each(|answer| self.send_aside(answer));
+        let transport = TransportSlot::Open(Arc::downgrade(transport));
+        let before = std::mem::replace(&mut self.table.lock().transport, transport);
+        if let TransportSlot::Opening(early) = before {
+            early.into_iter().for_each(|answer| self.send_untracked(answer));
         }
     }
 
@@ -114,7 +114,7 @@ impl Router {
     }
 
     /// Enters a request, unless the connection has ended.
-    pub(super) fn enter(&self, pending: Pending) -> Result<RequestId> {
+    pub(super) fn register(&self, pending: SentRequest) -> Result<RequestId> {
         let mut table = self.table.lock();
         if let Some(cause) = &table.ended {
             return Err(cause
@@ -145,7 +145,7 @@ impl Router {
 
     /// Notes a client's call that goes on with no request in flight, and returns an id for it.
     pub(super) fn note_unfinished(&self, client: &ClientId) -> RequestId {
-        let id = self.spare_id();
+        let id = self.untracked_id();
         self.table.lock().unfinished.add(id, client.number(), Instant::now());
         id
     }
@@ -159,7 +159,7 @@ impl Router {
     }
 
     /// An id for a request that is not entered, and whose answer will be dropped as late.
-    pub(super) fn spare_id(&self) -> RequestId {
+    pub(super) fn untracked_id(&self) -> RequestId {
         let mut table = self.table.lock();
         table.last_id += 1;
         table.last_id
@@ -169,23 +169,25 @@ impl Router {
     pub(super) fn progressed(&self, id: RequestId) -> Option<Instant> {
         let table = self.table.lock();
         let pending = table.pending.get(&id)?;
-        let held_up = pending.handlers.is_some() && table.questions.hold_up(id);
-        if held_up { Some(Instant::now()) } else { pending.progressed }
+        let is_blocked = pending.handlers.is_some() && table.server_requests.may_block(id);
+        if is_blocked { Some(Instant::now()) } else { pending.progressed }
     }
 
-    pub(super) fn drop_questions(&self) {
-        self.table.lock().questions = Questions::default();
+    pub(super) fn drop_server_requests(&self) {
+        self.table.lock().server_requests = OpenServerRequests::default();
     }
 
     /// Sends a notification or an answer. If that fails, so will everything after it.
-    pub(super) fn send_aside(&self, body: Vec<u8>) {
+    pub(super) fn send_untracked(&self, body: Vec<u8>) {
         let mut table = self.table.lock();
-        table.last_aside = Some(table.last_id);
+        table.last_untracked = Some(table.last_id);
         let revision = table.revision;
-        let transport = match &mut table.outlet {
-            Outlet::Open(transport) => transport.upgrade(),
-            Outlet::Opening(early) if early.len() < MAX_EARLY_ANSWERS => return early.push(body),
-            Outlet::Opening(_) => None,
+        let transport = match &mut table.transport {
+            TransportSlot::Open(transport) => transport.upgrade(),
+            TransportSlot::Opening(early) if early.len() < MAX_EARLY_ANSWERS => {
+                return early.push(body);
+            }
+            TransportSlot::Opening(_) => None,
         };
         drop(table);
         if let Some(transport) = transport {
@@ -194,9 +196,9 @@ impl Router {
     }
 
     /// Notes a notification that went to the transport directly.
-    pub(super) fn note_aside(&self) {
+    pub(super) fn note_untracked(&self) {
         let mut table = self.table.lock();
-        table.last_aside = Some(table.last_id);
+        table.last_untracked = Some(table.last_id);
     }
 
     pub(super) fn ended(&self) -> Option<Error> {
@@ -207,11 +209,11 @@ impl Router {
         self.table.lock().last_heard
     }
 
-    pub(super) fn oddities(&self) -> Oddities {
-        self.table.lock().oddities.clone()
+    pub(super) fn warnings(&self) -> ProtocolWarnings {
+        self.table.lock().warnings.clone()
     }
 
-    pub(super) fn take_notices(&self) -> Notices {
+    pub(super) fn take_notices(&self) -> ChangeNotices {
         std::mem::take(&mut self.table.lock().notices)
     }
 
@@ -220,7 +222,7 @@ impl Router {
         self.changed.notified().await;
     }
 
-    fn remove(&self, table: &mut Table, id: RequestId) -> Option<Pending> {
+    fn remove(&self, table: &mut RequestTable, id: RequestId) -> Option<SentRequest> {
         let pending = table.pending.remove(&id)?;
         if table.ended.is_some() && table.pending.is_empty() {
             self.changed.notify_one();
@@ -229,7 +231,7 @@ impl Router {
     }
 
     /// Sent under the lock, so that a caller who finds its request gone also finds the outcome.
-    fn settle(&self, table: &mut Table, id: RequestId, outcome: Result<Json>) {
+    fn settle(&self, table: &mut RequestTable, id: RequestId, outcome: Result<Json>) {
         if let Some(pending) = self.remove(table, id) {
             pending.mailbox.settle(outcome);
         } else {
@@ -249,11 +251,11 @@ impl Router {
             (Some(origin), Some(id)) if id != origin && reply.outcome.is_ok() => None,
             (Some(origin), _) => Some(origin),
             (None, Some(id)) => Some(id),
-            (None, None) => table.sole_suspect(&reply),
+            (None, None) => table.only_candidate(&reply),
         };
         let Some(id) = owner else {
             let error = reply.outcome.as_ref().err().map(Error::message);
-            table.oddities.stray(&reply.to, error, &self.secrets);
+            table.warnings.unmatched_reply(&reply.to, error, &self.secrets);
             return false;
         };
         table.last_answered = table.last_answered.max(id);
@@ -262,30 +264,31 @@ impl Router {
     }
 
     /// Passes a notification to the handlers of the caller that it is about, or else the host's.
-    fn pass_on(&self, method: &str, params: Option<Json>, origin: Option<RequestId>) {
+    fn forward_notification(&self, method: &str, params: Option<Json>, origin: Option<RequestId>) {
         let ours = ["progress", "cancelled", "subscriptions/acknowledged"];
         if method.strip_prefix("notifications/").is_some_and(|name| ours.contains(&name)) {
             return;
         }
-        let news = self.desk.news(method, params, &self.secrets);
+        let notification = self.dispatcher.notification(method, params, &self.secrets);
         let table = self.table.lock();
         // With no origin, only a log is likely to be about the call that is in flight.
-        let may_be_about_a_call = origin.is_some() || matches!(news, News::Log(_));
-        let caller = match table.addressee(Topic::Log, origin) {
+        let may_be_about_a_call =
+            origin.is_some() || matches!(notification, ServerNotification::Log(_));
+        let caller = match table.recipient(MessageKind::Log, origin) {
             _ if !may_be_about_a_call => None,
-            Addressee::Caller(call) if call.mode == Mode::Attended => {
-                return call.update(|| Update::News(news));
+            Recipient::Caller(call) if call.mode == RequestMode::WithNotifications => {
+                return call.update(|| Update::Notification(notification));
             }
-            Addressee::Caller(call) => call.handlers.clone(),
-            Addressee::Host => None,
+            Recipient::Caller(call) => call.handlers.clone(),
+            Recipient::Host => None,
             // One host must not hear what may be about another's call.
-            Addressee::Unknown => match self.desk.host_for(method) {
+            Recipient::Unknown => match self.dispatcher.host_for(method) {
                 None => return,
                 only => only,
             },
         };
         drop(table);
-        self.desk.tell(caller, &news);
+        self.dispatcher.deliver(caller, &notification);
     }
 
     fn on_notification(&self, method: &str, params: Option<&Json>) {
@@ -307,7 +310,7 @@ impl Router {
             "notifications/subscriptions/acknowledged" => {
                 let id = id_in(field("_meta").and_then(|it| it.get(meta::SUBSCRIPTION_ID)));
                 let mut listens =
-                    table.pending.iter().rev().filter(|(_, pending)| pending.is_standing());
+                    table.pending.iter().rev().filter(|(_, pending)| pending.is_listen());
                 if let Some((_, listen)) = listens.find(|(own, _)| id.is_none_or(|id| id == **own))
                 {
                     listen
@@ -318,18 +321,18 @@ impl Router {
             // Only for a listen: in the handshake era the id is the server's, and may equal one of ours.
             "notifications/cancelled" => {
                 let is_listen =
-                    |id: &RequestId| table.pending.get(id).is_some_and(|it| it.is_standing());
+                    |id: &RequestId| table.pending.get(id).is_some_and(|it| it.is_listen());
                 if let Some(id) = id_in(field("requestId")).filter(is_listen) {
                     self.settle(&mut table, id, Ok(Json::trusted("{}")));
                 }
                 drop(table);
                 if let Some(id) = field("requestId") {
-                    self.close_question(id.raw());
+                    self.close_server_request(id.raw());
                 }
                 return;
             }
             "notifications/resources/updated" => {
-                let Notices { updated, missed, .. } = &mut table.notices;
+                let ChangeNotices { updated, missed, .. } = &mut table.notices;
                 match field("uri").and_then(View::as_str) {
                     Some(uri) if updated.len() < MAX_UPDATES => {
                         _ = updated.insert(uri.into_owned())
@@ -348,29 +351,32 @@ impl Router {
     }
 }
 
-impl Pending {
-    fn is_standing(&self) -> bool {
-        self.mode == Mode::Standing
+impl SentRequest {
+    fn is_listen(&self) -> bool {
+        self.mode == RequestMode::Listen
     }
 
     fn update(&self, update: impl FnOnce() -> Update) {
         match self.mode {
-            Mode::Plain | Mode::Long => {}
-            Mode::Watched | Mode::Attended | Mode::Standing => self.mailbox.update(update),
+            RequestMode::Plain | RequestMode::KeptAlive => {}
+            RequestMode::WithProgress | RequestMode::WithNotifications | RequestMode::Listen => {
+                self.mailbox.update(update)
+            }
         }
     }
 }
 
-impl Table {
+impl RequestTable {
     /// The request that an error without an id must be about, if nothing else could be: it is the
     /// only one in flight, and the server has answered a request that came after our last
     /// notification. Some servers refuse notifications with just such an error.
-    fn sole_suspect(&self, reply: &Reply) -> Option<RequestId> {
+    fn only_candidate(&self, reply: &Reply) -> Option<RequestId> {
         let is_ours = |error: &Error| error.kind() != ErrorKind::Rpc;
         let error = reply.outcome.as_ref().err().filter(|_| reply.to == ReplyTo::Nobody)?;
-        let mut calls = self.pending.iter().filter(|(_, pending)| !pending.is_standing());
+        let mut calls = self.pending.iter().filter(|(_, pending)| !pending.is_listen());
         let (id, _) = calls.next().filter(|_| calls.next().is_none())?;
-        let unambiguous = self.last_aside.is_none_or(|aside| self.last_answered > aside);
+        let unambiguous =
+            self.last_untracked.is_none_or(|untracked| self.last_answered > untracked);
         (unambiguous || is_ours(error)).then_some(*id)
     }
 }
@@ -383,16 +389,16 @@ impl Inbox for Router {
             }
             Incoming::Notification { method, params } => {
                 self.on_notification(&method, params.as_ref());
-                self.pass_on(&method, params, origin);
+                self.forward_notification(&method, params, origin);
             }
             Incoming::Request { id, method, params } => {
-                self.on_question(id, method, params, origin)
+                self.on_server_request(id, method, params, origin)
             }
             Incoming::Junk(junk) => {
-                let sample = self.table.lock().oddities.skip(&junk, &self.secrets);
+                let sample = self.table.lock().warnings.skip(&junk, &self.secrets);
                 if let Some(line) = sample {
                     tracing::debug!(
-                        server = &*self.desk.server,
+                        server = &*self.dispatcher.server,
                         line,
                         "skipped what is not a message"
                     );
@@ -413,7 +419,7 @@ impl Inbox for Router {
 
     fn lose(&self, cause: Error, unsent: &[RequestId]) {
         let mut table = self.table.lock();
-        table.questions = Questions::default();
+        table.server_requests = OpenServerRequests::default();
         for (id, pending) in std::mem::take(&mut table.pending) {
             let delivery = if unsent.contains(&id) { Delivery::NotSent } else { Delivery::Unknown };
             pending.mailbox.settle(Err(cause.clone().with_delivery(delivery)));

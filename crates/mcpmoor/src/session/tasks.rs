@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Update;
-use super::call::{Begun, MAX_ROUNDS, too_many_rounds, unusable};
-use super::connection::{Connection, Terms};
+use super::call::{CallInProgress, MAX_ROUNDS, protocol_error, too_many_rounds};
+use super::connection::{Connection, RequestDefaults};
 use crate::error::{Delivery, ErrorKind, Result};
 use crate::wire::model::Progress;
 use crate::wire::{self, Json, Object, RequestId, View};
@@ -25,8 +25,8 @@ const MAX_POLL: Duration = Duration::from_secs(60);
 const MAX_LOST_POLLS: usize = 3;
 
 /// Follows a task of the stateless era, given the result that announced it.
-pub(super) async fn follow(call: &mut Begun<'_, '_, '_>, mut state: Json) -> Result<Json> {
-    let mut task = Task::new(call, state.view())?;
+pub(super) async fn follow(call: &mut CallInProgress<'_, '_, '_>, mut state: Json) -> Result<Json> {
+    let mut task = RemoteTask::new(call, state.view())?;
     let (mut answered, mut rounds) = (BTreeSet::new(), 0);
     loop {
         let view = state.view();
@@ -48,7 +48,7 @@ pub(super) async fn follow(call: &mut Begun<'_, '_, '_>, mut state: Json) -> Res
                 return Err(too_many_rounds());
             }
             let params =
-                task.params.clone().object("inputResponses", &call.gather(&requests).await?);
+                task.params.clone().object("inputResponses", &call.collect_input(&requests).await?);
             call.send("tasks/update", &params).await?;
         }
         let pause = if is_final { Duration::ZERO } else { interval(view, "pollIntervalMs") };
@@ -58,11 +58,11 @@ pub(super) async fn follow(call: &mut Begun<'_, '_, '_>, mut state: Json) -> Res
 
 /// Follows a task of revision 2025-11-25, given the answer to the request that asked for one.
 pub(super) async fn follow_experimental(
-    call: &mut Begun<'_, '_, '_>,
+    call: &mut CallInProgress<'_, '_, '_>,
     answer: Json,
 ) -> Result<Json> {
     let Some(mut state) = answer.view().get("task").map(View::to_json) else { return Ok(answer) };
-    let mut task = Task::new(call, state.view())?;
+    let mut task = RemoteTask::new(call, state.view())?;
     while state.view().get("status").is_some_and(|status| status.is("working")) {
         state = task.poll(call, state.view(), interval(state.view(), "pollInterval")).await?;
     }
@@ -74,9 +74,9 @@ pub(super) async fn follow_experimental(
 }
 
 /// A task that is running. Dropping it cancels it.
-struct Task<'a> {
+struct RemoteTask<'a> {
     connection: &'a Connection,
-    terms: &'a Terms,
+    defaults: &'a RequestDefaults,
     params: Object,
     /// The entry by which the router knows whose task is running between two polls.
     unfinished: Option<RequestId>,
@@ -84,21 +84,29 @@ struct Task<'a> {
     running: bool,
 }
 
-impl<'a> Task<'a> {
-    fn new(call: &Begun<'a, '_, '_>, state: View<'_>) -> Result<Self> {
-        let id =
-            state.text("taskId").ok_or_else(|| unusable("announced a task with no `taskId`"))?;
+impl<'a> RemoteTask<'a> {
+    fn new(call: &CallInProgress<'a, '_, '_>, state: View<'_>) -> Result<Self> {
+        let id = state
+            .text("taskId")
+            .ok_or_else(|| protocol_error("announced a task with no `taskId`"))?;
         let params = Object::default().text("taskId", &id);
         let connection = &*call.session.connection;
         let handlers = call.request.handlers.filter(|_| !call.session.is_stateless());
         let unfinished = handlers.map(|it| connection.router.note_unfinished(it.client()));
-        Ok(Self { connection, terms: call.terms, params, unfinished, polls: 0, running: true })
+        Ok(Self {
+            connection,
+            defaults: call.defaults,
+            params,
+            unfinished,
+            polls: 0,
+            running: true,
+        })
     }
 
     /// Reports the present state as progress, waits, and fetches the next.
     async fn poll(
         &mut self,
-        call: &mut Begun<'_, '_, '_>,
+        call: &mut CallInProgress<'_, '_, '_>,
         state: View<'_>,
         mut pause: Duration,
     ) -> Result<Json> {
@@ -135,10 +143,10 @@ impl<'a> Task<'a> {
     }
 }
 
-impl Drop for Task<'_> {
+impl Drop for RemoteTask<'_> {
     fn drop(&mut self) {
         if self.running {
-            self.connection.send_and_forget(self.terms, "tasks/cancel", &self.params);
+            self.connection.send_and_forget(self.defaults, "tasks/cancel", &self.params);
         }
     }
 }
@@ -153,5 +161,5 @@ fn without_result(state: View<'_>) -> crate::Error {
     let status = state.text("status").unwrap_or_default();
     let detail =
         state.text("statusMessage").map(|message| format!(": {message}")).unwrap_or_default();
-    unusable(format!("its task ended as `{status}` with no result{detail}"))
+    protocol_error(format!("its task ended as `{status}` with no result{detail}"))
 }

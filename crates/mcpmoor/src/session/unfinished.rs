@@ -19,22 +19,22 @@ const MERGED: RequestId = 0;
 const SEVERAL_CLIENTS: u64 = 0;
 
 #[derive(Default)]
-pub(super) struct UnfinishedCalls(BTreeMap<RequestId, Call>);
+pub(super) struct UnfinishedCalls(BTreeMap<RequestId, UnfinishedCall>);
 
 #[derive(Clone, Copy)]
-struct Call {
+struct UnfinishedCall {
     client: u64,
     since: Instant,
 }
 
 impl UnfinishedCalls {
     pub(super) fn add(&mut self, id: RequestId, client: u64, now: Instant) {
-        self.0.insert(id, Call { client, since: now });
+        self.0.insert(id, UnfinishedCall { client, since: now });
         while self.0.len() > MAX_CALLS
             && let Some(((_, first), (_, second))) = self.0.pop_first().zip(self.0.pop_first())
         {
             let client = if first.client == second.client { first.client } else { SEVERAL_CLIENTS };
-            self.0.insert(MERGED, Call { client, since: first.since.max(second.since) });
+            self.0.insert(MERGED, UnfinishedCall { client, since: first.since.max(second.since) });
         }
     }
 

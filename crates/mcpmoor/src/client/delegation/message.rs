@@ -12,19 +12,19 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::Json;
 use crate::wire::model::{ListItem, Listing, SerializedListing};
 
-/// The method. Its parameters are a [`Delegated`], and its result is a [`Reply`].
+/// The method. Its parameters are a [`DelegatedRequest`], and its result is a [`DelegatedReply`].
 pub(crate) const DELEGATE: &str = "mcpmoor/delegate";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Delegated {
-    pub(super) work: Work,
+pub(super) struct DelegatedRequest {
+    pub(super) work: DelegatedWork,
     /// What is left of the caller's own bound.
     pub(super) timeout: Option<Duration>,
 }
 
 /// JSON crosses as text, which keeps its line breaks.
 #[derive(Serialize, Deserialize)]
-pub(in crate::client) enum Work {
+pub(in crate::client) enum DelegatedWork {
     /// Gives the tools. A lazy server is started only if `wake` is set.
     Connect {
         wake: bool,
@@ -41,18 +41,18 @@ pub(in crate::client) enum Work {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Reply {
-    pub(super) outcome: Result<Done>,
+pub(super) struct DelegatedReply {
+    pub(super) outcome: Result<DelegatedOutput>,
     pub(super) status: Status,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Done {
+pub(super) enum DelegatedOutput {
     Listing(SerializedListing),
     Result { json: String, restarted: bool },
 }
 
-impl Work {
+impl DelegatedWork {
     pub(in crate::client) fn call(call: &CallRequest) -> Self {
         Self::Call {
             method: call.method().to_owned(),
@@ -64,7 +64,7 @@ impl Work {
     }
 }
 
-impl Done {
+impl DelegatedOutput {
     pub(super) fn listing<T: ListItem>(self) -> Result<Listing<T>> {
         match self {
             Self::Listing(packed) => packed.unpack().ok_or_else(misunderstanding),

@@ -16,23 +16,23 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::message::DELEGATE;
-pub(super) use self::message::Work;
+pub(super) use self::message::DelegatedWork;
 pub use self::message::misunderstanding;
-use self::message::{Delegated, Done, Reply};
-use super::board::{Tools, closed};
+use self::message::{DelegatedOutput, DelegatedReply, DelegatedRequest};
 use super::handle::Handle;
 use super::limit::TimeLimit;
+use super::state::{KnownTools, closed};
 use super::{Client, Host, Status};
 use crate::config::{MAX_DURATION, ServerConfig};
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::Link;
+use crate::session::DaemonLink;
 use crate::transport::stdio::Streams;
 use crate::wire::model::{ListItem, Listing, Progress, ServerInfo};
 use crate::wire::{Json, Object, code, encode};
 
 /// The daemon keeps the caller's bound, since only it knows whether the request has left. This is
 /// how long its word may take to arrive.
-const GRACE: Duration = Duration::from_secs(1);
+const REPLY_GRACE: Duration = Duration::from_secs(1);
 
 /// Opens a session with the daemon for one server.
 pub trait Dialer: Send + Sync {
@@ -42,7 +42,7 @@ pub trait Dialer: Send + Sync {
 
 pub(crate) struct Delegation {
     dialer: Box<dyn Dialer>,
-    link: OnceCell<Option<Link>>,
+    link: OnceCell<Option<DaemonLink>>,
     is_over: AtomicBool,
     has_tools: AtomicBool,
     status: Mutex<Option<Status>>,
@@ -96,14 +96,18 @@ impl Handle {
         &self,
         limit: TimeLimit,
     ) -> Option<Result<Listing<T>>> {
-        let work = Work::List(T::LIST.method().to_owned());
-        Some(self.delegate(work, limit, |_| true, &mut drop).await?.and_then(Done::listing))
+        let work = DelegatedWork::List(T::LIST.method().to_owned());
+        Some(
+            self.delegate(work, limit, |_| true, &mut drop)
+                .await?
+                .and_then(DelegatedOutput::listing),
+        )
     }
 
     /// Gives the result, and whether the restart notice is owed.
     pub(super) async fn delegate_call(
         &self,
-        work: Work,
+        work: DelegatedWork,
         limit: TimeLimit,
         may_resend: impl FnOnce(&Error) -> bool,
         on_progress: &mut (dyn FnMut(Progress) + Send),
@@ -112,42 +116,47 @@ impl Handle {
             self.own_restarts.note_loss();
             may_resend(error)
         };
-        Some(self.delegate(work, limit, may_resend, on_progress).await?.and_then(Done::result))
+        Some(
+            self.delegate(work, limit, may_resend, on_progress)
+                .await?
+                .and_then(DelegatedOutput::result),
+        )
     }
 
     async fn delegate_connect(&self, wake: bool, limit: TimeLimit) -> Option<Result<()>> {
         let delegation = self.delegation()?;
-        let done = self.delegate(Work::Connect { wake }, limit, |_| true, &mut drop).await?;
+        let done =
+            self.delegate(DelegatedWork::Connect { wake }, limit, |_| true, &mut drop).await?;
         let keep = |listing| {
-            let tools = Tools::new(listing, limit.started, None);
-            self.lease()?.supervisor.with(|board| board.set_tools(Some(tools)));
+            let tools = KnownTools::new(listing, limit.started, None);
+            self.lease()?.supervisor.with(|state| state.set_tools(Some(tools)));
             delegation.has_tools.store(true, Ordering::Relaxed);
             Ok(())
         };
         let unsent = |error: Error| error.with_delivery(Delivery::NotSent);
-        Some(done.and_then(Done::listing).and_then(keep).map_err(unsent))
+        Some(done.and_then(DelegatedOutput::listing).and_then(keep).map_err(unsent))
     }
 
     /// `may_resend` is asked if the daemon ends first.
     async fn delegate(
         &self,
-        work: Work,
+        work: DelegatedWork,
         limit: TimeLimit,
         may_resend: impl FnOnce(&Error) -> bool,
         on_progress: &mut (dyn FnMut(Progress) + Send),
-    ) -> Option<Result<Done>> {
+    ) -> Option<Result<DelegatedOutput>> {
         let delegation = self.delegation()?;
         let reply = tokio::select! {
             reply = self.ask_daemon(delegation, work, limit, on_progress) => reply,
-            () = self.tenant.closed() => Err(closed().with_delivery(Delivery::Unknown)),
+            () = self.subscriber.closed() => Err(closed().with_delivery(Delivery::Unknown)),
         };
         let needs_a_person = |error: &Error| {
             (error.kind(), error.delivery()) == (ErrorKind::LoginNeeded, Delivery::NotSent)
         };
         match reply {
             Ok(None) => {}
-            Ok(Some(Reply { outcome: Err(error), .. })) if needs_a_person(&error) => {}
-            Ok(Some(Reply { outcome, status })) => {
+            Ok(Some(DelegatedReply { outcome: Err(error), .. })) if needs_a_person(&error) => {}
+            Ok(Some(DelegatedReply { outcome, status })) => {
                 *delegation.status.lock() = Some(status);
                 return Some(outcome);
             }
@@ -165,23 +174,26 @@ impl Handle {
     async fn ask_daemon(
         &self,
         delegation: &Delegation,
-        work: Work,
+        work: DelegatedWork,
         limit: TimeLimit,
         on_progress: &mut (dyn FnMut(Progress) + Send),
-    ) -> Result<Option<Reply>> {
+    ) -> Result<Option<DelegatedReply>> {
         let lease = self.lease()?;
         let open = async || {
             let streams = delegation.dialer.dial().await?;
-            Ok::<_, Error>(streams.map(|streams| Link::open(streams, &lease.supervisor.desk)))
+            Ok::<_, Error>(
+                streams.map(|streams| DaemonLink::open(streams, &lease.supervisor.dispatcher)),
+            )
         };
         let link = limit.within(&self.name, "connect", delegation.link.get_or_try_init(open));
         let Some(link) = link.await?? else { return Ok(None) };
 
         let timeout = limit.timeout.map(|whole| whole.saturating_sub(limit.elapsed()));
-        let params = encode::object_of(&Delegated { work, timeout }, "a request to the daemon")?;
+        let params =
+            encode::object_of(&DelegatedRequest { work, timeout }, "a request to the daemon")?;
         let params = Object::default().and_members(params.view(), &[]);
-        let bound = timeout.unwrap_or(MAX_DURATION).saturating_add(GRACE);
-        match link.request(DELEGATE, &params, &self.tenant.handlers, bound, on_progress).await {
+        let bound = timeout.unwrap_or(MAX_DURATION).saturating_add(REPLY_GRACE);
+        match link.request(DELEGATE, &params, &self.subscriber.handlers, bound, on_progress).await {
             Ok(reply) => reply.parse().map(Some).map_err(|_| misunderstood()),
             Err(error) if error.rpc_code() == Some(code::BUSY) => Ok(None),
             Err(error) if error.kind() == ErrorKind::Disconnected => {

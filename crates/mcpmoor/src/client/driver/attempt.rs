@@ -6,40 +6,40 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::watch::Watcher;
-use super::{Ending, serve};
-use crate::client::board::Tools;
+use super::watch::Reconciler;
+use super::{ConnectionEnd, serve};
+use crate::client::state::KnownTools;
 use crate::client::supervisor::Supervisor;
 use crate::client::{Host, State};
 use crate::config::{Resolved, ServerConfig, Target};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::session::{Bound, Connection, Deadline, Memory, Opener, Session};
+use crate::session::{Connection, Connector, Deadline, LastNegotiated, NamedTimeout, Session};
 use crate::trace::Stage;
 use crate::transport::Destination;
 
 /// How long a starting server holds its place. By then it is through the worst of its start, or
 /// is waiting for something, and either way must not delay the others.
-const START_PLACE: Duration = Duration::from_millis(200);
+const START_PERMIT_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Makes an attempt and, if it succeeds, serves the connection to its end. Whatever is opened is
 /// left in `connection`, even if the future is dropped.
 pub(super) async fn run(
     supervisor: &Supervisor,
-    memory: &mut Memory,
+    last: &mut LastNegotiated,
     connection: &mut Option<Arc<Connection>>,
-) -> Ending {
+) -> ConnectionEnd {
     // Boxed, so that a ready connection does not keep the memory that opening it took.
-    let session = match Box::pin(open(supervisor, memory, connection)).await {
+    let session = match Box::pin(open(supervisor, last, connection)).await {
         Ok(session) => Arc::new(session),
         Err(error) => return failed(supervisor, error),
     };
-    let mut watcher = Watcher::new(supervisor, &session);
-    if let Err(error) = Box::pin(make_ready(supervisor, &session, &mut watcher)).await {
+    let mut reconciler = Reconciler::new(supervisor, &session);
+    if let Err(error) = Box::pin(make_ready(supervisor, &session, &mut reconciler)).await {
         let error = session.connection().diagnose(error).await;
         return failed(supervisor, error.redact(session.secrets()));
     }
-    serve::run(supervisor, &session, watcher).await
+    serve::run(supervisor, &session, reconciler).await
 }
 
 /// Makes an entry concrete.
@@ -52,7 +52,7 @@ pub(in crate::client) async fn resolve(
         return entry.resolve(name, &host.resolve_context);
     }
     // The host's source of secrets may block, or panic.
-    let bound = Bound::setting("connect_timeout", entry.settings().connect_timeout);
+    let bound = NamedTimeout::setting("connect_timeout", entry.settings().connect_timeout);
     let (server, entry, resolve_context) =
         (Arc::clone(name), entry.clone(), host.resolve_context.clone());
     let trace = host.trace.clone();
@@ -66,17 +66,17 @@ pub(in crate::client) async fn resolve(
 
 async fn open(
     supervisor: &Supervisor,
-    memory: &mut Memory,
+    last: &mut LastNegotiated,
     connection: &mut Option<Arc<Connection>>,
 ) -> Result<Session> {
     let Supervisor { name, entry, settings, host, .. } = supervisor;
     host.trace.enter(Stage::Variables);
     let resolved = resolve(name, entry.as_ref().map_err(Error::clone)?, host).await?;
-    supervisor.with(|board| board.digest = Some(resolved.digest.clone()));
+    supervisor.with(|state| state.digest = Some(resolved.digest.clone()));
 
     #[cfg(feature = "http")]
     let (resolved, authorizer) = supervisor.authorize(resolved);
-    let place = match resolved.target {
+    let permit = match resolved.target {
         Target::Local(_) => host.starts.acquire().await.ok(),
         Target::Remote(_) => None,
     };
@@ -89,17 +89,17 @@ async fn open(
         #[cfg(feature = "http")]
         authorizer: authorizer.as_ref(),
     };
-    let mut opener = Opener {
+    let mut connector = Connector {
         platform: &*host.platform,
         to,
         identity: &host.identity,
-        desk: &supervisor.desk,
+        dispatcher: &supervisor.dispatcher,
         connection,
     };
     let opened = {
-        let mut opening = pin!(opener.open(memory));
-        let quick = timeout(START_PLACE, &mut opening).await;
-        drop(place);
+        let mut opening = pin!(connector.open(last));
+        let quick = timeout(START_PERMIT_TIMEOUT, &mut opening).await;
+        drop(permit);
         match quick {
             Ok(opened) => opened,
             Err(_) => opening.await,
@@ -122,12 +122,12 @@ async fn diagnose(connection: Option<&Connection>, error: Error, secrets: &Secre
 async fn make_ready(
     supervisor: &Supervisor,
     session: &Arc<Session>,
-    watcher: &mut Watcher<'_>,
+    reconciler: &mut Reconciler<'_>,
 ) -> Result<()> {
     supervisor.host.trace.enter(Stage::Listing);
     // Watching comes first, or a change just after the listing would go unnoticed.
-    watcher.tell_server().await;
-    let bound = Bound::setting("list_timeout", supervisor.settings.list_timeout);
+    reconciler.reconcile().await;
+    let bound = NamedTimeout::setting("list_timeout", supervisor.settings.list_timeout);
     let mut deadline = Deadline::new(&supervisor.name, "tools/list", bound);
     let listing = session.list(&mut deadline).await.map_err(|error| match error.kind() {
         ErrorKind::Timeout => error,
@@ -135,28 +135,28 @@ async fn make_ready(
     })?;
     supervisor.keep_tools(session, &listing);
 
-    let tools = Tools::new(listing.clone(), deadline.started(), listing.ttl());
+    let tools = KnownTools::new(listing.clone(), deadline.started(), listing.ttl());
     let clocks = supervisor.clocks();
-    supervisor.with(|board| {
-        board.machine.connected(clocks);
-        if board.machine.state() != State::Ready {
+    supervisor.with(|state| {
+        state.lifecycle.connected(clocks);
+        if state.lifecycle.state() != State::Ready {
             return;
         }
-        board.session = Some(Arc::clone(session));
-        board.transport = Some(session.transport());
-        board.last_error = None;
-        board.counts.restarts += u64::from(std::mem::take(&mut board.counts.lost));
-        board.follow_machine();
-        board.set_tools(Some(tools));
-        if std::mem::replace(&mut board.counts.was_ready, true) {
-            board.doubt_everything();
+        state.session = Some(Arc::clone(session));
+        state.transport = Some(session.transport());
+        state.last_error = None;
+        state.counts.restarts += u64::from(std::mem::take(&mut state.counts.lost));
+        state.sync_with_lifecycle();
+        state.set_tools(Some(tools));
+        if std::mem::replace(&mut state.counts.was_ready, true) {
+            state.mark_all_stale();
         }
     });
     Ok(())
 }
 
 /// Whatever became of the attempt's own requests, no caller's request was sent.
-fn failed(supervisor: &Supervisor, error: Error) -> Ending {
+fn failed(supervisor: &Supervisor, error: Error) -> ConnectionEnd {
     let error = match error.kind() {
         ErrorKind::Disconnected | ErrorKind::Rpc => error.with_kind(ErrorKind::Unavailable),
         _ => error,
@@ -168,9 +168,9 @@ fn failed(supervisor: &Supervisor, error: Error) -> Ending {
         cause = error.message(),
         "attempt failed"
     );
-    supervisor.with(|board| {
-        board.machine.attempt_failed(&error, Instant::now());
-        board.last_error = Some(error.clone());
+    supervisor.with(|state| {
+        state.lifecycle.attempt_failed(&error, Instant::now());
+        state.last_error = Some(error.clone());
     });
-    Ending::Over(error)
+    ConnectionEnd::Dead(error)
 }

@@ -12,50 +12,50 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub(super) use self::attempt::resolve;
-use super::board::closed;
-use super::policy::Duty;
+use super::policy::DriverAction;
+use super::state::closed;
 use super::supervisor::Supervisor;
 use crate::error::Error;
-use crate::session::{Connection, Memory, Session};
+use crate::session::{Connection, LastNegotiated, Session};
 
 /// Stopping a process takes 4 s at worst and ending a session a few. Longer means that something
 /// is stuck, and must not hold up a shutdown.
-const CLOSING: Duration = Duration::from_secs(15);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Driver {
     supervisor: Arc<Supervisor>,
-    memory: Memory,
+    last: LastNegotiated,
     /// Remote connections that have been replaced, and are finishing their calls or saying goodbye.
-    leaving: JoinSet<()>,
+    retiring: JoinSet<()>,
 }
 
 /// How an attempt, and the life of its connection, came to an end.
-enum Ending {
+enum ConnectionEnd {
     /// Nothing more is to be expected of the connection.
-    Over(Error),
+    Dead(Error),
     /// It takes no new calls, but those in flight may still be answered.
     Retired(Arc<Session>),
 }
 
 impl Driver {
     pub(super) fn new(supervisor: Arc<Supervisor>) -> Self {
-        Self { supervisor, memory: Memory::default(), leaving: JoinSet::new() }
+        Self { supervisor, last: LastNegotiated::default(), retiring: JoinSet::new() }
     }
 
     pub(super) async fn run(mut self) {
         loop {
-            match self.supervisor.with(|board| board.machine.duty(Instant::now())) {
-                Duty::Connect => self.connect().await,
-                Duty::Rest { until } => tokio::select! {
+            match self.supervisor.with(|state| state.lifecycle.next_action(Instant::now())) {
+                DriverAction::Connect => self.connect().await,
+                DriverAction::Sleep { until } => tokio::select! {
                     biased;
-                    () = self.supervisor.nudge.notified() => {}
-                    () = alarm(until) => {}
+                    () = self.supervisor.wake_driver.notified() => {}
+                    () = sleep_until_some(until) => {}
                     () = self.supervisor.woken_by_login() => {}
                 },
-                Duty::Close => break,
+                DriverAction::Close => break,
             }
         }
-        let left = async { while self.leaving.join_next().await.is_some() {} };
+        let left = async { while self.retiring.join_next().await.is_some() {} };
         tokio::join!(left, self.supervisor.finish_renewal());
     }
 
@@ -64,8 +64,8 @@ impl Driver {
         let mut connection = None;
         let ending = tokio::select! {
             biased;
-            () = supervisor.closed() => Ending::Over(closed()),
-            ending = attempt::run(supervisor, &mut self.memory, &mut connection) => ending,
+            () = supervisor.closed() => ConnectionEnd::Dead(closed()),
+            ending = attempt::run(supervisor, &mut self.last, &mut connection) => ending,
         };
         let Some(connection) = connection else { return };
         let is_local = connection.is_local();
@@ -74,8 +74,8 @@ impl Driver {
             // Its successor may need the port or the lock that it holds.
             disposal.await;
         } else {
-            while self.leaving.try_join_next().is_some() {}
-            self.leaving.spawn(disposal);
+            while self.retiring.try_join_next().is_some() {}
+            self.retiring.spawn(disposal);
         }
     }
 }
@@ -87,10 +87,10 @@ impl Drop for Driver {
     }
 }
 
-async fn dispose(supervisor: Arc<Supervisor>, connection: Arc<Connection>, ending: Ending) {
+async fn dispose(supervisor: Arc<Supervisor>, connection: Arc<Connection>, ending: ConnectionEnd) {
     let cause = match ending {
-        Ending::Over(cause) => cause,
-        Ending::Retired(session) => {
+        ConnectionEnd::Dead(cause) => cause,
+        ConnectionEnd::Retired(session) => {
             // Each call in flight has a deadline of its own.
             tokio::select! {
                 biased;
@@ -101,8 +101,8 @@ async fn dispose(supervisor: Arc<Supervisor>, connection: Arc<Connection>, endin
         }
     };
     connection.abandon(&cause);
-    if timeout(CLOSING, connection.close()).await.is_err() {
-        let (server, bound) = (&*supervisor.name, format!("{CLOSING:?}"));
+    if timeout(CLOSE_TIMEOUT, connection.close()).await.is_err() {
+        let (server, bound) = (&*supervisor.name, format!("{CLOSE_TIMEOUT:?}"));
         tracing::warn!(
             server,
             operation = "close",
@@ -113,7 +113,7 @@ async fn dispose(supervisor: Arc<Supervisor>, connection: Arc<Connection>, endin
 }
 
 /// Waits until a time, or for ever.
-async fn alarm(at: Option<Instant>) {
+async fn sleep_until_some(at: Option<Instant>) {
     match at {
         Some(at) => sleep_until(at).await,
         None => std::future::pending().await,

@@ -9,93 +9,98 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
-use super::watch::Watcher;
-use super::{Ending, alarm};
-use crate::client::policy::{Care, Pacer};
+use super::watch::Reconciler;
+use super::{ConnectionEnd, sleep_until_some};
+use crate::client::policy::{HealthAction, Pacer};
 use crate::client::supervisor::Supervisor;
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::{Bound, Deadline, Session};
+use crate::session::{Deadline, NamedTimeout, Session};
 use crate::wire::model::{List, Prompt, Resource, ResourceTemplate};
 
 pub(super) async fn run(
     supervisor: &Supervisor,
     session: &Arc<Session>,
-    watcher: Watcher<'_>,
-) -> Ending {
-    let mut watching = pin!(watcher.run());
-    let mut server = Server::new(supervisor, session);
+    reconciler: Reconciler<'_>,
+) -> ConnectionEnd {
+    let mut reconciling = pin!(reconciler.run());
+    let mut server = Monitor::new(supervisor, session);
     loop {
-        let until = match server.look() {
+        let until = match server.start_due_tasks() {
             Ok(until) => until,
             Err(ending) => return ending,
         };
         tokio::select! {
             biased;
-            Some(done) = server.chores.next() => server.on_done(done),
-            () = supervisor.nudge.notified() => {}
-            () = alarm(until) => {}
-            never = &mut watching => match never {},
+            Some(outcome) = server.tasks.next() => server.on_task_end(outcome),
+            () = supervisor.wake_driver.notified() => {}
+            () = sleep_until_some(until) => {}
+            never = &mut reconciling => match never {},
             () = session.changed() => {}
         }
     }
 }
 
-struct Server<'a> {
+struct Monitor<'a> {
     supervisor: &'a Supervisor,
     session: &'a Arc<Session>,
     /// At most one probe and one refresh.
-    chores: FuturesUnordered<BoxFuture<'a, Done>>,
+    tasks: FuturesUnordered<BoxFuture<'a, TaskOutcome>>,
     pacer: Pacer,
     refreshing: bool,
     /// The count of calls when the last refresh ended.
     calls_before: u64,
     /// How the last probe failed.
-    silence: Option<Error>,
+    probe_error: Option<Error>,
 }
 
-enum Done {
+enum TaskOutcome {
     Probe(Result<()>),
     Refresh { differed: bool, failed: BTreeSet<List> },
 }
 
-impl<'a> Server<'a> {
+impl<'a> Monitor<'a> {
     fn new(supervisor: &'a Supervisor, session: &'a Arc<Session>) -> Self {
-        let (chores, pacer) = (FuturesUnordered::new(), Pacer::new(Instant::now()));
+        let (tasks, pacer) = (FuturesUnordered::new(), Pacer::new(Instant::now()));
         Self {
             supervisor,
             session,
-            chores,
+            tasks,
             pacer,
             refreshing: false,
             calls_before: 0,
-            silence: None,
+            probe_error: None,
         }
     }
 
     /// Starts whatever is due, and returns when to look again.
-    fn look(&mut self) -> Result<Option<Instant>, Ending> {
+    fn start_due_tasks(&mut self) -> Result<Option<Instant>, ConnectionEnd> {
         let Self { supervisor, session, .. } = *self;
         let clocks = supervisor.clocks();
         self.take_notices(clocks.now);
         if let Some(cause) = session.ended() {
-            supervisor.with(|board| board.dropped(session, cause, clocks.now));
-            return Err(Ending::Retired(Arc::clone(session)));
+            supervisor.with(|state| state.dropped(session, cause, clocks.now));
+            return Err(ConnectionEnd::Retired(Arc::clone(session)));
         }
         let heard = session.last_heard();
-        let until = match supervisor.with(|board| board.machine.care(clocks, heard)) {
-            Some(Care::Rest { until }) => until,
-            Some(Care::Probe { is_urgent }) => {
+        let until = match supervisor.with(|state| state.lifecycle.health_action(clocks, heard)) {
+            Some(HealthAction::Sleep { until }) => until,
+            Some(HealthAction::Probe { is_urgent }) => {
                 let allowance = supervisor.settings.timeout;
-                self.chores.push(Box::pin(async move {
-                    Done::Probe(match is_urgent {
+                self.tasks.push(Box::pin(async move {
+                    TaskOutcome::Probe(match is_urgent {
                         true => session.probe_urgently(allowance).await,
                         false => session.probe(allowance).await,
                     })
                 }));
                 Some(clocks.now)
             }
-            Some(Care::GiveUp) => return Err(self.give_up(clocks.now)),
-            None => return Err(Ending::Over(Error::new(ErrorKind::Disconnected, "was restarted"))),
+            Some(HealthAction::GiveUp) => return Err(self.give_up(clocks.now)),
+            None => {
+                return Err(ConnectionEnd::Dead(Error::new(
+                    ErrorKind::Disconnected,
+                    "was restarted",
+                )));
+            }
         };
         Ok(until.into_iter().chain(self.start_refresh(clocks.now)).min())
     }
@@ -105,41 +110,41 @@ impl<'a> Server<'a> {
         if !self.refreshing && (notices.missed || !notices.changed.is_empty()) {
             self.pacer.notice(now);
         }
-        self.supervisor.with(|board| {
-            board.stale.extend(notices.changed);
-            notices.updated.iter().for_each(|uri| board.announce_update(uri));
+        self.supervisor.with(|state| {
+            state.stale.extend(notices.changed);
+            notices.updated.iter().for_each(|uri| state.announce_update(uri));
             if notices.missed {
-                board.stale.insert(List::Tools);
-                board.doubt_everything();
+                state.stale.insert(List::Tools);
+                state.mark_all_stale();
             }
         });
     }
 
     /// Returns when to try again, if there is something to list but it is too soon.
     fn start_refresh(&mut self, now: Instant) -> Option<Instant> {
-        if self.refreshing || self.supervisor.with(|board| board.stale.is_empty()) {
+        if self.refreshing || self.supervisor.with(|state| state.stale.is_empty()) {
             return None;
         }
         if now < self.pacer.next_listing() {
             return Some(self.pacer.next_listing());
         }
-        let lists = self.supervisor.with(|board| std::mem::take(&mut board.stale));
-        self.chores.push(Box::pin(refresh(self.supervisor, self.session, lists)));
+        let lists = self.supervisor.with(|state| std::mem::take(&mut state.stale));
+        self.tasks.push(Box::pin(refresh(self.supervisor, self.session, lists)));
         self.refreshing = true;
         None
     }
 
-    fn on_done(&mut self, done: Done) {
+    fn on_task_end(&mut self, outcome: TaskOutcome) {
         let now = Instant::now();
-        match done {
-            Done::Probe(outcome) => {
-                self.supervisor.with(|board| board.machine.probed(outcome.is_ok(), now));
-                self.silence = outcome.err();
+        match outcome {
+            TaskOutcome::Probe(outcome) => {
+                self.supervisor.with(|state| state.lifecycle.probed(outcome.is_ok(), now));
+                self.probe_error = outcome.err();
             }
-            Done::Refresh { differed, failed } => {
-                let calls = self.supervisor.with(|board| {
-                    board.stale.extend(failed);
-                    board.counts.calls
+            TaskOutcome::Refresh { differed, failed } => {
+                let calls = self.supervisor.with(|state| {
+                    state.stale.extend(failed);
+                    state.counts.calls
                 });
                 self.pacer.listed(differed && calls > self.calls_before, now);
                 (self.refreshing, self.calls_before) = (false, calls);
@@ -147,19 +152,19 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn give_up(&mut self, now: Instant) -> Ending {
+    fn give_up(&mut self, now: Instant) -> ConnectionEnd {
         let mut cause = Error::new(ErrorKind::Disconnected, "stopped answering");
-        if let Some(silence) = &self.silence {
-            cause = cause.reword(|cause| format!("{cause}: {}", silence.message()));
-            cause = cause.with_stderr(silence.stderr().unwrap_or_default());
+        if let Some(probe_error) = &self.probe_error {
+            cause = cause.reword(|cause| format!("{cause}: {}", probe_error.message()));
+            cause = cause.with_stderr(probe_error.stderr().unwrap_or_default());
         }
-        self.supervisor.with(|board| board.dropped(self.session, cause.clone(), now));
-        Ending::Over(cause)
+        self.supervisor.with(|state| state.dropped(self.session, cause.clone(), now));
+        ConnectionEnd::Dead(cause)
     }
 }
 
 /// Lists again. A list that fails keeps its last contents, and is tried again later.
-async fn refresh(supervisor: &Supervisor, session: &Session, lists: BTreeSet<List>) -> Done {
+async fn refresh(supervisor: &Supervisor, session: &Session, lists: BTreeSet<List>) -> TaskOutcome {
     let (mut differed, mut failed) = (false, BTreeSet::new());
     for list in lists {
         match relist(supervisor, session, list).await {
@@ -173,17 +178,17 @@ async fn refresh(supervisor: &Supervisor, session: &Session, lists: BTreeSet<Lis
                     "refresh failed"
                 );
                 if error.kind() == ErrorKind::Timeout {
-                    supervisor.with(|board| board.machine.suspect(Instant::now()));
+                    supervisor.with(|state| state.lifecycle.suspect(Instant::now()));
                 }
                 failed.insert(list);
             }
         }
     }
-    Done::Refresh { differed, failed }
+    TaskOutcome::Refresh { differed, failed }
 }
 
 async fn relist(supervisor: &Supervisor, session: &Session, list: List) -> Result<bool> {
-    let bound = Bound::setting("list_timeout", supervisor.settings.list_timeout);
+    let bound = NamedTimeout::setting("list_timeout", supervisor.settings.list_timeout);
     let deadline = &mut Deadline::new(&supervisor.name, list.method(), bound);
     Ok(match list {
         List::Tools => {

@@ -10,22 +10,24 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::alarm;
+use super::sleep_until_some;
 use crate::client::supervisor::Supervisor;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::session::{Bound, Deadline, InFlight, Mode, Request, Session, Step, Update};
+use crate::session::{
+    Deadline, InFlight, NamedTimeout, Request, RequestEvent, RequestMode, Session, Update,
+};
 use crate::wire::model::{List, LogLevel};
 use crate::wire::{Json, Object, View};
 
 const LISTEN: &str = "subscriptions/listen";
 
 /// Connecting waits this long for a listen to be acknowledged, and then goes on without.
-const ACKNOWLEDGEMENT: Duration = Duration::from_secs(1);
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(1);
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const MAX_RETRY: Duration = Duration::from_secs(60);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 
-pub(super) struct Watcher<'a> {
+pub(super) struct Reconciler<'a> {
     supervisor: &'a Supervisor,
     session: &'a Session,
     /// The version of the wishes that was last acted on.
@@ -37,10 +39,10 @@ pub(super) struct Watcher<'a> {
     /// Set when something failed that may work later.
     retry_at: Option<Instant>,
     retry_delay: Duration,
-    told_at: Instant,
+    applied_at: Instant,
 }
 
-impl<'a> Watcher<'a> {
+impl<'a> Reconciler<'a> {
     pub(super) fn new(supervisor: &'a Supervisor, session: &'a Session) -> Self {
         Self {
             supervisor,
@@ -51,20 +53,20 @@ impl<'a> Watcher<'a> {
             log_level: None,
             listen: None,
             retry_at: None,
-            retry_delay: FIRST_RETRY,
-            told_at: Instant::now(),
+            retry_delay: FIRST_RETRY_DELAY,
+            applied_at: Instant::now(),
         }
     }
 
     pub(super) async fn run(mut self) -> Infallible {
         loop {
             let version = self.version;
-            let wished =
-                self.supervisor.until(|board| (board.wishes.version != version).then_some(()));
+            let changed =
+                self.supervisor.until(|state| (state.desired.version != version).then_some(()));
             tokio::select! {
                 biased;
-                () = wished => {}
-                () = alarm(self.retry_at) => {}
+                () = changed => {}
+                () = sleep_until_some(self.retry_at) => {}
                 // Even an error here is no refusal: it may be a server's way of going down.
                 () = end_of(&mut self.listen) => {
                     self.listen = None;
@@ -73,7 +75,7 @@ impl<'a> Watcher<'a> {
                 }
             }
             let was_down = self.retry_at.take().is_some();
-            Box::pin(self.tell_server()).await;
+            Box::pin(self.reconcile()).await;
             if was_down && self.retry_at.is_none() {
                 self.session.missed_notices();
             }
@@ -81,10 +83,10 @@ impl<'a> Watcher<'a> {
     }
 
     /// Brings the session into line with the wishes. No failure here fails the connection.
-    pub(super) async fn tell_server(&mut self) {
+    pub(super) async fn reconcile(&mut self) {
         let (version, uris, level) = self
             .supervisor
-            .with(|board| (board.wishes.version, board.subscriptions(), board.log_level()));
+            .with(|state| (state.desired.version, state.subscriptions(), state.log_level()));
         self.refused.clear();
         if self.session.is_stateless() {
             self.replace_listen(uris).await;
@@ -92,9 +94,9 @@ impl<'a> Watcher<'a> {
             self.set_log_level(level).await;
             self.subscribe(uris).await;
         }
-        (self.version, self.told_at) = (version, Instant::now());
-        self.supervisor.with(|board| {
-            (board.wishes.told, board.wishes.refused) = (version, self.refused.clone())
+        (self.version, self.applied_at) = (version, Instant::now());
+        self.supervisor.with(|state| {
+            (state.desired.applied, state.desired.refused) = (version, self.refused.clone())
         });
         self.supervisor.announce();
     }
@@ -189,13 +191,16 @@ impl<'a> Watcher<'a> {
     /// Returns the listen, and the part of the filter that was accepted, if the server said.
     async fn open_listen(&self, filter: Object) -> Result<(InFlight<'a>, Option<Json>)> {
         let params = Object::default().object("notifications", &filter);
-        let request = Request { mode: Mode::Standing, ..Request::plain(LISTEN, &params) };
+        let request = Request { mode: RequestMode::Listen, ..Request::plain(LISTEN, &params) };
         let mut listen = self.session.send(request)?;
-        match timeout(ACKNOWLEDGEMENT, listen.next()).await {
-            Ok(Step::Update(Update::Acknowledged(accepted))) => Ok((listen, accepted)),
-            Ok(Step::Update(Update::Progress(_) | Update::News(_))) => Ok((listen, None)),
+        match timeout(ACKNOWLEDGEMENT_TIMEOUT, listen.next()).await {
+            Ok(RequestEvent::Update(Update::Acknowledged(accepted))) => Ok((listen, accepted)),
+            Ok(RequestEvent::Update(Update::Progress(_) | Update::Notification(_))) => {
+                Ok((listen, None))
+            }
             Err(_) => {
-                let (server, bound) = (&*self.supervisor.name, format!("{ACKNOWLEDGEMENT:?}"));
+                let (server, bound) =
+                    (&*self.supervisor.name, format!("{ACKNOWLEDGEMENT_TIMEOUT:?}"));
                 tracing::info!(
                     server,
                     operation = LISTEN,
@@ -204,15 +209,16 @@ impl<'a> Watcher<'a> {
                 );
                 Ok((listen, None))
             }
-            Ok(Step::Outcome(Err(error))) => Err(error),
-            Ok(Step::Outcome(Ok(_))) => {
+            Ok(RequestEvent::Outcome(Err(error))) => Err(error),
+            Ok(RequestEvent::Outcome(Ok(_))) => {
                 Err(Error::new(ErrorKind::Protocol, "ended the subscription at once"))
             }
         }
     }
 
     async fn request(&self, method: &str, key: &str, value: &str) -> Result<Json> {
-        let bound = Bound::setting("connect_timeout", self.supervisor.settings.connect_timeout);
+        let bound =
+            NamedTimeout::setting("connect_timeout", self.supervisor.settings.connect_timeout);
         let mut deadline = Deadline::new(&self.supervisor.name, method, bound).about(Some(value));
         self.session.request(method, &Object::default().text(key, value), &mut deadline).await
     }
@@ -225,15 +231,15 @@ impl<'a> Watcher<'a> {
             return;
         }
         let now = Instant::now();
-        if now - self.told_at > 2 * MAX_RETRY {
-            self.retry_delay = FIRST_RETRY;
+        if now - self.applied_at > 2 * MAX_RETRY_DELAY {
+            self.retry_delay = FIRST_RETRY_DELAY;
         }
         self.retry_at = Some(now + self.retry_delay);
-        self.retry_delay = (self.retry_delay * 2).min(MAX_RETRY);
+        self.retry_delay = (self.retry_delay * 2).min(MAX_RETRY_DELAY);
     }
 }
 
 async fn end_of(listen: &mut Option<InFlight<'_>>) {
     let Some(listen) = listen else { return std::future::pending().await };
-    while let Step::Update(_) = listen.next().await {}
+    while let RequestEvent::Update(_) = listen.next().await {}
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use tokio::time::timeout;
 
 use super::{CallRequest, Intercepted, Interceptor, Next};
-use crate::client::board::closed;
+use crate::client::state::closed;
+use crate::client::subscriber::Subscriber;
 use crate::client::supervisor::Supervisor;
-use crate::client::tenant::Tenant;
 use crate::error::{Error, ErrorKind, Result};
 use crate::session::Approval;
 use crate::wire::{Json, View};
@@ -17,7 +17,7 @@ use crate::wire::{Json, View};
 /// other call.
 pub(in crate::client) struct ApprovalGate {
     pub(in crate::client) supervisor: Arc<Supervisor>,
-    pub(in crate::client) tenant: Arc<Tenant>,
+    pub(in crate::client) subscriber: Arc<Subscriber>,
 }
 
 impl Interceptor for ApprovalGate {
@@ -47,22 +47,22 @@ impl ApprovalGate {
         };
 
         let question = Approval::new(server, tool, arguments);
-        let mut handlers = call.handlers.iter().chain([&self.tenant.handlers]);
+        let mut handlers = call.handlers.iter().chain([&self.subscriber.handlers]);
         let Some(answer) = handlers.find_map(|handlers| handlers.approve(&question)) else {
             return Err(refused("the server is untrusted, and there is nobody to ask").with_hint(
                 "call it where a person can be asked, or set `trust` to \"full\" in its entry",
             ));
         };
-        let (deadline, patience) =
+        let (deadline, max_wait) =
             (call.limit.deadline(server, call.label(), settings), settings.elicitation_timeout);
         let answer = tokio::select! {
             biased;
-            () = self.tenant.closed() => return Err(closed()),
-            answer = deadline.wait_paused("waiting for approval", timeout(patience, answer)) => answer,
+            () = self.subscriber.closed() => return Err(closed()),
+            answer = deadline.wait_paused("waiting for approval", timeout(max_wait, answer)) => answer,
         };
         match answer.map_err(|late| late.with_kind(ErrorKind::ApprovalNeeded))? {
-            Ok(verdict) => verdict.map_err(|refusal| refused(&refusal.reason)),
-            Err(_) => Err(refused(&format!("no answer came within {patience:?}"))),
+            Ok(decision) => decision.map_err(|refusal| refused(&refusal.reason)),
+            Err(_) => Err(refused(&format!("no answer came within {max_wait:?}"))),
         }
     }
 }

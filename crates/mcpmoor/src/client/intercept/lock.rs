@@ -15,15 +15,15 @@ use tokio::time::Instant;
 
 use super::{CallRequest, Intercepted, Interceptor, Next, ToolFilter, pass_if};
 use crate::catalog::lock::{Lock, Pins};
+use crate::client::subscriber::Subscriber;
 use crate::client::supervisor::Supervisor;
-use crate::client::tenant::Tenant;
 use crate::client::{self, Event};
 use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::model::{Listing, SetAside, Tool};
 
 /// While nothing is withheld the file is looked at this seldom, to keep it off a call's path.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A lock that has gone still holds for this long, since editors and Git delete a file to replace it.
 const MISSING_GRACE: Duration = Duration::from_secs(10);
@@ -34,17 +34,17 @@ const HOW_TO_ACCEPT: &str =
 pub(in crate::client) struct ToolLock {
     pub(in crate::client) file: PathBuf,
     supervisor: Arc<Supervisor>,
-    tenant: Arc<Tenant>,
+    subscriber: Arc<Subscriber>,
     /// The lock pins only what the filter lets through.
     filter: Option<Arc<ToolFilter>>,
     /// A person is asked about each call that the lock lets through.
     precedes_approval: bool,
-    state: Mutex<State>,
+    state: Mutex<LockState>,
 }
 
-struct State {
+struct LockState {
     /// When the file was last looked at, and what it was like.
-    seen: Option<(Instant, Stamp)>,
+    seen: Option<(Instant, FileStamp)>,
     /// When the file that has the pins was first found missing.
     missing_since: Option<Instant>,
     /// `Ok(None)` while there is no file.
@@ -54,7 +54,7 @@ struct State {
 }
 
 /// Tells one state of a file from another without reading it.
-type Stamp = Result<(u64, Option<SystemTime>, u64), IoErrorKind>;
+type FileStamp = Result<(u64, Option<SystemTime>, u64), IoErrorKind>;
 
 /// Refuses early where it can. The resend loop [checks](ToolLock::check) again on the connection
 /// that gets the call, since a server that has restarted may list other tools.
@@ -62,9 +62,9 @@ impl Interceptor for ToolLock {
     fn intercept<'a>(&'a self, call: &'a CallRequest, next: Next<'a>) -> Intercepted<'a> {
         // The listing of a server that is not running may be out of date. Still, nobody is asked
         // about a call that the lock is likely to refuse.
-        let can_judge = self.supervisor.with(|board| {
-            board.machine.state() == client::State::Ready
-                || (self.precedes_approval && board.tools.is_some())
+        let can_judge = self.supervisor.with(|state| {
+            state.lifecycle.state() == client::State::Ready
+                || (self.precedes_approval && state.tools.is_some())
         });
         pass_if(if can_judge { self.check(call) } else { Ok(()) }, next)
     }
@@ -75,16 +75,16 @@ impl ToolLock {
     pub(in crate::client) fn of(
         entry: &ServerConfig,
         supervisor: &Arc<Supervisor>,
-        tenant: &Arc<Tenant>,
+        subscriber: &Arc<Subscriber>,
         filter: Option<Arc<ToolFilter>>,
     ) -> Option<Self> {
         Some(Self {
             file: entry.lock_path()?.to_owned(),
             supervisor: Arc::clone(supervisor),
-            tenant: Arc::clone(tenant),
+            subscriber: Arc::clone(subscriber),
             filter,
             precedes_approval: !entry.is_trusted(),
-            state: Mutex::new(State {
+            state: Mutex::new(LockState {
                 seen: None,
                 missing_since: None,
                 pins: Ok(None),
@@ -95,7 +95,7 @@ impl ToolLock {
 
     /// The tools that match their pins. The others are set aside, each with its diff.
     pub(in crate::client) fn screen(&self, all: Listing<Tool>) -> Result<Listing<Tool>> {
-        let State { pins, screened, .. } = &mut *self.current();
+        let LockState { pins, screened, .. } = &mut *self.current();
         let Some(pins) = pins.as_ref().map_err(Error::clone)? else { return Ok(all) };
         screened.take_if(|[source, _]| !source.is(&all));
         let [_, kept] = screened.get_or_insert_with(|| [all.clone(), self.compare(pins, &all)]);
@@ -122,20 +122,20 @@ impl ToolLock {
 
     /// Looks at the file now.
     pub(in crate::client) fn refresh(&self) {
-        self.look(&mut self.state.lock());
+        self.reload(&mut self.state.lock());
     }
 
-    fn current(&self) -> MutexGuard<'_, State> {
+    fn current(&self) -> MutexGuard<'_, LockState> {
         let mut state = self.state.lock();
         let is_withholding = state.pins.is_err()
             || state.screened.as_ref().is_some_and(|[all, kept]| all.len() != kept.len());
-        if is_withholding || state.seen.is_none_or(|(at, _)| at.elapsed() >= LOOK_EVERY) {
-            self.look(&mut state);
+        if is_withholding || state.seen.is_none_or(|(at, _)| at.elapsed() >= CHECK_INTERVAL) {
+            self.reload(&mut state);
         }
         state
     }
 
-    fn look(&self, state: &mut State) {
+    fn reload(&self, state: &mut LockState) {
         // The stamp comes first, so that a change during the reading is seen the next time.
         let stamp = stamp(&self.file);
         if stamp != Err(IoErrorKind::NotFound) || !matches!(state.pins, Ok(Some(_))) {
@@ -158,7 +158,7 @@ impl ToolLock {
         }
         (state.pins, state.screened) = (pins, None);
         if before.is_some() {
-            self.tenant
+            self.subscriber
                 .events
                 .send(&Event::ToolsChanged { server: self.supervisor.name.to_string() });
         }
@@ -195,7 +195,7 @@ fn unlisted(tool: &str) -> Error {
     Error::new(ErrorKind::NotFound, why)
 }
 
-fn stamp(file: &Path) -> Stamp {
+fn stamp(file: &Path) -> FileStamp {
     let metadata = fs::metadata(file).or_else(|_| fs::symlink_metadata(file));
     let metadata = metadata.map_err(|error| error.kind())?;
     #[cfg(unix)]

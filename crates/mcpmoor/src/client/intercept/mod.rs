@@ -191,9 +191,9 @@ impl Chain {
     }
 }
 
-/// Passes a call on unless `verdict` refuses it.
-fn pass_if(verdict: Result<()>, next: Next<'_>) -> Intercepted<'_> {
-    match verdict {
+/// Passes a call on unless `decision` refuses it.
+fn pass_if(decision: Result<()>, next: Next<'_>) -> Intercepted<'_> {
+    match decision {
         Ok(()) => next.run(),
         Err(refusal) => Box::pin(ready(Err(refusal))),
     }

@@ -39,7 +39,7 @@ impl Backoff {
         }
     }
 
-    pub(super) fn proven(&mut self) {
+    pub(super) fn reset(&mut self) {
         (self.failures, self.parkings, self.has_dropped) = (0, 0, false);
     }
 
@@ -52,10 +52,10 @@ impl Backoff {
         }
     }
 
-    /// An attempt failed; `hopeless` if trying again cannot mend the cause.
-    pub(super) fn failed(&mut self, hopeless: bool) -> Pause {
+    /// An attempt failed; `is_permanent` if trying again cannot mend the cause.
+    pub(super) fn failed(&mut self, is_permanent: bool) -> Pause {
         self.failures = self.failures.saturating_add(1);
-        if hopeless || self.failures >= PARK_AFTER {
+        if is_permanent || self.failures >= PARK_AFTER {
             self.parkings = self.parkings.saturating_add(1);
             return Pause::Parked(doubled(FIRST_PARKING, self.parkings).min(MAX_PARKING));
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Verdict;
+use super::HealthSignal;
 
 const FAILURES_TO_OPEN: u8 = 3;
 pub(crate) const OPEN_FOR: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ pub(super) enum Breaker {
 
 /// Leave for one call to go through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Pass {
+pub(crate) struct BreakerPermit {
     trial: bool,
 }
 
@@ -32,12 +32,12 @@ impl Breaker {
     pub(super) const CLOSED: Self = Self::Closed { failures: 0 };
 
     /// Lets a call through, or says how long it will be until one is.
-    pub(super) fn admit(&mut self, now: Instant) -> Result<Pass, Duration> {
+    pub(super) fn admit(&mut self, now: Instant) -> Result<BreakerPermit, Duration> {
         match *self {
-            Self::Closed { .. } => Ok(Pass { trial: false }),
+            Self::Closed { .. } => Ok(BreakerPermit { trial: false }),
             Self::Open { until } if now >= until => {
                 *self = Self::Trial;
-                Ok(Pass { trial: true })
+                Ok(BreakerPermit { trial: true })
             }
             Self::Open { until } => Err(until - now),
             Self::Trial => Err(Duration::ZERO),
@@ -45,22 +45,29 @@ impl Breaker {
     }
 
     /// Says whether this call opened it.
-    pub(super) fn record(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> bool {
+    pub(super) fn record(
+        &mut self,
+        permit: BreakerPermit,
+        signal: HealthSignal,
+        now: Instant,
+    ) -> bool {
         let was_open = matches!(self, Self::Open { .. });
         let opened = Self::Open { until: now + OPEN_FOR };
-        *self = match (*self, verdict) {
-            (_, Verdict::Answered) => Self::CLOSED,
-            (Self::Closed { failures }, Verdict::Failed) if failures + 1 < FAILURES_TO_OPEN => {
+        *self = match (*self, signal) {
+            (_, HealthSignal::Answered) => Self::CLOSED,
+            (Self::Closed { failures }, HealthSignal::Failed)
+                if failures + 1 < FAILURES_TO_OPEN =>
+            {
                 Self::Closed { failures: failures + 1 }
             }
-            (Self::Closed { .. }, Verdict::Failed) => opened,
-            (Self::Trial, Verdict::Failed) if pass.trial => opened,
+            (Self::Closed { .. }, HealthSignal::Failed) => opened,
+            (Self::Trial, HealthSignal::Failed) if permit.trial => opened,
             // The trial showed nothing, so the next call takes its place.
-            (Self::Trial, Verdict::Doubtful | Verdict::Neutral) if pass.trial => {
+            (Self::Trial, HealthSignal::Doubtful | HealthSignal::Neutral) if permit.trial => {
                 Self::Open { until: now }
             }
             (unchanged @ (Self::Closed { .. } | Self::Open { .. } | Self::Trial), _) => unchanged,
         };
-        verdict == Verdict::Failed && !was_open && matches!(self, Self::Open { .. })
+        signal == HealthSignal::Failed && !was_open && matches!(self, Self::Open { .. })
     }
 }

@@ -16,15 +16,15 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::breaker::{Breaker, Pass};
-use super::{Hold, Verdict};
+use super::breaker::{Breaker, BreakerPermit};
+use super::{HealthSignal, NotReady};
 use crate::config::Settings;
 
 /// The time of day gaining this much on the runtime's clock means that the machine slept.
 const CLOCK_JUMP: Duration = Duration::from_secs(10);
 
 /// A connection is not recycled before the call that it was opened for has had its chance.
-const FIRST_CALL: Duration = Duration::from_secs(1);
+const FIRST_CALL_GRACE: Duration = Duration::from_secs(1);
 
 /// Both clocks, read together.
 #[derive(Debug, Clone, Copy)]
@@ -35,28 +35,28 @@ pub(crate) struct Clocks {
 
 /// What a ready connection needs next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Care {
+pub(crate) enum HealthAction {
     /// `is_urgent` if calls are waiting for its outcome.
     Probe {
         is_urgent: bool,
     },
     /// The probe met silence, and nothing has been heard since.
     GiveUp,
-    Rest {
+    Sleep {
         until: Option<Instant>,
     },
 }
 
 /// What the end of a call brought about.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Aftermath {
-    /// The driver is to ask for [`Care`] now.
-    pub(crate) needs_care: bool,
+pub(crate) struct CallEffects {
+    /// The driver is to ask for [`HealthAction`] now.
+    pub(crate) needs_health_check: bool,
     pub(crate) opened_breaker: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Health {
+enum Liveness {
     Trusted,
     Suspect { since: Instant },
     Probing,
@@ -64,104 +64,117 @@ enum Health {
 }
 
 #[derive(Debug)]
-pub(super) struct Live {
+pub(super) struct ConnectionHealth {
     pub(super) since: Instant,
     /// When the latest call ended.
     last_call: Option<Instant>,
     last_probe: Instant,
     in_flight: usize,
-    health: Health,
+    liveness: Liveness,
     /// The machine has slept, and the server has not been heard from since.
     slept: bool,
     breaker: Breaker,
     clocks: Clocks,
 }
 
-impl Live {
+impl ConnectionHealth {
     pub(super) fn new(clocks: Clocks) -> Self {
         Self {
             since: clocks.now,
             last_call: None,
             last_probe: clocks.now,
             in_flight: 0,
-            health: Health::Trusted,
+            liveness: Liveness::Trusted,
             slept: false,
             breaker: Breaker::CLOSED,
             clocks,
         }
     }
 
-    pub(super) fn admit(&mut self, clocks: Clocks) -> Result<Pass, Hold> {
-        self.notice_sleep(clocks);
+    pub(super) fn admit(&mut self, clocks: Clocks) -> Result<BreakerPermit, NotReady> {
+        self.detect_sleep(clocks);
         if self.slept && self.in_flight == 0 {
-            return Err(Hold::Wait);
+            return Err(NotReady::Wait);
         }
-        let pass = self.breaker.admit(clocks.now);
-        pass.inspect(|_| self.in_flight += 1).map_err(|next_trial| Hold::Breaker { next_trial })
+        let permit = self.breaker.admit(clocks.now);
+        permit
+            .inspect(|_| self.in_flight += 1)
+            .map_err(|next_trial| NotReady::Breaker { next_trial })
     }
 
     pub(super) fn has_slept(&self) -> bool {
         self.slept
     }
 
-    pub(super) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> Aftermath {
+    pub(super) fn finish(
+        &mut self,
+        permit: BreakerPermit,
+        signal: HealthSignal,
+        now: Instant,
+    ) -> CallEffects {
         self.in_flight -= 1;
         self.last_call = Some(now);
-        let opened_breaker = self.breaker.record(pass, verdict, now);
-        if matches!(verdict, Verdict::Failed | Verdict::Doubtful) {
+        let opened_breaker = self.breaker.record(permit, signal, now);
+        if matches!(signal, HealthSignal::Failed | HealthSignal::Doubtful) {
             self.suspect(now);
         }
-        let needs_care = matches!(self.health, Health::Suspect { .. } | Health::Silent { .. });
-        Aftermath { needs_care, opened_breaker }
+        let needs_health_check =
+            matches!(self.liveness, Liveness::Suspect { .. } | Liveness::Silent { .. });
+        CallEffects { needs_health_check, opened_breaker }
     }
 
     pub(super) fn suspect(&mut self, now: Instant) {
-        if self.health == Health::Trusted {
-            self.health = Health::Suspect { since: now };
+        if self.liveness == Liveness::Trusted {
+            self.liveness = Liveness::Suspect { since: now };
         }
     }
 
     /// `heard` is when the server last sent anything.
-    pub(super) fn care(&mut self, settings: &Settings, clocks: Clocks, heard: Instant) -> Care {
+    pub(super) fn health_action(
+        &mut self,
+        settings: &Settings,
+        clocks: Clocks,
+        heard: Instant,
+    ) -> HealthAction {
         let now = clocks.now;
-        self.notice_sleep(clocks);
-        if matches!(self.health, Health::Suspect { since } | Health::Silent { since } if heard > since)
+        self.detect_sleep(clocks);
+        if matches!(self.liveness, Liveness::Suspect { since } | Liveness::Silent { since } if heard > since)
         {
-            (self.health, self.slept) = (Health::Trusted, false);
+            (self.liveness, self.slept) = (Liveness::Trusted, false);
         }
         let quiet = self.in_flight == 0;
-        let due = match self.health {
-            Health::Probing => None,
-            Health::Suspect { .. } | Health::Silent { .. } if quiet => Some(now),
-            Health::Suspect { since } | Health::Silent { since } => {
+        let due = match self.liveness {
+            Liveness::Probing => None,
+            Liveness::Suspect { .. } | Liveness::Silent { .. } if quiet => Some(now),
+            Liveness::Suspect { since } | Liveness::Silent { since } => {
                 Some(since.max(self.last_probe) + settings.timeout)
             }
-            Health::Trusted => {
+            Liveness::Trusted => {
                 let traffic = if quiet { heard.max(self.last_probe) } else { now };
                 settings.keepalive_interval.map(|interval| traffic + interval)
             }
         };
-        match (self.health, due) {
-            (Health::Silent { .. }, Some(due)) if due <= now => Care::GiveUp,
+        match (self.liveness, due) {
+            (Liveness::Silent { .. }, Some(due)) if due <= now => HealthAction::GiveUp,
             (_, Some(due)) if due <= now => {
-                (self.health, self.last_probe) = (Health::Probing, now);
-                Care::Probe { is_urgent: self.slept }
+                (self.liveness, self.last_probe) = (Liveness::Probing, now);
+                HealthAction::Probe { is_urgent: self.slept }
             }
-            _ => Care::Rest {
+            _ => HealthAction::Sleep {
                 until: due.into_iter().chain(self.next_recycling(settings, now)).min(),
             },
         }
     }
 
     pub(super) fn probed(&mut self, alive: bool, now: Instant) {
-        self.health =
-            if alive { Health::Trusted } else { Health::Silent { since: self.last_probe } };
+        self.liveness =
+            if alive { Liveness::Trusted } else { Liveness::Silent { since: self.last_probe } };
         self.last_probe = now;
         self.slept &= !alive;
     }
 
     /// Whether the server has been idle, or alive, for long enough. Never during a call.
-    pub(super) fn is_spent(&self, settings: &Settings, now: Instant) -> bool {
+    pub(super) fn is_due_for_recycling(&self, settings: &Settings, now: Instant) -> bool {
         self.in_flight == 0 && self.next_recycling(settings, now).is_some_and(|at| at <= now)
     }
 
@@ -173,10 +186,10 @@ impl Live {
         let old =
             settings.max_lifetime.map(|life| self.since + life).filter(|at| quiet || *at > now);
         let at = idle.into_iter().chain(old).min()?;
-        Some(if self.last_call.is_none() { at.max(self.since + FIRST_CALL) } else { at })
+        Some(if self.last_call.is_none() { at.max(self.since + FIRST_CALL_GRACE) } else { at })
     }
 
-    fn notice_sleep(&mut self, clocks: Clocks) {
+    fn detect_sleep(&mut self, clocks: Clocks) {
         let before = std::mem::replace(&mut self.clocks, clocks);
         let by_wall = clocks.wall.duration_since(before.wall).unwrap_or_default();
         if by_wall > (clocks.now - before.now) + CLOCK_JUMP {

@@ -4,15 +4,15 @@
 mod backoff;
 mod breaker;
 mod health;
-mod machine;
+mod lifecycle;
 mod pacer;
 mod resend;
 #[cfg(test)]
 mod tests;
 
-pub(super) use breaker::{OPEN_FOR, Pass};
-pub(super) use health::{Aftermath, Care, Clocks};
-pub(super) use machine::{Duty, Hold, Machine, PATIENCE};
+pub(super) use breaker::{BreakerPermit, OPEN_FOR};
+pub(super) use health::{CallEffects, Clocks, HealthAction};
+pub(super) use lifecycle::{DriverAction, Lifecycle, MAX_ATTEMPT_WAIT, NotReady};
 pub(super) use pacer::Pacer;
 pub use resend::{Resend, ResendState, is_harmless_method};
 
@@ -20,7 +20,7 @@ use crate::error::{Delivery, Error, ErrorKind};
 
 /// What the end of a call says about its connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum HealthSignal {
     /// The server answered, if only with an error.
     Answered,
     /// The transport failed, or the server let all of its `timeout` pass.
@@ -31,7 +31,7 @@ pub(super) enum Verdict {
     Neutral,
 }
 
-impl Verdict {
+impl HealthSignal {
     /// `had_full_time` is false if the caller shortened the deadline or our queue used it up.
     pub(super) fn of(error: &Error, had_full_time: bool) -> Self {
         let status = error.http_status();

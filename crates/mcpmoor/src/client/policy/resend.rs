@@ -59,9 +59,9 @@ impl ResendState {
             Delivery::Unknown => lost && harmless() && once(&mut self.cut_off),
             // A forgotten session, a credential that may have been rotated, or a plea to slow down.
             Delivery::NotSent if error.http_status().is_some() => {
-                let mendable =
+                let is_retryable =
                     lost || error.kind() == ErrorKind::LoginNeeded || error.retry_after().is_some();
-                mendable && once(&mut self.refused)
+                is_retryable && once(&mut self.refused)
             }
             Delivery::NotSent => {
                 self.unsent += 1;

@@ -42,7 +42,7 @@ fn parking_doubles_to_five_minutes_and_stays_there_until_there_is_proof() {
     assert_eq!(pauses[4..8], [30, 60, 120, 240].map(|seconds| Pause::Parked(secs(seconds))));
     assert!(pauses[8..].iter().all(|pause| *pause == Pause::Parked(secs(300))));
 
-    backoff.proven();
+    backoff.reset();
     assert_eq!(backoff.dropped(), Pause::None);
     assert!(matches!(backoff.dropped(), Pause::Short(delay) if delay <= secs(2)));
     assert_eq!(backoff.failed(true), Pause::Parked(secs(30)));
@@ -51,44 +51,51 @@ fn parking_doubles_to_five_minutes_and_stays_there_until_there_is_proof() {
 #[test]
 fn retry_after_lengthens_a_wait_but_not_beyond_the_longest_parking() {
     for (asked, waited) in [(20, 20), (86_400, 300)] {
-        let (mut machine, now) = (Machine::new(Settings::REMOTE, false, false, 0), Instant::now());
+        let (mut lifecycle, now) =
+            (Lifecycle::new(Settings::REMOTE, false, false, 0), Instant::now());
         let cause = error(ErrorKind::Http, Delivery::NotSent).with_retry_after(secs(asked));
-        machine.attempt_failed(&cause, now);
-        assert_eq!(machine.duty(now), Duty::Rest { until: Some(now + secs(waited)) });
-        assert_eq!(machine.duty(now + secs(waited)), Duty::Connect);
+        lifecycle.attempt_failed(&cause, now);
+        assert_eq!(
+            lifecycle.next_action(now),
+            DriverAction::Sleep { until: Some(now + secs(waited)) }
+        );
+        assert_eq!(lifecycle.next_action(now + secs(waited)), DriverAction::Connect);
     }
 }
 
 #[test]
 fn a_demand_for_a_login_is_a_state_of_its_own() {
-    let (mut machine, now) = (Machine::new(Settings::REMOTE, false, false, 0), Instant::now());
-    machine.attempt_failed(&error(ErrorKind::LoginNeeded, Delivery::NotSent), now);
-    assert_eq!(machine.state(), State::LoginNeeded);
-    let refusal = Hold::Down { next_attempt: Some(secs(30)) };
-    assert_eq!(machine.demand(now, now + PATIENCE), Err(refusal));
+    let (mut lifecycle, now) = (Lifecycle::new(Settings::REMOTE, false, false, 0), Instant::now());
+    lifecycle.attempt_failed(&error(ErrorKind::LoginNeeded, Delivery::NotSent), now);
+    assert_eq!(lifecycle.state(), State::LoginNeeded);
+    let refusal = NotReady::Down { next_attempt: Some(secs(30)) };
+    assert_eq!(lifecycle.demand(now, now + MAX_ATTEMPT_WAIT), Err(refusal));
 }
 
 #[test]
 fn nothing_brings_a_closed_machine_back() {
-    let (mut machine, now) = (Machine::new(Settings::LOCAL, false, false, 0), Instant::now());
+    let (mut lifecycle, now) = (Lifecycle::new(Settings::LOCAL, false, false, 0), Instant::now());
     let cause = error(ErrorKind::Disconnected, Delivery::Unknown);
-    machine.close();
-    machine.connected(Clocks { now, wall: SystemTime::UNIX_EPOCH });
-    machine.attempt_failed(&cause, now);
-    machine.dropped(&cause, now);
-    machine.replace(now);
-    machine.wake();
-    assert_eq!((machine.duty(now), machine.demand(now, now)), (Duty::Close, Err(Hold::Closed)));
+    lifecycle.close();
+    lifecycle.connected(Clocks { now, wall: SystemTime::UNIX_EPOCH });
+    lifecycle.attempt_failed(&cause, now);
+    lifecycle.dropped(&cause, now);
+    lifecycle.replace(now);
+    lifecycle.wake();
+    assert_eq!(
+        (lifecycle.next_action(now), lifecycle.demand(now, now)),
+        (DriverAction::Close, Err(NotReady::Closed))
+    );
 }
 
 #[test]
 fn the_breaker_counts_only_failures_in_a_row() {
-    use Verdict::*;
+    use HealthSignal::*;
     let (mut breaker, now) = (Breaker::CLOSED, Instant::now());
     let opened =
-        [Failed, Failed, Answered, Failed, Doubtful, Neutral, Failed, Failed].map(|verdict| {
-            let pass = breaker.admit(now).unwrap();
-            breaker.record(pass, verdict, now)
+        [Failed, Failed, Answered, Failed, Doubtful, Neutral, Failed, Failed].map(|signal| {
+            let permit = breaker.admit(now).unwrap();
+            breaker.record(permit, signal, now)
         });
     assert_eq!(opened.iter().position(|opened| *opened), Some(7));
     assert_eq!(breaker.admit(now + secs(20)), Err(secs(40)));
@@ -100,9 +107,9 @@ fn a_failed_trial_reopens_the_breaker_and_one_that_shows_nothing_is_repeated() {
     let mut breaker = Breaker::Open { until: now };
     let trial = breaker.admit(now).unwrap();
     assert_eq!(breaker.admit(now), Err(Duration::ZERO));
-    assert!(!breaker.record(trial, Verdict::Doubtful, now));
+    assert!(!breaker.record(trial, HealthSignal::Doubtful, now));
     let trial = breaker.admit(now).unwrap();
-    assert!(breaker.record(trial, Verdict::Failed, now));
+    assert!(breaker.record(trial, HealthSignal::Failed, now));
     assert_eq!(breaker.admit(now), Err(secs(60)));
 }
 

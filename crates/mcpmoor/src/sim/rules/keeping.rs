@@ -6,7 +6,7 @@ use crate::client::ServerRegistry;
 const MINUTE: Duration = Duration::from_secs(60);
 
 async fn visit(rig: &Rig, registry: &Arc<ServerRegistry>) {
-    let host = registry.admit(rig.sim.host(), false);
+    let host = rig.sim.host().in_daemon(registry, false);
     let client = Client::start_with("s", rig.server.entry(), &host);
     charge(&client).await.unwrap();
     client.close().await;
@@ -32,7 +32,7 @@ async fn twenty_clients_come_and_go_on_one_process_which_ends_ten_minutes_after_
 #[tokio::test(start_paused = true)]
 async fn a_client_that_stays_keeps_its_server_however_quiet_it_is() {
     let (rig, registry) = (Rig::local(), Arc::<ServerRegistry>::default());
-    let host = registry.admit(rig.sim.host(), false);
+    let host = rig.sim.host().in_daemon(&registry, false);
     let client = Client::start_with("s", rig.server.entry(), &host);
     visit(&rig, &registry).await;
     sleep(60 * MINUTE).await;

@@ -14,9 +14,9 @@ use super::messages::{
 };
 use super::{Approval, ClientCapabilities, ClientId};
 
-pub(super) type Answerer<Q, A> =
+pub(super) type RequestHandler<Q, A> =
     Arc<dyn Fn(Q) -> BoxFuture<'static, Result<A, Refusal>> + Send + Sync>;
-type Listener<M> = Arc<dyn Fn(M) + Send + Sync>;
+type NotificationHandler<M> = Arc<dyn Fn(M) + Send + Sync>;
 
 /// What a host does when a server asks or tells it something.
 ///
@@ -36,18 +36,18 @@ type Listener<M> = Arc<dyn Fn(M) + Send + Sync>;
 /// let host = Host::new().handlers(handlers);
 /// ```
 #[derive(Clone)]
-pub struct Handlers(pub(super) Arc<LazyLock<Set, Box<dyn FnOnce() -> Set + Send>>>);
+pub struct Handlers(pub(super) Arc<LazyLock<HandlerSet, Box<dyn FnOnce() -> HandlerSet + Send>>>);
 
 #[derive(Clone, Default)]
-pub(super) struct Set {
-    pub(super) sampling: Option<Answerer<SamplingRequest, SamplingReply>>,
+pub(super) struct HandlerSet {
+    pub(super) sampling: Option<RequestHandler<SamplingRequest, SamplingReply>>,
     pub(super) sampling_tools: bool,
-    pub(super) elicitation: Option<Answerer<Elicitation, ElicitationReply>>,
+    pub(super) elicitation: Option<RequestHandler<Elicitation, ElicitationReply>>,
     pub(super) url_elicitation: bool,
-    pub(super) roots: Option<Answerer<String, Vec<Root>>>,
-    approval: Option<Answerer<Approval, ()>>,
-    pub(super) logs: Option<Listener<LogMessage>>,
-    pub(super) notifications: Option<Listener<Notification>>,
+    pub(super) roots: Option<RequestHandler<String, Vec<Root>>>,
+    approval: Option<RequestHandler<Approval, ()>>,
+    pub(super) logs: Option<NotificationHandler<LogMessage>>,
+    pub(super) notifications: Option<NotificationHandler<Notification>>,
     /// The client that they lead to.
     pub(super) client: ClientId,
     /// What that client can answer, if the handlers only pass requests on to it. The value is
@@ -131,9 +131,9 @@ impl Handlers {
         call: &Approval,
     ) -> Option<BoxFuture<'static, Result<(), Refusal>>> {
         let (handler, call) = (self.0.approval.clone()?, call.clone());
-        let verdict = AssertUnwindSafe(async move { handler(call).await }).catch_unwind();
+        let decision = AssertUnwindSafe(async move { handler(call).await }).catch_unwind();
         let failed = |_| Err(Refusal::new("the host's handler failed"));
-        Some(Box::pin(verdict.map(move |outcome| outcome.unwrap_or_else(failed))))
+        Some(Box::pin(decision.map(move |outcome| outcome.unwrap_or_else(failed))))
     }
 
     /// Whether both are clones of one set.
@@ -179,28 +179,28 @@ impl Handlers {
     }
 
     /// A changed copy, which counts as another client.
-    pub(super) fn with(self, change: impl FnOnce(&mut Set)) -> Self {
-        let mut set = Set { client: ClientId::default(), ..Set::clone(&self.0) };
+    pub(super) fn with(self, change: impl FnOnce(&mut HandlerSet)) -> Self {
+        let mut set = HandlerSet { client: ClientId::default(), ..HandlerSet::clone(&self.0) };
         change(&mut set);
         Self::made_by(|| set)
     }
 
-    pub(super) fn made_by(make: impl FnOnce() -> Set + Send + 'static) -> Self {
+    pub(super) fn made_by(make: impl FnOnce() -> HandlerSet + Send + 'static) -> Self {
         Self(Arc::new(LazyLock::new(Box::new(make))))
     }
 }
 
 impl Default for Handlers {
     fn default() -> Self {
-        Self::made_by(Set::default)
+        Self::made_by(HandlerSet::default)
     }
 }
 
-fn boxed<Q, A, F>(handler: impl Fn(Q) -> F + Send + Sync + 'static) -> Answerer<Q, A>
+fn boxed<Q, A, F>(handler: impl Fn(Q) -> F + Send + Sync + 'static) -> RequestHandler<Q, A>
 where
     F: Future<Output = Result<A, Refusal>> + Send + 'static,
 {
-    Arc::new(move |question| Box::pin(handler(question)))
+    Arc::new(move |request| Box::pin(handler(request)))
 }
 
 impl fmt::Debug for Handlers {

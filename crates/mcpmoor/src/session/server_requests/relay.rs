@@ -3,10 +3,10 @@
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::handlers::Set;
+use super::handlers::HandlerSet;
 use super::{
-    ClientCapabilities, ClientId, Desk, Elicitation, Handlers, MAX_QUESTIONS, Refusal, elicitation,
-    params_or_empty, sampling,
+    ClientCapabilities, ClientId, Elicitation, Handlers, MAX_OPEN_REQUESTS, Refusal,
+    ServerRequestDispatcher, elicitation, params_or_empty, sampling,
 };
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::{Json, Object, View};
@@ -15,7 +15,7 @@ impl Handlers {
     /// Handlers that are made when they are first needed. Each relayed call has its own, and few
     /// calls lead to a question or a log.
     pub(crate) fn deferred(make: impl FnOnce() -> Self + Send + 'static) -> Self {
-        Self::made_by(|| Set::clone(&make().0))
+        Self::made_by(|| HandlerSet::clone(&make().0))
     }
 
     /// The same handlers for the same client, which approve every call without asking.
@@ -34,7 +34,7 @@ impl Handlers {
     }
 }
 
-impl Desk {
+impl ServerRequestDispatcher {
     /// A client's capabilities, without its extensions and what the entry switches off.
     pub(in crate::session) fn permitted(&self, capabilities: View<'_>) -> Object {
         let mut except = vec!["extensions", "tasks"];
@@ -44,12 +44,12 @@ impl Desk {
     }
 
     /// An `input_required` result as the client may see it.
-    pub(in crate::session) fn screen_questions(&self, result: &Json) -> Result<Json> {
+    pub(in crate::session) fn screen_input_requests(&self, result: &Json) -> Result<Json> {
         let failure =
             |why: String| Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered);
         let Some(requests) = result.view().get("inputRequests") else { return Ok(result.clone()) };
-        if requests.members().count() > MAX_QUESTIONS {
-            return Err(failure(format!("asks more than {MAX_QUESTIONS} questions at once")));
+        if requests.members().count() > MAX_OPEN_REQUESTS {
+            return Err(failure(format!("asks more than {MAX_OPEN_REQUESTS} questions at once")));
         }
         let mut screened = Object::default();
         for (key, request) in requests.members() {
@@ -67,7 +67,7 @@ impl Desk {
     }
 
     /// Refuses a request that carries the reply of a model which is not allowed.
-    pub(in crate::session) fn screen_answers(&self, params: &Object) -> Result<()> {
+    pub(in crate::session) fn screen_input_responses(&self, params: &Object) -> Result<()> {
         let limits = &self.settings.sampling;
         if limits.allowed_models.is_empty() {
             return Ok(());
@@ -86,12 +86,12 @@ impl Desk {
         match method {
             "sampling/createMessage" if limits.enabled => {
                 let limited = sampling::limit(&params, limits)?;
-                self.rate.lock().admit(limits, Instant::now()).map(|()| Some(limited))
+                self.sampling_rate.lock().admit(limits, Instant::now()).map(|()| Some(limited))
             }
             "elicitation/create" if self.settings.elicitation => {
-                let question = Elicitation { server: self.server.clone(), json: params };
-                let is_fit = elicitation::is_fit_to_ask(&question, true);
-                is_fit
+                let request = Elicitation { server: self.server.clone(), json: params };
+                let is_supported = elicitation::is_supported(&request, true);
+                is_supported
                     .then_some(None)
                     .ok_or_else(|| Refusal::new("it is neither a form nor a web page"))
             }

@@ -138,10 +138,10 @@ impl Elicitation {
 
 /// The user's answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ElicitationReply(pub(super) Action);
+pub struct ElicitationReply(pub(super) ElicitationAction);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum ElicitationAction {
     Accept(Json),
     Decline,
     Cancel,
@@ -151,17 +151,18 @@ impl ElicitationReply {
     /// The user agreed. `content` is an object of the form's values, or `()`; a field that is left
     /// out takes its default from the schema.
     pub fn accept(content: impl Serialize) -> Result<Self, Refusal> {
-        object_of(&content, "form's content").map(|content| Self(Action::Accept(content)))
+        object_of(&content, "form's content")
+            .map(|content| Self(ElicitationAction::Accept(content)))
     }
 
     /// The user said no.
     pub fn decline() -> Self {
-        Self(Action::Decline)
+        Self(ElicitationAction::Decline)
     }
 
     /// The user dismissed the question without choosing.
     pub fn cancel() -> Self {
-        Self(Action::Cancel)
+        Self(ElicitationAction::Cancel)
     }
 
     /// Reads the result that another client gave. An action that is not known counts as cancelling.

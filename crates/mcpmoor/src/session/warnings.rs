@@ -3,33 +3,34 @@
 use crate::redact::Secrets;
 use crate::wire::ReplyTo;
 
-const SAMPLES: usize = 5;
-const SAMPLE_CHARS: usize = 160;
+const MAX_SAMPLES: usize = 5;
+const MAX_SAMPLE_CHARS: usize = 160;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Oddities {
+pub(crate) struct ProtocolWarnings {
     /// Lines and events that were not messages.
     pub(crate) skipped: u64,
     /// The first few of them, redacted.
     pub(crate) samples: Vec<String>,
     /// The latest reply that matched no request of ours.
-    stray: Option<String>,
+    unmatched_reply: Option<String>,
 }
 
-impl Oddities {
+impl ProtocolWarnings {
     /// Counts a piece of junk, and returns it if it was kept as a sample.
     pub(super) fn skip(&mut self, junk: &str, secrets: &Secrets) -> Option<String> {
         self.skipped += 1;
-        let sample = (self.samples.len() < SAMPLES).then(|| secrets.excerpt(junk, SAMPLE_CHARS))?;
+        let sample =
+            (self.samples.len() < MAX_SAMPLES).then(|| secrets.excerpt(junk, MAX_SAMPLE_CHARS))?;
         self.samples.push(sample.clone());
         Some(sample)
     }
 
-    pub(super) fn stray(&mut self, id: &ReplyTo, error: Option<&str>, secrets: &Secrets) {
-        let id = secrets.excerpt(&id.to_string(), SAMPLE_CHARS);
-        self.stray = Some(match error {
+    pub(super) fn unmatched_reply(&mut self, id: &ReplyTo, error: Option<&str>, secrets: &Secrets) {
+        let id = secrets.excerpt(&id.to_string(), MAX_SAMPLE_CHARS);
+        self.unmatched_reply = Some(match error {
             Some(error) => {
-                format!("an error with id {id} ({})", secrets.excerpt(error, SAMPLE_CHARS))
+                format!("an error with id {id} ({})", secrets.excerpt(error, MAX_SAMPLE_CHARS))
             }
             None => format!("a reply with id {id}"),
         });
@@ -38,8 +39,8 @@ impl Oddities {
     /// Clauses to append to the message of a failure.
     pub(super) fn remarks(&self) -> String {
         let mut remarks = String::new();
-        if let Some(stray) = &self.stray {
-            remarks += &format!("; it sent {stray}, which matches no request");
+        if let Some(unmatched_reply) = &self.unmatched_reply {
+            remarks += &format!("; it sent {unmatched_reply}, which matches no request");
         }
         if let Some(first) = self.samples.first() {
             remarks += &match self.skipped {

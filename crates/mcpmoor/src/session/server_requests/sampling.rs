@@ -14,9 +14,9 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// When the requests of the last minute came. It outlasts connections, so that crashing does not
 /// buy a server a new allowance.
 #[derive(Debug, Default)]
-pub(super) struct Rate(VecDeque<Instant>);
+pub(super) struct SamplingRate(VecDeque<Instant>);
 
-impl Rate {
+impl SamplingRate {
     pub(super) fn admit(&mut self, limits: &SamplingSettings, now: Instant) -> Result<(), Refusal> {
         while self.0.pop_front_if(|at| now - *at >= MINUTE).is_some() {}
         if self.0.len() >= limits.max_rpm {

@@ -1,14 +1,14 @@
 //! What a server asks of us, and what it tells us.
 //!
 //! The eras differ only in how a question travels: as a request of the server's, or inside an
-//! `input_required` result. Both end at [`Desk::answer`]. Every question gets an answer, because a
+//! `input_required` result. Both end at [`ServerRequestDispatcher::answer`]. Every question gets an answer, because a
 //! server that waits for one holds up the call that made it ask.
 
 mod approval;
 mod elicitation;
 mod handlers;
-mod listeners;
 mod messages;
+mod notifications;
 mod offer;
 mod relay;
 mod sampling;
@@ -24,15 +24,15 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 pub use self::approval::Approval;
-use self::handlers::Answerer;
 pub use self::handlers::Handlers;
-use self::listeners::Listeners;
-pub(crate) use self::listeners::News;
-use self::messages::Action;
+use self::handlers::RequestHandler;
+use self::messages::ElicitationAction;
 pub use self::messages::{
     Elicitation, ElicitationReply, LogMessage, Notification, Refusal, Root, SamplingReply,
     SamplingRequest,
 };
+use self::notifications::NotificationQueue;
+pub(crate) use self::notifications::ServerNotification;
 pub use self::offer::ClientCapabilities;
 pub(crate) use self::sharing::{ClientId, Restrictions, Sharing};
 use crate::config::Settings;
@@ -41,7 +41,7 @@ use crate::redact::Secrets;
 use crate::wire::{Json, Object, View, code};
 
 /// Questions that one connection, or one `input_required` result, may have open at a time.
-pub(super) const MAX_QUESTIONS: usize = 64;
+pub(super) const MAX_OPEN_REQUESTS: usize = 64;
 
 /// Listing roots involves no person and no model.
 const ROOTS_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,7 +51,7 @@ const ROOTS_TIMEOUT: Duration = Duration::from_secs(30);
 const OFFER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Takes one server's questions, over all its connections.
-pub(crate) struct Desk {
+pub(crate) struct ServerRequestDispatcher {
     pub(super) server: Arc<str>,
     settings: Settings,
     /// Those of the host that started the server.
@@ -61,30 +61,30 @@ pub(crate) struct Desk {
     pub(crate) sharing: Sharing,
     /// The handlers of the hosts that share the server.
     hosts: Mutex<Vec<Handlers>>,
-    rate: Mutex<sampling::Rate>,
-    listeners: Listeners,
+    sampling_rate: Mutex<sampling::SamplingRate>,
+    notifications: NotificationQueue,
     /// The roots that the server was last told. Locked while it waits for them.
     roots: tokio::sync::Mutex<Option<Json>>,
 }
 
-impl Desk {
+impl ServerRequestDispatcher {
     pub(crate) fn new(server: Arc<str>, settings: Settings, default_handlers: Handlers) -> Self {
-        let (offer, sharing, hosts, rate, listeners, roots) = Default::default();
-        let desk = Self {
+        let (offer, sharing, hosts, sampling_rate, notifications, roots) = Default::default();
+        let dispatcher = Self {
             server,
             settings,
             default_handlers,
             offer,
             sharing,
             hosts,
-            rate,
-            listeners,
+            sampling_rate,
+            notifications,
             roots,
         };
-        if desk.default_handlers.declared().is_some() {
-            desk.offer.get_or_init(|| desk.default_handlers.offer());
+        if dispatcher.default_handlers.declared().is_some() {
+            dispatcher.offer.get_or_init(|| dispatcher.default_handlers.offer());
         }
-        desk
+        dispatcher
     }
 
     pub(crate) fn set_hosts(&self, hosts: impl Iterator<Item = Handlers>) {
@@ -141,12 +141,12 @@ impl Desk {
     }
 
     /// Records a request that is refused only because the server is shared, and keeps clients
-    /// apart as `remedy` says.
-    pub(super) fn record_refusal(&self, method: &str, why: &str, remedy: Restrictions) {
+    /// apart as `restrictions` says.
+    pub(super) fn record_refusal(&self, method: &str, why: &str, restrictions: Restrictions) {
         let server = &*self.server;
         self.sharing.count_refusal();
-        if remedy != Restrictions::default() && self.sharing.restrict(remedy) {
-            let who = if remedy.exclusive { "each client" } else { "such a client" };
+        if restrictions != Restrictions::default() && self.sharing.restrict(restrictions) {
+            let who = if restrictions.exclusive { "each client" } else { "such a client" };
             tracing::warn!(
                 server,
                 "refused its `{method}`: {why}; from now on {who} gets its own process"
@@ -177,7 +177,7 @@ impl Desk {
     }
 
     /// `None` unless the server has asked for roots.
-    pub(crate) async fn roots_told(&self) -> Option<Json> {
+    pub(crate) async fn reported_roots(&self) -> Option<Json> {
         self.roots.lock().await.clone()
     }
 
@@ -195,8 +195,8 @@ impl Desk {
     ) -> Result<Object> {
         let failure =
             |why: String| Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered);
-        if requests.len() > MAX_QUESTIONS {
-            return Err(failure(format!("asks more than {MAX_QUESTIONS} questions at once")));
+        if requests.len() > MAX_OPEN_REQUESTS {
+            return Err(failure(format!("asks more than {MAX_OPEN_REQUESTS} questions at once")));
         }
         let answer = async |request: View<'_>| {
             let method = request.text("method").unwrap_or_default();
@@ -218,30 +218,41 @@ impl Desk {
     }
 
     /// Wraps a notification for the handlers.
-    pub(super) fn news(&self, method: &str, params: Option<Json>, secrets: &Secrets) -> News {
+    pub(super) fn notification(
+        &self,
+        method: &str,
+        params: Option<Json>,
+        secrets: &Secrets,
+    ) -> ServerNotification {
         let (server, json) = (Arc::clone(&self.server), params_or_empty(params));
         if method != "notifications/message" {
-            return News::Other(Notification { server, method: method.to_owned(), json });
+            return ServerNotification::Other(Notification {
+                server,
+                method: method.to_owned(),
+                json,
+            });
         }
         let log = LogMessage { server, json };
         let text = log.text();
         let masked = secrets.redact(&text);
         tracing::debug!(server = &*self.server, level = log.level().as_str(), "logged: {masked}");
         if text == masked {
-            return News::Log(log);
+            return ServerNotification::Log(log);
         }
         let json = Object::default()
             .and_members(log.json.view(), &["data"])
             .text("data", &masked)
             .to_json();
-        News::Log(LogMessage { json, ..log })
+        ServerNotification::Log(LogMessage { json, ..log })
     }
 
     /// Tells one caller's handlers or, with none, every host's.
-    pub(super) fn tell(&self, caller: Option<Handlers>, news: &News) {
-        let audience = caller.map_or_else(|| self.hosts.lock().clone(), |caller| vec![caller]);
-        for handlers in audience.into_iter().filter(|handlers| news.concerns(handlers)) {
-            self.listeners.push(handlers, news.clone());
+    pub(super) fn deliver(&self, caller: Option<Handlers>, notification: &ServerNotification) {
+        let recipients = caller.map_or_else(|| self.hosts.lock().clone(), |caller| vec![caller]);
+        for handlers in
+            recipients.into_iter().filter(|handlers| notification.has_handler_in(handlers))
+        {
+            self.notifications.push(handlers, notification.clone());
         }
     }
 
@@ -260,11 +271,12 @@ impl Desk {
             ));
         }
         let json = sampling::limit(params, limits)?;
-        self.rate.lock().admit(limits, Instant::now())?;
+        self.sampling_rate.lock().admit(limits, Instant::now())?;
         let server = Arc::clone(&self.server);
         let request =
             SamplingRequest { server, json, allowed_models: limits.allowed_models.clone() };
-        let reply = self.consult(handler, request, "sampling/createMessage", limits.timeout).await;
+        let reply =
+            self.run_handler(handler, request, "sampling/createMessage", limits.timeout).await;
         let SamplingReply(reply) = reply.unwrap_or_else(|| Err(too_slow(limits.timeout)))?;
         sampling::check_model(&reply, limits).map(|()| reply)
     }
@@ -278,23 +290,26 @@ impl Desk {
                 "this client does not offer elicitation",
             ));
         };
-        let question = Elicitation { server: Arc::clone(&self.server), json };
-        if !elicitation::is_fit_to_ask(&question, handlers.0.url_elicitation) {
+        let request = Elicitation { server: Arc::clone(&self.server), json };
+        if !elicitation::is_supported(&request, handlers.0.url_elicitation) {
             return Err(Refusal::coded(
                 code::INVALID_PARAMS,
                 "this client does not offer that mode of elicitation, or that kind of URL",
             ));
         }
         let bound = self.settings.elicitation_timeout;
-        let reply = self.consult(handler, question.clone(), "elicitation/create", bound).await;
-        Ok(elicitation::result(&question, reply.transpose()?.map_or(Action::Cancel, |it| it.0)))
+        let reply = self.run_handler(handler, request.clone(), "elicitation/create", bound).await;
+        Ok(elicitation::result(
+            &request,
+            reply.transpose()?.map_or(ElicitationAction::Cancel, |it| it.0),
+        ))
     }
 
     async fn list_roots(&self, handlers: &Handlers) -> Result<Json, Refusal> {
         let roots = match &handlers.0.roots {
             Some(handler) => {
                 let roots = self
-                    .consult(handler, self.server.to_string(), "roots/list", ROOTS_TIMEOUT)
+                    .run_handler(handler, self.server.to_string(), "roots/list", ROOTS_TIMEOUT)
                     .await;
                 roots.unwrap_or_else(|| Err(too_slow(ROOTS_TIMEOUT)))?
             }
@@ -305,14 +320,14 @@ impl Desk {
     }
 
     /// Runs a handler. `None` if it took too long.
-    async fn consult<Q, A>(
+    async fn run_handler<Q, A>(
         &self,
-        handler: &Answerer<Q, A>,
-        question: Q,
+        handler: &RequestHandler<Q, A>,
+        request: Q,
         operation: &str,
         bound: Duration,
     ) -> Option<Result<A, Refusal>> {
-        let guarded = AssertUnwindSafe(async { handler(question).await }).catch_unwind();
+        let guarded = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
         let Ok(outcome) = timeout(bound, guarded).await else {
             let (server, bound) = (&*self.server, format!("{bound:?}"));
             tracing::info!(server, operation, bound, "timed out waiting for the host's answer");

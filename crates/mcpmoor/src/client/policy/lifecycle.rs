@@ -15,19 +15,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Verdict;
+use super::HealthSignal;
 use super::backoff::{Backoff, MAX_PARKING, Pause};
-use super::breaker::Pass;
-use super::health::{Aftermath, Care, Clocks, Live};
+use super::breaker::BreakerPermit;
+use super::health::{CallEffects, Clocks, ConnectionHealth, HealthAction};
 use crate::client::State;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 
 /// A connection that has lasted this long has proved itself, even with no call to answer.
-const PROOF_BY_AGE: Duration = Duration::from_secs(180);
+const HEALTHY_AFTER: Duration = Duration::from_secs(180);
 
 /// How far off an attempt may be for a call to wait for it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const MAX_ATTEMPT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 enum Phase {
@@ -36,7 +36,7 @@ enum Phase {
     Connecting {
         again: bool,
     },
-    Ready(Live),
+    Ready(ConnectionHealth),
     /// `until` and `length` are `None` where only the host starts another attempt.
     Waiting {
         state: State,
@@ -48,15 +48,15 @@ enum Phase {
 
 /// What the driver is to do while there is no connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Duty {
+pub(crate) enum DriverAction {
     Connect,
-    Rest { until: Option<Instant> },
+    Sleep { until: Option<Instant> },
     Close,
 }
 
 /// Why a caller cannot go ahead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Hold {
+pub(crate) enum NotReady {
     /// An attempt or a probe is running or due soon: wait for a change and ask again.
     Wait,
     Down {
@@ -70,24 +70,24 @@ pub(crate) enum Hold {
 }
 
 #[derive(Debug)]
-pub(crate) struct Machine {
+pub(crate) struct Lifecycle {
     settings: Settings,
     /// Connect only for a caller, never in the background.
     on_demand: bool,
     phase: Phase,
     backoff: Backoff,
-    moves: u64,
+    transitions: u64,
 }
 
-impl Machine {
-    /// `dormant` leaves the first attempt to the first call.
-    pub(crate) fn new(settings: Settings, on_demand: bool, dormant: bool, seed: u64) -> Self {
-        let phase = match (settings.enabled, dormant) {
+impl Lifecycle {
+    /// `starts_idle` leaves the first attempt to the first call.
+    pub(crate) fn new(settings: Settings, on_demand: bool, starts_idle: bool, seed: u64) -> Self {
+        let phase = match (settings.enabled, starts_idle) {
             (false, _) => Phase::Disabled,
             (true, true) => Phase::Idle,
             (true, false) => Phase::Connecting { again: false },
         };
-        Self { settings, on_demand, phase, backoff: Backoff::new(seed), moves: 0 }
+        Self { settings, on_demand, phase, backoff: Backoff::new(seed), transitions: 0 }
     }
 
     pub(crate) fn state(&self) -> State {
@@ -104,8 +104,8 @@ impl Machine {
 
     /// Counts the changes that the driver or a waiting caller must see, including those that
     /// [`state`](Self::state) does not show.
-    pub(crate) fn moves(&self) -> u64 {
-        self.moves
+    pub(crate) fn transitions(&self) -> u64 {
+        self.transitions
     }
 
     pub(crate) fn next_attempt(&self) -> Option<Instant> {
@@ -117,77 +117,86 @@ impl Machine {
         if let Phase::Waiting { length, .. } = self.phase { length } else { None }
     }
 
-    pub(crate) fn duty(&mut self, now: Instant) -> Duty {
+    pub(crate) fn next_action(&mut self, now: Instant) -> DriverAction {
         if self.next_attempt().is_some_and(|until| until <= now) {
             self.wake();
         }
         match self.phase {
-            Phase::Connecting { .. } => Duty::Connect,
-            Phase::Waiting { until, .. } => Duty::Rest { until },
-            Phase::Disabled | Phase::Idle | Phase::Ready(_) => Duty::Rest { until: None },
-            Phase::Closed => Duty::Close,
+            Phase::Connecting { .. } => DriverAction::Connect,
+            Phase::Waiting { until, .. } => DriverAction::Sleep { until },
+            Phase::Disabled | Phase::Idle | Phase::Ready(_) => DriverAction::Sleep { until: None },
+            Phase::Closed => DriverAction::Close,
         }
     }
 
     /// Asks for a connection on behalf of a caller who will wait for an attempt that is due by
     /// `wait_until`.
-    pub(crate) fn demand(&mut self, now: Instant, wait_until: Instant) -> Result<(), Hold> {
-        self.recycle_if_spent(now);
+    pub(crate) fn demand(&mut self, now: Instant, wait_until: Instant) -> Result<(), NotReady> {
+        self.recycle_if_due(now);
         match self.phase {
             Phase::Ready(_) => Ok(()),
             Phase::Idle => {
                 self.wake();
-                Err(Hold::Wait)
+                Err(NotReady::Wait)
             }
-            Phase::Connecting { .. } => Err(Hold::Wait),
-            Phase::Waiting { until: Some(until), .. } if until <= wait_until => Err(Hold::Wait),
+            Phase::Connecting { .. } => Err(NotReady::Wait),
+            Phase::Waiting { until: Some(until), .. } if until <= wait_until => Err(NotReady::Wait),
             Phase::Waiting { until, .. } => {
-                Err(Hold::Down { next_attempt: until.map(|until| until - now) })
+                Err(NotReady::Down { next_attempt: until.map(|until| until - now) })
             }
-            Phase::Disabled => Err(Hold::Disabled),
-            Phase::Closed => Err(Hold::Closed),
+            Phase::Disabled => Err(NotReady::Disabled),
+            Phase::Closed => Err(NotReady::Closed),
         }
     }
 
     /// Like [`demand`](Self::demand), and starts a call. Each pass is handed to
     /// [`finish`](Self::finish), unless the connection has been replaced by then.
-    pub(crate) fn admit(&mut self, clocks: Clocks, wait_until: Instant) -> Result<Pass, Hold> {
+    pub(crate) fn admit(
+        &mut self,
+        clocks: Clocks,
+        wait_until: Instant,
+    ) -> Result<BreakerPermit, NotReady> {
         self.demand(clocks.now, wait_until)?;
-        self.with_live(|live, _| live.admit(clocks)).unwrap_or(Err(Hold::Wait))
+        self.with_health(|health, _| health.admit(clocks)).unwrap_or(Err(NotReady::Wait))
     }
 
-    pub(crate) fn finish(&mut self, pass: Pass, verdict: Verdict, now: Instant) -> Aftermath {
-        let Phase::Ready(live) = &mut self.phase else { return Aftermath::default() };
-        let aftermath = live.finish(pass, verdict, now);
-        if verdict == Verdict::Answered {
-            self.backoff.proven();
+    pub(crate) fn finish(
+        &mut self,
+        permit: BreakerPermit,
+        signal: HealthSignal,
+        now: Instant,
+    ) -> CallEffects {
+        let Phase::Ready(health) = &mut self.phase else { return CallEffects::default() };
+        let effects = health.finish(permit, signal, now);
+        if signal == HealthSignal::Answered {
+            self.backoff.reset();
         }
-        self.recycle_if_spent(now);
-        aftermath
+        self.recycle_if_due(now);
+        effects
     }
 
     /// `None` once there is no ready connection to care for.
-    pub(crate) fn care(&mut self, clocks: Clocks, heard: Instant) -> Option<Care> {
-        self.recycle_if_spent(clocks.now);
-        self.with_live(|live, settings| live.care(settings, clocks, heard))
+    pub(crate) fn health_action(&mut self, clocks: Clocks, heard: Instant) -> Option<HealthAction> {
+        self.recycle_if_due(clocks.now);
+        self.with_health(|health, settings| health.health_action(settings, clocks, heard))
     }
 
     pub(crate) fn probed(&mut self, alive: bool, now: Instant) {
-        if self.with_live(|live, _| live.probed(alive, now)).is_some() && alive {
-            self.backoff.proven();
+        if self.with_health(|health, _| health.probed(alive, now)).is_some() && alive {
+            self.backoff.reset();
         }
     }
 
     /// Something other than a call timed out.
     pub(crate) fn suspect(&mut self, now: Instant) {
-        if let Phase::Ready(live) = &mut self.phase {
-            live.suspect(now);
+        if let Phase::Ready(health) = &mut self.phase {
+            health.suspect(now);
         }
     }
 
     pub(crate) fn connected(&mut self, clocks: Clocks) {
         if let Phase::Connecting { .. } = self.phase {
-            self.enter(Phase::Ready(Live::new(clocks)));
+            self.enter(Phase::Ready(ConnectionHealth::new(clocks)));
         }
     }
 
@@ -245,16 +254,20 @@ impl Machine {
     }
 
     /// Visits the ready connection. Learning of a sleep, and getting over it, count as moves.
-    fn with_live<R>(&mut self, visit: impl FnOnce(&mut Live, &Settings) -> R) -> Option<R> {
-        let Phase::Ready(live) = &mut self.phase else { return None };
-        let had_slept = live.has_slept();
-        let result = visit(live, &self.settings);
-        self.moves += u64::from(live.has_slept() != had_slept);
+    fn with_health<R>(
+        &mut self,
+        visit: impl FnOnce(&mut ConnectionHealth, &Settings) -> R,
+    ) -> Option<R> {
+        let Phase::Ready(health) = &mut self.phase else { return None };
+        let had_slept = health.has_slept();
+        let result = visit(health, &self.settings);
+        self.transitions += u64::from(health.has_slept() != had_slept);
         Some(result)
     }
 
-    fn recycle_if_spent(&mut self, now: Instant) {
-        if matches!(&self.phase, Phase::Ready(live) if live.is_spent(&self.settings, now)) {
+    fn recycle_if_due(&mut self, now: Instant) {
+        if matches!(&self.phase, Phase::Ready(health) if health.is_due_for_recycling(&self.settings, now))
+        {
             self.leave_ready(now);
             self.enter(Phase::Idle);
         }
@@ -262,15 +275,15 @@ impl Machine {
 
     /// Says whether there is a ready connection to leave, and credits its age.
     fn leave_ready(&mut self, now: Instant) -> bool {
-        let Phase::Ready(live) = &self.phase else { return false };
-        if now - live.since >= PROOF_BY_AGE {
-            self.backoff.proven();
+        let Phase::Ready(health) = &self.phase else { return false };
+        if now - health.since >= HEALTHY_AFTER {
+            self.backoff.reset();
         }
         true
     }
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
-        self.moves += 1;
+        self.transitions += 1;
     }
 }

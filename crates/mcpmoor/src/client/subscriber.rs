@@ -8,16 +8,16 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use super::events::Broadcast;
-use super::registry::OwnRoots;
+use super::registry::ClientRoots;
 use super::{Event, State};
 use crate::error::Error;
 use crate::session::Handlers;
 use crate::wire::model::LogLevel;
 
-pub(super) struct Tenant {
+pub(super) struct Subscriber {
     pub(super) events: Broadcast,
     pub(super) handlers: Handlers,
-    pub(super) roots: OwnRoots,
+    pub(super) roots: ClientRoots,
     /// The resources subscribed to, and how many times each.
     pub(super) subscriptions: Mutex<BTreeMap<String, usize>>,
     pub(super) log_level: Mutex<Option<LogLevel>>,
@@ -25,12 +25,12 @@ pub(super) struct Tenant {
     pub(super) closing: SetOnce<()>,
 }
 
-impl Tenant {
+impl Subscriber {
     pub(super) fn new(handlers: Handlers, fleet: Option<Arc<Broadcast>>) -> Self {
         Self {
             events: Broadcast::new(fleet),
             handlers,
-            roots: OwnRoots::default(),
+            roots: ClientRoots::default(),
             subscriptions: Mutex::default(),
             log_level: Mutex::default(),
             closing: SetOnce::new(),

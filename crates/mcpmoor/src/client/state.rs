@@ -9,46 +9,46 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::policy::{Hold, Machine};
-use super::tenant::Tenant;
+use super::policy::{Lifecycle, NotReady};
+use super::subscriber::Subscriber;
 use super::{Event, State, Status};
 use crate::config::MAX_DURATION;
 use crate::error::{Delivery, Error, ErrorKind};
-use crate::session::{Desk, Session};
+use crate::session::{ServerRequestDispatcher, Session};
 use crate::transport::TransportKind;
 use crate::wire::model::{List, ListItem, Listing, LogLevel, Tool};
 
-pub(super) struct Board {
+pub(super) struct ServerState {
     name: Arc<str>,
-    desk: Arc<Desk>,
-    pub(super) machine: Machine,
+    dispatcher: Arc<ServerRequestDispatcher>,
+    pub(super) lifecycle: Lifecycle,
     /// Set exactly while the machine is ready.
     pub(super) session: Option<Arc<Session>>,
-    pub(super) tools: Option<Tools>,
+    pub(super) tools: Option<KnownTools>,
     /// A digest of each other list, as last seen.
-    pub(super) seen: BTreeMap<List, String>,
+    pub(super) list_digests: BTreeMap<List, String>,
     /// Lists that the driver is to fetch again.
     pub(super) stale: BTreeSet<List>,
     pub(super) last_error: Option<Error>,
     /// Of the inputs of the latest attempt.
     pub(super) digest: Option<String>,
     pub(super) transport: Option<TransportKind>,
-    pub(super) tenants: Vec<Arc<Tenant>>,
+    pub(super) subscribers: Vec<Arc<Subscriber>>,
     /// A further process of its tenant's, which hears of states and lists from the main one alone.
     pub(super) is_dedicated: bool,
-    pub(super) wishes: Wishes,
-    pub(super) counts: Counts,
+    pub(super) desired: DesiredState,
+    pub(super) counts: CallCounts,
     published: State,
 }
 
-pub(super) struct Tools {
+pub(super) struct KnownTools {
     pub(super) listing: Listing<Tool>,
     /// When it was asked for, so that a slow old listing cannot replace a newer one.
     pub(super) asked: Instant,
     pub(super) expires: Option<Instant>,
 }
 
-impl Tools {
+impl KnownTools {
     pub(super) fn new(listing: Listing<Tool>, asked: Instant, fresh_for: Option<Duration>) -> Self {
         let expires =
             fresh_for.filter(|ttl| !ttl.is_zero()).map(|ttl| asked + ttl.min(MAX_DURATION));
@@ -58,15 +58,15 @@ impl Tools {
 
 /// How far the server has been told of the tenants' subscriptions and log level.
 #[derive(Default)]
-pub(super) struct Wishes {
+pub(super) struct DesiredState {
     /// Goes up whenever they change.
     pub(super) version: u64,
-    pub(super) told: u64,
+    pub(super) applied: u64,
     pub(super) refused: BTreeMap<String, Error>,
 }
 
 #[derive(Default)]
-pub(super) struct Counts {
+pub(super) struct CallCounts {
     pub(super) calls: u64,
     pub(super) failures: u64,
     pub(super) time: Duration,
@@ -76,7 +76,7 @@ pub(super) struct Counts {
     pub(super) was_ready: bool,
 }
 
-impl Counts {
+impl CallCounts {
     /// Counts a request that has ended.
     pub(super) fn add(&mut self, succeeded: bool, time: Duration) {
         self.calls += 1;
@@ -87,58 +87,60 @@ impl Counts {
     }
 }
 
-impl Board {
+impl ServerState {
     pub(super) fn new(
         name: Arc<str>,
-        desk: Arc<Desk>,
-        machine: Machine,
-        tools: Option<Tools>,
+        dispatcher: Arc<ServerRequestDispatcher>,
+        lifecycle: Lifecycle,
+        tools: Option<KnownTools>,
     ) -> Self {
         Self {
             name,
-            desk,
-            published: machine.state(),
-            machine,
+            dispatcher,
+            published: lifecycle.state(),
+            lifecycle,
             session: None,
             tools,
-            seen: BTreeMap::new(),
+            list_digests: BTreeMap::new(),
             stale: BTreeSet::new(),
             last_error: None,
             digest: None,
             transport: None,
-            tenants: Vec::new(),
+            subscribers: Vec::new(),
             is_dedicated: false,
-            wishes: Wishes::default(),
-            counts: Counts::default(),
+            desired: DesiredState::default(),
+            counts: CallCounts::default(),
         }
     }
 
     /// Adds a tenant, and tells it how things stand.
-    pub(super) fn welcome(&mut self, tenant: &Arc<Tenant>) {
-        self.tenants.push(Arc::clone(tenant));
-        self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
-        self.announce_state(tenant);
-        self.announce_tools(tenant);
+    pub(super) fn add_subscriber(&mut self, subscriber: &Arc<Subscriber>) {
+        self.subscribers.push(Arc::clone(subscriber));
+        self.dispatcher
+            .set_hosts(self.subscribers.iter().map(|subscriber| subscriber.handlers.clone()));
+        self.announce_state(subscriber);
+        self.announce_tools(subscriber);
     }
 
     /// Removes a tenant, whose tools go with that.
-    pub(super) fn dismiss(&mut self, tenant: &Arc<Tenant>) {
-        self.tenants.retain(|other| !Arc::ptr_eq(other, tenant));
-        self.desk.sharing.release(tenant.handlers.client());
-        self.desk.set_hosts(self.tenants.iter().map(|tenant| tenant.handlers.clone()));
-        self.announce_tools(tenant);
+    pub(super) fn remove_subscriber(&mut self, subscriber: &Arc<Subscriber>) {
+        self.subscribers.retain(|other| !Arc::ptr_eq(other, subscriber));
+        self.dispatcher.sharing.release(subscriber.handlers.client());
+        self.dispatcher
+            .set_hosts(self.subscribers.iter().map(|subscriber| subscriber.handlers.clone()));
+        self.announce_tools(subscriber);
     }
 
-    fn announce_state(&self, tenant: &Tenant) {
-        let (state, wait) = (self.machine.state(), self.machine.wait_length());
+    fn announce_state(&self, subscriber: &Subscriber) {
+        let (state, wait) = (self.lifecycle.state(), self.lifecycle.wait_length());
         if !self.is_dedicated {
-            tenant.announce(&self.name, state, self.last_error.as_ref(), wait);
+            subscriber.announce(&self.name, state, self.last_error.as_ref(), wait);
         }
     }
 
-    fn announce_tools(&self, tenant: &Tenant) {
+    fn announce_tools(&self, subscriber: &Subscriber) {
         if !self.is_dedicated && self.tools.as_ref().is_some_and(|it| !it.listing.is_empty()) {
-            tenant.events.send(&Event::ToolsChanged { server: self.name.to_string() });
+            subscriber.events.send(&Event::ToolsChanged { server: self.name.to_string() });
         }
     }
 
@@ -148,7 +150,7 @@ impl Board {
 
     pub(super) fn dropped(&mut self, session: &Session, cause: Error, now: Instant) {
         if self.is_current(session) {
-            self.machine.dropped(&cause, now);
+            self.lifecycle.dropped(&cause, now);
             self.lost(cause.redact(session.secrets()));
         }
     }
@@ -160,13 +162,13 @@ impl Board {
     }
 
     /// Brings everything else in line with the machine, after it has moved.
-    pub(super) fn follow_machine(&mut self) {
-        let state = self.machine.state();
+    pub(super) fn sync_with_lifecycle(&mut self) {
+        let state = self.lifecycle.state();
         if state != State::Ready {
             self.session = None;
         }
         if std::mem::replace(&mut self.published, state) != state {
-            self.tenants.iter().for_each(|tenant| self.announce_state(tenant));
+            self.subscribers.iter().for_each(|subscriber| self.announce_state(subscriber));
         }
         if matches!(state, State::Parked | State::LoginNeeded | State::Closed) {
             self.set_tools(None);
@@ -174,7 +176,7 @@ impl Board {
     }
 
     /// Says whether they differ from those before.
-    pub(super) fn set_tools(&mut self, tools: Option<Tools>) -> bool {
+    pub(super) fn set_tools(&mut self, tools: Option<KnownTools>) -> bool {
         let before = std::mem::replace(&mut self.tools, tools);
         let [before, after] =
             [&before, &self.tools].map(|tools| tools.as_ref().map_or(&[][..], |it| &it.listing));
@@ -195,38 +197,43 @@ impl Board {
             List::Prompts => Event::PromptsChanged { server },
             List::Resources | List::Templates => Event::ResourcesChanged { server },
         };
-        self.tenants.iter().for_each(|tenant| tenant.events.send(&event));
+        self.subscribers.iter().for_each(|subscriber| subscriber.events.send(&event));
     }
 
     pub(super) fn announce_update(&self, uri: &str) {
         let event = Event::ResourceUpdated { server: self.name.to_string(), uri: uri.to_owned() };
-        let concerned = |tenant: &&Arc<Tenant>| self.tenants.len() == 1 || tenant.watches(uri);
-        self.tenants.iter().filter(concerned).for_each(|tenant| tenant.events.send(&event));
+        let concerned =
+            |subscriber: &&Arc<Subscriber>| self.subscribers.len() == 1 || subscriber.watches(uri);
+        self.subscribers
+            .iter()
+            .filter(concerned)
+            .for_each(|subscriber| subscriber.events.send(&event));
     }
 
     /// Notices may have been lost, so whatever is known or watched may have changed.
-    pub(super) fn doubt_everything(&mut self) {
-        self.stale.extend(self.seen.keys());
+    pub(super) fn mark_all_stale(&mut self) {
+        self.stale.extend(self.list_digests.keys());
         self.subscriptions().iter().for_each(|uri| self.announce_update(uri));
     }
 
     pub(super) fn subscriptions(&self) -> BTreeSet<String> {
-        let uris =
-            |tenant: &Arc<Tenant>| tenant.subscriptions.lock().keys().cloned().collect::<Vec<_>>();
-        self.tenants.iter().flat_map(uris).collect()
+        let uris = |subscriber: &Arc<Subscriber>| {
+            subscriber.subscriptions.lock().keys().cloned().collect::<Vec<_>>()
+        };
+        self.subscribers.iter().flat_map(uris).collect()
     }
 
     pub(super) fn log_level(&self) -> Option<LogLevel> {
-        self.tenants.iter().filter_map(|tenant| *tenant.log_level.lock()).min()
+        self.subscribers.iter().filter_map(|subscriber| *subscriber.log_level.lock()).min()
     }
 
     /// The failure of a caller who is held up, or `None` if the caller is to wait.
-    pub(super) fn refusal(&self, hold: Hold) -> Option<Error> {
+    pub(super) fn refusal(&self, reason: NotReady) -> Option<Error> {
         let unavailable = |why: &str| Error::new(ErrorKind::Unavailable, why);
         let seconds = |time: Duration| time.as_secs_f64().ceil();
-        Some(match hold {
-            Hold::Wait => return None,
-            Hold::Down { next_attempt } => {
+        Some(match reason {
+            NotReady::Wait => return None,
+            NotReady::Down { next_attempt } => {
                 let cause =
                     self.last_error.clone().unwrap_or_else(|| unavailable("is not connected"));
                 match next_attempt.map(seconds) {
@@ -236,26 +243,26 @@ impl Board {
                     None => cause,
                 }
             }
-            Hold::Breaker { next_trial } => {
+            NotReady::Breaker { next_trial } => {
                 let next = match next_trial {
                     Duration::ZERO => "a trial call is under way".to_owned(),
                     time => format!("the next trial is in {}s", seconds(time)),
                 };
                 unavailable(&format!("calls are paused after three failures in a row; {next}"))
             }
-            Hold::Disabled => Error::new(ErrorKind::Config, "is disabled")
+            NotReady::Disabled => Error::new(ErrorKind::Config, "is disabled")
                 .with_hint("set `enabled` to true in its entry"),
-            Hold::Closed => closed(),
+            NotReady::Closed => closed(),
         })
     }
 
     pub(super) fn status(&self, now: Instant) -> Status {
-        let Counts { calls, failures, time, restarts, .. } = self.counts;
+        let CallCounts { calls, failures, time, restarts, .. } = self.counts;
         let session = self.session.as_deref();
-        let oddities = session.map(Session::oddities).unwrap_or_default();
+        let warnings = session.map(Session::warnings).unwrap_or_default();
         Status {
             name: self.name.to_string(),
-            state: self.machine.state(),
+            state: self.lifecycle.state(),
             transport: self.transport,
             info: session.map(|session| session.info().clone()),
             tools: self.tools.as_ref().map_or(0, |tools| tools.listing.len()),
@@ -263,12 +270,12 @@ impl Board {
             restarts,
             calls,
             failures,
-            refused_requests: self.desk.sharing.refused_requests(),
+            refused_requests: self.dispatcher.sharing.refused_requests(),
             latency: (calls > failures).then(|| time.div_f64((calls - failures) as f64)),
             last_error: self.last_error.clone(),
-            next_attempt: self.machine.next_attempt().map(|at| at - now),
-            skipped: oddities.skipped,
-            skipped_samples: oddities.samples,
+            next_attempt: self.lifecycle.next_attempt().map(|at| at - now),
+            skipped: warnings.skipped,
+            skipped_samples: warnings.samples,
         }
     }
 }

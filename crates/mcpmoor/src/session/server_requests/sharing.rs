@@ -44,11 +44,11 @@ pub(crate) struct Restrictions {
 pub(crate) struct Sharing {
     /// Whether callers have to be checked at all. It keeps the lock off the path of most calls.
     is_restricted: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<SharingState>,
 }
 
 #[derive(Default)]
-struct State {
+struct SharingState {
     restrictions: Restrictions,
     /// The client that has an exclusive server to itself.
     owner: Weak<u64>,
@@ -109,7 +109,7 @@ impl Sharing {
     }
 }
 
-impl State {
+impl SharingState {
     fn is_owned_by(&self, client: &ClientId) -> bool {
         std::ptr::eq(self.owner.as_ptr(), Arc::as_ptr(&client.0))
     }
