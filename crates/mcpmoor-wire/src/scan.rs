@@ -43,7 +43,7 @@ pub(crate) fn scan<'a>(
     Some(Scanned { value: view(start, cursor.at)?, end: cursor.at, depth: cursor.depth + 1 })
 }
 
-/// Like [`scan`], for a text that is one value and nothing else.
+/// Like `scan`, for a text that is one value and nothing else.
 pub fn scan_whole<'a>(
     text: &'a str,
     member: impl FnMut(View<'a>, View<'a>),
