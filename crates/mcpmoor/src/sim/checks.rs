@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::approval::Approvals;
 use super::millis;
-use super::scenario::{MAX_TIMEOUT, Patience, TIMEOUT};
+use super::scenario::{CallerTimeout, MAX_TIMEOUT, TIMEOUT};
 use super::server::{CHARGE, Run, Server};
 use crate::{Delivery, Result};
 
@@ -18,7 +18,7 @@ const TICK: Duration = millis(1);
 /// Far more than a story's faults and changes can account for.
 const MAX_STARTS: usize = 60;
 
-pub(super) type Verdict = Result<(), String>;
+pub(super) type CheckResult = Result<(), String>;
 
 /// What one caller saw.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub(super) struct Outcome {
     pub(super) call: usize,
     pub(super) server: usize,
     pub(super) tool: &'static str,
-    pub(super) patience: Patience,
+    pub(super) caller_timeout: CallerTimeout,
     /// `None` if the server is trusted.
     pub(super) approvals: Option<Approvals>,
     pub(super) took: Duration,
@@ -34,7 +34,7 @@ pub(super) struct Outcome {
     pub(super) result: Option<Result<String>>,
 }
 
-pub(super) fn calls(outcomes: &[Outcome], servers: &[Arc<Server>]) -> Verdict {
+pub(super) fn calls(outcomes: &[Outcome], servers: &[Arc<Server>]) -> CheckResult {
     for (index, server) in servers.iter().enumerate() {
         let state = server.state();
         if let Some(complaint) = state.complaints.first() {
@@ -60,10 +60,10 @@ pub(super) fn calls(outcomes: &[Outcome], servers: &[Arc<Server>]) -> Verdict {
 fn broken_promise(outcome: &Outcome, runs: &[&Run]) -> Option<&'static str> {
     let asked = outcome.approvals.map_or(0, |approvals| approvals.asked);
     let is_unapproved = outcome.approvals.is_some_and(|approvals| !approvals.granted);
-    let deadline = match outcome.patience {
-        Patience::Timeout(time) => time,
+    let deadline = match outcome.caller_timeout {
+        CallerTimeout::Timeout(time) => time,
         _ if asked > 0 || runs.iter().any(|run| run.prolonged) => MAX_TIMEOUT,
-        Patience::Usual | Patience::Drop(_) => TIMEOUT,
+        CallerTimeout::Usual | CallerTimeout::Drop(_) => TIMEOUT,
     };
     let times = |round| runs.iter().filter(|run| run.round == round).count();
     Some(match &outcome.result {
@@ -85,7 +85,7 @@ fn broken_promise(outcome: &Outcome, runs: &[&Run]) -> Option<&'static str> {
     })
 }
 
-pub(super) async fn nothing_is_left(servers: &[Arc<Server>]) -> Verdict {
+pub(super) async fn nothing_is_left(servers: &[Arc<Server>]) -> CheckResult {
     if let Some(server) = servers.iter().find(|server| server.state().open > 0) {
         return Err(format!("a process or connection of `{}` outlived shutdown", server.name));
     }

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::server::{Act, Era, Outlet, Server};
+use super::server::{Act, ActSender, Era, Server};
 use crate::Error;
 use crate::transport::stdio::{ServerInput, Stdio, StdioPeer};
 use crate::transport::{Inbox, Transport};
@@ -49,7 +49,7 @@ pub(super) fn spawn(
 
 struct Program {
     server: Arc<Server>,
-    outlet: Outlet,
+    outlet: ActSender,
     read: Arc<AtomicU64>,
     _alive: watch::Sender<()>,
 }

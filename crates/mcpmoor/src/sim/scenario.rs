@@ -9,7 +9,7 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::approval::{APPROVAL_TIMEOUT, Approvals, Approver};
-use super::checks::{self, Outcome, Verdict};
+use super::checks::{self, CheckResult, Outcome};
 use super::fault::random_pause;
 use super::platform::Sim;
 use super::server::{Arguments, CHARGE, Era, FETCH, LOOK, Server, Start, Wire};
@@ -20,8 +20,8 @@ pub(super) const TIMEOUT: Duration = secs(5);
 pub(super) const MAX_TIMEOUT: Duration = secs(9);
 
 /// The longest parking, then a probe of a server that may be busy, with room to spare.
-const RECOVERY: Duration = secs(600);
-const CLOSING: Duration = secs(15);
+const RECOVERY_TIMEOUT: Duration = secs(600);
+const CLOSE_TIMEOUT: Duration = secs(15);
 
 const KINDS: [(Wire, Era); 7] = [
     (Wire::Stdio, Era::Handshake),
@@ -35,7 +35,7 @@ const KINDS: [(Wire, Era); 7] = [
 
 /// How a caller bounds its call.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Patience {
+pub(super) enum CallerTimeout {
     /// By the entry's settings.
     Usual,
     Timeout(Duration),
@@ -43,7 +43,7 @@ pub(super) enum Patience {
     Drop(Duration),
 }
 
-struct Story {
+struct Scenario {
     sim: Arc<Sim>,
     random: Rng,
     fleet: Fleet,
@@ -59,7 +59,7 @@ struct Story {
 
 /// Plays a story on a runtime of its own, whose clock is paused.
 pub(super) async fn play(sim: Arc<Sim>, seed: u64) -> Result<Vec<Outcome>, String> {
-    let mut story = Story::new(sim, seed);
+    let mut story = Scenario::new(sim, seed);
     for _ in 0..story.random.usize(3..10) {
         story.step();
         story.pause().await;
@@ -74,7 +74,7 @@ pub(super) async fn play(sim: Arc<Sim>, seed: u64) -> Result<Vec<Outcome>, Strin
     Ok(outcomes)
 }
 
-impl Story {
+impl Scenario {
     fn new(sim: Arc<Sim>, seed: u64) -> Self {
         let mut random = Rng::with_seed(!seed);
         let on_demand = random.u8(..10) == 0;
@@ -143,11 +143,12 @@ impl Story {
             10 => self.reload(index),
             _ => {
                 let time = millis(self.random.u64(..7000));
-                let usual = Patience::Usual;
-                let patience = [usual, usual, Patience::Timeout(time), Patience::Drop(time)];
-                let patience = self.random.choice(patience).unwrap();
+                let usual = CallerTimeout::Usual;
+                let caller_timeout =
+                    [usual, usual, CallerTimeout::Timeout(time), CallerTimeout::Drop(time)];
+                let caller_timeout = self.random.choice(caller_timeout).unwrap();
                 let approver = Approver::random(&mut self.random);
-                let call = self.call(index, patience, approver);
+                let call = self.call(index, caller_timeout, approver);
                 self.callers.spawn(call);
             }
         }
@@ -208,7 +209,7 @@ impl Story {
     fn call(
         &mut self,
         server: usize,
-        patience: Patience,
+        caller_timeout: CallerTimeout,
         approver: Approver,
     ) -> impl Future<Output = Outcome> + use<> {
         let tool = self.random.choice([CHARGE, CHARGE, CHARGE, LOOK, FETCH]).unwrap();
@@ -223,39 +224,44 @@ impl Story {
             pending = pending.handlers(approver.handlers(Arc::clone(&record)));
         }
         async move {
-            log.note(|| format!("call {call} to {name} begins: {patience:?}, {approver:?}"));
+            log.note(|| format!("call {call} to {name} begins: {caller_timeout:?}, {approver:?}"));
             let began = Instant::now();
-            let result = match patience {
-                Patience::Usual => Some(pending.await),
-                Patience::Timeout(time) => Some(pending.timeout(time).await),
-                Patience::Drop(time) => timeout(time, pending).await.ok(),
+            let result = match caller_timeout {
+                CallerTimeout::Usual => Some(pending.await),
+                CallerTimeout::Timeout(time) => Some(pending.timeout(time).await),
+                CallerTimeout::Drop(time) => timeout(time, pending).await.ok(),
             };
             let result = result.map(|result| result.map(|result| result.text()));
             log.note(|| format!("call {call} ends: {result:?}"));
             let approvals = approver.map(|_| *record.lock());
-            Outcome { call, server, tool, patience, approvals, took: began.elapsed(), result }
+            Outcome { call, server, tool, caller_timeout, approvals, took: began.elapsed(), result }
         }
     }
 
     /// Every server heals, and must be used again, however its callers bound their calls.
-    async fn recover(&mut self, outcomes: &mut Vec<Outcome>) -> Verdict {
+    async fn recover(&mut self, outcomes: &mut Vec<Outcome>) -> CheckResult {
         self.sim.log.note(|| "the servers heal".to_owned());
         self.servers.iter().for_each(|server| server.heal());
         let healed = Instant::now();
         for index in 0..self.servers.len() {
             let Some(client) = self.fleet.client(&self.servers[index].name) else { continue };
-            let patience = [Patience::Usual, Patience::Timeout(secs(2)), Patience::Drop(secs(2))];
-            let (patience, mut pause) = (self.random.choice(patience).unwrap(), secs(10));
+            let caller_timeout = [
+                CallerTimeout::Usual,
+                CallerTimeout::Timeout(secs(2)),
+                CallerTimeout::Drop(secs(2)),
+            ];
+            let (caller_timeout, mut pause) =
+                (self.random.choice(caller_timeout).unwrap(), secs(10));
             loop {
                 if self.on_demand {
                     client.reconnect();
                 }
-                let call = self.call(index, patience, Approver::Approves(Duration::ZERO));
-                let outcome = timeout(RECOVERY, call).await;
+                let call = self.call(index, caller_timeout, Approver::Approves(Duration::ZERO));
+                let outcome = timeout(RECOVERY_TIMEOUT, call).await;
                 let outcome = outcomes.push_mut(outcome.map_err(|_| "a call never ended")?);
                 if let Some(Ok(_)) = outcome.result {
                     break;
-                } else if healed.elapsed() > RECOVERY {
+                } else if healed.elapsed() > RECOVERY_TIMEOUT {
                     return Err(format!("a healed server is not used again: {outcome:?}"));
                 }
                 sleep(pause).await;
@@ -265,9 +271,11 @@ impl Story {
         Ok(())
     }
 
-    async fn shut_down(&mut self, outcomes: &mut Vec<Outcome>) -> Verdict {
+    async fn shut_down(&mut self, outcomes: &mut Vec<Outcome>) -> CheckResult {
         self.sim.log.note(|| "shutdown".to_owned());
-        timeout(CLOSING, self.fleet.shutdown()).await.map_err(|_| "shutting down took too long")?;
+        timeout(CLOSE_TIMEOUT, self.fleet.shutdown())
+            .await
+            .map_err(|_| "shutting down took too long")?;
         let callers = std::mem::take(&mut self.callers).join_all();
         outcomes.extend(timeout(millis(1), callers).await.map_err(|_| "a call outlived shutdown")?);
         checks::nothing_is_left(&self.servers).await

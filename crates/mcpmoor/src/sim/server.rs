@@ -61,7 +61,7 @@ pub(super) enum Act {
     Freeze(Duration),
 }
 
-pub(super) type Outlet = mpsc::UnboundedSender<Act>;
+pub(super) type ActSender = mpsc::UnboundedSender<Act>;
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Message {
@@ -127,9 +127,9 @@ pub(super) struct State {
 
     /// Processes that are running, or HTTP clients that have not been dropped.
     pub(super) open: usize,
-    pub(super) processes: Vec<Outlet>,
-    pub(super) listeners: Vec<Outlet>,
-    pub(super) site: web::Site,
+    pub(super) processes: Vec<ActSender>,
+    pub(super) listeners: Vec<ActSender>,
+    pub(super) site: web::SimulatedSite,
 }
 
 impl Server {
@@ -220,7 +220,7 @@ impl Server {
         self: &Arc<Self>,
         message: &Message,
         fault: Option<Fault>,
-        outlet: Outlet,
+        outlet: ActSender,
     ) -> impl Future<Output = ()> + Send + use<> {
         self.hear(&message.method);
         self.note(|| format!("takes {message:?}: {fault:?}"));
@@ -264,7 +264,7 @@ impl Server {
         id: u64,
         message: &Message,
         fault: Option<Fault>,
-        outlet: &Outlet,
+        outlet: &ActSender,
     ) -> Option<String> {
         let error = |code| {
             Some(format!(
@@ -314,6 +314,6 @@ impl Server {
     }
 }
 
-fn tell(outlets: &mut Vec<Outlet>, act: &Act) {
+fn tell(outlets: &mut Vec<ActSender>, act: &Act) {
     outlets.retain(|outlet| outlet.send(act.clone()).is_ok());
 }

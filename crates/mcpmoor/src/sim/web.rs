@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fault::Fault;
 use super::front_end::{FrontEnd, OTHER_HOST, RESULT_PATH};
-use super::server::{Act, Era, Message, Outlet, Server, Wire};
+use super::server::{Act, ActSender, Era, Message, Server, Wire};
 use crate::transport::http::{Exchange, Request, Response};
 use crate::{Error, ErrorKind, Result};
 
@@ -26,10 +26,10 @@ type Acts = mpsc::UnboundedReceiver<Act>;
 
 /// What a remote server holds between requests.
 #[derive(Default)]
-pub(super) struct Site {
+pub(super) struct SimulatedSite {
     last_number: u64,
     /// With the one stream of each, on HTTP+SSE.
-    pub(super) sessions: BTreeMap<u64, Option<Outlet>>,
+    pub(super) sessions: BTreeMap<u64, Option<ActSender>>,
     /// Streams that were cut and can be resumed, by the id of their only event that has one.
     cut: BTreeMap<u64, Acts>,
     /// Work goes on when its client leaves.
@@ -37,7 +37,7 @@ pub(super) struct Site {
     paths: Vec<Weak<Path>>,
 }
 
-impl Site {
+impl SimulatedSite {
     pub(super) fn restart(&mut self) {
         self.sessions.clear();
         self.cut.clear();
@@ -172,7 +172,7 @@ impl Link {
         self: &Arc<Self>,
         message: &Message,
         fault: Option<Fault>,
-        stream: Option<Outlet>,
+        stream: Option<ActSender>,
     ) -> Result<Response> {
         let server = &self.server;
         let (outlet, mut acts) = mpsc::unbounded_channel();
@@ -227,14 +227,14 @@ impl Link {
         }
     }
 
-    fn open_session(&self, stream: Option<Outlet>) -> u64 {
+    fn open_session(&self, stream: Option<ActSender>) -> u64 {
         let site = &mut self.server.state().site;
         let session = site.next_number();
         site.sessions.insert(session, stream);
         session
     }
 
-    fn session(&self, request: &Request) -> Option<Option<Outlet>> {
+    fn session(&self, request: &Request) -> Option<Option<ActSender>> {
         let in_url = request.url.query().map(|query| query.parse().unwrap());
         let session = in_url.or_else(|| number(request, "mcp-session-id"))?;
         self.server.state().site.sessions.get(&session).cloned()
