@@ -114,7 +114,7 @@ fn steps(mut record: TraceRecord, failure: Option<Error>, is_remote: bool) -> Ve
     steps
 }
 
-/// Some faults show only a stage or two after the one that needs mending.
+/// Some faults show only a stage or two after the one that causes them.
 fn failed_stage(reached: Stage, error: &Error, is_remote: bool) -> Stage {
     match (reached, error.kind(), error.http_status()) {
         (_, ErrorKind::LoginNeeded, _) | (_, _, Some(401)) if is_remote => Stage::Login,
@@ -164,10 +164,8 @@ impl Step {
                 self.detail =
                     Some(if name.is_empty() { terms } else { format!("{name}, {terms}") });
                 if status.transport == Some(TransportKind::Sse) && !entry.asks_for_sse() {
-                    self.oddities.push(
-                        r#"it refused Streamable HTTP; `"transport": "sse"` saves that try"#
-                            .to_owned(),
-                    );
+                    let note = r#"it refused Streamable HTTP; `"transport": "sse"` saves that try"#;
+                    self.oddities.push(note.to_owned());
                 }
                 if let Some(sample) = status.skipped_samples.first() {
                     self.oddities.push(match status.skipped {
@@ -179,11 +177,8 @@ impl Step {
                 }
             }
             (Stage::Listing, _, Some(tools)) => {
-                self.detail = Some(format!(
-                    "{} tool{}",
-                    tools.len(),
-                    if tools.len() == 1 { "" } else { "s" }
-                ));
+                let plural = if tools.len() == 1 { "" } else { "s" };
+                self.detail = Some(format!("{} tool{plural}", tools.len()));
             }
             _ => {}
         }

@@ -7,16 +7,25 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::Pool;
 use super::delegation::Delegation;
 use super::intercept::{Chain, Interceptor};
-use super::registry::{RegistryMembership, ServerRegistry};
+use super::pool::{Pool, RegistryMembership, ServerRegistry};
+use super::request::{CallHead, CallRequest, Options, Source};
+use super::supervisor::{HostContext, LoginSetup};
 use crate::config::ResolveContext;
+use crate::error::{Error, Result};
 use crate::process;
 use crate::session::{Handlers, Identity};
 use crate::store::Dirs;
 use crate::trace::ConnectTrace;
 use crate::transport::{Platform, RealPlatform};
+use crate::wire::{Json, Object};
+#[cfg(feature = "oauth")]
+use {
+    super::supervisor::ToolCache,
+    crate::auth::{CredentialStore, LoginPrompt, LoginReply, Logout, Prompter},
+    crate::config::ServerConfig,
+};
 
 /// Local servers that start at a time. More would only fight over the processor.
 const MAX_CONCURRENT_STARTS: usize = 8;
@@ -35,8 +44,7 @@ pub struct Host {
     pub(crate) identity: Identity,
     pub(crate) handlers: Handlers,
     pub(crate) interceptors: Chain,
-    #[cfg(feature = "oauth")]
-    pub(crate) login: super::login::LoginSetup,
+    pub(crate) login: LoginSetup,
     pub(crate) resolve_context: ResolveContext,
     pub(crate) dirs: Option<Dirs>,
     pub(crate) on_demand: bool,
@@ -60,8 +68,7 @@ impl Host {
             },
             handlers: Handlers::new(),
             interceptors: Chain::default(),
-            #[cfg(feature = "oauth")]
-            login: super::login::LoginSetup::default(),
+            login: LoginSetup::default(),
             resolve_context: ResolveContext::default(),
             dirs: Dirs::locate(),
             on_demand: false,
@@ -155,9 +162,7 @@ impl Host {
     pub fn log_file(&self, server: &str) -> Option<PathBuf> {
         self.dirs.as_ref().map(|dirs| process::log_path(dirs, server))
     }
-}
 
-impl Host {
     /// Has this host's servers run in the daemon's registry.
     pub(crate) fn in_daemon(self, registry: &Arc<ServerRegistry>, is_command: bool) -> Self {
         let membership = RegistryMembership { registry: Arc::clone(registry), is_command };
@@ -167,6 +172,125 @@ impl Host {
     /// In the daemon all commands count as one client, so they share what is otherwise not shared.
     pub(super) fn is_command(&self) -> bool {
         self.membership.as_ref().is_some_and(|membership| membership.is_command)
+    }
+
+    pub(super) fn context(&self) -> HostContext {
+        HostContext {
+            identity: self.identity.clone(),
+            login: self.login.clone(),
+            resolve_context: self.resolve_context.clone(),
+            dirs: self.dirs.clone(),
+            on_demand: self.on_demand,
+            is_command: self.is_command(),
+            is_delegating: self.delegation.is_some(),
+            starts: Arc::clone(&self.starts),
+            trace: self.trace.clone(),
+            platform: Arc::clone(&self.platform),
+        }
+    }
+
+    /// Shows this host's interceptors a call that cannot be routed. Unless one of them answers it,
+    /// it fails with `error`.
+    pub(crate) async fn intercept_unrouted(
+        &self,
+        mut head: CallHead,
+        params: Object,
+        mut options: Options,
+        error: Error,
+    ) -> Result<Json> {
+        head.server = error.server().map(Arc::from);
+        let call = CallRequest::new(head, params, Source::Typed, &mut options)?;
+        self.interceptors.fail(&call, error).await
+    }
+}
+
+/// # OAuth
+#[cfg(feature = "oauth")]
+impl Host {
+    /// How a person is told to log in. Without this nobody is, and a server that wants a login
+    /// fails with [`ErrorKind::LoginNeeded`](crate::ErrorKind::LoginNeeded).
+    ///
+    /// The handler runs only for someone who is waiting for that server: in [`login`](Self::login),
+    /// [`Client::connect`](crate::Client::connect), [`ready`](crate::Client::ready) or a call, and
+    /// never in the background. Its future is dropped when the login ends. The wait is bounded by
+    /// `oauth.timeout` and a call's own [`timeout`](crate::Call::timeout), and by no other setting.
+    ///
+    /// ```
+    /// use mcpmoor::{Host, LoginPrompt, LoginReply};
+    ///
+    /// let host = Host::new().on_login(async |prompt| {
+    ///     match prompt {
+    ///         LoginPrompt::Browser { url, .. } => eprintln!("log in at {url}"),
+    ///         LoginPrompt::Device { url, code, .. } => eprintln!("enter {code} at {url}"),
+    ///         _ => {}
+    ///     }
+    ///     LoginReply::Shown
+    /// });
+    /// ```
+    pub fn on_login<F>(mut self, handler: impl Fn(LoginPrompt) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = LoginReply> + Send + 'static,
+    {
+        self.login.prompter = Some(Prompter::new(handler));
+        self
+    }
+
+    /// The [hint](Error::hint) for a server that needs a login, given its name. By default it says
+    /// to run `mcpmoor login`.
+    pub fn login_hint(mut self, hint: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        self.login.hint = Some(Arc::new(hint));
+        self
+    }
+
+    /// Where credentials are kept. The default is a [`FileStore`](crate::FileStore) among our other
+    /// files, which the `mcpmoor` command shares.
+    pub fn credential_store(mut self, store: impl CredentialStore) -> Self {
+        self.login.store = Some(Arc::new(store));
+        self
+    }
+
+    /// Logs in to a server afresh, without connecting to it. Clients that are waiting for a login,
+    /// in any process, reconnect within a second. If this fails, or the future is dropped, earlier
+    /// credentials stay as they were.
+    ///
+    /// The login belongs to this name and URL. A client under another name needs its own.
+    pub async fn login(&self, name: &str, server: &ServerConfig) -> Result<()> {
+        let account = self.context().account(name, server).await?;
+        let outcome = Box::pin(account.log_in(self.login.prompter.as_ref())).await;
+        outcome.map_err(|error| error.with_server(name))?;
+        self.forget_tools(name, server).await;
+        Ok(())
+    }
+
+    /// Gives an entry the login that is stored under its URL alone: one that `mcpmoor login URL`
+    /// made, or one of an earlier release that several entries shared. The login is moved, so no
+    /// other entry can have it too. If the future is dropped, it is under one name or the other.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such login, or
+    /// the entry has one of its own.
+    pub async fn adopt_login(&self, name: &str, server: &ServerConfig) -> Result<()> {
+        let account = self.context().account(name, server).await?;
+        Box::pin(account.adopt()).await.map_err(|error| error.with_server(name))?;
+        self.forget_tools(name, server).await;
+        Ok(())
+    }
+
+    /// Deletes a server's credentials, and has its authorization server revoke them. Connected
+    /// clients stop using them within five seconds. If the future is dropped they may be deleted
+    /// and not revoked.
+    pub async fn logout(&self, name: &str, server: &ServerConfig) -> Result<Logout> {
+        let account = self.context().account(name, server).await?;
+        self.forget_tools(name, server).await;
+        Box::pin(account.log_out()).await.map_err(|error| error.with_server(name))
+    }
+
+    /// The cached tools are those that the previous account saw.
+    async fn forget_tools(&self, name: &str, server: &ServerConfig) {
+        if let Some(cache) = ToolCache::of(name, server, &self.context()) {
+            let _ = tokio::task::spawn_blocking(move || cache.remove()).await;
+        }
     }
 }
 
@@ -180,7 +304,7 @@ impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Host")
             .field("identity", &self.identity)
-            .field("surroundings", &self.resolve_context)
+            .field("resolve_context", &self.resolve_context)
             .field("on_demand", &self.on_demand)
             .finish_non_exhaustive()
     }

@@ -4,12 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use super::execute::{Operation, OperationContext};
+use super::call::{Operation, OperationContext, execute};
 use super::handle::Handle;
-use super::lease::Lease;
-use super::limit::OperationLabel;
-use super::operations::ListTools;
-use super::{Call, Client};
+use super::request::{OperationLabel, TimeLimit};
 use crate::catalog::ToolChange;
 use crate::catalog::lock::{Lock, Pins};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,7 +14,7 @@ use crate::redact::Secrets;
 use crate::session::{CallFailure, Deadline, Session};
 use crate::wire::model::{List, Listing, Tool};
 
-/// A server's tools at one moment, beside its lock. See [`Client::review`].
+/// A server's tools at one moment, beside its lock. See [`review`](crate::Client::review).
 pub struct Review {
     handle: Weak<Handle>,
     server: Arc<str>,
@@ -26,48 +23,23 @@ pub struct Review {
     changes: Vec<ToolChange>,
 }
 
-impl Client {
-    /// Asks the server for its tools, and compares them with the entry's
-    /// [lock file](crate::ServerConfig::lock_file). If there is none yet, every tool is new.
-    ///
-    /// ```
-    /// # #[tokio::main(flavor = "current_thread")]
-    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// use mcpmoor::{Client, ServerConfig};
-    ///
-    /// # let directory = tempfile::tempdir()?;
-    /// # let lock = directory.path().join("mcpmoor.lock");
-    /// let server = ServerConfig::stdio("python3", ["doc/notes.py"]).lock_file(lock);
-    /// let notes = Client::connect("notes", server).await?;
-    ///
-    /// let review = notes.review().await?;
-    /// assert_eq!(review.changes().len(), 3);
-    /// review.changes().iter().for_each(|change| println!("{change}"));
-    /// review.accept()?; // once a person has agreed
-    /// assert!(notes.review().await?.changes().is_empty());
-    /// # notes.close().await;
-    /// # Ok(()) }
-    /// ```
-    pub fn review(&self) -> Call<Review> {
-        let handle = Arc::clone(&self.0);
-        Call::new(move |options| async move {
-            let (lease, server) = (handle.lease()?, Arc::clone(&handle.name));
-            let named = |error: Error| error.with_server(&server);
-            lease.entry.as_ref().map_err(Error::clone)?;
-            let file = lease.lock.as_ref().ok_or_else(|| named(no_file()))?.file.clone();
-            let before = Lock::pins(&file, &server).map_err(named)?.unwrap_or_default();
-
-            let label = OperationLabel::of(List::Tools);
-            let (all, secrets) = handle.execute(&mut ListWithSecrets, label, options.limit).await?;
-            let mask = |text: &str| secrets.occur_in(text).then(|| secrets.redact(text));
-            let pins = Pins::of(&lease.included(all), mask);
-            let changes = before.changes(&pins);
-            Ok(Review { handle: Arc::downgrade(&handle), server, file, pins, changes })
-        })
-    }
-}
-
 impl Review {
+    pub(super) async fn fetch(handle: Arc<Handle>, limit: TimeLimit) -> Result<Self> {
+        let (lease, server) = (handle.lease()?, Arc::clone(&handle.name));
+        let named = |error: Error| error.with_server(&server);
+        lease.entry.as_ref().map_err(Error::clone)?;
+        let file = lease.lock.as_ref().ok_or_else(|| named(no_file()))?.file.clone();
+        let before = Lock::pins(&file, &server).map_err(named)?.unwrap_or_default();
+
+        let label = OperationLabel::of(List::Tools);
+        let (all, secrets) =
+            execute(&handle, Arc::clone(&lease), &mut ListWithSecrets, label, limit).await?;
+        let mask = |text: &str| secrets.occur_in(text).then(|| secrets.redact(text));
+        let pins = Pins::of(&lease.included(all), mask);
+        let changes = before.changes(&pins);
+        Ok(Self { handle: Arc::downgrade(&handle), server, file, pins, changes })
+    }
+
     /// The tools that are new, changed or gone, in the order of their names.
     pub fn changes(&self) -> &[ToolChange] {
         &self.changes
@@ -88,7 +60,9 @@ impl Review {
         Lock::record(&self.file, &self.server, &self.pins)
             .map_err(|error| error.with_server(&self.server))?;
         let lease = self.handle.upgrade().and_then(|handle| handle.lease().ok());
-        lease.iter().flat_map(|lease| &lease.lock).for_each(|lock| lock.refresh());
+        if let Some(lock) = lease.as_ref().and_then(|lease| lease.lock.as_ref()) {
+            lock.refresh();
+        }
         Ok(())
     }
 }
@@ -118,14 +92,10 @@ impl Operation for ListWithSecrets {
         on: OperationContext<'_>,
         deadline: &mut Deadline<'_>,
     ) -> Result<Self::Output, CallFailure> {
-        Ok((ListTools.run(on, deadline).await?, on.session.secrets().clone()))
-    }
-
-    fn is_harmless(&self, lease: &Lease) -> bool {
-        ListTools.is_harmless(lease)
+        Ok((on.supervisor.list(on.session, deadline, false).await?.0, on.session.secrets().clone()))
     }
 
     fn needs_answer(&self, session: &Session) -> bool {
-        ListTools.needs_answer(session)
+        session.info().offers(List::Tools)
     }
 }

@@ -60,16 +60,12 @@ impl NameCache<Tool> {
     pub(crate) fn tool(&self, listing: Listing<Tool>, name: &str) -> Result<Tool> {
         let named = self.of(listing);
         named.find(name).cloned().ok_or_else(|| {
-            let error = withheld(&named.listing, |own| self.joined(own) == name);
-            let error = error.unwrap_or_else(|| {
-                match suggest::nearest(name, named.iter().map(|(name, _)| &**name)) {
-                    Some(near) => {
-                        no_such("tool", name).with_hint(format!("did you mean `{near}`?"))
-                    }
-                    None => no_such("tool", name),
-                }
-            });
-            error.with_server(&self.server)
+            let unknown = || match suggest::nearest(name, named.iter().map(|(name, _)| &**name)) {
+                Some(near) => no_such("tool", name).with_hint(format!("did you mean `{near}`?")),
+                None => no_such("tool", name),
+            };
+            let withheld = withheld(&named.listing, |own| self.joined(own) == name);
+            withheld.unwrap_or_else(unknown).with_server(&self.server)
         })
     }
 }
@@ -103,7 +99,7 @@ where
     while let Some(outcome) = searches.next().await {
         match outcome {
             Ok(found) => return Some(Ok(found)),
-            Err(error) if error.kind() == ErrorKind::NotFound => _ = failure.get_or_insert(error),
+            Err(error) if error.kind() == ErrorKind::NotFound => failure = failure.or(Some(error)),
             // The name may well be this server's, so its failure says more than "no such name".
             Err(error) => failure = Some(error),
         }

@@ -3,43 +3,33 @@
 //! A session knows nothing of the one before it or after it. When it ends it stays ended.
 
 mod call;
+mod connect;
 mod connection;
+mod daemon_link;
 mod deadline;
-mod link;
-mod mailbox;
-mod negotiate;
-mod open;
+mod identity;
 mod probe;
-mod questions;
-mod relay;
-mod router;
 mod server_requests;
-mod tasks;
-mod unfinished;
-mod warnings;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use tokio::time::Instant;
-
-pub(crate) use self::call::CallFailure;
-use self::connection::RequestDefaults;
-pub(crate) use self::connection::{Connection, InFlight, Request, RequestMode};
+pub(crate) use self::call::{CallFailure, RelayedClient, call};
+pub(crate) use self::connect::{Connector, LastNegotiated};
+pub(crate) use self::connection::{
+    Connection, InFlight, Request, RequestEvent, RequestMode, Update,
+};
+use self::connection::{RequestDefaults, Router};
+pub(crate) use self::daemon_link::DaemonLink;
+pub use self::daemon_link::Heartbeat;
 pub(crate) use self::deadline::{Deadline, NamedTimeout};
-pub(crate) use self::link::DaemonLink;
-pub use self::link::Heartbeat;
-pub(crate) use self::mailbox::{RequestEvent, Update};
-pub(crate) use self::negotiate::Identity;
-pub(crate) use self::open::{Connector, LastNegotiated};
-pub(crate) use self::router::ChangeNotices;
-pub use self::server_requests::ClientCapabilities;
+pub(crate) use self::identity::Identity;
+pub(crate) use self::probe::probe;
 pub use self::server_requests::{
-    Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
-    SamplingReply, SamplingRequest,
+    Approval, ClientCapabilities, Elicitation, ElicitationReply, Handlers, LogMessage,
+    Notification, Refusal, Root, SamplingReply, SamplingRequest,
 };
 pub(crate) use self::server_requests::{ClientId, Restrictions, ServerRequestDispatcher};
-pub(crate) use self::warnings::ProtocolWarnings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::{Destination, Inbox, TransportKind};
@@ -60,9 +50,8 @@ pub(crate) struct Session {
     defaults: RequestDefaults,
     identity: Identity,
     info: ServerInfo,
-    has_experimental_tasks: bool,
-    server: String,
-    secrets: Secrets,
+    /// Whether a tool can require an experimental task.
+    pub(crate) has_experimental_tasks: bool,
     digest: String,
     max_listing_bytes: usize,
     /// The server met the usual keepalive with silence, and yet was alive.
@@ -76,43 +65,34 @@ impl Session {
         identity: &Identity,
         to: Destination<'_>,
     ) -> Self {
-        let dispatcher = &connection.router.dispatcher;
+        let capabilities =
+            connection.router.dispatcher.capabilities().to_capabilities(info.revision());
         Self {
-            defaults: defaults(identity, &info, dispatcher.allowed(dispatcher.offer())),
+            defaults: request_defaults(identity, &info, capabilities, Object::default()),
             identity: identity.clone(),
             has_experimental_tasks: info.has_experimental_tasks(),
             serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
             connection,
             info,
-            server: to.server.to_owned(),
-            secrets: to.resolved.secrets.clone(),
             digest: to.resolved.digest.clone(),
             max_listing_bytes: to.settings.max_message_bytes.max(MAX_LISTING_BYTES),
             ignores_keepalive: AtomicBool::new(false),
         }
     }
 
-    /// The terms for a call with handlers of its own, where each request states its capabilities.
+    /// The defaults for a call with handlers of its own, where each request states its
+    /// capabilities.
     fn defaults_for(&self, handlers: Option<&Handlers>) -> Option<RequestDefaults> {
         let dispatcher = &self.connection.router.dispatcher;
         let own =
             handlers.filter(|own| self.is_stateless() && !own.is(dispatcher.default_handlers()))?;
-        Some(defaults(&self.identity, &self.info, dispatcher.allowed(own.offer())))
-    }
-
-    /// Whether no other client has a call here that the server may still be working on.
-    pub(crate) fn is_free(&self, client: &ClientId) -> bool {
-        self.connection.router.table.lock().is_free(client)
+        let capabilities = dispatcher.allowed(own.offer()).to_capabilities(self.info.revision());
+        Some(request_defaults(&self.identity, &self.info, capabilities, Object::default()))
     }
 
     /// Sends a notification. If it cannot be sent, the connection is at its end anyway.
     pub(crate) fn notify(&self, method: &str) {
         self.connection.router.send_untracked(encode::notification(method, Object::EMPTY));
-    }
-
-    /// Whether a tool can require an experimental task.
-    pub(crate) fn has_experimental_tasks(&self) -> bool {
-        self.has_experimental_tasks
     }
 
     /// Sends one request and waits for its result.
@@ -134,12 +114,11 @@ impl Session {
         &self,
         deadline: &mut Deadline<'_>,
     ) -> Result<Listing<T>> {
-        let answered = |kind, why: String| Error::new(kind, why).with_delivery(Delivery::Answered);
         let mut pages = Pages::new(self.carries_headers());
         let (mut cursor, mut bytes) = (None::<String>, 0);
         while self.info.offers(T::LIST) {
             let params =
-                cursor.iter().fold(Object::default(), |params, at| params.text("cursor", at));
+                cursor.as_ref().map(|at| Object::default().text("cursor", at)).unwrap_or_default();
             let page = match self.request(T::LIST.method(), &params, deadline).await {
                 Ok(page) if page.view().is_null() => break,
                 Ok(page) => page,
@@ -158,11 +137,10 @@ impl Session {
             if bytes > self.max_listing_bytes {
                 let (method, limit) = (T::LIST.method(), self.max_listing_bytes);
                 let why = format!("the pages of `{method}` come to more than {limit} bytes");
-                return Err(
-                    answered(ErrorKind::TooLarge, why).with_hint("raise `max_message_bytes`")
-                );
+                let error = protocol_error(why).with_kind(ErrorKind::TooLarge);
+                return Err(error.with_hint("raise `max_message_bytes`"));
             }
-            cursor = pages.add(&page).map_err(|why| answered(ErrorKind::Protocol, why))?;
+            cursor = pages.add(&page).map_err(protocol_error)?;
             if cursor.is_none() {
                 break;
             }
@@ -196,7 +174,7 @@ impl Session {
     }
 
     pub(crate) fn secrets(&self) -> &Secrets {
-        &self.secrets
+        &self.connection.router.secrets
     }
 
     /// The digest of the inputs that it was opened with.
@@ -208,13 +186,9 @@ impl Session {
         &self.connection
     }
 
-    pub(crate) fn warnings(&self) -> ProtocolWarnings {
-        self.connection.router.warnings()
-    }
-
-    /// When the server last sent a message of any kind.
-    pub(crate) fn last_heard(&self) -> Instant {
-        self.connection.router.last_heard()
+    /// What the server has sent, and which requests are open.
+    pub(crate) fn router(&self) -> &Router {
+        &self.connection.router
     }
 
     /// Why it takes no more requests, once that is so.
@@ -226,34 +200,25 @@ impl Session {
     pub(crate) fn retire(&self, cause: Error) {
         self.connection.router.retire(cause);
     }
-
-    /// Waits until there may be notices, or the session may have ended. For one waiter.
-    pub(crate) async fn changed(&self) {
-        self.connection.router.changed().await;
-    }
-
-    pub(crate) fn take_notices(&self) -> ChangeNotices {
-        self.connection.router.take_notices()
-    }
-
-    /// Notes that the stream which carries notices was down for a while.
-    pub(crate) fn missed_notices(&self) {
-        self.connection.router.missed_notices();
-    }
-
-    /// Waits until a retired session has no request in flight.
-    pub(crate) async fn drained(&self) {
-        while !self.connection.router.in_flight().is_empty() {
-            self.changed().await;
-        }
-    }
 }
 
-fn defaults(identity: &Identity, info: &ServerInfo, offer: ClientCapabilities) -> RequestDefaults {
-    let mut capabilities = offer.to_capabilities(info.revision());
+/// The tasks extension is added to `extensions` if the server has it, since we follow its tasks.
+fn request_defaults(
+    identity: &Identity,
+    info: &ServerInfo,
+    mut capabilities: Object,
+    mut extensions: Object,
+) -> RequestDefaults {
     if info.has_extension(TASKS_EXTENSION) {
-        capabilities =
-            capabilities.object("extensions", &Object::default().raw(TASKS_EXTENSION, "{}"));
+        extensions = extensions.raw(TASKS_EXTENSION, "{}");
+    }
+    if !extensions.is_empty() {
+        capabilities = capabilities.object("extensions", &extensions);
     }
     identity.defaults(info.revision(), &capabilities)
+}
+
+/// The error for an answer that breaks the protocol.
+pub(crate) fn protocol_error(why: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Protocol, why).with_delivery(Delivery::Answered)
 }

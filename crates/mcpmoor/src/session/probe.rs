@@ -17,53 +17,56 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a probe that calls are waiting for gives the keepalive, before it also asks for a list.
 const URGENT_KEEPALIVE_TIMEOUT: Duration = Duration::from_millis(500);
 
-impl Session {
-    /// A [probe](Self::probe) that calls are waiting for, as they do after the machine has slept.
-    pub(crate) async fn probe_urgently(&self, busy_allowance: Duration) -> Result<()> {
-        let listed = async {
-            sleep(URGENT_KEEPALIVE_TIMEOUT).await;
-            self.ask(self.any_list().method(), PROBE_TIMEOUT).await
-        };
-        tokio::select! {
-            biased;
-            outcome = self.probe(busy_allowance) => outcome,
-            Ok(()) = listed => Ok(()),
-        }
+/// `is_urgent` if calls are waiting for the outcome, as they do after the system has slept.
+pub(crate) async fn probe(
+    session: &Session,
+    busy_allowance: Duration,
+    is_urgent: bool,
+) -> Result<()> {
+    let listed = async {
+        sleep(URGENT_KEEPALIVE_TIMEOUT).await;
+        ask(session, any_list(session).method(), PROBE_TIMEOUT).await
+    };
+    tokio::select! {
+        biased;
+        outcome = keepalive_or_list(session, busy_allowance) => outcome,
+        Ok(()) = listed, if is_urgent => Ok(()),
     }
+}
 
-    /// Asks for a sign of life. Any reply is one, even an error. Many servers ignore `ping`, so
-    /// silence is confirmed with a listing, which has been answered before.
-    ///
-    /// A child that is busy with an abandoned call answers nothing until it is done. It gets
-    /// `busy_allowance` on top, so that we do not kill it in the middle of a write.
-    pub(crate) async fn probe(&self, busy_allowance: Duration) -> Result<()> {
-        let has_abandoned = &self.connection.has_abandoned;
-        let may_be_busy =
-            has_abandoned.load(Ordering::Relaxed) && self.transport() == TransportKind::Stdio;
-        let keepalive = if self.is_stateless() { "server/discover" } else { "ping" };
+/// Asks for a sign of life. Any reply is one, even an error. Many servers ignore `ping`, so
+/// silence is confirmed with a listing, which has been answered before.
+///
+/// A child that is busy with an abandoned call answers nothing until it is done. It gets
+/// `busy_allowance` on top, so that we do not kill it in the middle of a write.
+async fn keepalive_or_list(session: &Session, busy_allowance: Duration) -> Result<()> {
+    let has_abandoned = &session.connection.has_abandoned;
+    let may_be_busy =
+        has_abandoned.load(Ordering::Relaxed) && session.transport() == TransportKind::Stdio;
+    let keepalive = if session.is_stateless() { "server/discover" } else { "ping" };
 
-        if self.ignores_keepalive.load(Ordering::Relaxed)
-            || self.ask(keepalive, PROBE_TIMEOUT).await.is_err()
-        {
-            let wait = if may_be_busy { PROBE_TIMEOUT + busy_allowance } else { PROBE_TIMEOUT };
-            self.ask(self.any_list().method(), wait).await?;
-            // A busy server was silent to everything, which says nothing about the keepalive.
-            self.ignores_keepalive.fetch_or(!may_be_busy, Ordering::Relaxed);
-        }
-        has_abandoned.store(false, Ordering::Relaxed);
-        Ok(())
+    if session.ignores_keepalive.load(Ordering::Relaxed)
+        || ask(session, keepalive, PROBE_TIMEOUT).await.is_err()
+    {
+        let wait = if may_be_busy { PROBE_TIMEOUT + busy_allowance } else { PROBE_TIMEOUT };
+        ask(session, any_list(session).method(), wait).await?;
+        // A busy server was silent to everything, which says nothing about the keepalive.
+        session.ignores_keepalive.fetch_or(!may_be_busy, Ordering::Relaxed);
     }
+    has_abandoned.store(false, Ordering::Relaxed);
+    Ok(())
+}
 
-    fn any_list(&self) -> List {
-        List::ALL.into_iter().find(|list| self.info.offers(*list)).unwrap_or(List::Tools)
-    }
+fn any_list(session: &Session) -> List {
+    List::ALL.into_iter().find(|list| session.info.offers(*list)).unwrap_or(List::Tools)
+}
 
-    async fn ask(&self, method: &str, wait: Duration) -> Result<()> {
-        let mut deadline = Deadline::new(&self.server, method, NamedTimeout::fixed(wait));
-        match self.request(method, Object::EMPTY, &mut deadline).await {
-            Err(error) if !is_sign_of_life(&error) => Err(error),
-            _ => Ok(()),
-        }
+async fn ask(session: &Session, method: &str, wait: Duration) -> Result<()> {
+    let mut deadline =
+        Deadline::new(&session.router().dispatcher.server, method, NamedTimeout::fixed(wait));
+    match session.request(method, Object::EMPTY, &mut deadline).await {
+        Err(error) if !is_sign_of_life(&error) => Err(error),
+        _ => Ok(()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one request that a command makes of the daemon, and its reply.
 //!
-//! Results, listings and errors cross whole, so a command reports just what it would have by itself.
+//! Results, listings and errors cross whole, so a command reports just what it would have by
+//! itself.
 
 use std::time::Duration;
 
@@ -16,15 +17,15 @@ use crate::wire::model::{ListItem, Listing, SerializedListing};
 pub(crate) const DELEGATE: &str = "mcpmoor/delegate";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct DelegatedRequest {
-    pub(super) work: DelegatedWork,
-    /// What is left of the caller's own bound.
-    pub(super) timeout: Option<Duration>,
+pub(crate) struct DelegatedRequest {
+    pub(crate) work: DelegatedWork,
+    /// What is left of the caller's own timeout.
+    pub(crate) timeout: Option<Duration>,
 }
 
 /// JSON crosses as text, which keeps its line breaks.
 #[derive(Serialize, Deserialize)]
-pub(in crate::client) enum DelegatedWork {
+pub(crate) enum DelegatedWork {
     /// Gives the tools. A lazy server is started only if `wake` is set.
     Connect {
         wake: bool,
@@ -41,19 +42,19 @@ pub(in crate::client) enum DelegatedWork {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct DelegatedReply {
-    pub(super) outcome: Result<DelegatedOutput>,
-    pub(super) status: Status,
+pub(crate) struct DelegatedReply {
+    pub(crate) outcome: Result<DelegatedOutput>,
+    pub(crate) status: Status,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum DelegatedOutput {
+pub(crate) enum DelegatedOutput {
     Listing(SerializedListing),
     Result { json: String, restarted: bool },
 }
 
 impl DelegatedWork {
-    pub(in crate::client) fn call(call: &CallRequest) -> Self {
+    pub(crate) fn call(call: &CallRequest) -> Self {
         Self::Call {
             method: call.method().to_owned(),
             name: call.name().map(str::to_owned),
@@ -65,14 +66,14 @@ impl DelegatedWork {
 }
 
 impl DelegatedOutput {
-    pub(super) fn listing<T: ListItem>(self) -> Result<Listing<T>> {
+    pub(crate) fn listing<T: ListItem>(self) -> Result<Listing<T>> {
         match self {
             Self::Listing(packed) => packed.unpack().ok_or_else(misunderstanding),
             Self::Result { .. } => Err(misunderstanding()),
         }
     }
 
-    pub(super) fn result(self) -> Result<(Json, bool)> {
+    pub(crate) fn result(self) -> Result<(Json, bool)> {
         let result = match self {
             Self::Result { json, restarted } => Json::checked(&json).ok().map(|it| (it, restarted)),
             Self::Listing(_) => None,

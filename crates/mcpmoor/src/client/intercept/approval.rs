@@ -6,18 +6,16 @@ use std::sync::atomic::Ordering;
 use tokio::time::timeout;
 
 use super::{CallRequest, Intercepted, Interceptor, Next};
-use crate::client::state::closed;
-use crate::client::subscriber::Subscriber;
-use crate::client::supervisor::Supervisor;
+use crate::client::supervisor::{Subscriber, Supervisor, closed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::session::Approval;
 use crate::wire::{Json, View};
 
 /// It asks before the call takes a place in the queue, so a person who hesitates holds up no
 /// other call.
-pub(in crate::client) struct ApprovalGate {
-    pub(in crate::client) supervisor: Arc<Supervisor>,
-    pub(in crate::client) subscriber: Arc<Subscriber>,
+pub(crate) struct ApprovalGate {
+    pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) subscriber: Arc<Subscriber>,
 }
 
 impl Interceptor for ApprovalGate {
@@ -40,10 +38,8 @@ impl ApprovalGate {
             Error::new(ErrorKind::InvalidInput, why)
         })?;
         let refused = |why: &str| {
-            Error::new(
-                ErrorKind::ApprovalNeeded,
-                format!("the call of `{tool}` was not approved: {why}"),
-            )
+            let why = format!("the call of `{tool}` was not approved: {why}");
+            Error::new(ErrorKind::ApprovalNeeded, why)
         };
 
         let question = Approval::new(server, tool, arguments);

@@ -7,7 +7,7 @@ use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::model::{Listing, Tool};
 
-pub(in crate::client) struct ToolFilter {
+pub(crate) struct ToolFilter {
     entry: ServerConfig,
     /// The server's latest listing and what the filter left of it, so that it is worked out once.
     latest: Mutex<Option<[Listing<Tool>; 2]>>,
@@ -15,12 +15,12 @@ pub(in crate::client) struct ToolFilter {
 
 impl ToolFilter {
     /// `None` if the entry hides nothing.
-    pub(in crate::client) fn of(entry: &ServerConfig) -> Option<Self> {
+    pub(crate) fn of(entry: &ServerConfig) -> Option<Self> {
         entry.filters_tools().then(|| Self { entry: entry.clone(), latest: Mutex::default() })
     }
 
     /// The part of a listing that passes.
-    pub(in crate::client) fn apply(&self, all: Listing<Tool>) -> Listing<Tool> {
+    pub(crate) fn apply(&self, all: Listing<Tool>) -> Listing<Tool> {
         let mut latest = self.latest.lock();
         latest.take_if(|[source, _]| !source.is(&all));
         let [_, visible] =

@@ -15,8 +15,7 @@ use tokio::time::Instant;
 
 use super::{CallRequest, Intercepted, Interceptor, Next, ToolFilter, pass_if};
 use crate::catalog::lock::{Lock, Pins};
-use crate::client::subscriber::Subscriber;
-use crate::client::supervisor::Supervisor;
+use crate::client::supervisor::{Subscriber, Supervisor};
 use crate::client::{self, Event};
 use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};
@@ -25,14 +24,15 @@ use crate::wire::model::{Listing, SetAside, Tool};
 /// While nothing is withheld the file is looked at this seldom, to keep it off a call's path.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A lock that has gone still holds for this long, since editors and Git delete a file to replace it.
+/// A lock that has gone still holds for this long, since editors and Git delete a file to replace
+/// it.
 const MISSING_GRACE: Duration = Duration::from_secs(10);
 
 const HOW_TO_ACCEPT: &str =
     "a person has to review the changes, which `mcpmoor lock --check` shows";
 
-pub(in crate::client) struct ToolLock {
-    pub(in crate::client) file: PathBuf,
+pub(crate) struct ToolLock {
+    pub(crate) file: PathBuf,
     supervisor: Arc<Supervisor>,
     subscriber: Arc<Subscriber>,
     /// The lock pins only what the filter lets through.
@@ -72,7 +72,7 @@ impl Interceptor for ToolLock {
 
 impl ToolLock {
     /// `None` if the entry has no file for a lock to lie beside.
-    pub(in crate::client) fn of(
+    pub(crate) fn of(
         entry: &ServerConfig,
         supervisor: &Arc<Supervisor>,
         subscriber: &Arc<Subscriber>,
@@ -94,7 +94,7 @@ impl ToolLock {
     }
 
     /// The tools that match their pins. The others are set aside, each with its diff.
-    pub(in crate::client) fn screen(&self, all: Listing<Tool>) -> Result<Listing<Tool>> {
+    pub(crate) fn screen(&self, all: Listing<Tool>) -> Result<Listing<Tool>> {
         let LockState { pins, screened, .. } = &mut *self.current();
         let Some(pins) = pins.as_ref().map_err(Error::clone)? else { return Ok(all) };
         screened.take_if(|[source, _]| !source.is(&all));
@@ -103,7 +103,7 @@ impl ToolLock {
     }
 
     /// Refuses a tool call unless the server's latest listing has the tool just as it was pinned.
-    pub(in crate::client) fn check(&self, call: &CallRequest) -> Result<()> {
+    pub(crate) fn check(&self, call: &CallRequest) -> Result<()> {
         if !call.is_tool_call() || self.current().pins.as_ref().map_err(Error::clone)?.is_none() {
             return Ok(());
         }
@@ -121,7 +121,7 @@ impl ToolLock {
     }
 
     /// Looks at the file now.
-    pub(in crate::client) fn refresh(&self) {
+    pub(crate) fn refresh(&self) {
         self.reload(&mut self.state.lock());
     }
 
@@ -144,23 +144,21 @@ impl ToolLock {
             return;
         }
         let before = state.seen.replace((Instant::now(), stamp));
-        // Mending a file's permissions leaves its stamp as it was.
+        // Fixing a file's permissions leaves its stamp as it was.
         if before.is_some_and(|(_, known)| known == stamp) && state.pins.is_ok() {
             return;
         }
-        let pins = Lock::pins(&self.file, &self.supervisor.name)
-            .map_err(|it| it.with_server(&self.supervisor.name));
+        let server = &*self.supervisor.name;
+        let pins = Lock::pins(&self.file, server).map_err(|it| it.with_server(server));
         if pins.as_ref().map_err(Error::message) == state.pins.as_ref().map_err(Error::message) {
             return;
         }
         if let Err(error) = &pins {
-            tracing::warn!(server = &*self.supervisor.name, "{}", error.message());
+            tracing::warn!(server, "{}", error.message());
         }
         (state.pins, state.screened) = (pins, None);
         if before.is_some() {
-            self.subscriber
-                .events
-                .send(&Event::ToolsChanged { server: self.supervisor.name.to_string() });
+            self.subscriber.events.send(&Event::ToolsChanged { server: server.to_owned() });
         }
     }
 

@@ -10,12 +10,11 @@ mod approval;
 mod filter;
 mod lock;
 
-use std::convert::Infallible;
+use std::fmt;
 use std::future::{pending, ready};
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::{fmt, iter};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -25,12 +24,13 @@ pub(super) use self::filter::ToolFilter;
 pub(super) use self::lock::ToolLock;
 pub(crate) use self::lock::withheld;
 use super::request::CallRequest;
+use super::supervisor::closed;
 use crate::config::Settings;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::Json;
 
 /// What a call was doing if it times out among the interceptors.
-pub(super) const INTERCEPTING: &str = "waiting for an interceptor";
+const INTERCEPTING: &str = "waiting for an interceptor";
 
 /// What an [`Interceptor`] returns: the future of a call's result, as JSON.
 pub type Intercepted<'a> = Pin<Box<dyn Future<Output = Result<Json>> + Send + 'a>>;
@@ -110,7 +110,7 @@ impl Chain {
     }
 
     pub(super) fn and(&self, last: impl Interceptor) -> Self {
-        Self::of(self.iter().chain(iter::once(Arc::new(last) as _)))
+        Self::of(self.iter().chain([Arc::new(last) as _]))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -129,36 +129,34 @@ impl Chain {
 
     /// Takes a call through the chain that is to end with `error`, unless it is answered.
     pub(super) async fn fail(&self, call: &CallRequest, error: Error) -> Result<Json> {
-        let server = call.server().unwrap_or_default();
-        let deadline = call.limit.deadline(server, call.label(), &Settings::LOCAL);
-        let give_up = async {
-            let Err(late) = deadline.wait_paused(INTERCEPTING, pending::<Infallible>()).await;
-            late
-        };
-        self.run(call, ready(Err(error)), give_up).await
+        self.run(call, &Settings::LOCAL, || ready(Err(error)), pending()).await
     }
 
-    /// Takes a call through the chain to `send`. `give_up` ends it, unless it has got that far.
-    pub(super) async fn run(
+    /// Takes a call through the chain to `send`. Until it has got that far, its deadline and
+    /// `closing` end it. `send` is a function so that its large future is built in place, unmoved.
+    pub(super) async fn run<F: Future<Output = Result<Json>> + Send>(
         &self,
         call: &CallRequest,
-        send: impl Future<Output = Result<Json>> + Send,
-        give_up: impl Future<Output = Error>,
+        settings: &Settings,
+        send: impl FnOnce() -> F + Send,
+        closing: impl Future<Output = ()>,
     ) -> Result<Json> {
         // `None` until the call has left the last interceptor.
         let delivery = Mutex::new(None);
         let last = Box::pin(async {
             *delivery.lock() = Some(Delivery::Unknown);
-            let outcome = send.await;
+            let outcome = send().await;
             *delivery.lock() =
                 Some(outcome.as_ref().map_or_else(Error::delivery, |_| Delivery::Answered));
             outcome
         });
         let given_up = async {
             if delivery.lock().is_none() {
-                let error = give_up.await;
+                let server = call.server().unwrap_or_default();
+                let deadline = call.limit.deadline(server, call.label(), settings);
+                let ended = Box::pin(deadline.wait_paused(INTERCEPTING, closing)).await;
                 if delivery.lock().is_none() {
-                    return error;
+                    return ended.err().unwrap_or_else(closed);
                 }
             }
             pending().await

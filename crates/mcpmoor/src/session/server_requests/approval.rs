@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::wire::Json;
 
-/// A call that waits for the host's approval. See [`Handlers::approval`](super::Handlers::approval).
+/// A call that waits for the host's approval. See
+/// [`Handlers::approval`](super::Handlers::approval).
 ///
 /// `Display` gives a question for a person, with all of the arguments. Invisible and control
 /// characters in it are written as escapes.

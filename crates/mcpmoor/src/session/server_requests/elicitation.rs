@@ -1,4 +1,4 @@
-//! Which questions a person is shown, and how the answer is written.
+//! Which elicitation requests a person is shown, and how the result is written.
 
 use super::messages::{Elicitation, ElicitationAction};
 use crate::wire::{Json, Object, View};

@@ -125,7 +125,7 @@ impl Handlers {
         self.with(|set| set.notifications = Some(Arc::new(handler)))
     }
 
-    /// The verdict on a call, if there is a handler to give one. A panic refuses.
+    /// The host's decision on a call, if it has an approval handler. A panic refuses.
     pub(crate) fn approve(
         &self,
         call: &Approval,
@@ -161,10 +161,8 @@ impl Handlers {
         offer.set(ClientCapabilities::SAMPLING, set.sampling.is_some());
         offer.set(ClientCapabilities::SAMPLING_TOOLS, set.sampling.is_some() && set.sampling_tools);
         offer.set(ClientCapabilities::FORM_ELICITATION, set.elicitation.is_some());
-        offer.set(
-            ClientCapabilities::URL_ELICITATION,
-            set.elicitation.is_some() && set.url_elicitation,
-        );
+        let takes_urls = set.elicitation.is_some() && set.url_elicitation;
+        offer.set(ClientCapabilities::URL_ELICITATION, takes_urls);
         offer.set(ClientCapabilities::ROOTS, set.roots.is_some());
         offer & self.declared().unwrap_or(ClientCapabilities::all())
     }
@@ -187,6 +185,27 @@ impl Handlers {
 
     pub(super) fn made_by(make: impl FnOnce() -> HandlerSet + Send + 'static) -> Self {
         Self(Arc::new(LazyLock::new(Box::new(make))))
+    }
+
+    /// Handlers that are made when they are first needed. Each relayed call has its own, and few
+    /// calls lead to a server request or a log.
+    pub(crate) fn deferred(make: impl FnOnce() -> Self + Send + 'static) -> Self {
+        Self::made_by(|| HandlerSet::clone(&make().0))
+    }
+
+    /// The same handlers for the same client, which approve every call without asking.
+    pub(crate) fn approving_all(self) -> Self {
+        let client = self.client().clone();
+        self.approval(|_| async { Ok(()) }).with(|set| set.client = client)
+    }
+
+    /// Says which client they pass requests on to, and where to learn what it can answer.
+    pub(crate) fn on_behalf_of(
+        self,
+        client: ClientId,
+        declared: watch::Receiver<Option<ClientCapabilities>>,
+    ) -> Self {
+        self.with(|set| (set.client, set.declared) = (client, Some(declared)))
     }
 }
 

@@ -218,11 +218,8 @@ pub struct LogMessage {
 impl LogMessage {
     /// Its severity; `Info` if the server named none that we know.
     pub fn level(&self) -> LogLevel {
-        self.json
-            .view()
-            .text("level")
-            .and_then(|name| LogLevel::parse(&name))
-            .unwrap_or(LogLevel::Info)
+        let name = self.json.view().text("level");
+        name.and_then(|name| LogLevel::parse(&name)).unwrap_or(LogLevel::Info)
     }
 
     /// The part of the server that it came from.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Handlers;
 use super::messages::{LogMessage, Notification};
 
-/// What may wait for a handler that has fallen behind. Beyond either limit, news is dropped.
+/// What may wait for a handler that has fallen behind. Beyond either limit, messages are dropped.
 const MAX_WAITING: usize = 4096;
 const MAX_WAITING_BYTES: usize = 16 * 1024 * 1024;
 

@@ -20,10 +20,9 @@ impl SamplingRate {
     pub(super) fn admit(&mut self, limits: &SamplingSettings, now: Instant) -> Result<(), Refusal> {
         while self.0.pop_front_if(|at| now - *at >= MINUTE).is_some() {}
         if self.0.len() >= limits.max_rpm {
-            let reason = format!(
-                "more than {} sampling requests in a minute (`sampling.max_rpm`)",
-                limits.max_rpm
-            );
+            let max = limits.max_rpm;
+            let reason =
+                format!("more than {max} sampling requests in a minute (`sampling.max_rpm`)");
             return Err(Refusal::new(reason));
         }
         self.0.push_back(now);
@@ -39,13 +38,9 @@ pub(super) fn limit(params: &Json, limits: &SamplingSettings) -> Result<Json, Re
     let rounds = contents
         .filter(|content| is_tool_use(*content) || content.items().any(is_tool_use))
         .count();
-    if rounds > limits.max_tool_rounds
-        || (limits.max_tool_rounds == 0 && view.get("tools").is_some())
-    {
-        let reason = format!(
-            "more than {} rounds of tool use (`sampling.max_tool_rounds`)",
-            limits.max_tool_rounds
-        );
+    let max = limits.max_tool_rounds;
+    if rounds > max || (max == 0 && view.get("tools").is_some()) {
+        let reason = format!("more than {max} rounds of tool use (`sampling.max_tool_rounds`)");
         return Err(Refusal::new(reason));
     }
     // Written afresh even when it is within the cap, as a second `maxTokens` could be hiding.

@@ -1,0 +1,195 @@
+//! One call as interceptors and the resend loop see it, whoever made it.
+
+mod builder;
+mod restart;
+mod time_limit;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use futures_util::future::BoxFuture;
+
+pub use self::builder::Call;
+pub(crate) use self::builder::{OnProgress, Options};
+pub(crate) use self::restart::RestartTracker;
+pub(crate) use self::time_limit::{OperationLabel, TimeLimit};
+use crate::error::Result;
+use crate::session::Handlers;
+use crate::wire::model::LogLevel;
+use crate::wire::{Json, Object, meta};
+
+/// The members of `_meta` that we write ourselves.
+const OUR_META: [&str; 4] =
+    ["progressToken", meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
+
+/// Ids start at random, and stay within the integers that every JSON parser keeps exact.
+static NEXT_ID: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(1..1 << 52)));
+
+/// A call on its way to a server. See [`Interceptor`](crate::Interceptor).
+pub struct CallRequest {
+    id: u64,
+    principal: Option<Arc<str>>,
+    client: Arc<str>,
+    server: Option<Arc<str>>,
+    method: Cow<'static, str>,
+    name: Option<String>,
+    pub(crate) params: Object,
+    pub(crate) meta: Object,
+    pub(crate) limit: TimeLimit,
+    /// The call's own, in place of the host's.
+    pub(crate) handlers: Option<Handlers>,
+    pub(crate) source: Source,
+    /// A person has approved it, and is not asked again if its entry is reloaded meanwhile.
+    pub(crate) is_approved: AtomicBool,
+}
+
+/// Who is calling what.
+pub(crate) struct CallHead {
+    pub(crate) client: Arc<str>,
+    pub(crate) server: Option<Arc<str>>,
+    pub(crate) method: Cow<'static, str>,
+    pub(crate) name: Option<String>,
+}
+
+/// Where a call comes from, which decides how its result is read.
+pub(crate) enum Source {
+    /// A method of [`Client`](crate::Client) that returns a typed result.
+    Typed,
+    /// [`Client::request`](crate::Client::request). Any JSON will do for its result.
+    Raw,
+    Gateway(Box<Forwarded>),
+}
+
+/// What a gateway's client brings with a call.
+pub(crate) struct Forwarded {
+    /// Set if the client takes `input_required` results itself: its answers, and the server's
+    /// state.
+    pub(crate) round: Option<Object>,
+    pub(crate) capabilities: Json,
+    pub(crate) log_level: Option<LogLevel>,
+    pub(crate) backpressure: Arc<dyn Backpressure>,
+    pub(crate) restarts: Arc<RestartTracker>,
+}
+
+/// Holds back the calls of a client that has yet to read the results of earlier ones.
+pub(crate) trait Backpressure: Send + Sync {
+    /// `None` if the client has room for another result, or else the wait for that.
+    fn until_room(&self) -> Option<BoxFuture<'_, ()>>;
+}
+
+impl CallRequest {
+    /// Tells this call from every other of this process and, but for rare chance, of any other.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// On whose authority it is made: what [`Call::principal`](crate::Call::principal) was given,
+    /// or `default` for a client that showed the HTTP gateway's token.
+    pub fn principal(&self) -> Option<&str> {
+        self.principal.as_deref()
+    }
+
+    /// The program that makes it: the host's [identity](crate::Host::identity), or the name that a
+    /// gateway's client gave for itself, which may be empty and proves nothing.
+    pub fn client(&self) -> &str {
+        &self.client
+    }
+
+    /// The server that it is for. `None` if its name leads to no server.
+    pub fn server(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+
+    /// The MCP method, such as `tools/call`.
+    pub fn method(&self) -> &str {
+        &self.method
+    }
+
+    /// The tool, prompt or resource, as its server names it. For a call that cannot be routed it
+    /// is the name that the caller used.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// A copy of the parameters as the caller wrote them, without `_meta`.
+    pub fn params(&self) -> Json {
+        self.params_with_round().to_json()
+    }
+
+    /// A copy of the caller's own `_meta`, such as a trace context.
+    pub fn meta(&self) -> Json {
+        self.meta.to_json()
+    }
+
+    /// Takes from `options` all but the progress callback.
+    pub(crate) fn new(
+        CallHead { client, server, method, name }: CallHead,
+        params: Object,
+        source: Source,
+        options: &mut Options,
+    ) -> Result<Self> {
+        let meta = match options.meta.take() {
+            Some(meta) => Object::default().and_members(meta?.view(), &OUR_META),
+            None => Object::default(),
+        };
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            principal: options.principal.take(),
+            client,
+            server,
+            method,
+            name,
+            params,
+            meta,
+            limit: options.limit,
+            handlers: options.handlers.take(),
+            source,
+            is_approved: AtomicBool::new(false),
+        })
+    }
+
+    pub(crate) fn is_tool_call(&self) -> bool {
+        self.method == "tools/call"
+    }
+
+    /// The tool, if it calls one.
+    pub(crate) fn tool(&self) -> Option<&str> {
+        self.name().filter(|_| self.is_tool_call())
+    }
+
+    pub(crate) fn label(&self) -> OperationLabel<'_> {
+        OperationLabel::request(&self.method, self.name())
+    }
+
+    pub(crate) fn forwarded(&self) -> Option<&Forwarded> {
+        match &self.source {
+            Source::Gateway(forwarded) => Some(forwarded),
+            Source::Typed | Source::Raw => None,
+        }
+    }
+
+    /// What a gateway's client has added since the server's last `input_required`.
+    pub(crate) fn round(&self) -> Option<&Object> {
+        self.forwarded()?.round.as_ref().filter(|round| !round.is_empty())
+    }
+
+    pub(crate) fn params_with_round(&self) -> Cow<'_, Object> {
+        match self.round() {
+            Some(round) => Cow::Owned(self.params.clone().and(round)),
+            None => Cow::Borrowed(&self.params),
+        }
+    }
+}
+
+/// Leaves out the parameters, which may hold secrets.
+impl fmt::Debug for CallRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, principal, client, server, method, name, .. } = self;
+        let mut debug = f.debug_struct("CallRequest");
+        debug.field("id", id).field("principal", principal).field("client", client);
+        debug.field("server", server).field("method", method).field("name", name);
+        debug.finish_non_exhaustive()
+    }
+}

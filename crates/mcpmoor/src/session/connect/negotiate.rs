@@ -1,0 +1,119 @@
+//! The two ways of agreeing on a revision: the handshake, and `server/discover`.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::session::connection::RequestDefaults;
+use crate::session::{Connection, Deadline, Identity, NamedTimeout, Request};
+use crate::transport::Outgoing;
+use crate::wire::model::ServerInfo;
+use crate::wire::{Json, Object, Revision, View, code, encode};
+
+/// A server's answer to `initialize`.
+pub(crate) struct InitializeResult {
+    result: Json,
+    /// `None` if it named a revision that has no handshake.
+    revision: Option<Revision>,
+}
+
+impl InitializeResult {
+    pub(crate) fn names_stateless_revision(&self) -> bool {
+        self.revision.is_none()
+    }
+}
+
+/// The steps of negotiation on one connection, each under its own deadline.
+pub(crate) struct Negotiation<'a> {
+    pub(crate) server: &'a str,
+    pub(crate) identity: &'a Identity,
+    pub(crate) bound: NamedTimeout,
+    pub(crate) connection: &'a Connection,
+}
+
+impl Negotiation<'_> {
+    pub(crate) async fn initialize(&self) -> Result<InitializeResult> {
+        let params = Object::default()
+            .text("protocolVersion", Revision::NEWEST_HANDSHAKE.as_str())
+            .object("capabilities", &self.capabilities(Revision::NEWEST_HANDSHAKE))
+            .object("clientInfo", &self.identity.info());
+        let result = self.ask(&RequestDefaults::default(), "initialize", &params).await?;
+        if !result.view().is_object() {
+            let why = "its answer to `initialize` is not an object";
+            return Err(Error::new(ErrorKind::Protocol, why));
+        }
+        let revision = match result.view().text("protocolVersion") {
+            Some(named) => handshake_revision(&named)?,
+            None => Some(Revision::NEWEST_HANDSHAKE),
+        };
+        Ok(InitializeResult { result, revision })
+    }
+
+    /// Completes the handshake: at the revision that we offered, if the server's has none.
+    pub(crate) async fn confirm(&self, initialized: InitializeResult) -> Result<ServerInfo> {
+        const METHOD: &str = "notifications/initialized";
+        let revision = initialized.revision.unwrap_or(Revision::NEWEST_HANDSHAKE);
+        let Connection { transport, router, .. } = self.connection;
+        router.set_revision(revision);
+        router.note_untracked();
+        let body = encode::notification(METHOD, Object::EMPTY);
+        let message = Outgoing { id: None, body, revision: Some(revision), headers: Vec::new() };
+        let deadline = Deadline::new(self.server, METHOD, self.bound);
+        deadline
+            .wait("waiting for the server to take it", transport.finish_handshake(message))
+            .await??;
+        Ok(ServerInfo::new(revision, initialized.result))
+    }
+
+    pub(crate) async fn discover(&self) -> Result<ServerInfo> {
+        let refusal = match self.discover_at(Revision::NEWEST_STATELESS).await {
+            Err(refusal) if refusal.rpc_code() == Some(code::UNSUPPORTED_VERSION) => refusal,
+            outcome => return outcome,
+        };
+        let data = refusal.rpc_data().and_then(|data| Json::checked(data).ok());
+        match data.and_then(|data| newest_stateless(data.view().list("supported"))) {
+            Some(revision) => self.discover_at(revision).await,
+            None => Err(refusal),
+        }
+    }
+
+    async fn discover_at(&self, offered: Revision) -> Result<ServerInfo> {
+        let defaults = self.identity.defaults(offered, &self.capabilities(offered));
+        let result = self.ask(&defaults, "server/discover", Object::EMPTY).await?;
+        let refused = |why: String| Err(Error::new(ErrorKind::Protocol, why));
+        let revision = match result.view().get("supportedVersions") {
+            Some(versions) => match newest_stateless(versions.items()) {
+                Some(revision) => revision,
+                None => return refused(format!("it supports only {}", versions.raw())),
+            },
+            None if result.view().get("capabilities").is_some() => offered,
+            None => return refused("its answer is not a discovery result".to_owned()),
+        };
+        self.connection.router.set_revision(revision);
+        Ok(ServerInfo::new(revision, result))
+    }
+
+    fn capabilities(&self, revision: Revision) -> Object {
+        self.connection.router.dispatcher.capabilities().to_capabilities(revision)
+    }
+
+    async fn ask(&self, defaults: &RequestDefaults, method: &str, params: &Object) -> Result<Json> {
+        let mut deadline = Deadline::new(self.server, method, self.bound);
+        self.connection.request(defaults, Request::plain(method, params), &mut deadline).await
+    }
+}
+
+/// The revision to use with a server that answered `initialize` with `named`. A date that we do
+/// not know, such as that of a draft, is read as the revision that was current then.
+fn handshake_revision(named: &str) -> Result<Option<Revision>> {
+    let is_date =
+        named.len() == 10 && named.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+    if !is_date {
+        let message = format!("speaks protocol version `{named}`, which is not a revision of MCP");
+        return Err(Error::new(ErrorKind::Protocol, message).with_hint("update the server"));
+    }
+    let current = Revision::ALL.into_iter().rfind(|revision| revision.as_str() <= named);
+    Ok(Some(current.unwrap_or(Revision::ALL[0])).filter(|revision| !revision.is_stateless()))
+}
+
+fn newest_stateless<'a>(versions: impl Iterator<Item = View<'a>>) -> Option<Revision> {
+    let known = versions.filter_map(|version| Revision::parse(&version.as_str()?));
+    known.filter(|revision| revision.is_stateless()).max()
+}
