@@ -1,27 +1,25 @@
 //! One entry's standing with its server: what each request carries, and what a refusal means.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::challenge::Challenge;
+use super::context::AuthContext;
 use super::dpop::{self, Nonce};
 use super::flight::Flight;
-use super::issuer_pin::IssuerPin;
-use super::jose;
-use super::migration::Migration;
-use super::store::CredentialStore;
-use super::store_key::StoreKey;
-use super::vault::{Held, Vault};
-use crate::config::{OAuthFlow, OAuthSettings, Remote, Settings};
-use crate::error::{ErrorKind, Result};
-use crate::redact::Secrets;
-use crate::store::fingerprint;
+use super::login::{self, Logout};
+use super::prompt::Prompter;
+use super::vault::Held;
+use super::web::Web;
+use super::{jose, renewal};
+use crate::error::{Error, ErrorKind, Result};
 use crate::transport::http::{Authorizer, LoginAdvice, Remedy, Request, Tried};
 
 /// After a failed renewal, a token that still works is used for this long before the next try.
@@ -30,119 +28,133 @@ const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
 /// A nonce may be wanted for the first token of a request, and again for its replacement.
 const MAX_NONCES: u8 = 2;
 
-/// On whose behalf an account is kept.
-pub(crate) struct AccountOptions<'a> {
-    pub(crate) server: &'a str,
-    pub(crate) settings: &'a Settings,
-    pub(crate) application: &'a str,
-    pub(crate) profile: &'a str,
-    pub(crate) store: Option<Arc<dyn CredentialStore>>,
-    /// Where the issuer that a server first named is remembered.
-    pub(crate) issuer_store: Option<Arc<dyn CredentialStore>>,
-    /// What to tell someone who has to log in.
-    pub(crate) hint: String,
-}
+/// How long closing waits for a renewal. A healthy one takes a fraction of this.
+const LAST_WAIT: Duration = Duration::from_secs(5);
+
+/// How often a server that waits for a login reads the store. Each time is one small read.
+const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Account {
-    pub(super) this: Weak<Self>,
-    pub(super) name: String,
-    pub(super) client_name: String,
-    pub(super) login_hint: String,
-    pub(super) remote: Remote,
-    pub(super) oauth: Arc<OAuthSettings>,
-    pub(super) settings: Settings,
-    pub(super) secrets: Secrets,
-    pub(super) vault: Vault,
-    pub(super) issuer_pin: Option<Arc<IssuerPin>>,
-    pub(super) standing: Mutex<Standing>,
-    pub(super) renewal: Flight,
-    pub(super) login: Flight,
-    pub(super) issuer_nonce: Nonce,
+    pub(super) context: Arc<AuthContext>,
+    standing: Mutex<Standing>,
+    renewal: Flight,
+    login: Flight,
     server_nonce: Nonce,
 }
 
 /// What the server has told us.
-#[derive(Default)]
-pub(super) struct Standing {
-    /// Its latest challenge.
-    pub(super) challenge: Option<Challenge>,
+#[derive(Clone, Default)]
+struct Standing {
     /// Set when a person's login would mend its latest refusal.
-    pub(super) demand: Option<Demand>,
+    demand: Option<Demand>,
     /// The login whose credentials it last refused; empty if there were none.
-    pub(super) refused_login: Option<String>,
+    refused_login: Option<String>,
     renewal_failed: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Demand {
+enum Demand {
     Login,
     StepUp,
 }
 
 impl Account {
-    /// `None` if the entry has no use for OAuth.
-    pub(crate) fn new(
-        options: AccountOptions<'_>,
-        remote: &Remote,
-        secrets: &Secrets,
-    ) -> Option<Arc<Self>> {
-        let oauth = remote.oauth.clone()?;
-        let (store, role) = match oauth.flow {
-            None | Some(OAuthFlow::Browser | OAuthFlow::Device) => (options.store, None),
-            Some(OAuthFlow::ClientCredentials) => (options.store, Some([&oauth.scope])),
-            // An enterprise or workload token depends on an assertion that keeps changing.
-            Some(_) => (None, None),
-        };
-        let issuer_pin =
-            IssuerPin::of(options.issuer_store, options.profile, remote, &oauth).map(Arc::new);
-        // Stored logins are found by these keys, so they can never change.
-        let client = serde_json::json!([oauth.client_id, oauth.issuer, role]).to_string();
-        let parts = [options.profile, remote.url.as_str(), &client, options.server];
-        let [url_key, entry_key] = [&parts[..3], &parts]
-            .map(|parts| StoreKey { store: store.clone(), key: fingerprint(parts) });
-        let (stored, migration) = if oauth.login_owner.is_bare_url() {
-            (url_key, None)
-        } else {
-            let (is_ambiguous, pin) = (oauth.login_owner.is_one_of_several(), issuer_pin.clone());
-            (entry_key, Some(Migration::new(options.server, url_key, is_ambiguous, pin)))
-        };
-        Some(Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            name: options.server.to_owned(),
-            client_name: oauth.client_name.as_deref().unwrap_or(options.application).to_owned(),
-            login_hint: options.hint,
-            remote: remote.clone(),
-            oauth,
-            settings: options.settings.clone(),
-            secrets: secrets.clone(),
-            vault: Vault::new(stored, migration, secrets.clone()),
-            issuer_pin,
-            standing: Mutex::default(),
-            renewal: Flight::default(),
-            login: Flight::default(),
-            issuer_nonce: Nonce::default(),
-            server_nonce: Nonce::default(),
-        }))
+    pub(super) fn new(context: AuthContext) -> Self {
+        let (standing, renewal, login, server_nonce) = Default::default();
+        Self { context: Arc::new(context), standing, renewal, login, server_nonce }
     }
 
-    /// Whether tokens are had without a person.
-    pub(super) fn is_machine(&self) -> bool {
-        self.oauth.flow.is_some_and(|flow| !matches!(flow, OAuthFlow::Browser | OAuthFlow::Device))
+    /// Whether the server's latest refusal calls for an interactive login.
+    pub(crate) fn wants_login(&self) -> bool {
+        self.standing.lock().demand.is_some()
+    }
+
+    /// Runs the login that the server has asked for, or waits for the caller who is running it.
+    pub(crate) async fn log_in_for_challenge(self: &Arc<Self>, prompter: &Prompter) -> Result<()> {
+        let (this, prompter) = (Arc::clone(self), prompter.clone());
+        let work = async move {
+            let Standing { demand, refused_login, .. } = this.standing.lock().clone();
+            let Some(demand) = demand else { return Ok(()) };
+            // An issuer that has forgotten a client tells only the browser, and a registration may
+            // be tied to its first scopes. So only a plain repeat of a login reuses it.
+            let (keeps_client, known) =
+                (demand == Demand::Login, refused_login.unwrap_or_default());
+            login::log_in(&this.context, &prompter, keeps_client, &known).await
+        };
+        self.login.join(|| work.boxed()).await
+    }
+
+    /// Logs in, whether or not there are credentials already.
+    pub(crate) async fn log_in(&self, prompter: Option<&Prompter>) -> Result<()> {
+        let held = self.context.vault.reload().await?;
+        let challenge = Web::new(&self.context).await?.knock().await?;
+        *self.context.challenge.lock() = challenge;
+        if self.context.is_machine() {
+            return self.renew(held.and_then(|held| held.header.clone())).await;
+        }
+        let prompter = prompter.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidInput, "its login needs a person, and the host has none")
+                .with_hint("give the host a handler with `Host::on_login`")
+        })?;
+        login::log_in(&self.context, prompter, false, &login_of(held.as_deref())).await
+    }
+
+    /// Returns when a login other than the one that the server refused has been stored.
+    pub(crate) async fn next_login(&self) {
+        let Some(refused) = self.standing.lock().refused_login.clone() else {
+            return std::future::pending().await;
+        };
+        while !self.context.vault.has_login_after(&refused).await.unwrap_or(false) {
+            sleep(WATCH_EVERY).await;
+        }
+        // One login wakes the server once, whatever comes of the attempt.
+        self.standing.lock().refused_login = None;
+    }
+
+    pub(crate) async fn adopt(&self) -> Result<()> {
+        login::adopt(&self.context).await
+    }
+
+    pub(crate) async fn log_out(&self) -> Result<Logout> {
+        login::log_out(&self.context).await
+    }
+
+    /// Lets a renewal that is under way finish, before the process may exit.
+    pub(crate) async fn finish_renewal(&self) {
+        if let Some(renewal) = self.renewal.current() {
+            let _ = timeout(LAST_WAIT, renewal).await;
+        }
+    }
+
+    /// Replaces the token that was sent as `stale`, unless someone else already has.
+    async fn renew(&self, stale: Option<HeaderValue>) -> Result<()> {
+        let mut is_ours = false;
+        let renewal = self.renewal.join(|| {
+            is_ours = true;
+            let context = Arc::clone(&self.context);
+            Box::pin(async move {
+                renewal::renew(&context, stale).await.map_err(|it| it.redact(&context.secrets))
+            })
+        });
+        if is_ours {
+            // The issuer may have spent the refresh token, so its answer has to be saved even if
+            // every caller gives up. Each step has a deadline, and `finish_renewal` waits for it.
+            tokio::spawn(renewal.clone());
+        }
+        renewal.await
     }
 
     /// The credentials to send, renewed first if their time has come.
     async fn fresh(&self) -> Result<Option<Arc<Held>>> {
-        let Some(held) = self.vault.current().await else { return Ok(None) };
+        let Some(held) = self.context.vault.current().await else { return Ok(None) };
         let now = jose::now();
         let Some(tokens) = held.record.tokens.as_ref().filter(|tokens| tokens.is_due(now)) else {
             return Ok(Some(held));
         };
-        let (can_renew, is_pausing) = {
-            let standing = self.standing.lock();
-            let knows_way = self.is_machine() && standing.challenge.is_some();
-            let is_pausing = standing.renewal_failed.is_some_and(|at| at.elapsed() < RENEWAL_PAUSE);
-            (knows_way || tokens.refresh_token.is_some(), is_pausing)
-        };
+        let can_renew = tokens.refresh_token.is_some()
+            || self.context.is_machine() && self.context.challenge.lock().is_some();
+        let failed_at = self.standing.lock().renewal_failed;
+        let is_pausing = failed_at.is_some_and(|at| at.elapsed() < RENEWAL_PAUSE);
         if !can_renew || is_pausing && !tokens.has_expired(now) {
             return Ok(Some(held));
         }
@@ -153,7 +165,7 @@ impl Account {
                 return Err(error);
             }
         }
-        Ok(self.vault.held())
+        Ok(self.context.vault.held())
     }
 
     async fn unauthorized(
@@ -162,40 +174,41 @@ impl Account {
         challenge: Challenge,
         tried: &mut Tried,
     ) -> Result<Remedy> {
-        let sent = request.headers.get(AUTHORIZATION);
+        let AuthContext { vault, oauth, login_hint, .. } = &*self.context;
+        let (sent, is_machine) = (request.headers.get(AUTHORIZATION), self.context.is_machine());
         let names_metadata = challenge.resource_metadata.is_some();
-        self.standing.lock().challenge = Some(challenge);
-        let held = self.vault.reload().await?;
+        *self.context.challenge.lock() = Some(challenge);
+        let held = vault.reload().await?;
         let header = held.as_ref().and_then(|held| held.header.as_ref());
         if header.is_some() && header != sent && !std::mem::replace(&mut tried.newer_token, true) {
             return Ok(Remedy::Resend);
         }
 
         let is_hopeless = header == sent && held.as_ref().is_some_and(|held| held.is_untried());
-        let can_renew = self.is_machine()
-            || held.as_ref().is_some_and(|held| held.record.refresh_token().is_some());
+        let can_renew =
+            is_machine || held.as_ref().is_some_and(|held| held.record.refresh_token().is_some());
         let mut cause = None;
         if can_renew && !is_hopeless && !std::mem::replace(&mut tried.renewal, true) {
             match self.renew(sent.cloned()).await {
                 Ok(()) => return Ok(Remedy::Resend),
-                Err(error) if error.kind() != ErrorKind::LoginNeeded || self.is_machine() => {
+                Err(error) if error.kind() != ErrorKind::LoginNeeded || is_machine => {
                     return Err(error);
                 }
                 Err(error) => cause = Some(error.message().to_owned()),
             }
         }
 
-        let hint = if is_hopeless || self.is_machine() {
+        let hint = if is_hopeless || is_machine {
             "it refuses a token that its authorization server has just issued; check `url` and \
              `oauth.scope`"
                 .to_owned()
-        } else if held.is_none() && self.vault.can_adopt().await {
+        } else if held.is_none() && vault.migration.awaits_adoption().await {
             cause = Some("the login that is stored for its URL may be another account".to_owned());
-            format!("{}; `mcpmoor login` with `--adopt` takes the stored one", self.login_hint)
-        } else if names_metadata || held.is_some() || self.oauth.is_explicit {
-            self.login_hint.clone()
+            format!("{login_hint}; `mcpmoor login` with `--adopt` takes the stored one")
+        } else if names_metadata || held.is_some() || oauth.is_explicit {
+            login_hint.clone()
         } else {
-            format!("{}, or give it an API key as `Authorization` in `headers`", self.login_hint)
+            format!("{login_hint}, or give it an API key as `Authorization` in `headers`")
         };
         self.note_refusal(held.as_deref(), (!is_hopeless).then_some(Demand::Login));
         Ok(Remedy::Login(LoginAdvice { cause, hint }))
@@ -208,8 +221,8 @@ impl Account {
         tried: &mut Tried,
     ) -> Result<Remedy> {
         let (sent, demanded) = (request.headers.get(AUTHORIZATION), challenge.scope.clone());
-        self.standing.lock().challenge = Some(challenge);
-        let held = self.vault.reload().await?;
+        *self.context.challenge.lock() = Some(challenge);
+        let held = self.context.vault.reload().await?;
         let record = held.as_ref().map(|held| &held.record);
         if record.is_some_and(|record| record.requested.covers(&demanded)) {
             // Either there is a better token by now, or asking again would get the same answer.
@@ -219,29 +232,30 @@ impl Account {
         }
         // Stored for a login in another process. One in this process has the challenge.
         if record.is_some_and(|record| !record.wanted.covers(&demanded)) {
-            let _ = self.vault.amend(|it| it.wanted = it.requested.union(&demanded)).await;
+            let _ = self.context.vault.amend(|it| it.wanted = it.requested.union(&demanded)).await;
         }
-        if self.is_machine() {
+        if self.context.is_machine() {
             if std::mem::replace(&mut tried.step_up, true) {
                 return Ok(Remedy::None);
             }
             return self.renew(sent.cloned()).await.map(|()| Remedy::Resend);
         }
         self.note_refusal(held.as_deref(), Some(Demand::StepUp));
-        let cause =
-            format!("it wants the scope `{}`", self.secrets.excerpt(&demanded.to_string(), 200));
-        Ok(Remedy::Login(LoginAdvice { cause: Some(cause), hint: self.login_hint.clone() }))
+        let scope = self.context.secrets.excerpt(&demanded.to_string(), 200);
+        let cause = Some(format!("it wants the scope `{scope}`"));
+        Ok(Remedy::Login(LoginAdvice { cause, hint: self.context.login_hint.clone() }))
     }
 
     fn note_refusal(&self, held: Option<&Held>, demand: Option<Demand>) {
         let mut standing = self.standing.lock();
         standing.refused_login = Some(login_of(held));
-        standing.demand = demand.filter(|_| !self.is_machine());
+        standing.demand = demand.filter(|_| !self.context.is_machine());
     }
 
     fn note_accepted(&self, request: &Request) {
         if let Some(sent) = request.headers.get(AUTHORIZATION)
-            && let Some(held) = self.vault.held().filter(|held| held.header.as_ref() == Some(sent))
+            && let Some(held) = self.context.vault.held()
+            && held.header.as_ref() == Some(sent)
         {
             held.note_accepted();
         }
@@ -249,7 +263,7 @@ impl Account {
 }
 
 /// Which login some credentials came from; empty for none.
-pub(super) fn login_of(held: Option<&Held>) -> String {
+fn login_of(held: Option<&Held>) -> String {
     held.map(|held| held.record.login.clone()).unwrap_or_default()
 }
 
@@ -294,7 +308,7 @@ impl Authorizer for Account {
                 self.note_accepted(request);
                 self.lacks_scope(request, challenge, tried).await
             } else if status == StatusCode::UNAUTHORIZED
-                && (challenge.may_be_oauth() || self.oauth.is_explicit)
+                && (challenge.may_be_oauth() || self.context.oauth.is_explicit)
             {
                 self.unauthorized(request, challenge, tried).await
             } else {

@@ -58,7 +58,9 @@ impl Challenge {
             match word.as_str() {
                 "error" if ours => self.errors.push(value),
                 "scope" if ours => self.scope.add(&value),
-                "resource_metadata" if ours => _ = self.resource_metadata.get_or_insert(value),
+                "resource_metadata" if ours && self.resource_metadata.is_none() => {
+                    self.resource_metadata = Some(value);
+                }
                 _ => {}
             }
             text = rest;

@@ -5,7 +5,6 @@ use http::HeaderMap;
 use serde_json::json;
 
 use super::discovery::Issuer;
-use super::flows::DEVICE_GRANT;
 use super::login_failed;
 use super::record::{Client, Registration};
 use super::scope::Scopes;
@@ -13,6 +12,7 @@ use super::web::{JSON, Web};
 use crate::config::{ClientAuth, OAuthSettings};
 use crate::error::{Error, ErrorKind, Result};
 
+pub(super) const DEVICE_GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
 const METHODS: &str = "token_endpoint_auth_methods_supported";
 
 const REGISTER_BY_HAND: &str =
@@ -32,24 +32,8 @@ pub(super) fn configured(oauth: &OAuthSettings, issuer: &Issuer) -> Option<Clien
     Some(Client { id: Some(id), auth, algorithms, registration: None })
 }
 
-/// The client for a person's login. `earlier` is the one of the last login at this issuer, and
-/// `redirect_uri` is `None` for the device flow.
-pub(super) async fn for_login(
-    web: &Web<'_>,
-    issuer: &Issuer,
-    earlier: Option<&Client>,
-    redirect_uri: Option<&str>,
-    scope: &Scopes,
-) -> Result<Client> {
-    let fits = |it: &Registration| !it.has_expired() && it.redirect_uri.as_deref() == redirect_uri;
-    let earlier = earlier.filter(|client| client.registration.as_ref().is_some_and(fits));
-    match configured(&web.account.oauth, issuer).or_else(|| earlier.cloned()) {
-        Some(client) => Ok(client),
-        None => register(web, issuer, redirect_uri, scope).await,
-    }
-}
-
-async fn register(
+/// Registers a new client. `redirect_uri` is `None` for the device flow.
+pub(super) async fn register(
     web: &Web<'_>,
     issuer: &Issuer,
     redirect_uri: Option<&str>,
@@ -60,7 +44,7 @@ async fn register(
         return Err(login_failed(message).with_hint(REGISTER_BY_HAND));
     };
     let methods = issuer.metadata.list(METHODS);
-    let asked = (web.account.oauth.client_auth)
+    let asked = (web.context.oauth.client_auth)
         .unwrap_or_else(|| method(!methods.is_empty() && !methods.contains(&"none"), &methods));
     let mut grants = vec![if redirect_uri.is_some() { "authorization_code" } else { DEVICE_GRANT }];
     let offered = issuer.metadata.list("grant_types_supported");
@@ -69,7 +53,7 @@ async fn register(
     }
     let is_web = redirect_uri.is_some_and(|uri| uri.starts_with("https:"));
     let mut request = json!({
-        "client_name": web.account.client_name,
+        "client_name": web.context.client_name,
         "application_type": if is_web { "web" } else { "native" },
         "grant_types": grants,
         "response_types": Vec::from_iter(redirect_uri.map(|_| "code")),
@@ -99,7 +83,9 @@ async fn register(
         });
     };
     let secret = granted.text("client_secret").map(str::to_owned);
-    secret.iter().for_each(|secret| web.account.secrets.add(secret));
+    if let Some(secret) = &secret {
+        web.context.secrets.add(secret);
+    }
     let stated = granted.text("token_endpoint_auth_method").and_then(ClientAuth::from_name);
     let auth = stated.unwrap_or_else(|| method(secret.is_some(), &methods));
     let expires_at = granted.seconds("client_secret_expires_at");

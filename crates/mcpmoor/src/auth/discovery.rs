@@ -41,7 +41,7 @@ pub(super) async fn discover(
     challenge: &Challenge,
     known: Option<&str>,
 ) -> Result<Discovery> {
-    let (server, oauth) = (&web.account.remote.url, &web.account.oauth);
+    let (server, oauth) = (&web.context.remote.url, &web.context.oauth);
     let described = resource_metadata(web, challenge).await?.unwrap_or_default();
     let named = described.list("authorization_servers");
     let among_named = |id: &str| named.iter().copied().find(|named| same_issuer(named, id));
@@ -76,7 +76,7 @@ pub(super) async fn discover(
 }
 
 async fn resource_metadata(web: &Web<'_>, challenge: &Challenge) -> Result<Option<Document>> {
-    let server = &web.account.remote.url;
+    let server = &web.context.remote.url;
     let mut places = Vec::from_iter(challenge.resource_metadata.as_deref().and_then(parse_url));
     for place in [server.path(), ""].map(|path| well_known(server, RESOURCE_METADATA, path)) {
         if !places.contains(&place) {

@@ -65,6 +65,9 @@ impl Nonce {
     /// Keeps the nonce of a response, and says whether it has one.
     pub(super) fn take_from(&self, headers: &HeaderMap) -> bool {
         let nonce = headers.get("dpop-nonce").and_then(|nonce| nonce.to_str().ok());
-        nonce.map(|nonce| *self.0.lock() = Some(nonce.to_owned())).is_some()
+        if let Some(nonce) = nonce {
+            *self.0.lock() = Some(nonce.to_owned());
+        }
+        nonce.is_some()
     }
 }

@@ -19,6 +19,7 @@ const VERSION: u64 = 1;
 
 const NAME_THE_ISSUER: &str = "name the authorization server in `oauth.issuer`";
 
+#[derive(Clone)]
 pub(super) struct IssuerPin(StoreKey);
 
 impl IssuerPin {
@@ -76,9 +77,6 @@ impl IssuerPin {
 }
 
 fn not_remembered(error: Error) -> Error {
-    error
-        .reword(|cause| {
-            format!("no secret is sent to an issuer that cannot be remembered: {cause}")
-        })
-        .with_hint(NAME_THE_ISSUER)
+    let rule = "no secret is sent to an issuer that cannot be remembered";
+    error.reword(|cause| format!("{rule}: {cause}")).with_hint(NAME_THE_ISSUER)
 }

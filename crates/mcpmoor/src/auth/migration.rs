@@ -12,9 +12,6 @@
 //! ```
 
 use std::io;
-use std::sync::Arc;
-
-use tokio::sync::OnceCell;
 
 use super::issuer_pin::IssuerPin;
 use super::record::{Claim, Record};
@@ -23,12 +20,12 @@ use super::store_key::StoreKey;
 use crate::error::Result;
 
 pub(super) struct Migration {
-    server: String,
-    url_key: StoreKey,
+    pub(super) server: String,
+    pub(super) own_key: StoreKey,
+    pub(super) url_key: StoreKey,
     /// Another entry of the same configuration has the same URL and client.
-    is_ambiguous: bool,
-    issuer_pin: Option<Arc<IssuerPin>>,
-    done: OnceCell<()>,
+    pub(super) is_ambiguous: bool,
+    pub(super) issuer_pin: Option<IssuerPin>,
 }
 
 /// Why an entry is after the URL's login.
@@ -42,58 +39,46 @@ pub(super) enum Reason {
 }
 
 impl Migration {
-    pub(super) fn new(
-        server: &str,
-        url_key: StoreKey,
-        is_ambiguous: bool,
-        issuer_pin: Option<Arc<IssuerPin>>,
-    ) -> Self {
-        Self { server: server.to_owned(), url_key, is_ambiguous, issuer_pin, done: OnceCell::new() }
-    }
-
-    /// Runs until it has succeeded once. The caller must not hold the lock of `own`.
-    pub(super) async fn ensure(&self, own: &StoreKey) -> Result<()> {
-        let run = async || {
-            if self.run(own, Reason::FirstUse).await? {
-                tracing::warn!(
-                    server = self.server,
-                    "took over the login that an earlier release stored for its URL; if that is \
-                     another entry's account, log in again"
-                );
-            }
-            Ok(())
-        };
-        self.done.get_or_try_init(|| Box::pin(run())).await.map(drop)
+    /// The caller must not hold the lock of `own_key`.
+    pub(super) async fn on_first_use(&self) -> Result<()> {
+        if self.run(Reason::FirstUse).await? {
+            tracing::warn!(
+                server = self.server,
+                "took over the login that an earlier release stored for its URL; if that is \
+                 another entry's account, log in again"
+            );
+        }
+        Ok(())
     }
 
     /// The URL's login, if it is this entry's to take. It can be read where it cannot be moved.
-    pub(super) async fn inheritance(&self, own: &StoreKey) -> Result<Option<String>> {
+    pub(super) async fn inheritance(&self) -> Result<Option<String>> {
         let login = self.url_login().await?;
-        Ok(login.filter(|it| self.may_take(it, own, Reason::FirstUse)).map(|it| it.to_text()))
+        Ok(login.filter(|it| self.may_take(it, Reason::FirstUse)).map(|it| it.to_text()))
     }
 
     /// Whether the URL has a login that only the user can give to this entry.
-    pub(super) async fn awaits_adoption(&self, own: &StoreKey) -> bool {
+    pub(super) async fn awaits_adoption(&self) -> bool {
         let login = self.url_login().await.ok().flatten();
-        login.is_some_and(|it| it.tokens.is_some() && self.may_take(&it, own, Reason::Adopt))
+        login.is_some_and(|it| it.tokens.is_some() && self.may_take(&it, Reason::Adopt))
     }
 
-    /// Says whether the login has moved to `own`. It never replaces one that is there.
-    pub(super) async fn run(&self, own: &StoreKey, reason: Reason) -> Result<bool> {
+    /// Says whether the login has moved to `own_key`. It never replaces one that is there.
+    pub(super) async fn run(&self, reason: Reason) -> Result<bool> {
         let Some(record) = self.url_login().await? else { return Ok(false) };
         if let Some(pin) = &self.issuer_pin {
             // If this fails, so does the next attempt to send a secret, which reports it.
             let _ = pin.get_or_set(&record.issuer).await;
         }
-        if record.claim.is_some() && !self.may_take(&record, own, reason) {
+        if record.claim.is_some() && !self.may_take(&record, reason) {
             return Ok(false);
         }
         // Always in this order, so that two entries cannot wait for each other.
-        let (own_lock, url_lock) = (own.lock().await?, self.url_key.lock().await?);
+        let (own_lock, url_lock) = (self.own_key.lock().await?, self.url_key.lock().await?);
         let Some(record) = self.url_login().await? else { return Ok(false) };
-        let has_own = own.load().await?.is_some();
-        if !has_own && self.may_take(&record, own, reason) {
-            let to = own.key.clone();
+        let has_own = self.own_key.load().await?.is_some();
+        if !has_own && self.may_take(&record, reason) {
+            let to = self.own_key.key.clone();
             let moved = self.url_key.visit("move", move |store, from| {
                 let _locks = (own_lock, url_lock);
                 move_login(store, from, &to, record)
@@ -101,7 +86,9 @@ impl Migration {
             return moved.await.map(|_| true);
         }
         match &record.claim {
-            Some(Claim::MovingTo(key)) if *key == own.key => self.url_key.remove(&url_lock).await?,
+            Some(Claim::MovingTo(key)) if *key == self.own_key.key => {
+                self.url_key.remove(&url_lock).await?
+            }
             // Recorded, because a later run may see only one of the entries.
             None => {
                 let undecided = Record { claim: Some(Claim::Undecided), ..record };
@@ -112,12 +99,12 @@ impl Migration {
         Ok(false)
     }
 
-    fn may_take(&self, record: &Record, own: &StoreKey, reason: Reason) -> bool {
+    fn may_take(&self, record: &Record, reason: Reason) -> bool {
         match &record.claim {
             None => !self.is_ambiguous || reason != Reason::FirstUse,
             Some(Claim::Undecided) => reason != Reason::FirstUse,
             Some(Claim::BareUrl) => reason == Reason::Adopt,
-            Some(Claim::MovingTo(key)) => *key == own.key,
+            Some(Claim::MovingTo(key)) => *key == self.own_key.key,
         }
     }
 

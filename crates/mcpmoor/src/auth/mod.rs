@@ -20,6 +20,7 @@
 mod account;
 mod challenge;
 mod client;
+mod context;
 mod discovery;
 mod dpop;
 mod flight;
@@ -39,16 +40,22 @@ mod vault;
 mod web;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::account::{Account, AccountOptions};
+pub(crate) use self::account::Account;
+pub(crate) use self::context::AccountOptions;
+use self::context::AuthContext;
 pub use self::login::Logout;
 pub(crate) use self::prompt::Prompter;
 pub use self::prompt::{LoginPrompt, LoginReply};
 pub use self::store::{CredentialStore, FileStore};
 use crate::config::{Resolved, Target};
 use crate::error::{Error, ErrorKind};
+
+/// For one OAuth request. It is long because giving up on a refresh can cost the refresh token.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// One server's credentials, over all its connections.
 #[derive(Default)]
@@ -66,12 +73,12 @@ impl AccountSlot {
         let mut bound = self.0.lock();
         bound.take_if(|(digest, _)| *digest != resolved.digest);
         if bound.is_none() {
-            let account = Account::new(options(), remote, &resolved.secrets)?;
-            *bound = Some((resolved.digest.clone(), account));
+            let context = AuthContext::new(options(), remote, &resolved.secrets)?;
+            *bound = Some((resolved.digest.clone(), Arc::new(Account::new(context))));
         }
         let (_, account) = bound.as_ref()?;
-        account.vault.doubt();
-        resolved.secrets = account.secrets.clone();
+        account.context.vault.doubt();
+        resolved.secrets = account.context.secrets.clone();
         Some(Arc::clone(account))
     }
 

@@ -14,7 +14,9 @@ pub(super) struct Scopes(Vec<String>);
 impl Scopes {
     pub(super) fn of(lists: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut scopes = Self::default();
-        lists.into_iter().for_each(|list| scopes.add(list.as_ref()));
+        for list in lists {
+            scopes.add(list.as_ref());
+        }
         scopes
     }
 

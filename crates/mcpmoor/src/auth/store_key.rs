@@ -7,18 +7,19 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::PATIENCE;
 use super::store::CredentialStore;
-use super::web;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A keychain may ask the user before it answers.
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Outlasts a holder that waits out a silent authorization server.
-const LOCK_TIMEOUT: Duration = web::PATIENCE.saturating_add(Duration::from_secs(15));
+const LOCK_TIMEOUT: Duration = PATIENCE.saturating_add(Duration::from_secs(15));
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
+#[derive(Clone, Default)]
 pub(super) struct StoreKey {
     /// With `None` nothing is found or saved, and every lock is free.
     pub(super) store: Option<Arc<dyn CredentialStore>>,
@@ -80,9 +81,7 @@ impl StoreKey {
             Ok(Err(_)) => "the store panicked".to_owned(),
             Err(_) => format!("the store did not answer within {STORE_TIMEOUT:?}"),
         };
-        Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("could not {verb} its credentials: {cause}"),
-        ))
+        let message = format!("could not {verb} its credentials: {cause}");
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 }

@@ -33,24 +33,14 @@ pub(super) struct Caller<'a> {
 
 /// Why a request came to nothing.
 pub(super) struct Denial {
-    /// The issuer's error code, if it has said no. An outage has none.
-    code: Option<String>,
+    /// The issuer's OAuth error code. Empty for any other failure, such as an outage.
+    pub(super) code: String,
     pub(super) error: Error,
-}
-
-impl Denial {
-    pub(super) fn new(code: &str, error: Error) -> Self {
-        Self { code: Some(code.to_owned()), error }
-    }
-
-    pub(super) fn code(&self) -> &str {
-        self.code.as_deref().unwrap_or_default()
-    }
 }
 
 impl From<Error> for Denial {
     fn from(error: Error) -> Self {
-        Self { code: None, error }
+        Self { code: String::new(), error }
     }
 }
 
@@ -87,59 +77,56 @@ impl Caller<'_> {
         loop {
             let (body, headers) = self.compose(url, fields)?;
             let reply = self.web.post(url, FORM, body, headers).await?;
-            let has_nonce = self.web.account.issuer_nonce.take_from(&reply.headers);
+            let has_nonce = self.web.context.issuer_nonce.take_from(&reply.headers);
             // GitHub sends its errors with status 200.
-            let code = document(&reply).text("error").map(str::to_owned);
-            match code.as_deref() {
-                None if reply.status.is_success() => return Ok(reply),
-                Some(dpop::NONCE_ERROR) if has_nonce && !has_retried => has_retried = true,
+            let code = document(&reply).text("error").unwrap_or_default().to_owned();
+            match code.as_str() {
+                "" if reply.status.is_success() => return Ok(reply),
+                dpop::NONCE_ERROR if has_nonce && !has_retried => has_retried = true,
                 _ => return Err(self.denial(&reply, code)),
             }
         }
     }
 
-    fn denial(&self, reply: &Reply, code: Option<String>) -> Denial {
+    fn denial(&self, reply: &Reply, code: String) -> Denial {
         let cause = self.web.describe(reply);
-        let is_passing =
-            matches!(code.as_deref(), Some("server_error" | "temporarily_unavailable"));
+        let is_passing = matches!(code.as_str(), "server_error" | "temporarily_unavailable");
         // Without a code, this may as well be a firewall or a network's login page speaking.
-        let is_verdict = code.is_some() || matches!(reply.status.as_u16(), 400 | 401);
+        let is_verdict = !code.is_empty() || matches!(reply.status.as_u16(), 400 | 401);
         if reply.is_outage() || is_passing || !is_verdict {
             let message = format!("its authorization server is not available: {cause}");
             return Error::new(ErrorKind::Unavailable, message).into();
         }
         let error = login_failed(format!("its authorization server refused: {cause}"));
-        let error = match code.as_deref() {
-            Some("invalid_client" | "unauthorized_client")
-                if self.client.registration.is_none() =>
-            {
+        let error = match code.as_str() {
+            "invalid_client" | "unauthorized_client" if self.client.registration.is_none() => {
                 error.with_hint("check `oauth.client_id`, its secret or key, and `oauth.flow`")
             }
-            Some("invalid_scope") => error.with_hint("set `oauth.scope` to scopes that it grants"),
+            "invalid_scope" => error.with_hint("set `oauth.scope` to scopes that it grants"),
             _ => error,
         };
         Denial { code, error }
     }
 
     fn compose(&self, url: &Url, fields: &Fields<'_>) -> Result<(String, HeaderMap)> {
-        let account = self.web.account;
+        let context = self.web.context;
         let (mut form, mut headers) =
             (form_urlencoded::Serializer::new(String::new()), HeaderMap::new());
         form.extend_pairs(fields.iter().filter_map(|(name, value)| Some((name, (*value)?))));
         if let Some(key) = self.proof_key {
             headers
-                .insert(dpop::PROOF, key.prove(&Method::POST, url, None, &account.issuer_nonce)?);
+                .insert(dpop::PROOF, key.prove(&Method::POST, url, None, &context.issuer_nonce)?);
         }
         let Some(id) = self.client.id.as_deref() else { return Ok((form.finish(), headers)) };
         let secret = match &self.client.registration {
             Some(registration) => registration.secret.as_deref(),
-            None => account.oauth.client_secret.as_ref().map(ExposeSecret::expose_secret),
+            None => context.oauth.client_secret.as_ref().map(ExposeSecret::expose_secret),
         };
         match (self.client.auth, secret) {
             (ClientAuth::Basic, Some(secret)) => {
                 let [id, secret] = [id, secret].map(|part| utf8_percent_encode(part, URL_RESERVED));
                 let pair = BASE64_STANDARD.encode(format!("{id}:{secret}"));
-                account.secrets.add(&pair);
+                context.secrets.add(&pair);
                 let mut value =
                     HeaderValue::try_from(format!("Basic {pair}")).expect("it is Base64");
                 value.set_sensitive(true);
@@ -161,7 +148,7 @@ impl Caller<'_> {
     }
 
     fn assertion(&self, id: &str) -> Result<String> {
-        let oauth = &self.web.account.oauth;
+        let oauth = &self.web.context.oauth;
         let pem = oauth.private_key.as_ref().ok_or_else(|| {
             misconfigured("its client has to sign a JWT").with_hint("set `oauth.private_key`")
         })?;
@@ -175,7 +162,7 @@ impl Caller<'_> {
             "jti": jose::random(), "iat": now, "exp": now + ASSERTION_SECONDS,
         });
         let key = SigningKey::from_pem(pem.expose_secret(), &self.client.algorithms)?;
-        key.jwt(header, &claims).inspect(|jwt| self.web.account.secrets.add(jwt))
+        key.jwt(header, &claims).inspect(|jwt| self.web.context.secrets.add(jwt))
     }
 }
 

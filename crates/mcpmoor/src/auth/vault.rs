@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::dpop::ProofKey;
-use super::migration::{Migration, Reason};
+use super::migration::Migration;
 use super::record::Record;
 use super::store_key::{Lock, StoreKey};
 use crate::error::Result;
@@ -24,8 +25,8 @@ const NEW_FOR: Duration = Duration::from_secs(20);
 
 pub(super) struct Vault {
     stored: StoreKey,
-    /// `None` for a bare URL, whose login is stored where it always was.
-    migration: Option<Migration>,
+    pub(super) migration: Migration,
+    migrated: OnceCell<()>,
     secrets: Secrets,
     state: Mutex<State>,
     /// What the store held when we last looked. Locked over each visit, so that a slow read cannot
@@ -75,8 +76,9 @@ impl Held {
 }
 
 impl Vault {
-    pub(super) fn new(stored: StoreKey, migration: Option<Migration>, secrets: Secrets) -> Self {
-        Self { stored, migration, secrets, state: Mutex::default(), seen: Default::default() }
+    pub(super) fn new(stored: StoreKey, migration: Migration, secrets: Secrets) -> Self {
+        let (migrated, state, seen) = Default::default();
+        Self { stored, migration, migrated, secrets, state, seen }
     }
 
     pub(super) fn held(&self) -> Option<Arc<Held>> {
@@ -94,9 +96,7 @@ impl Vault {
         {
             let mut state = self.state.lock();
             match state.read_at {
-                Some(at) if at.elapsed() < TRUSTED_FOR => {
-                    return state.held.clone();
-                }
+                Some(at) if at.elapsed() < TRUSTED_FOR => return state.held.clone(),
                 // One request looks, and the others go on meanwhile.
                 Some(_) => state.read_at = Some(Instant::now()),
                 None => {}
@@ -112,12 +112,10 @@ impl Vault {
     pub(super) async fn reload(&self) -> Result<Option<Arc<Held>>> {
         let migrated = self.migrate().await;
         let mut seen = self.seen.lock().await;
-        let text = match (self.stored.load().await?, &self.migration) {
+        let text = match self.stored.load().await? {
             // A store that cannot be changed still has the login where it was.
-            (None, Some(migration)) if migrated.is_err() => {
-                migration.inheritance(&self.stored).await?
-            }
-            (text, _) => text,
+            None if migrated.is_err() => self.migration.inheritance().await?,
+            text => text,
         };
         if text != *seen {
             let record = text.as_deref().map(Record::parse).transpose()?.flatten();
@@ -184,32 +182,22 @@ impl Vault {
         self.stored.try_lock("-login").await
     }
 
+    /// Runs the migration until it has succeeded once.
     async fn migrate(&self) -> Result<()> {
-        match &self.migration {
-            Some(migration) => migration.ensure(&self.stored).await,
-            None => Ok(()),
-        }
+        self.migrated.get_or_try_init(|| Box::pin(self.migration.on_first_use())).await.map(drop)
     }
 
-    /// Takes over the login that is stored under the URL alone, and says whether it did.
-    pub(super) async fn take_url_login(&self, reason: Reason) -> Result<bool> {
-        match &self.migration {
-            Some(migration) => migration.run(&self.stored, reason).await,
-            None => Ok(false),
-        }
-    }
-
-    /// Whether the URL has a login that the user could give to this entry.
-    pub(super) async fn can_adopt(&self) -> bool {
-        match &self.migration {
-            Some(migration) => migration.awaits_adoption(&self.stored).await,
-            None => false,
-        }
+    /// Whether the store has a usable token from a login other than `known`.
+    pub(super) async fn has_login_after(&self, known: &str) -> Result<bool> {
+        let held = self.reload().await?;
+        Ok(held.is_some_and(|held| held.header.is_some() && held.record.login != known))
     }
 
     /// Puts a record in force without saving it.
     pub(super) fn hold(&self, record: Option<Record>, minted: Option<Instant>) {
-        record.iter().flat_map(Record::secrets).for_each(|secret| self.secrets.add(secret));
+        for secret in record.iter().flat_map(Record::secrets) {
+            self.secrets.add(secret);
+        }
         self.state.lock().held = record.map(|record| Arc::new(Held::new(record, minted)));
     }
 }

@@ -1,7 +1,6 @@
 //! OAuth's requests, made with the server's own HTTP settings and checked at every hop.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -11,16 +10,15 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 use url::{Origin, Url};
 
-use super::{Account, violation};
+use super::challenge::Challenge;
+use super::context::AuthContext;
+use super::{PATIENCE, violation};
 use crate::config::Remote;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::http::{
-    AddressPolicy, Answer, Ask, CheckedResolver, Exchange, HttpClient, Network, Parcel, Purpose,
-    Request, Response, shown,
+    Answer, Ask, CheckedResolver, Exchange, HttpClient, Network, Parcel, Purpose, Request,
+    Response, shown, without_credentials,
 };
-
-/// For one request. It is long because giving up on a refresh can cost the refresh token.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Metadata and tokens come to a few kilobytes.
 const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -31,10 +29,9 @@ pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 pub(super) const JSON: &str = "application/json";
 
 pub(super) struct Web<'a> {
-    pub(super) account: &'a Account,
+    pub(super) context: &'a AuthContext,
     remote: Remote,
     network: Arc<Network>,
-    resolver: Arc<CheckedResolver>,
 }
 
 /// Keeps a request that holds credentials from being redirected to another origin.
@@ -66,30 +63,26 @@ pub(super) struct Reply {
 pub(super) struct Document(pub(super) Map<String, Value>);
 
 impl<'a> Web<'a> {
-    pub(super) async fn new(account: &'a Account) -> Result<Self> {
-        Self::trusting(account, None).await
+    pub(super) async fn new(context: &'a AuthContext) -> Result<Self> {
+        Self::trusting(context, None).await
     }
 
     /// Also admits a host that the user named, and not the server.
-    pub(super) async fn trusting(account: &'a Account, host: Option<&str>) -> Result<Self> {
+    pub(super) async fn trusting(context: &'a AuthContext, host: Option<&str>) -> Result<Self> {
         // The server's headers are no business of an authorization server elsewhere.
-        let remote = Remote { strict_redirect_headers: true, ..account.remote.clone() };
-        let mut allowed_hosts = account.oauth.allow_hosts.clone();
-        allowed_hosts.extend(host.map(str::to_owned));
-        let policy = AddressPolicy { server: remote.url.clone(), allowed_hosts };
-        let resolver = Arc::new(CheckedResolver::new(policy, Purpose::Login));
-        let network = Network::new(&remote, PATIENCE, &account.secrets).await?;
-        let network = Arc::new(network.checked_by(Arc::clone(&resolver)));
-        Ok(Self { account, remote, network, resolver })
+        let remote = Remote { strict_redirect_headers: true, ..context.remote.clone() };
+        let resolver = CheckedResolver::new(&remote, host, Purpose::Login);
+        let network = Network::new(&remote, resolver, PATIENCE, &context.secrets).await?;
+        Ok(Self { context, remote, network: Arc::new(network) })
     }
 
     /// Checks a URL that a person is to be sent to.
     pub(super) async fn vet(&self, url: &Url) -> Result<()> {
-        self.resolver.check(url).await
+        self.network.resolver().check(url).await
     }
 
     pub(super) async fn get(&self, url: &Url) -> Result<Reply> {
-        self.exchange(url, Ask::new(Method::GET, url, None), false).await
+        self.exchange(url, Ask::new(Method::GET, url, None), None).await
     }
 
     pub(super) async fn post(
@@ -100,11 +93,12 @@ impl<'a> Web<'a> {
         headers: HeaderMap,
     ) -> Result<Reply> {
         let ask = Ask::new(Method::POST, url, Some(Parcel::new(body)));
-        self.exchange(url, ask.header(CONTENT_TYPE, content_type).headers(headers), true).await
+        let ask = ask.header(CONTENT_TYPE, content_type).headers(headers);
+        self.exchange(url, ask, Some(url.origin())).await
     }
 
-    /// How the server itself meets a request without credentials.
-    pub(super) async fn knock(&self) -> Result<(StatusCode, HeaderMap)> {
+    /// Sends the server a request without credentials. Returns its challenge, if it answers 401.
+    pub(super) async fn knock(&self) -> Result<Option<Challenge>> {
         const PING: &str = r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#;
         let url = &self.remote.url;
         let ask = if self.remote.sse {
@@ -114,12 +108,11 @@ impl<'a> Web<'a> {
         };
         let ask = ask.header(ACCEPT, "application/json, text/event-stream");
         let answer = self.bounded(url, self.fetch(ask, None)).await?;
-        Ok((answer.status, answer.headers))
+        Ok((answer.status == StatusCode::UNAUTHORIZED).then(|| Challenge::of(&answer.headers)))
     }
 
-    async fn exchange(&self, url: &Url, ask: Ask<'_>, is_secret: bool) -> Result<Reply> {
+    async fn exchange(&self, url: &Url, ask: Ask<'_>, confined: Option<Origin>) -> Result<Reply> {
         self.bounded(url, async {
-            let confined = is_secret.then(|| url.origin());
             let mut answer = self.fetch(ask.header(ACCEPT, JSON), confined).await?;
             let body = match answer.body.whole(MAX_BODY_BYTES).await {
                 Err(error) if error.kind() == ErrorKind::TooLarge => Bytes::new(),
@@ -131,7 +124,7 @@ impl<'a> Web<'a> {
     }
 
     async fn fetch(&self, ask: Ask<'_>, confined: Option<Origin>) -> Result<Answer> {
-        let Account { settings, secrets, .. } = self.account;
+        let AuthContext { settings, secrets, .. } = self.context;
         let network = Arc::clone(&self.network);
         let exchange: Arc<dyn Exchange> = match confined {
             Some(origin) => Arc::new(Confined { network, origin }),
@@ -170,7 +163,7 @@ impl<'a> Web<'a> {
     }
 
     pub(super) fn excerpt(&self, text: &str) -> String {
-        self.account.secrets.excerpt(text, EXCERPT_CHARS)
+        self.context.secrets.excerpt(text, EXCERPT_CHARS)
     }
 }
 
@@ -213,7 +206,5 @@ impl Document {
 
 /// A URL that a server supplied, without the credentials that could disguise its host.
 pub(super) fn parse_url(text: &str) -> Option<Url> {
-    let mut url = Url::parse(text).ok()?;
-    let _ = (url.set_username(""), url.set_password(None));
-    Some(url)
+    Url::parse(text).ok().map(without_credentials)
 }

@@ -160,21 +160,23 @@ fn by_name(name: &str, launch: &Launch, search: &[PathBuf]) -> Result<PathBuf> {
     usual.retain(|dir| !search.contains(dir));
     usual.iter().find_map(inside).ok_or_else(|| {
         let looked: Vec<_> = search.iter().chain(&usual).map(|dir| dir.to_string_lossy()).collect();
-        let message = format!(
-            "`{}` was not found on the search path (looked in {})",
-            name,
-            looked.join(", ")
-        );
+        let looked = looked.join(", ");
+        let message = format!("`{name}` was not found on the search path (looked in {looked})");
         unusable(&message, remedy(name))
     })
 }
 
-/// The name in a script's `#!/usr/bin/env NAME`.
-fn interpreter(script: &Path) -> Option<String> {
+/// The rest of a script's `#!` line.
+pub(super) fn shebang(script: &Path) -> Option<String> {
     let mut start = Vec::new();
     File::open(script).ok()?.take(128).read_to_end(&mut start).ok()?;
-    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-    let mut words = str::from_utf8(line).ok()?.split_whitespace();
+    Some(String::from_utf8_lossy(start.strip_prefix(b"#!")?).lines().next()?.to_owned())
+}
+
+/// The name in a script's `#!/usr/bin/env NAME`.
+fn interpreter(script: &Path) -> Option<String> {
+    let line = shebang(script)?;
+    let mut words = line.split_whitespace();
     words.next().filter(|program| program.ends_with("/env"))?;
     words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned)
 }

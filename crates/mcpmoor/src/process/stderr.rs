@@ -119,7 +119,9 @@ impl Sink {
 
     fn catch_up(&mut self) {
         let waiting = self.pipe.as_ref().map(sys::read_waiting).unwrap_or_default();
-        waiting.chunks(READ_BYTES).for_each(|chunk| self.push(chunk));
+        for chunk in waiting.chunks(READ_BYTES) {
+            self.push(chunk);
+        }
     }
 
     fn close(&mut self) {

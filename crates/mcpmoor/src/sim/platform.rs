@@ -101,7 +101,7 @@ impl Platform for Sim {
             let secrets = &to.resolved.secrets;
             let options =
                 http::ConnectOptions { remote, sse: to.sse, settings: to.settings, secrets };
-            http::open_over(web::connect(server), options, inbox).await
+            http::open_over(web::connect(server), options, None, inbox).await
         })
     }
 

@@ -3,26 +3,25 @@
 use url::Url;
 
 use super::callback::{Callback, Redirect};
-use super::{Login, OFFLINE, Plan};
+use super::{FlowResult, Login, OFFLINE, Plan};
 use crate::auth::discovery::Issuer;
-use crate::auth::record::{Client, Tokens};
 use crate::auth::token::Denial;
 use crate::auth::{LoginPrompt, jose, login_failed, violation};
 use crate::error::Result;
 
 pub(super) const ENDPOINT: &str = "authorization_endpoint";
 
-pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> Result<(Client, Tokens), Denial> {
+pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> FlowResult {
     let (web, issuer) = (login.web, &plan.found.issuer);
     let mut url = endpoint(issuer)?;
     web.vet(&url).await?;
     let registered =
         plan.earlier.and_then(|it| it.client.registration.as_ref()?.redirect_uri.as_deref());
-    let callback = Callback::bind(&web.account.oauth, registered).await?;
+    let callback = Callback::bind(&web.context.oauth, registered).await?;
     let client = login.client(plan, Some(&callback.uri)).await?;
 
     let (state, verifier) = (jose::random(), jose::random());
-    web.account.secrets.add(&verifier);
+    web.context.secrets.add(&verifier);
     let (challenge, scope) = (jose::digest(&verifier), plan.scope.parameter());
     let query = [
         ("response_type", Some("code")),
@@ -38,7 +37,7 @@ pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> Result<(Client, T
     ];
     url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, it)| Some((name, (*it)?))));
 
-    let prompt = LoginPrompt::Browser { server: web.account.name.clone(), url: url.into() };
+    let prompt = LoginPrompt::Browser { server: web.context.name.clone(), url: url.into() };
     let pasted = |text: &str| {
         let redirect = Redirect::parse(text, &state);
         Some(redirect.ok_or_else(|| login_failed("that URL is not the end of this login")))
@@ -53,21 +52,18 @@ pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> Result<(Client, T
         (Some(error), _) => {
             let detail = redirect.get("error_description").map(|text| format!(" ({text})"));
             let cause = web.excerpt(&format!("{error}{}", detail.unwrap_or_default()));
-            return Err(Denial::new(
-                error,
-                login_failed(format!("its login was refused: {cause}")),
-            ));
+            let (code, message) = (error.to_owned(), format!("its login was refused: {cause}"));
+            return Err(Denial { code, error: login_failed(message) });
         }
     };
-    web.account.secrets.add(code);
+    web.context.secrets.add(code);
     let fields = [
         ("grant_type", Some("authorization_code")),
         ("code", Some(code)),
         ("code_verifier", Some(&*verifier)),
         ("redirect_uri", Some(&*callback.uri)),
-        ("resource", Some(&*plan.found.resource)),
     ];
-    let tokens = plan.caller(&client).tokens(&issuer.token_endpoint, &fields).await?;
+    let tokens = plan.tokens(&client, &fields).await?;
     Ok((client, tokens))
 }
 

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Login, Plan};
+use super::{FlowResult, Login, Plan};
+use crate::auth::client::DEVICE_GRANT;
 use crate::auth::record::{Client, Tokens};
 use crate::auth::token::{self, Caller, Denial};
 use crate::auth::{LoginPrompt, misconfigured, violation};
 use crate::error::{ErrorKind, Result};
 
-pub(in crate::auth) const GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
 pub(super) const ENDPOINT: &str = "device_authorization_endpoint";
 
 /// Both the default time between polls and what `slow_down` adds to it.
@@ -20,7 +20,7 @@ const MAX_INTERVAL_SECONDS: u64 = 300;
 /// Polls in a row that may meet an outage before the login is given up.
 const MAX_OUTAGES: u8 = 3;
 
-pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> Result<(Client, Tokens), Denial> {
+pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> FlowResult {
     let web = login.web;
     let endpoint = plan.found.issuer.metadata.url(ENDPOINT).ok_or_else(|| {
         misconfigured("its authorization server has no device flow")
@@ -40,10 +40,10 @@ pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> Result<(Client, T
     else {
         return Err(violation("its authorization server gave no usable device code").into());
     };
-    web.account.secrets.add(device_code);
+    web.context.secrets.add(device_code);
     web.vet(&page).await?;
 
-    let (server, url, code) = (web.account.name.clone(), page.into(), code.to_owned());
+    let (server, url, code) = (web.context.name.clone(), page.into(), code.to_owned());
     let interval = offer.seconds("interval").unwrap_or(STEP_SECONDS);
     let polling = async { Ok(poll(plan, &client, device_code, interval).await) };
     let prompt = LoginPrompt::Device { server, url, code };
@@ -58,21 +58,16 @@ async fn poll(
     device_code: &str,
     mut interval: u64,
 ) -> Result<Tokens, Denial> {
-    let fields = [
-        ("grant_type", Some(GRANT)),
-        ("device_code", Some(device_code)),
-        ("resource", Some(&*plan.found.resource)),
-    ];
+    let fields = [("grant_type", Some(DEVICE_GRANT)), ("device_code", Some(device_code))];
     let mut outages = 0;
     loop {
         interval = interval.min(MAX_INTERVAL_SECONDS);
         sleep(Duration::from_secs(interval)).await;
-        let denial =
-            match plan.caller(client).tokens(&plan.found.issuer.token_endpoint, &fields).await {
-                Ok(tokens) => return Ok(tokens),
-                Err(denial) => denial,
-            };
-        match denial.code() {
+        let denial = match plan.tokens(client, &fields).await {
+            Ok(tokens) => return Ok(tokens),
+            Err(denial) => denial,
+        };
+        match denial.code.as_str() {
             "authorization_pending" => outages = 0,
             "slow_down" => interval += STEP_SECONDS,
             _ if denial.error.kind() == ErrorKind::Unavailable && outages < MAX_OUTAGES => {

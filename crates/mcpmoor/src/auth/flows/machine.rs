@@ -5,11 +5,12 @@ use secrecy::ExposeSecret;
 
 use super::Plan;
 use crate::auth::challenge::Challenge;
+use crate::auth::context::AuthContext;
 use crate::auth::discovery::Issuer;
 use crate::auth::record::{Client, Record, Registration, Tokens};
 use crate::auth::token::Caller;
 use crate::auth::web::Web;
-use crate::auth::{Account, client, misconfigured};
+use crate::auth::{client, misconfigured};
 use crate::config::{Assertion, ClientAuth, IdentityProvider, OAuthFlow};
 use crate::error::Result;
 
@@ -20,32 +21,31 @@ pub(in crate::auth) async fn machine(
     challenge: &Challenge,
     earlier: Option<&Record>,
 ) -> Result<Record> {
-    let (plan, oauth) = (Plan::make(web, challenge, earlier).await?, &web.account.oauth);
+    let (plan, oauth) = (Plan::make(web, challenge, earlier).await?, &web.context.oauth);
     plan.pin_issuer().await?;
     let assertion = match (oauth.flow, &oauth.idp) {
         (Some(OAuthFlow::Enterprise), Some(idp)) => Some(exchange(&plan, idp).await?),
-        (Some(OAuthFlow::Workload), _) => Some(assertion(web.account).await?),
+        (Some(OAuthFlow::Workload), _) => Some(assertion(web.context).await?),
         _ => None,
     };
     // A workload's JWT says who it is.
     let anonymous =
-        || Client { id: None, auth: ClientAuth::None, algorithms: Vec::new(), registration: None };
-    let client = client::configured(oauth, &plan.found.issuer).unwrap_or_else(anonymous);
+        Client { id: None, auth: ClientAuth::None, algorithms: Vec::new(), registration: None };
+    let client = client::configured(oauth, &plan.found.issuer).unwrap_or(anonymous);
     let scope = plan.scope.parameter();
     let fields = [
         ("grant_type", Some(if assertion.is_some() { JWT_GRANT } else { "client_credentials" })),
         ("assertion", assertion.as_deref()),
         ("scope", scope.as_deref()),
-        ("resource", Some(&*plan.found.resource)),
     ];
-    let tokens = plan.caller(&client).tokens(&plan.found.issuer.token_endpoint, &fields).await?;
+    let tokens = plan.tokens(&client, &fields).await?;
     // The same grant is made again when the time comes.
     Ok(plan.into_record(client, Tokens { refresh_token: None, ..tokens }))
 }
 
 /// A file is read for each grant, because platforms replace it while we run.
-async fn assertion(account: &Account) -> Result<String> {
-    let text = match account.oauth.assertion.clone() {
+async fn assertion(context: &AuthContext) -> Result<String> {
+    let text = match context.oauth.assertion.clone() {
         Some(Assertion::Text(text)) => text.expose_secret().to_owned(),
         Some(Assertion::File(path)) => {
             let read = tokio::task::spawn_blocking(move || crate::config::read_file(&path)).await;
@@ -56,16 +56,16 @@ async fn assertion(account: &Account) -> Result<String> {
         }
         None => return Err(misconfigured("`oauth.assertion` is missing")),
     };
-    account.secrets.add(&text);
+    context.secrets.add(&text);
     Ok(text.trim().to_owned())
 }
 
 async fn exchange(plan: &Plan<'_>, idp: &IdentityProvider) -> Result<String> {
-    let account = plan.web.account;
+    let context = plan.web.context;
     let (IdentityProvider { issuer, token_endpoint, .. }, id_token) =
-        (idp, assertion(account).await?);
+        (idp, assertion(context).await?);
     let named = token_endpoint.clone().or_else(|| issuer.parse().ok());
-    let web = &Web::trusting(account, named.as_ref().and_then(url::Url::host_str)).await?;
+    let web = &Web::trusting(context, named.as_ref().and_then(url::Url::host_str)).await?;
     let endpoint = match token_endpoint {
         Some(endpoint) => endpoint.clone(),
         None => Issuer::fetch(web, issuer).await?.token_endpoint,
@@ -90,6 +90,6 @@ async fn exchange(plan: &Plan<'_>, idp: &IdentityProvider) -> Result<String> {
         let error = denial.error.reword(|cause| format!("exchanging the ID token failed: {cause}"));
         error.with_hint("check `oauth.idp_issuer`, its client, and that the ID token is current")
     })?;
-    account.secrets.add(&grant.access_token);
+    context.secrets.add(&grant.access_token);
     Ok(grant.access_token)
 }

@@ -5,19 +5,21 @@ mod callback;
 mod device;
 mod machine;
 
-pub(super) use self::device::GRANT as DEVICE_GRANT;
 pub(super) use self::machine::machine;
 use super::challenge::Challenge;
 use super::discovery::{Discovery, discover, same_issuer};
 use super::dpop::ProofKey;
 use super::prompt::Prompter;
-use super::record::{Claim, Client, Record, Tokens};
+use super::record::{Claim, Client, Record, Registration, Tokens};
 use super::scope::Scopes;
-use super::token::{Caller, Denial};
+use super::token::{Caller, Denial, Fields};
 use super::web::Web;
 use super::{client, jose, misconfigured};
 use crate::config::OAuthFlow;
 use crate::error::{Error, ErrorKind, Result};
+
+/// The outcome of an interactive flow.
+type FlowResult = Result<(Client, Tokens), Denial>;
 
 /// A person's login.
 pub(super) struct Login<'a> {
@@ -45,7 +47,7 @@ impl Login<'_> {
     pub(super) async fn run(&self) -> Result<Record, Denial> {
         let challenge = self.challenge.cloned().unwrap_or_default();
         let mut plan = Plan::make(self.web, &challenge, self.earlier).await?;
-        let (oauth, issuer) = (&self.web.account.oauth, &plan.found.issuer);
+        let (oauth, issuer) = (&self.web.context.oauth, &plan.found.issuer);
         if self.challenge.is_none() && issuer.is_assumed {
             let message = "asks for no login, and names no authorization server";
             return Err(Error::new(ErrorKind::InvalidInput, message).into());
@@ -65,9 +67,17 @@ impl Login<'_> {
         Ok(plan.into_record(client, tokens))
     }
 
+    /// The configured client, or else the last login's registration if it fits, or else a new one.
     async fn client(&self, plan: &Plan<'_>, redirect_uri: Option<&str>) -> Result<Client> {
+        let fits =
+            |it: &Registration| !it.has_expired() && it.redirect_uri.as_deref() == redirect_uri;
         let earlier = plan.earlier.filter(|_| self.keeps_client).map(|record| &record.client);
-        client::for_login(self.web, &plan.found.issuer, earlier, redirect_uri, &plan.scope).await
+        let earlier = earlier.filter(|client| client.registration.as_ref().is_some_and(fits));
+        let issuer = &plan.found.issuer;
+        match client::configured(&self.web.context.oauth, issuer).or_else(|| earlier.cloned()) {
+            Some(client) => Ok(client),
+            None => client::register(self.web, issuer, redirect_uri, &plan.scope).await,
+        }
     }
 }
 
@@ -80,14 +90,14 @@ impl<'a> Plan<'a> {
         challenge: &Challenge,
         earlier: Option<&'a Record>,
     ) -> Result<Self> {
-        let pinned = match &web.account.issuer_pin {
+        let pinned = match &web.context.issuer_pin {
             Some(pin) => pin.load().await?,
             None => None,
         };
         let known = pinned.as_deref().or(earlier.map(|record| &*record.issuer));
         let found = discover(web, challenge, known).await?;
         let moved = earlier.filter(|record| !same_issuer(&record.issuer, &found.issuer.id));
-        if let Some(old) = moved.filter(|_| web.account.oauth.client_id.is_some()) {
+        if let Some(old) = moved.filter(|_| web.context.oauth.client_id.is_some()) {
             return Err(issuer_changed(web, &old.issuer, &found.issuer.id));
         }
         let earlier = earlier.filter(|_| moved.is_none());
@@ -101,7 +111,7 @@ impl<'a> Plan<'a> {
 
     /// Must succeed before a configured secret, key or assertion is sent anywhere.
     async fn pin_issuer(&self) -> Result<()> {
-        let Some(pin) = &self.web.account.issuer_pin else { return Ok(()) };
+        let Some(pin) = &self.web.context.issuer_pin else { return Ok(()) };
         let named = &self.found.issuer.id;
         let pinned = pin.get_or_set(named).await?;
         if !same_issuer(&pinned, named) {
@@ -115,9 +125,15 @@ impl<'a> Plan<'a> {
         Caller { web: self.web, issuer: &self.found.issuer.id, client, proof_key }
     }
 
+    /// Asks the issuer's token endpoint for tokens for this resource.
+    async fn tokens(&self, client: &Client, fields: &Fields<'_>) -> Result<Tokens, Denial> {
+        let fields = [fields, &[("resource", Some(&*self.found.resource))]].concat();
+        self.caller(client).tokens(&self.found.issuer.token_endpoint, &fields).await
+    }
+
     fn into_record(self, client: Client, tokens: Tokens) -> Record {
         let Discovery { resource, issuer, .. } = self.found;
-        let is_bare_url = self.web.account.oauth.login_owner.is_bare_url();
+        let is_bare_url = self.web.context.oauth.login_owner.is_bare_url();
         Record {
             login: jose::random(),
             resource,

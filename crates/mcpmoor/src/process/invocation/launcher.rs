@@ -1,6 +1,8 @@
 //! Reads a package launcher's command line. Each launcher has its own options, and the value of one
 //! must never be mistaken for the package, nor a server's argument either.
 
+use super::lists;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::process) enum Launcher {
     Npx,
@@ -117,7 +119,6 @@ pub(super) fn parse(program: &str, args: &[&str]) -> Option<LauncherArgs> {
 
 fn read(launcher: Launcher, mut subcommand: &[&str], args: &[&str]) -> Option<LauncherArgs> {
     let grammar = launcher.grammar();
-    let among = |options: &str, option: &str| options.split(' ').any(|it| it == option);
     let (mut specs, mut named, mut options, mut operand) = (Vec::new(), false, 0, None);
     let mut args = args.iter().copied().enumerate();
     while let Some((index, arg)) = args.next() {
@@ -135,12 +136,12 @@ fn read(launcher: Launcher, mut subcommand: &[&str], args: &[&str]) -> Option<La
         }
         let (option, joined) = arg.split_once('=').map_or((arg, None), |(a, b)| (a, Some(b)));
         let mut value = || joined.or_else(|| Some(args.next()?.1));
-        if among(grammar.instead, option) {
+        if lists(grammar.instead, option) {
             named = true;
             specs.extend(value());
-        } else if among(grammar.besides, option) {
+        } else if lists(grammar.besides, option) {
             specs.extend(value().into_iter().flat_map(comma_separated));
-        } else if among(grammar.other, option) {
+        } else if lists(grammar.other, option) {
             value();
         }
     }

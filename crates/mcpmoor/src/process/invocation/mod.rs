@@ -4,13 +4,12 @@
 mod launcher;
 mod shell;
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub(super) use self::launcher::{Launcher, LauncherArgs};
 use self::shell::Token;
+use super::lookup::shebang;
 use crate::config::read_file;
 
 pub(super) const SHELLS: &str = "sh bash zsh dash ksh ash fish";
@@ -264,14 +263,10 @@ fn fixed(words: &[Word]) -> Vec<Word> {
 }
 
 fn is_shell_script(path: &Path) -> bool {
-    let mut start = Vec::new();
+    let names_shell =
+        |line: String| line.split_whitespace().any(|word| lists(SHELLS, &program_name(word)));
     // Opening a FIFO would block.
-    let is_read = path.is_absolute()
-        && path.is_file()
-        && File::open(path).and_then(|file| file.take(128).read_to_end(&mut start)).is_ok();
-    let start = String::from_utf8_lossy(&start);
-    let line = start.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
-    is_read && line.split_whitespace().any(|word| lists(SHELLS, &program_name(word)))
+    path.is_absolute() && path.is_file() && shebang(path).is_some_and(names_shell)
 }
 
 #[cfg(test)]

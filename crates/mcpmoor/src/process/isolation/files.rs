@@ -103,9 +103,7 @@ impl Files<'_> {
     /// Refuses whatever Python could import from the directory.
     pub(super) fn python_modules(&self, wanted: &str) -> Checked {
         let is_module = |path: &Path| {
-            path.extension()
-                .and_then(|it| it.to_str())
-                .is_some_and(|it| lists("py pyc pyw so pyd", it))
+            path.extension().is_some_and(|it| lists("py pyc pyw so pyd", &it.to_string_lossy()))
         };
         let is_initializer = |path: &PathBuf| file_name(path).starts_with("__init__.");
         let mut found = entries(&self.directory);

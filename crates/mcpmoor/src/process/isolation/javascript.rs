@@ -1,5 +1,7 @@
 //! What Node, Bun and their launchers take from their working directory.
 
+use std::path::PathBuf;
+
 use super::files::{Checked, Files};
 use super::operand;
 use super::plan::Plan;
@@ -132,10 +134,7 @@ pub(super) fn bun(bun: &Invocation, files: &Files<'_>, plan: &mut Plan<'_>) -> C
 }
 
 /// Checks a runtime's options and its script, and gives the script's index.
-fn runtime_arguments(
-    args: &[&str],
-    files: &Files<'_>,
-) -> Result<Option<usize>, std::path::PathBuf> {
+fn runtime_arguments(args: &[&str], files: &Files<'_>) -> Result<Option<usize>, PathBuf> {
     let at = operand(args, &[PRELOADS, EVALUATES, OTHER_VALUES].join(" "));
     let options = &args[..at.unwrap_or(args.len())];
     for (index, arg) in options.iter().enumerate() {
@@ -175,13 +174,11 @@ fn shadowing_programs(
     let operand = own.last().map(|&it| it.to_owned());
     let wanted: Vec<_> = package_names(args).chain(operand).map(|it| program_name(&it)).collect();
     files.node_programs(|name| {
+        let has_it =
+            |dir: &PathBuf| runnable(&dir.join(name).with_extension(""), plan.launch).is_some();
         wanted.contains(&program_name(name))
             || lists("node bun sh", &program_name(name))
-            || plan
-                .program
-                .search
-                .iter()
-                .any(|it| runnable(&it.join(name).with_extension(""), plan.launch).is_some())
+            || plan.program.search.iter().any(has_it)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Programs that cannot be made to look elsewhere, with what each takes from its working directory.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::files::{Checked, Files};
 use super::operand;
@@ -61,12 +61,8 @@ pub(super) fn check(invocation: &Invocation, files: &Files<'_>, plan: &Plan<'_>)
         }
     }
     // Volta's shim for an installed program prefers the project's copy.
-    if plan
-        .program
-        .search
-        .iter()
-        .any(|it| it.ends_with(Path::new(".volta/bin")) && it.join(name).exists())
-    {
+    let is_volta = |it: &PathBuf| it.ends_with(".volta/bin") && it.join(name).exists();
+    if plan.program.search.iter().any(is_volta) {
         files.node_programs(|it| it == name)?;
     }
     Ok(())

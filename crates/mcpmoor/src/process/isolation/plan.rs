@@ -14,7 +14,7 @@ const SERVER_DIR: &str = "MCPMOOR_SERVER_DIR";
 pub(super) struct Plan<'a> {
     pub(super) program: &'a Program,
     pub(super) launch: &'a Launch,
-    dirs: Option<&'a Dirs>,
+    pub(super) dirs: Option<&'a Dirs>,
     insertions: Vec<(Position, Vec<String>)>,
     variables: Vec<(&'static str, PathBuf)>,
     starts_in_root: bool,
@@ -31,14 +31,6 @@ impl<'a> Plan<'a> {
         self.launch.cwd.ancestors().last().unwrap_or(&self.launch.cwd).to_owned()
     }
 
-    pub(super) fn helper(&self, helper: Helper) -> Option<String> {
-        helper.install(self.dirs)
-    }
-
-    fn set(&mut self, name: &'static str, value: impl Into<PathBuf>) {
-        self.variables.push((name, value.into()));
-    }
-
     /// Inserts words before another, and says whether that could be done.
     pub(super) fn insert(&mut self, before: Option<&Word>, words: &[&str]) -> bool {
         let Some(position) = before.and_then(|word| word.position) else { return false };
@@ -48,12 +40,12 @@ impl<'a> Plan<'a> {
 
     /// Has npm work in the root directory, and its script shell start the server in the workspace.
     pub(super) fn move_npm(&mut self, npm: &Invocation) -> bool {
-        let Some(helper) = self.helper(Helper::Shell) else { return false };
+        let Some(helper) = Helper::Shell.install(self.dirs) else { return false };
         if !npm.is_outermost {
             return self.survives_shell()
                 && self.insert(Some(&npm.program), &[&helper, "leave-npm"]);
         }
-        self.set("npm_config_script_shell", helper);
+        self.variables.push(("npm_config_script_shell", helper.into()));
         self.starts_in_root = true;
         true
     }
@@ -64,7 +56,7 @@ impl<'a> Plan<'a> {
         if !is_editable || !self.survives_shell() {
             return false;
         }
-        let Some(helper) = self.helper(Helper::Shell) else { return false };
+        let Some(helper) = Helper::Shell.install(self.dirs) else { return false };
         if launcher.is_outermost {
             self.starts_in_root = true;
         } else {
@@ -82,7 +74,7 @@ impl<'a> Plan<'a> {
     pub(super) fn apply(mut self) -> Program {
         let mut program = self.program.clone();
         if self.starts_in_root {
-            self.set(SERVER_DIR, &self.launch.cwd);
+            self.variables.push((SERVER_DIR, self.launch.cwd.clone()));
             program.directory = Some(self.root());
         }
         program.variables.extend(self.variables);

@@ -22,7 +22,7 @@ pub(super) fn interpreter(python: &Invocation, files: &Files<'_>, plan: &mut Pla
             return runs_script.map_or(Ok(()), |script| files.path(args[script], ""));
         }
         if rest.starts_with(['c', 'm']) {
-            let (helper, flags) = (plan.helper(Helper::Python), format!("-{flags}"));
+            let (helper, flags) = (Helper::Python.install(plan.dirs), format!("-{flags}"));
             let words = [Some(flags.as_str()).filter(|it| it.len() > 1), helper.as_deref()];
             let words: Vec<_> = words.into_iter().flatten().collect();
             if helper.is_some() && plan.insert(python.args.get(at), &words) {
@@ -49,9 +49,7 @@ pub(super) fn uv_run(
     let module = own.iter().position(|it| lists("-m --module", it));
     let path = Path::new(&command.text);
     let is_script = own.iter().any(|it| lists("-s --script --gui-script", it))
-        || path
-            .extension()
-            .is_some_and(|it| ["py", "pyw", "pyc", "pyz"].iter().any(|end| it == *end))
+        || path.extension().is_some_and(|it| lists("py pyw pyc pyz", &it.to_string_lossy()))
         || path.is_absolute() && path.is_dir()
         || command.text.contains("://");
     if module.is_some() {

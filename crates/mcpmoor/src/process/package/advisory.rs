@@ -1,6 +1,6 @@
 //! The part of an OSV record that says which versions of a package it is about.
 
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 
 use serde::{Deserialize, Serialize};
 
@@ -58,8 +58,7 @@ impl Advisory {
         self.about(package).all(unlimited)
             || self.about(package).any(|affected| match &package.ceiling {
                 Bound::Included(newest) => affected.covers(newest),
-                Bound::Excluded(end) => affected.ranges().any(|it| it.is_open_below(Some(end))),
-                Bound::Unbounded => affected.ranges().any(|it| it.is_open_below(None)),
+                ceiling => affected.ranges().any(|it| it.reaches(ceiling.as_ref())),
             })
     }
 
@@ -86,7 +85,7 @@ impl Advisory {
 impl Affected {
     fn covers(&self, version: &Version) -> bool {
         self.versions.iter().flatten().any(|it| Version::parse(it).as_ref() == Some(version))
-            || self.ranges().any(|it| it.contains(version))
+            || self.ranges().any(|it| it.reaches(Bound::Included(version)))
     }
 
     /// Those of versions, and not of commits.
@@ -96,31 +95,22 @@ impl Affected {
 }
 
 impl Range {
-    /// Whether the last introduction below `end` lasts until there. `None` is beyond every version.
-    fn is_open_below(&self, end: Option<&Version>) -> bool {
-        let is_below = |at: &Version| end.is_none_or(|end| at < end);
-        let Some(start) = self.points(|it| &it.introduced).filter(is_below).max() else {
+    /// Whether the range includes the newest version that `ceiling` allows. Events come in any
+    /// order: the last `introduced` up to the ceiling decides, unless a later event ends the range.
+    fn reaches(&self, ceiling: Bound<&Version>) -> bool {
+        let is_allowed = |at: &Version| (Bound::Unbounded, ceiling).contains(at);
+        let has_newer = |at: &Version| is_allowed(at) && ceiling != Bound::Included(at);
+        let Some(start) = self.points(|it| &it.introduced).filter(is_allowed).max() else {
             return false;
         };
         let is_unlimited = self.events.iter().any(|it| it.limit.as_deref() == Some("*"));
-        !self.points(|it| &it.fixed).any(|at| start < at && is_below(&at))
-            && !self.points(|it| &it.last_affected).any(|at| start <= at && is_below(&at))
-            && (is_unlimited || self.points(|it| &it.limit).max().is_none_or(|at| !is_below(&at)))
+        !self.points(|it| &it.fixed).any(|at| start < at && is_allowed(&at))
+            && !self.points(|it| &it.last_affected).any(|at| start <= at && has_newer(&at))
+            && (is_unlimited || self.points(|it| &it.limit).max().is_none_or(|at| !is_allowed(&at)))
     }
 
     fn points(&self, of: fn(&Event) -> &Option<String>) -> impl Iterator<Item = Version> {
         self.events.iter().filter_map(move |event| Version::parse(of(event).as_ref()?))
-    }
-
-    /// Events come in any order: the last introduction at or before the version decides, unless
-    /// something ends the range between the two.
-    fn contains(&self, version: &Version) -> bool {
-        let Some(start) = self.points(|it| &it.introduced).filter(|at| at <= version).max() else {
-            return false;
-        };
-        !self.points(|it| &it.fixed).any(|at| start < at && at <= *version)
-            && !self.points(|it| &it.last_affected).any(|at| start <= at && at < *version)
-            && self.points(|it| &it.limit).max().is_none_or(|limit| *version < limit)
     }
 }
 

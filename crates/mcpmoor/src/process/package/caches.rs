@@ -1,6 +1,6 @@
 //! Which versions of a package a launcher has at hand, and so may run without fetching anything.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::npx::{self, Manifest};
 use super::spec::normal_pypi_name;
@@ -9,57 +9,43 @@ use crate::process::invocation::Launcher;
 use crate::process::lookup::{directory, entries, file_name, home};
 
 pub(super) fn versions(launcher: Launcher, name: &str, launch: &Launch) -> Vec<String> {
-    let within = |root: Option<PathBuf>, pattern| root.map_or(Vec::new(), |it| glob(&it, pattern));
-    let node = |installs: Vec<PathBuf>| {
-        let packages = installs.iter().map(|install| install.join("node_modules").join(name));
-        packages.filter_map(|package| Some(Manifest::read(&package)?.version)).collect()
+    // The directory that a variable names, or else the usual ones.
+    let roots = |variable, usual| directory(launch, variable).map_or(usual, |root| vec![root]);
+    let (caches, module) = (user_caches(launch), format!("/node_modules/{name}"));
+    let of_packages = |dirs: Vec<PathBuf>| {
+        dirs.iter().filter_map(|dir| Some(Manifest::read(dir)?.version)).collect()
     };
     match launcher {
-        Launcher::Npx => node(within(npx::cache(launch), "*")),
+        Launcher::Npx => of_packages(glob(npx::cache(launch).as_slice(), &["*"], &module)),
         Launcher::PnpmDlx => {
-            let roots = user_caches(launch);
-            let patterns = ["pnpm/dlx/*/pkg", "pnpm-cache/dlx/*/pkg"];
-            node(
-                roots.iter().flat_map(|root| patterns.map(|it| glob(root, it))).flatten().collect(),
-            )
+            of_packages(glob(&caches, &["pnpm/dlx/*/pkg", "pnpm-cache/dlx/*/pkg"], &module))
         }
         Launcher::Bunx => {
-            let root = directory(launch, "BUN_INSTALL_CACHE_DIR")
-                .or_else(|| Some(home(launch)?.join(".bun/install/cache")));
-            let copies = within(root, &format!("{name}@*"));
-            copies.iter().filter_map(|copy| Some(Manifest::read(copy)?.version)).collect()
+            let usual = Vec::from_iter(home(launch).map(|home| home.join(".bun/install/cache")));
+            of_packages(glob(&roots("BUN_INSTALL_CACHE_DIR", usual), &[&format!("{name}@*")], ""))
         }
         Launcher::Deno => {
-            let usual = user_caches(launch).into_iter().map(|root| root.join("deno"));
-            let roots = directory(launch, "DENO_DIR").map_or(usual.collect(), |it| vec![it]);
-            let copies = roots.iter().flat_map(|root| glob(root, &format!("npm/*/{name}/*")));
-            copies.filter_map(|copy| Some(Manifest::read(&copy)?.version)).collect()
+            let roots = roots("DENO_DIR", glob(&caches, &["deno"], ""));
+            of_packages(glob(&roots, &["npm/*"], &format!("/{name}/*")))
         }
         // It resolves the package afresh at every start.
         Launcher::YarnDlx => Vec::new(),
         Launcher::Uvx | Launcher::UvRun => {
-            let usual = user_caches(launch).into_iter();
-            let usual = usual.flat_map(|root| [root.join("uv"), root.join("uv/cache")]);
-            let roots = directory(launch, "UV_CACHE_DIR").map_or(usual.collect(), |it| vec![it]);
+            let roots = roots("UV_CACHE_DIR", glob(&caches, &["uv", "uv/cache"], ""));
             let indexes = ["wheels-v*/pypi", "wheels-v*/index/*", "sdists-v*/pypi"];
-            let patterns = indexes.map(|index| format!("{index}/{name}/*"));
-            let files = roots.iter().flat_map(|root| patterns.iter().flat_map(|it| glob(root, it)));
+            let files = glob(&roots, &indexes, &format!("/{name}/*")).into_iter();
             // Each is named `<version>-<wheel tags>`.
             files.filter_map(|file| Some(file_name(&file).split('-').next()?.to_owned())).collect()
         }
         Launcher::PipxRun => {
-            let mut environments = within(directory(launch, "PIPX_HOME"), ".cache/*");
-            for root in user_caches(launch) {
-                environments
-                    .extend(["pipx/*", "pipx/pipx/Cache/*"].iter().flat_map(|it| glob(&root, it)));
-            }
-            let sites = ["lib/python*/site-packages/*", "Lib/site-packages/*"];
-            let files = environments.iter().flat_map(|root| sites.map(|site| glob(root, site)));
+            let mut environments = glob(&roots("PIPX_HOME", Vec::new()), &[".cache/*"], "");
+            environments.extend(glob(&caches, &["pipx/*", "pipx/pipx/Cache/*"], ""));
+            let files = glob(&environments, &["lib/python*", "Lib"], "/site-packages/*");
             let version = |file: PathBuf| {
                 let (of, version) = file_name(&file).strip_suffix(".dist-info")?.split_once('-')?;
                 (normal_pypi_name(of) == name).then(|| version.to_owned())
             };
-            files.flatten().filter_map(version).collect()
+            files.into_iter().filter_map(version).collect()
         }
     }
 }
@@ -71,13 +57,16 @@ fn user_caches(launch: &Launch) -> Vec<PathBuf> {
     set.into_iter().chain(usual).flatten().collect()
 }
 
-/// The paths under `root` that match a pattern, any part of which may end in `*`.
-fn glob(root: &Path, pattern: &str) -> Vec<PathBuf> {
-    pattern.split('/').fold(vec![root.to_owned()], |dirs, part| match part.strip_suffix('*') {
+/// The paths under any of `roots` that match one of `patterns` followed by `suffix`. Any component
+/// may end in `*`.
+fn glob(roots: &[PathBuf], patterns: &[&str], suffix: &str) -> Vec<PathBuf> {
+    let descend = |dirs: Vec<PathBuf>, part: &str| match part.strip_suffix('*') {
         Some(start) => {
             let inside = dirs.iter().flat_map(|dir| entries(dir));
             inside.filter(|path| file_name(path).starts_with(start)).collect()
         }
         None => dirs.iter().map(|dir| dir.join(part)).collect(),
-    })
+    };
+    let patterns = patterns.iter().map(|pattern| format!("{pattern}{suffix}"));
+    patterns.flat_map(|pattern| pattern.split('/').fold(roots.to_vec(), descend)).collect()
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::Deserialize;
 use sha2::{Digest, Sha512};
@@ -193,9 +193,7 @@ fn take_update_turn(install: &Path, dirs: Option<&Dirs>) -> bool {
     let stamp = dirs.map(|dirs| dirs.cache.join("npx").join(format!("{}.json", &key[..32])));
     let recent = |file: &PathBuf| {
         let changed = fs::metadata(file).and_then(|file| file.modified());
-        changed.is_ok_and(|at| {
-            SystemTime::now().duration_since(at).is_ok_and(|age| age < UPDATE_EVERY)
-        })
+        changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < UPDATE_EVERY))
     };
     // npx rewrites this file when it installs, and since npm 11 whenever it runs.
     if recent(&install.join("package.json")) || stamp.as_ref().is_some_and(recent) {

@@ -109,11 +109,8 @@ mod system {
 
     /// Zombies included. This walks the whole process table.
     pub(crate) fn members(group: Pid) -> Option<Vec<Pid>> {
-        Some(
-            everyone()?
-                .filter(|&pid| look(pid).is_some_and(|it| it.group == Some(group)))
-                .collect(),
-        )
+        let is_member = |&pid: &Pid| look(pid).is_some_and(|it| it.group == Some(group));
+        Some(everyone()?.filter(is_member).collect())
     }
 
     /// Whether one of the process's standard streams is one of these pipes.

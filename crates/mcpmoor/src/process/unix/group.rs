@@ -5,6 +5,7 @@
 //! So the leader is left unreaped until the stop begins; from then on the group is looked at every
 //! few milliseconds and just before each signal, and once seen empty it is never signalled again.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,7 +17,6 @@ use rustix::process::{
 
 use super::census::{self, Mark};
 use super::guardian::Ward;
-use super::ledger::Row;
 use crate::process::{Exit, GRACE};
 
 /// Between two looks at members that are not our children, whose exit nothing reports to us.
@@ -62,8 +62,17 @@ enum Leader {
     },
 }
 
+pub(super) enum Owner {
+    Us(Ward),
+    /// Unless the group is `proven` to be that host's, only marked processes are signalled.
+    DeadHost {
+        started: u64,
+        proven: bool,
+    },
+}
+
 pub(super) struct Group {
-    id: Pid,
+    pub(super) id: Pid,
     state: Mutex<State>,
 }
 
@@ -77,25 +86,19 @@ struct State {
     pause: Duration,
     mark: Option<Mark>,
     ward: Option<Ward>,
-    row: Option<Row>,
+    file: Option<PathBuf>,
 }
 
 impl Group {
-    pub(super) fn led_by_child(id: Pid, mark: Option<Mark>, ward: Ward, row: Option<Row>) -> Self {
-        let state = State { ward: Some(ward), ..State::new(Leader::Unreaped, mark, row) };
+    /// `file` is the group's record in the PID registry, which is removed once the group is gone.
+    pub(super) fn new(id: Pid, owner: Owner, mark: Option<Mark>, file: Option<PathBuf>) -> Self {
+        let (leader, ward, emptied) = match owner {
+            Owner::Us(ward) => (Leader::Unreaped, Some(ward), false),
+            Owner::DeadHost { started, proven } => (Leader::Foreign { started }, None, !proven),
+        };
+        let (phase, pause) = (Phase::Running, MIN_PAUSE);
+        let state = State { phase, leader, emptied, witness: None, pause, mark, ward, file };
         Self { id, state: Mutex::new(state) }
-    }
-
-    /// What a dead host left. Unless the group is `proven` to be that host's, only processes with
-    /// the mark are touched.
-    pub(super) fn adopt(id: Pid, started: u64, proven: bool, mark: Option<Mark>, row: Row) -> Self {
-        let leader = Leader::Foreign { started };
-        let state = State { emptied: !proven, ..State::new(leader, mark, Some(row)) };
-        Self { id, state: Mutex::new(state) }
-    }
-
-    pub(super) fn id(&self) -> Pid {
-        self.id
     }
 
     /// How the leader ended, if it has. Looking does not reap it.
@@ -171,11 +174,6 @@ impl Group {
 }
 
 impl State {
-    fn new(leader: Leader, mark: Option<Mark>, row: Option<Row>) -> Self {
-        let (phase, pause) = (Phase::Running, MIN_PAUSE);
-        Self { phase, leader, emptied: false, witness: None, pause, mark, ward: None, row }
-    }
-
     /// Whether anything is left to stop. Reaps the leader.
     fn remains(&mut self, id: Pid) -> bool {
         if matches!(self.leader, Leader::Unreaped) {
@@ -241,8 +239,8 @@ impl State {
     fn finish(&mut self) {
         self.phase = Phase::Gone;
         self.ward = None;
-        if let Some(row) = self.row.take() {
-            row.erase();
+        if let Some(file) = self.file.take() {
+            let _ = std::fs::remove_file(file);
         }
     }
 }

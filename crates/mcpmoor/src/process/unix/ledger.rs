@@ -15,13 +15,14 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, geteuid, getpgrp, getpid, test_kill_process, test_kill_process_group};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::census::{self, Mark, Realm};
-use super::group::Group;
+use super::group::{Group, Owner};
 use crate::process::lookup::{entries, file_name};
-use crate::store::{self, Dirs};
+use crate::store::{self, Dirs, UPGRADE};
 
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 /// A row that we cannot judge, from another container, is cleared after this.
 const FOREIGN_ROW_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -35,7 +36,7 @@ static LAST_CLEAN: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
-    version: u32,
+    version: u64,
     realm: Realm,
     owner: Identity,
     leader: Identity,
@@ -67,15 +68,6 @@ impl Identity {
     }
 }
 
-/// One child's file. It stays unless it is erased.
-pub(super) struct Row(PathBuf);
-
-impl Row {
-    pub(super) fn erase(self) {
-        let _ = fs::remove_file(self.0);
-    }
-}
-
 fn directory(dirs: &Dirs) -> PathBuf {
     dirs.data.join("ledger")
 }
@@ -86,7 +78,7 @@ pub(super) fn record(
     leader: Pid,
     pipes: [BorrowedFd<'_>; 3],
     mark: Option<Mark>,
-) -> Option<Row> {
+) -> Option<PathBuf> {
     let record = Record {
         version: FORMAT,
         realm: census::realm()?.clone(),
@@ -102,7 +94,7 @@ pub(super) fn record(
 }
 
 /// Not synced to disk: no process outlives a power cut.
-fn write(directory: &Path, record: &Record) -> io::Result<Row> {
+fn write(directory: &Path, record: &Record) -> io::Result<PathBuf> {
     let Record { owner, leader, .. } = record;
     let path = directory.join(format!("{}-{}-{}.json", owner.pid, owner.started, leader.pid));
     let open =
@@ -110,17 +102,14 @@ fn write(directory: &Path, record: &Record) -> io::Result<Row> {
     let mut file =
         open().or_else(|_| store::create_private_dir(directory).and_then(|()| open()))?;
     file.write_all(&serde_json::to_vec(record)?)?;
-    Ok(Row(path))
+    Ok(path)
 }
 
 /// The groups that dead hosts left behind. Rows that can never be of use are erased on the way.
 pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
     let (directory, now) = (directory(dirs), Instant::now());
-    if LAST_CLEAN
-        .lock()
-        .as_ref()
-        .is_some_and(|(clean, at)| *clean == directory && now < *at + CLEAN_FOR)
-    {
+    let is_recent = |(clean, at): &(PathBuf, Instant)| *clean == directory && now < *at + CLEAN_FOR;
+    if LAST_CLEAN.lock().as_ref().is_some_and(is_recent) {
         return Vec::new();
     }
     let mut dead = HashMap::new();
@@ -131,7 +120,7 @@ pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
             .is_none_or(|owner| *dead.entry(owner).or_insert_with(|| owner.is_provably_dead()))
     });
     *LAST_CLEAN.lock() = rows.is_empty().then_some((directory, now));
-    rows.into_iter().filter_map(|path| judge(Row(path))).collect()
+    rows.into_iter().filter_map(judge).collect()
 }
 
 fn owner_in_name(path: &Path) -> Option<Identity> {
@@ -139,32 +128,21 @@ fn owner_in_name(path: &Path) -> Option<Identity> {
     Some(Identity { pid: parts.next()?.parse().ok()?, started: parts.next()?.parse().ok()? })
 }
 
-fn judge(row: Row) -> Option<Group> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-
+fn judge(path: PathBuf) -> Option<Group> {
     let realm = census::realm()?;
     // Under `sudo`, a user's file must not tell root what to kill.
     let ours = |file: &fs::Metadata| file.is_file() && file.uid() == geteuid().as_raw();
-    let file = fs::symlink_metadata(&row.0).ok().filter(ours)?;
-    let bytes = fs::read(&row.0).ok()?;
-    if let Ok(Versioned { version }) = serde_json::from_slice(&bytes)
-        && version > FORMAT
-    {
-        let (file, format) = (row.0.display(), store::newer_format(version, FORMAT));
-        tracing::warn!(
-            "{file} has {format}: {} to stop the server that it records",
-            store::UPGRADE
-        );
+    let file = fs::symlink_metadata(&path).ok().filter(ours)?;
+    let json: Value = serde_json::from_slice(&fs::read(&path).ok()?).unwrap_or_default();
+    if let Some(version) = json["version"].as_u64().filter(|&version| version > FORMAT) {
+        let (file, format) = (path.display(), store::newer_format(version, FORMAT));
+        tracing::warn!("{file} has {format}: {UPGRADE} to stop the server that it records");
         return None;
     }
-    let record = serde_json::from_slice::<Record>(&bytes).ok();
-    let record = record.filter(|record| record.realm.boot == realm.boot);
+    let record = Record::deserialize(json).ok().filter(|record| record.realm.boot == realm.boot);
     if record.as_ref().is_some_and(|record| record.realm != *realm) {
         if file.modified().ok()?.elapsed().ok()? > FOREIGN_ROW_LIFE {
-            row.erase();
+            let _ = fs::remove_file(path);
         }
         return None;
     }
@@ -172,11 +150,12 @@ fn judge(row: Row) -> Option<Group> {
     let id = record.as_ref().and_then(|record| record.leader.pid());
     let id = id.filter(|&id| !id.is_init() && id != getpgrp());
     let (Some(record), Some(id)) = (record, id) else {
-        row.erase();
+        let _ = fs::remove_file(path);
         return None;
     };
     record.owner.is_provably_dead().then(|| {
-        Group::adopt(id, record.leader.started, is_same_group(id, &record), record.mark, row)
+        let (started, proven) = (record.leader.started, is_same_group(id, &record));
+        Group::new(id, Owner::DeadHost { started, proven }, record.mark, Some(path))
     })
 }
 

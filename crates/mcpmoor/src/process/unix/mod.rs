@@ -24,7 +24,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::{sleep, timeout};
 
 use self::census::Mark;
-use self::group::{Group, Progress};
+use self::group::{Group, Owner, Progress};
 use self::watch::ExitWatch;
 use super::{Exit, Spawn, Started};
 
@@ -69,9 +69,9 @@ pub(super) fn start(mut command: Command, spawn: Spawn<'_>) -> io::Result<Starte
         unreachable!("`Program::command` asks for all three pipes");
     };
     let fds = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
-    let row = spawn.dirs.and_then(|dirs| ledger::record(dirs, id, fds, mark));
+    let file = spawn.dirs.and_then(|dirs| ledger::record(dirs, id, fds, mark));
 
-    let group = Arc::new(Group::led_by_child(id, mark, ward, row));
+    let group = Arc::new(Group::new(id, Owner::Us(ward), mark, file));
     GROUPS.lock().push((spawn.server.to_owned(), Arc::downgrade(&group)));
     let child = Child { group, watch: Mutex::new(Some(Arc::new(ExitWatch::new(id)))) };
     Ok(Started {
@@ -91,7 +91,7 @@ pub(super) struct Child {
 
 impl Child {
     pub(super) fn pid(&self) -> u32 {
-        self.group.id().as_raw_pid().unsigned_abs()
+        self.group.id.as_raw_pid().unsigned_abs()
     }
 
     pub(super) fn has_exited(&self) -> bool {
@@ -116,12 +116,15 @@ impl Child {
     pub(super) async fn stop(&self) {
         loop {
             match self.group.advance() {
-                Progress::Leader(pause) => drop(timeout(pause.min(MAX_WAIT), self.exited()).await),
+                Progress::Leader(pause) => {
+                    let _ = timeout(pause.min(MAX_WAIT), self.exited()).await;
+                }
                 Progress::Members(pause) => sleep(pause).await,
                 Progress::Stuck => return,
-                Progress::Gone => return *self.watch.lock() = None,
+                Progress::Gone => break,
             }
         }
+        *self.watch.lock() = None;
     }
 }
 

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::authorizer::LoginAdvice;
 use super::body::Body;
-use super::exchange::{Request, Response, shown};
+use super::exchange::shown;
 use super::redirect::Endpoint;
 use crate::error::Delivery;
 
@@ -41,29 +41,6 @@ pub(super) enum Content {
 }
 
 impl Answer {
-    pub(super) fn new(
-        request: Request,
-        response: Response,
-        lost_headers: bool,
-        delivery: Delivery,
-    ) -> Self {
-        let Response { status, headers, body, proxy } = response;
-        let (Request { method, url, .. }, body) = (request, Body::new(body, &headers));
-        Self {
-            status,
-            headers,
-            body,
-            method,
-            url,
-            proxy,
-            reached: None,
-            is_see_other: false,
-            lost_headers,
-            login: None,
-            delivery,
-        }
-    }
-
     /// Lets go of the headers, which hold on to a whole read buffer.
     pub(super) fn into_body(self) -> Body {
         self.body

@@ -11,6 +11,7 @@ use url::{Origin, Url};
 
 use super::answer::Answer;
 use super::authorizer::{Authorizer, LoginAdvice, Remedy, Tried};
+use super::body::Body;
 use super::cookies::Cookies;
 use super::exchange::{Exchange, Parcel, Request, Response, is_loopback, shown};
 use super::redirect::{self, Endpoint};
@@ -46,7 +47,7 @@ pub(crate) struct HttpClient {
     configured: HeaderMap,
     strict: bool,
     cookies: Cookies,
-    authorizer: Option<Arc<dyn Authorizer>>,
+    pub(super) authorizer: Option<Arc<dyn Authorizer>>,
     trace: ConnectTrace,
     pub(super) secrets: Secrets,
     /// The most bytes in one body or event.
@@ -160,10 +161,6 @@ impl HttpClient {
         })
     }
 
-    pub(super) fn authorized_by(self, authorizer: Option<Arc<dyn Authorizer>>) -> Self {
-        Self { authorizer, ..self }
-    }
-
     /// Sends a request and follows its redirects. An error's delivery is exact.
     pub(crate) async fn fetch(&self, ask: Ask<'_>) -> Result<Answer> {
         let parcel = ask.request.body.clone();
@@ -201,11 +198,19 @@ impl HttpClient {
                 let delivery = if open { Delivery::Unknown } else { delivery() };
                 let lost_headers =
                     abroad && (!self.configured.is_empty() || self.authorizer.is_some());
+                let Response { status, headers, body, proxy } = response;
                 return Ok(Answer {
-                    login,
+                    body: Body::new(body, &headers),
+                    status,
+                    headers,
+                    method: request.method,
+                    url: request.url,
+                    proxy,
                     reached,
                     is_see_other,
-                    ..Answer::new(request, response, lost_headers, delivery)
+                    lost_headers,
+                    login,
+                    delivery,
                 });
             };
             redirect::follow(&mut request, response.status, &location, is_established)
@@ -243,7 +248,9 @@ impl HttpClient {
             let remedy =
                 authorizer.refused(request, response.status, &response.headers, &mut tried);
             match self.trace.detour(Stage::Login, remedy).await? {
-                Remedy::Resend => _ = request.headers.remove(header::AUTHORIZATION),
+                Remedy::Resend => {
+                    request.headers.remove(header::AUTHORIZATION);
+                }
                 Remedy::Login(advice) => return Ok((response, Some(Box::new(advice)))),
                 Remedy::None => return Ok((response, None)),
             }
@@ -252,10 +259,8 @@ impl HttpClient {
 
     async fn send_once(&self, request: &Request) -> Result<Response> {
         let response = self.exchange.send(request).await?;
-        if let Some(parcel) = &request.body
-            && proves_not_run(response.status)
-        {
-            parcel.turned_away();
+        if proves_not_run(response.status) {
+            request.turned_away();
         }
         Ok(response)
     }

@@ -26,6 +26,15 @@ pub(crate) struct Request {
     pub(crate) body: Option<Parcel>,
 }
 
+impl Request {
+    /// See [`Parcel::turned_away`].
+    pub(super) fn turned_away(&self) {
+        if let Some(body) = &self.body {
+            body.turned_away();
+        }
+    }
+}
+
 pub(crate) struct Response {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
@@ -114,6 +123,13 @@ pub(crate) fn shown(url: &Url) -> String {
         text.push_str(MASK);
     }
     text
+}
+
+/// A URL without its user name and password.
+pub(crate) fn without_credentials(mut url: Url) -> Url {
+    // These fail only on a URL that cannot have credentials.
+    let _ = (url.set_username(""), url.set_password(None));
+    url
 }
 
 /// Whether a URL names this machine.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot};
@@ -33,6 +34,8 @@ pub(super) struct Flights {
     runtime: Handle,
     queue: Arc<Semaphore>,
     wire: Arc<Semaphore>,
+    /// How long sending one notification or response may take.
+    patience: Duration,
 }
 
 #[derive(Default)]
@@ -50,12 +53,13 @@ struct Flight {
 }
 
 impl Flights {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(patience: Duration) -> Self {
         Self {
             state: Mutex::default(),
             runtime: Handle::current(),
             queue: Arc::new(Semaphore::new(NOTES_QUEUED as usize)),
             wire: Arc::new(Semaphore::new(NOTES_AT_ONCE)),
+            patience,
         }
     }
 
@@ -77,7 +81,7 @@ impl Flights {
             tokio::select! {
                 biased;
                 () = task => {}
-                () = async { _ = settled.await; sleep(LINGER).await } => {}
+                () = settled.then(|_| sleep(LINGER)) => {}
             }
         };
         let mut state = self.state.lock();
@@ -86,16 +90,15 @@ impl Flights {
         Ok(())
     }
 
-    /// Runs the task that carries a notification or an answer, for at most `patience`.
+    /// Runs the task that carries a notification or an answer.
     pub(super) fn note(
         &self,
-        patience: Duration,
         task: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Result<()> {
         let place = Arc::clone(&self.queue).try_acquire_owned().map_err(|_| {
             Error::new(ErrorKind::Unavailable, "is not taking our notifications and answers")
         })?;
-        let wire = Arc::clone(&self.wire);
+        let (wire, patience) = (Arc::clone(&self.wire), self.patience);
         self.spawn(async move {
             let (_place, _turn) = (place, wire.acquire().await);
             match timeout(patience, task).await {

@@ -32,7 +32,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::address::{AddressPolicy, CheckedResolver, Purpose};
+pub(crate) use self::address::{CheckedResolver, Purpose};
 pub(crate) use self::authorizer::Authorizer;
 pub(crate) use self::client::HttpClient;
 pub(crate) use self::exchange::Exchange;
@@ -44,7 +44,7 @@ pub(crate) use self::{
     answer::Answer,
     authorizer::{LoginAdvice, Remedy, Tried},
     client::Ask,
-    exchange::{Parcel, is_loopback, shown},
+    exchange::{Parcel, is_loopback, shown, without_credentials},
 };
 use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
@@ -76,37 +76,27 @@ pub(crate) async fn open(
     trace.describe(Stage::Address, || {
         options.secrets.redact(&options.remote.url.origin().ascii_serialization())
     });
-    let network = checked_network(&options).await?.marking(trace);
-    let client =
-        HttpClient::new(Arc::new(network), options.remote, options.settings, options.secrets)?;
-    start(client.authorized_by(authorizer), options, inbox).await
+    let mut network = checked_network(&options).await?;
+    trace.enter(Stage::Address);
+    network.trace = trace;
+    open_over(Arc::new(network), options, authorizer, inbox).await
 }
 
 /// A network that holds each redirect to the address rules.
 async fn checked_network(options: &ConnectOptions<'_>) -> Result<Network> {
-    let allowed_hosts = options.remote.oauth.iter().flat_map(|it| it.allow_hosts.clone()).collect();
-    let policy = AddressPolicy { server: options.remote.url.clone(), allowed_hosts };
-    let network =
-        Network::new(options.remote, options.settings.connect_timeout, options.secrets).await?;
-    Ok(network.checked_by(Arc::new(CheckedResolver::new(policy, Purpose::Mcp))))
+    let resolver = CheckedResolver::new(options.remote, None, Purpose::Mcp);
+    Network::new(options.remote, resolver, options.settings.connect_timeout, options.secrets).await
 }
 
 /// Like [`open`], with `exchange` in the place of the network.
-#[cfg(test)]
 pub(crate) async fn open_over(
     exchange: Arc<dyn Exchange>,
     options: ConnectOptions<'_>,
+    authorizer: Option<Arc<dyn Authorizer>>,
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
-    let client = HttpClient::new(exchange, options.remote, options.settings, options.secrets)?;
-    start(client, options, inbox).await
-}
-
-async fn start(
-    client: HttpClient,
-    options: ConnectOptions<'_>,
-    inbox: Arc<dyn Inbox>,
-) -> Result<Arc<dyn Transport>> {
+    let mut client = HttpClient::new(exchange, options.remote, options.settings, options.secrets)?;
+    client.authorizer = authorizer;
     let url = options.remote.url.clone();
     Ok(if options.sse {
         Arc::new(sse::Sse::open(client, url, inbox).await?)

@@ -8,7 +8,7 @@
 use http::{Method, StatusCode, header};
 use url::Url;
 
-use super::exchange::{Request, Response, shown};
+use super::exchange::{Request, Response, shown, without_credentials};
 use super::status::proves_not_run;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -79,18 +79,14 @@ fn next_url(from: &Url, location: &str) -> Result<Url> {
     let refusal = |to: &str| {
         Error::new(ErrorKind::Http, format!("{} redirects to {to}", shown(from))).permanent()
     };
-    let mut to = from.join(location).map_err(|_| refusal("something that is not a URL"))?;
+    let to = from.join(location).map_err(|_| refusal("something that is not a URL"))?;
     match (from.scheme(), to.scheme()) {
         ("https", "http") => Err(refusal(&format!("{}, which is not encrypted", shown(&to)))
             .with_hint(
                 "a server behind a proxy often does this over a trailing slash; set `url` to the \
                  new path, with https",
             )),
-        (_, "http" | "https") => {
-            // Neither can fail on a URL that has a host.
-            let _ = (to.set_username(""), to.set_password(None));
-            Ok(to)
-        }
+        (_, "http" | "https") => Ok(without_credentials(to)),
         (_, scheme) => Err(refusal(&format!("a `{scheme}:` URL"))),
     }
 }

@@ -24,7 +24,7 @@ const PATH_HINT: &str = "check `url`: a path such as `/mcp` or `/sse` may be mis
 pub(super) struct Refusal {
     /// What to tell a caller.
     pub(super) error: Error,
-    status: u16,
+    pub(super) status: u16,
     /// The JSON-RPC reply in the body.
     reply: Option<Reply>,
     /// The body, if it is short.
@@ -47,10 +47,6 @@ impl Refusal {
         let reply = reply_in(bytes.clone())
             .filter(|reply| !is_see_other || matches!(reply.to, ReplyTo::Id(_)));
         Self { error: error.redact(&client.secrets), status, reply, words, is_see_other }
-    }
-
-    pub(super) fn status(&self) -> u16 {
-        self.status
     }
 
     /// A result shows that the request ran, whatever the status says. Only a demand for a login

@@ -14,7 +14,7 @@ use super::SILENCE;
 use super::answer::{Answer, Content};
 use super::body::Body;
 use super::client::{Ask, HttpClient};
-use super::exchange::{Parcel, shown};
+use super::exchange::{Parcel, shown, without_credentials};
 use super::flights::{Flights, LINGER};
 use super::redirect::Endpoint;
 use super::refusal::{Refusal, expiry_in, not_mcp};
@@ -24,6 +24,9 @@ use crate::wire::{Event, Events, Frame, Incoming, ReplyTo, RequestId, decode, to
 
 /// How long an event past the size cap may go on before we give up the stream that it blocks.
 const SKIP_FOR: Duration = Duration::from_secs(3);
+
+/// A response to a POST: a success, or an error status.
+type Posted = Result<Answer, Refusal>;
 
 pub(super) struct Sse(Arc<Link>);
 
@@ -57,11 +60,13 @@ impl Sse {
 
         let prefixed = under_prefix(&stream.url, &announced).map(|url| stream.leading_to(url));
         let (announced, endpoint) = (stream.leading_to(announced), OnceLock::new());
-        let flights = Flights::new();
+        let flights = Flights::new(client.patience);
         let link = Arc::new(Link { client, inbox, flights, announced, prefixed, endpoint });
         let reader = Arc::clone(&link);
         link.flights.spawn(async move {
-            early.into_iter().for_each(|event| reader.take(event));
+            for event in early {
+                reader.take(event);
+            }
             let cause = reader.read(body, events).await.redact(&reader.client.secrets);
             let unsent = reader.flights.abort();
             reader.inbox.lose(cause, &unsent);
@@ -77,12 +82,10 @@ impl Transport for Sse {
 
     fn send(&self, mut message: Outgoing) -> Result<()> {
         let link = Arc::clone(&self.0);
-        let parcel = Parcel::new(std::mem::take(&mut message.body));
         let Some(id) = message.id else {
-            let patience = link.client.patience;
-            let task = async move { link.notify(&message, &parcel).await };
-            return self.0.flights.note(patience, task);
+            return self.0.flights.note(async move { link.notify(message).await });
         };
+        let parcel = Parcel::new(std::mem::take(&mut message.body));
         self.0.flights.request(id, parcel.clone(), async move {
             if let Err(error) = link.request(id, &message, &parcel).await {
                 link.fail(id, error);
@@ -90,9 +93,8 @@ impl Transport for Sse {
         })
     }
 
-    fn finish_handshake(&self, mut notification: Outgoing) -> BoxFuture<'_, Result<()>> {
-        let parcel = Parcel::new(std::mem::take(&mut notification.body));
-        Box::pin(async move { self.0.notify(&notification, &parcel).await })
+    fn finish_handshake(&self, notification: Outgoing) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.0.notify(notification))
     }
 
     fn withdraw(&self, id: RequestId) -> Delivery {
@@ -111,13 +113,13 @@ impl Drop for Sse {
 }
 
 impl Link {
-    async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Result<Answer, Refusal>> {
+    async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Posted> {
         if let Some(endpoint) = self.endpoint.get() {
             return self.post_to(endpoint, message, parcel).await;
         }
         match (self.post_to(&self.announced, message, parcel).await?, &self.prefixed) {
             (Err(first), Some(prefixed))
-                if matches!(first.status(), 404 | 405)
+                if matches!(first.status, 404 | 405)
                     && first.error.delivery() == Delivery::NotSent =>
             {
                 Ok(self.post_to(prefixed, message, parcel).await?.map_err(|mut second| {
@@ -135,7 +137,7 @@ impl Link {
         endpoint: &Endpoint,
         message: &Outgoing,
         parcel: &Parcel,
-    ) -> Result<Result<Answer, Refusal>> {
+    ) -> Result<Posted> {
         let mut answer = self.client.fetch(Ask::post(endpoint, message, parcel)).await?;
         if !answer.status.is_success() {
             return Ok(Err(Refusal::read(answer, &self.client).await));
@@ -146,8 +148,9 @@ impl Link {
         Ok(Ok(answer))
     }
 
-    async fn notify(&self, message: &Outgoing, parcel: &Parcel) -> Result<()> {
-        let mut answer = self.post(message, parcel).await?.map_err(|refusal| refusal.error)?;
+    async fn notify(&self, mut message: Outgoing) -> Result<()> {
+        let parcel = Parcel::new(std::mem::take(&mut message.body));
+        let mut answer = self.post(&message, &parcel).await?.map_err(|refusal| refusal.error)?;
         let _ = timeout(LINGER, answer.body.start()).await;
         Ok(())
     }
@@ -302,16 +305,14 @@ fn endpoint_url(stream: &Url, announced: &str) -> Result<Url> {
         let message = format!("the event stream at {} names {what}", shown(stream));
         Error::new(ErrorKind::Protocol, message).permanent()
     };
-    let mut url =
+    let url =
         stream.join(announced.trim()).map_err(|_| refusal("an endpoint that is not a URL"))?;
     if url.origin() != stream.origin() {
         return Err(refusal(&format!("an endpoint on another origin, {}", shown(&url))).with_hint(
             "use the same scheme, host and port in `url`, or have the server name a path",
         ));
     }
-    // Neither can fail on a URL that has a host.
-    let _ = (url.set_username(""), url.set_password(None));
-    Ok(url)
+    Ok(without_credentials(url))
 }
 
 /// The endpoint under the stream's own directory, unless it is there already.

@@ -101,7 +101,7 @@ impl Rig {
             ConnectOptions { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
         let ((network, mut requests), reports) = (mpsc::channel(64), Arc::<Reports>::default());
         let (transport, stream) =
-            tokio::join!(open_over(Arc::new(network), dial, reports.clone()), async {
+            tokio::join!(open_over(Arc::new(network), dial, None, reports.clone()), async {
                 let stream =
                     if sse { requests.recv().await?.respond(StatusCode::OK) } else { return None };
                 stream.send("event: endpoint\ndata: /messages\n\n").await.unwrap();
@@ -318,7 +318,8 @@ async fn a_url_that_another_origin_chose_gets_no_credentials_for_the_whole_conne
             ConnectOptions { remote: &remote, sse, settings: &Settings::REMOTE, secrets: &secrets };
         let (network, mut requests) = mpsc::channel::<Seen>(64);
         let client = async {
-            let transport = open_over(Arc::new(network), dial, Arc::<Reports>::default()).await?;
+            let transport =
+                open_over(Arc::new(network), dial, None, Arc::<Reports>::default()).await?;
             transport.finish_handshake(message(None)).await?;
             transport.send(message(Some(1))).map(|()| transport)
         };

@@ -1,9 +1,8 @@
 //! One message per line, over a child process's standard input and output.
 
-mod child;
 mod outbox;
+mod peer;
 mod pump;
-mod socket;
 
 use std::sync::Arc;
 
@@ -13,34 +12,20 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinHandle;
 
 use self::outbox::Outbox;
+use self::peer::Socket;
+pub(crate) use self::peer::{ServerInput, StdioPeer};
 use self::pump::Pump;
-pub use self::socket::{MAX_DAEMON_LINE_BYTES, Streams};
 use super::{Inbox, Outgoing, Transport, TransportKind};
 use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::process::{self, Spawn, Spawned};
 use crate::wire::RequestId;
 
-/// The server's input.
-pub(crate) trait ServerInput: AsyncWrite + Send + Unpin {
-    /// How many of the bytes written were not read and now never will be. `None` in any doubt.
-    fn unread(&self) -> Option<u64>;
-}
+/// The limit on a line between two processes of one user's mcpmoor. Each server has been held to
+/// its own limit by then, so this one only keeps a fault from taking all memory.
+pub const MAX_DAEMON_LINE_BYTES: usize = 1 << 30;
 
-/// What is at the other end of the pipes.
-pub(crate) trait StdioPeer: Send + Sync {
-    fn pid(&self) -> Option<u32>;
-
-    /// Waits for its end, and describes that: "exited with status 1".
-    fn exited(&self) -> BoxFuture<'_, String>;
-
-    /// See [`Transport::explain`].
-    fn explain(&self, error: Error) -> BoxFuture<'_, Error>;
-
-    /// See [`Transport::diagnose`].
-    fn diagnose(&self, error: Error) -> BoxFuture<'_, Error>;
-
-    /// Ends it, after its input has been closed.
-    fn stop(&self) -> BoxFuture<'_, ()>;
-}
+/// What is read and what is written.
+pub type Streams = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);
 
 pub(crate) struct Stdio {
     outbox: Arc<Mutex<Outbox>>,
@@ -53,6 +38,21 @@ pub(crate) struct Stdio {
 }
 
 impl Stdio {
+    /// Starts a server. `limit` bounds one line of its output.
+    pub(crate) async fn spawn(
+        spawn: Spawn<'_>,
+        limit: usize,
+        inbox: Arc<dyn Inbox>,
+    ) -> Result<Self> {
+        let Spawned { stdin, stdout, process } = process::spawn(spawn).await?;
+        Ok(Self::new(stdin, stdout, Arc::new(process), limit, inbox))
+    }
+
+    /// Connects to another mcpmoor over a socket.
+    pub(crate) fn over((reader, writer): Streams, inbox: Arc<dyn Inbox>) -> Self {
+        Self::new(writer, reader, Arc::new(Socket), MAX_DAEMON_LINE_BYTES, inbox)
+    }
+
     /// `limit` bounds one line of output.
     pub(crate) fn new(
         input: impl ServerInput + 'static,

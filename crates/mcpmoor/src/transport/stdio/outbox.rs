@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::AsyncWrite;
 
-use super::ServerInput;
+use super::peer::ServerInput;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;
 

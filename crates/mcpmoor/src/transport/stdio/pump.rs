@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::StdioPeer;
 use super::outbox::Outbox;
+use super::peer::StdioPeer;
 use crate::error::{Error, ErrorKind};
 use crate::transport::Inbox;
 use crate::wire::{self, Frame, Incoming, IndentedReplies, Lines, Reply};
@@ -94,7 +94,8 @@ impl Pump {
         let ended = |how: &str| Error::new(ErrorKind::Disconnected, how);
         let mut exit = peer.exited();
         loop {
-            let (alarm, can_write) = (self.alarm(), self.write_failed_at.is_none());
+            let alarm = self.alarms().into_iter().flatten().min();
+            let can_write = self.write_failed_at.is_none();
             // Reading comes last, so that a flood of output cannot starve the rest.
             tokio::select! {
                 biased;
@@ -155,10 +156,6 @@ impl Pump {
         ]
     }
 
-    fn alarm(&self) -> Option<Instant> {
-        self.alarms().into_iter().flatten().min()
-    }
-
     fn on_alarm(&mut self) -> Option<Error> {
         let now = Instant::now();
         let [embedded, overlong, closed] = self.alarms().map(|at| at.is_some_and(|at| at <= now));
@@ -182,7 +179,9 @@ impl Reader {
         let indented = self.indented.push(&frame);
         wire::decode(frame, self.limit, &mut |message| match message {
             Incoming::Embedded(reply) => self.hold(reply),
-            message => _ = self.inbox.receive(message, None),
+            message => {
+                self.inbox.receive(message, None);
+            }
         });
         if let Some(reply) = indented {
             self.hold(reply);

@@ -1,8 +1,7 @@
 //! Blocks URLs that a server chose, in a redirect or a login, from leading to private addresses
-//! (SSRF). [`AddressPolicy`] has the rules, and [`CheckedResolver`] applies them to what is dialled.
+//! (SSRF). [`policy`] has the rules, and [`CheckedResolver`] applies them to what is dialled.
 
 mod policy;
 mod resolver;
 
-pub(crate) use self::policy::AddressPolicy;
 pub(crate) use self::resolver::{CheckedResolver, Purpose};

@@ -88,11 +88,11 @@ pub(super) enum Objection {
     Inside(Zone),
 }
 
-pub(crate) struct AddressPolicy {
+pub(super) struct AddressPolicy {
     /// The entry's URL.
-    pub(crate) server: Url,
+    pub(super) server: Url,
     /// Hosts or `*.domain`s that the user has exempted.
-    pub(crate) allowed_hosts: Vec<String>,
+    pub(super) allowed_hosts: Vec<String>,
 }
 
 impl AddressPolicy {

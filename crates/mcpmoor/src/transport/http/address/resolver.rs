@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::policy::{AddressPolicy, Objection, Zone};
+use crate::config::Remote;
 use crate::error::{Error, ErrorKind, Result};
 
 /// What the requests are for, which decides how a refusal is worded.
@@ -30,7 +31,11 @@ pub(crate) struct CheckedResolver {
 }
 
 impl CheckedResolver {
-    pub(crate) fn new(policy: AddressPolicy, purpose: Purpose) -> Self {
+    /// `also_allowed` is a host that is exempt besides those in `oauth.allow_hosts`.
+    pub(crate) fn new(remote: &Remote, also_allowed: Option<&str>, purpose: Purpose) -> Self {
+        let configured = remote.oauth.iter().flat_map(|it| it.allow_hosts.clone());
+        let allowed_hosts = configured.chain(also_allowed.map(str::to_owned)).collect();
+        let policy = AddressPolicy { server: remote.url.clone(), allowed_hosts };
         Self { policy, purpose, home: OnceCell::new(), refused: Mutex::default() }
     }
 

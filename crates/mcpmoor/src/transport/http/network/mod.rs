@@ -11,7 +11,6 @@ mod tls;
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -24,8 +23,8 @@ use http_body::{Frame, SizeHint};
 use self::pools::{Pool, Pools};
 use self::proxy::Proxies;
 use super::address::CheckedResolver;
-use super::exchange::{Exchange, Offer, Parcel, Request, Response, is_loopback};
-use crate::config::{Proxy, Remote, Verify};
+use super::exchange::{Exchange, Offer, Request, Response, is_loopback};
+use crate::config::{Remote, Verify};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::trace::{ConnectTrace, Stage};
@@ -35,13 +34,16 @@ const TRIES: usize = 3;
 
 pub(crate) struct Network {
     pools: Pools,
-    trace: ConnectTrace,
+    /// Records the stages of the first connection.
+    pub(super) trace: ConnectTrace,
 }
 
 impl Network {
     /// Fails, before anything is dialled, on a certificate file or a proxy that cannot be used.
+    /// `resolver` checks every URL, and looks up every name that is dialled without a proxy.
     pub(crate) async fn new(
         remote: &Remote,
+        resolver: CheckedResolver,
         connect_timeout: Duration,
         secrets: &Secrets,
     ) -> Result<Self> {
@@ -50,13 +52,9 @@ impl Network {
             || matches!(remote.verify, Verify::Bundle(_) | Verify::SystemAnd(_));
         let (remote, shared) = (remote.clone(), secrets.clone());
         let prepare = move || {
-            let proxies = match &remote.proxy {
-                Proxy::Ambient(variables) => Proxies::ambient(variables, &shared),
-                Proxy::Direct => Proxies::default(),
-                Proxy::Named(url) => Proxies::named(url, &shared),
-            };
+            let proxies = Proxies::new(&remote.proxy, &shared);
             proxies.route(&remote.url)?;
-            Ok(Pools::new(tls::config(&remote)?, proxies, connect_timeout))
+            Ok(Pools::new(resolver, tls::config(&remote)?, proxies, connect_timeout))
         };
         let pools = if local && !reads_files {
             prepare()
@@ -69,20 +67,12 @@ impl Network {
         Ok(Self { pools, trace: ConnectTrace::default() })
     }
 
-    /// Marks a trail as the first connection is made.
-    pub(super) fn marking(self, trace: ConnectTrace) -> Self {
-        trace.enter(Stage::Address);
-        Self { trace, ..self }
-    }
-
-    /// Has `resolver` check every URL, and look up every name that is dialled without a proxy.
-    pub(crate) fn checked_by(mut self, resolver: Arc<CheckedResolver>) -> Self {
-        self.pools.resolver = Some(resolver);
-        self
+    pub(crate) fn resolver(&self) -> &CheckedResolver {
+        &self.pools.resolver
     }
 
     async fn checked_exchange(&self, request: &Request) -> Result<Response> {
-        let Some(resolver) = &self.pools.resolver else { return self.exchange(request).await };
+        let resolver = self.resolver();
         resolver.check(&request.url).await?;
         let response = self.exchange(request).await;
         response.map_err(|error| resolver.take_refusal(&request.url).unwrap_or(error))
@@ -103,7 +93,7 @@ impl Network {
             };
             let fault = fault::Fault::new(error);
             if fault.proves_unread() {
-                request.body.iter().for_each(Parcel::turned_away);
+                request.turned_away();
             }
             let unsent =
                 request.body.as_ref().is_none_or(|body| body.recall() == Delivery::NotSent);
@@ -129,7 +119,7 @@ impl Network {
         }
         let (status, proxy) = (response.status(), pool.proxy.clone());
         if let Some(proxy) = proxy.as_ref().filter(|_| is_proxy_challenge(&response)) {
-            request.body.iter().for_each(Parcel::turned_away);
+            request.turned_away();
             self.trace.enter(Stage::Tls);
             return Err(fault::proxy_login(proxy));
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::dns;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use url::{Origin, Url};
 
@@ -46,7 +46,7 @@ impl dns::Resolve for Resolver {
 }
 
 pub(super) struct Pools {
-    pub(super) resolver: Option<Arc<CheckedResolver>>,
+    pub(super) resolver: Arc<CheckedResolver>,
     tls: rustls::ClientConfig,
     proxies: Proxies,
     connect_timeout: Duration,
@@ -65,25 +65,18 @@ struct Lane {
     origin: Origin,
     keep: Duration,
     last_used: Instant,
-    open: Option<(Pool, Sweeper)>,
-}
-
-/// The task that drops an unused pool, and with it the timer that would tick for ever.
-struct Sweeper(AbortHandle);
-
-impl Drop for Sweeper {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    /// The pool, and the task that drops it once it is idle. Dropping the set aborts that task.
+    open: Option<(Pool, JoinSet<()>)>,
 }
 
 impl Pools {
     pub(super) fn new(
+        resolver: CheckedResolver,
         tls: rustls::ClientConfig,
         proxies: Proxies,
         connect_timeout: Duration,
     ) -> Self {
-        Self { resolver: None, tls, proxies, connect_timeout, lanes: Arc::default() }
+        Self { resolver: Arc::new(resolver), tls, proxies, connect_timeout, lanes: Arc::default() }
     }
 
     pub(super) fn get(&self, url: &Url) -> Result<Pool> {
@@ -102,8 +95,9 @@ impl Pools {
             return Ok(pool.clone());
         }
         let pool = self.build(url, lane.keep)?;
-        let sweeper = sweep(Arc::downgrade(&self.lanes), lane.origin.clone(), lane.keep);
-        lane.open = Some((pool.clone(), Sweeper(tokio::spawn(sweeper).abort_handle())));
+        let mut task = JoinSet::new();
+        task.spawn(sweep(Arc::downgrade(&self.lanes), lane.origin.clone(), lane.keep));
+        lane.open = Some((pool.clone(), task));
         Ok(pool)
     }
 
@@ -117,9 +111,11 @@ impl Pools {
         self.update(url, |lane| lane.keep = KEEP_HTTP2);
     }
 
-    fn update(&self, url: &Url, change: impl FnMut(&mut Lane)) {
+    fn update(&self, url: &Url, change: impl FnOnce(&mut Lane)) {
         let origin = url.origin();
-        self.lanes.lock().iter_mut().filter(|lane| lane.origin == origin).for_each(change);
+        if let Some(lane) = self.lanes.lock().iter_mut().find(|lane| lane.origin == origin) {
+            change(lane);
+        }
     }
 
     fn build(&self, url: &Url, keep: Duration) -> Result<Pool> {
@@ -145,9 +141,8 @@ impl Pools {
             if url.scheme() == "http" && route.name.starts_with("http") {
                 builder = builder.pool_max_idle_per_host(0);
             }
-        }
-        if let Some(resolver) = self.resolver.clone().filter(|_| route.is_none()) {
-            builder = builder.dns_resolver(Arc::new(Resolver(resolver)));
+        } else {
+            builder = builder.dns_resolver(Arc::new(Resolver(Arc::clone(&self.resolver))));
         }
         let client = builder.build().map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("could not set up HTTP: {error}"))
@@ -156,6 +151,7 @@ impl Pools {
     }
 }
 
+/// Drops an unused pool, and with it reqwest's timer, which would otherwise tick for ever.
 async fn sweep(lanes: Weak<Mutex<Vec<Lane>>>, origin: Origin, keep: Duration) {
     let mut due = Instant::now() + keep;
     loop {

@@ -1,26 +1,24 @@
 //! Which proxy a request goes through. One that is set but unusable is an error, never a reason
 //! to connect directly.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use url::{Position, Url};
 
 use super::bypass::Bypass;
 use super::system_proxy::{self, SystemProxy};
+use crate::config::Proxy;
 use crate::error::{Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::transport::http::exchange::is_loopback;
 
 const SCHEMES: [&str; 6] = ["http", "https", "socks4", "socks4a", "socks5", "socks5h"];
 
-/// The proxies of one connection. The default is none.
-#[derive(Default)]
+/// The proxies of one connection.
 pub(super) enum Proxies {
-    #[default]
     Direct,
     /// The entry's own, which every request goes through.
     Named(Result<Route>),
@@ -45,14 +43,16 @@ pub(super) struct Rules {
 }
 
 impl Proxies {
-    pub(super) fn named(url: &SecretString, secrets: &Secrets) -> Self {
-        Self::Named(Route::parse("`proxy`", url.expose_secret(), secrets))
-    }
-
-    pub(super) fn ambient(variables: &BTreeMap<String, String>, secrets: &Secrets) -> Self {
-        let read = |name: &str| variables.get(name).cloned();
-        let environment = Box::new(Rules::of_environment(read, secrets));
-        Self::Ambient { environment, system: OnceLock::new(), secrets: secrets.clone() }
+    pub(super) fn new(setting: &Proxy, secrets: &Secrets) -> Self {
+        match setting {
+            Proxy::Direct => Self::Direct,
+            Proxy::Named(url) => Self::Named(Route::parse("`proxy`", url.expose_secret(), secrets)),
+            Proxy::Ambient(variables) => {
+                let read = |name: &str| variables.get(name).cloned();
+                let environment = Box::new(Rules::of_environment(read, secrets));
+                Self::Ambient { environment, system: OnceLock::new(), secrets: secrets.clone() }
+            }
+        }
     }
 
     pub(super) fn route(&self, url: &Url) -> Result<Option<&Route>> {

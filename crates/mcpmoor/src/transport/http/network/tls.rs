@@ -38,9 +38,7 @@ pub(super) fn config(remote: &Remote) -> Result<ClientConfig> {
         Verify::System if remote.url.scheme() == "https" => Trust::System(system(&provider).into()),
         Verify::System => Trust::System(OnceLock::new()),
         Verify::SystemAnd(path) => {
-            let mut roots = certificates("SSL_CERT_FILE", path).unwrap_or_default();
-            roots.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
-            roots.extend(extra_roots());
+            let roots = [valid_roots(path), extra_roots()].concat();
             let verifier = SystemVerifier::new_with_extra_roots(roots, Arc::clone(&provider));
             Trust::System(verifier.ok().map(Arc::new).into())
         }
@@ -109,14 +107,15 @@ fn system(provider: &Arc<CryptoProvider>) -> Option<Arc<SystemVerifier>> {
 /// macOS and Windows, and elsewhere only the second if it is set.
 fn extra_roots() -> Vec<CertificateDer<'static>> {
     let Some(named) = std::env::var_os("SSL_CERT_FILE") else { return Vec::new() };
-    let read = |path: &Path| certificates("SSL_CERT_FILE", path).ok();
-    let roots = if cfg!(any(target_vendor = "apple", windows)) {
-        read(named.as_ref())
-    } else {
-        let bundle = SYSTEM_BUNDLES.iter().map(Path::new).find(|path| path.exists());
-        bundle.filter(|bundle| *bundle != named).and_then(read)
-    };
-    let mut roots = roots.unwrap_or_default();
+    if cfg!(any(target_vendor = "apple", windows)) {
+        return valid_roots(named.as_ref());
+    }
+    let bundle = SYSTEM_BUNDLES.iter().map(Path::new).find(|path| path.exists());
+    bundle.filter(|bundle| *bundle != named).map(valid_roots).unwrap_or_default()
+}
+
+fn valid_roots(path: &Path) -> Vec<CertificateDer<'static>> {
+    let mut roots = certificates("SSL_CERT_FILE", path).unwrap_or_default();
     roots.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
     roots
 }

@@ -112,7 +112,9 @@ impl<'a> Call<'a> {
 
     /// A success with nothing in it. Some servers go on to answer on the standing stream.
     fn unanswered(&self, answer: &Answer) -> Result<()> {
-        if answer.status == StatusCode::ACCEPTED && self.link.listening.load(Ordering::Relaxed) {
+        if answer.status == StatusCode::ACCEPTED
+            && self.link.standing.listening.load(Ordering::Relaxed)
+        {
             return Ok(());
         }
         let message = format!("{} without a reply", answer.headline());
@@ -175,7 +177,7 @@ impl<'a> Call<'a> {
                     let refusal = Refusal::read(answer, &link.client).await;
                     if refusal.ends_session(None, link.session.get().is_some()) {
                         return Err(link.expire(refusal.into_expiry()));
-                    } else if !matches!(refusal.status(), 409 | 429 | 502..=504) {
+                    } else if !matches!(refusal.status, 409 | 429 | 502..=504) {
                         return Err(refusal.error);
                     }
                     refusal.error

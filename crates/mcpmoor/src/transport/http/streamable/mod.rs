@@ -57,14 +57,20 @@ struct Link {
     session_over: AtomicBool,
     /// The URL has answered in MCP, so anything else from it is a passing fault.
     speaks_mcp: AtomicBool,
-    /// There is a standing stream, or the hope of one.
+    standing: StandingStatus,
+}
+
+/// What calls need to know about the GET stream.
+#[derive(Default)]
+struct StandingStatus {
+    /// The stream is open, or may yet be.
     listening: AtomicBool,
-    /// When the standing stream was first asked for.
-    standing_asked: OnceLock<Instant>,
-    /// When its head start ends.
-    standing_due: OnceLock<Instant>,
-    /// The first request for the standing stream has had its outcome.
-    standing_tried: SetOnce<()>,
+    /// When it was first requested.
+    requested_at: OnceLock<Instant>,
+    /// When calls stop waiting for it.
+    wait_until: OnceLock<Instant>,
+    /// Set when the first request for it has succeeded or failed.
+    tried: SetOnce<()>,
 }
 
 /// How far a stream has been read, kept from one response to the next.
@@ -87,19 +93,16 @@ impl Cursor {
 impl Streamable {
     pub(super) fn new(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Self {
         Self(Arc::new(Link {
+            flights: Flights::new(client.patience),
             client,
             configured: Endpoint::untried(url),
             established: OnceLock::new(),
             inbox,
-            flights: Flights::new(),
             session: OnceLock::new(),
             revision: OnceLock::new(),
             session_over: AtomicBool::new(false),
             speaks_mcp: AtomicBool::new(false),
-            listening: AtomicBool::new(false),
-            standing_asked: OnceLock::new(),
-            standing_due: OnceLock::new(),
-            standing_tried: SetOnce::new(),
+            standing: StandingStatus::default(),
         }))
     }
 }
@@ -112,8 +115,7 @@ impl Transport for Streamable {
     fn send(&self, mut message: Outgoing) -> Result<()> {
         let link = Arc::clone(&self.0);
         let Some(id) = message.id else {
-            let patience = link.client.patience;
-            return self.0.flights.note(patience, async move { link.notify(message).await });
+            return self.0.flights.note(async move { link.notify(message).await });
         };
         let parcel = Parcel::new(std::mem::take(&mut message.body));
         self.0.flights.request(id, parcel.clone(), async move {
@@ -127,20 +129,20 @@ impl Transport for Streamable {
                 self.0.revision.get_or_init(|| revision);
             }
             self.0.notify(notification).await?;
-            self.0.listening.store(true, Ordering::Relaxed);
-            self.0.standing_asked.get_or_init(Instant::now);
+            self.0.standing.listening.store(true, Ordering::Relaxed);
+            self.0.standing.requested_at.get_or_init(Instant::now);
             self.0.flights.spawn(standing::listen(Arc::clone(&self.0)))
         })
     }
 
     fn until_listening(&self) -> Option<BoxFuture<'_, ()>> {
-        let Link { standing_asked, standing_due, standing_tried, .. } = &*self.0;
-        if standing_tried.initialized() || standing_asked.get()?.elapsed() >= STANDING_ARRIVED {
+        let StandingStatus { requested_at, wait_until, tried, .. } = &self.0.standing;
+        if tried.initialized() || requested_at.get()?.elapsed() >= STANDING_ARRIVED {
             return None;
         }
         Some(Box::pin(async move {
-            let due = standing_due.get_or_init(|| Instant::now() + STANDING_HEAD_START);
-            let _ = timeout_at(*due, standing_tried.wait()).await;
+            let due = wait_until.get_or_init(|| Instant::now() + STANDING_HEAD_START);
+            let _ = timeout_at(*due, tried.wait()).await;
         }))
     }
 

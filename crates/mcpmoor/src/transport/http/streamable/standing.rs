@@ -42,22 +42,16 @@ struct Standing {
     setbacks: u32,
 }
 
-enum Next {
-    /// Open it again, after at least this long.
-    Reopen(Duration),
-    Stop,
-}
-
 pub(super) async fn listen(link: Arc<Link>) {
     let cursor = Cursor::default();
     let mut standing =
         Standing { link, cursor, granted: false, worked: false, gap: false, setbacks: 0 };
-    while let Next::Reopen(at_least) = standing.attempt().await
+    while let Some(at_least) = standing.attempt().await
         && (standing.worked || standing.setbacks < FIRST_TRIES)
     {
         sleep(standing.wait().max(at_least)).await;
     }
-    standing.link.listening.store(false, Ordering::Relaxed);
+    standing.link.standing.listening.store(false, Ordering::Relaxed);
 }
 
 impl Standing {
@@ -66,11 +60,12 @@ impl Standing {
         backoff.max(self.cursor.retry.unwrap_or_default())
     }
 
-    async fn attempt(&mut self) -> Next {
+    /// Opens and reads the stream once. Returns the least wait before reopening, or `None` to stop.
+    async fn attempt(&mut self) -> Option<Duration> {
         // Some servers hold back the headers until they have an event to send.
         let opening = Box::pin(timeout(SILENCE, self.link.get(&self.cursor)));
         let opened = opening.await;
-        let _ = self.link.standing_tried.set(());
+        let _ = self.link.standing.tried.set(());
         let answer = match opened {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => {
@@ -79,7 +74,7 @@ impl Standing {
             }
             Err(_) => {
                 self.gap = true;
-                return Next::Reopen(Duration::ZERO);
+                return Some(Duration::ZERO);
             }
         };
         if !answer.status.is_success() {
@@ -87,25 +82,25 @@ impl Standing {
             return self.refused(refusal);
         }
         if answer.content() != Content::Events {
-            return if self.worked { self.setback(Duration::ZERO) } else { Next::Stop };
+            return if self.worked { self.setback(Duration::ZERO) } else { None };
         }
         self.granted = true;
         if self.gap {
             self.link.inbox.missed_notices();
         }
         self.read(answer.into_body()).await;
-        Next::Reopen(Duration::ZERO)
+        Some(Duration::ZERO)
     }
 
-    fn setback(&mut self, at_least: Duration) -> Next {
+    fn setback(&mut self, at_least: Duration) -> Option<Duration> {
         self.gap = true;
         self.setbacks = self.setbacks.saturating_add(1);
-        Next::Reopen(at_least)
+        Some(at_least)
     }
 
-    fn refused(&mut self, refusal: Refusal) -> Next {
+    fn refused(&mut self, refusal: Refusal) -> Option<Duration> {
         tracing::debug!(error = %refusal.error, "the standing stream was refused");
-        match refusal.status() {
+        match refusal.status {
             // 409: the server has yet to notice that our last stream is gone.
             408 | 409 | 429 | 500 | 502..=504 => {
                 self.setback(refusal.error.retry_after().unwrap_or_default())
@@ -114,10 +109,10 @@ impl Standing {
             _ if self.cursor.last_id.take().is_some() => self.setback(Duration::ZERO),
             _ if self.granted && refusal.ends_session(None, self.link.session.get().is_some()) => {
                 self.link.expire(refusal.into_expiry());
-                Next::Stop
+                None
             }
             401 | 403 if self.worked => self.setback(Duration::ZERO),
-            _ => Next::Stop,
+            _ => None,
         }
     }
 
