@@ -5,10 +5,10 @@ use http::HeaderMap;
 use serde_json::json;
 
 use super::discovery::Issuer;
+use super::http_client::{AuthHttp, JSON};
 use super::login_failed;
-use super::record::{Client, Registration};
+use super::record::{OAuthClient, Registration};
 use super::scope::Scopes;
-use super::web::{JSON, Web};
 use crate::config::{ClientAuth, OAuthSettings};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -19,7 +19,7 @@ const REGISTER_BY_HAND: &str =
     "register a client with the server's provider, and set `oauth.client_id`";
 
 /// The client that the entry names, if it names one that this issuer takes.
-pub(super) fn configured(oauth: &OAuthSettings, issuer: &Issuer) -> Option<Client> {
+pub(super) fn configured(oauth: &OAuthSettings, issuer: &Issuer) -> Option<OAuthClient> {
     let takes_documents = issuer.metadata.flag("client_id_metadata_document_supported");
     let document = oauth.client_metadata_url.clone().filter(|_| takes_documents);
     let id = oauth.client_id.clone().or(document)?;
@@ -29,22 +29,22 @@ pub(super) fn configured(oauth: &OAuthSettings, issuer: &Issuer) -> Option<Clien
     });
     let algorithms = issuer.metadata.list("token_endpoint_auth_signing_alg_values_supported");
     let algorithms = algorithms.into_iter().map(str::to_owned).collect();
-    Some(Client { id: Some(id), auth, algorithms, registration: None })
+    Some(OAuthClient { id: Some(id), auth, algorithms, registration: None })
 }
 
 /// Registers a new client. `redirect_uri` is `None` for the device flow.
 pub(super) async fn register(
-    web: &Web<'_>,
+    http: &AuthHttp<'_>,
     issuer: &Issuer,
     redirect_uri: Option<&str>,
     scope: &Scopes,
-) -> Result<Client> {
+) -> Result<OAuthClient> {
     let Some(endpoint) = issuer.metadata.url("registration_endpoint") else {
         let message = "its authorization server does not let clients register themselves";
         return Err(login_failed(message).with_hint(REGISTER_BY_HAND));
     };
     let methods = issuer.metadata.list(METHODS);
-    let asked = (web.context.oauth.client_auth)
+    let asked = (http.context.oauth.client_auth)
         .unwrap_or_else(|| method(!methods.is_empty() && !methods.contains(&"none"), &methods));
     let mut grants = vec![if redirect_uri.is_some() { "authorization_code" } else { DEVICE_GRANT }];
     let offered = issuer.metadata.list("grant_types_supported");
@@ -53,7 +53,7 @@ pub(super) async fn register(
     }
     let is_web = redirect_uri.is_some_and(|uri| uri.starts_with("https:"));
     let mut request = json!({
-        "client_name": web.context.client_name,
+        "client_name": http.context.client_name,
         "application_type": if is_web { "web" } else { "native" },
         "grant_types": grants,
         "response_types": Vec::from_iter(redirect_uri.map(|_| "code")),
@@ -69,10 +69,10 @@ pub(super) async fn register(
         request["scope"] = names.into();
     }
 
-    let reply = web.post(&endpoint, JSON, request.to_string(), HeaderMap::new()).await?;
+    let reply = http.post(&endpoint, JSON, request.to_string(), HeaderMap::new()).await?;
     let granted = reply.document().filter(|_| reply.status.is_success()).unwrap_or_default();
     let Some(id) = granted.text("client_id") else {
-        let cause = web.describe(&reply);
+        let cause = http.describe(&reply);
         return Err(if reply.is_outage() {
             Error::new(ErrorKind::Unavailable, format!("could not register: {cause}"))
         } else if issuer.is_assumed {
@@ -84,14 +84,14 @@ pub(super) async fn register(
     };
     let secret = granted.text("client_secret").map(str::to_owned);
     if let Some(secret) = &secret {
-        web.context.secrets.add(secret);
+        http.context.secrets.add(secret);
     }
     let stated = granted.text("token_endpoint_auth_method").and_then(ClientAuth::from_name);
     let auth = stated.unwrap_or_else(|| method(secret.is_some(), &methods));
     let expires_at = granted.seconds("client_secret_expires_at");
     let redirect_uri = redirect_uri.map(str::to_owned);
     let registration = Some(Registration { secret, expires_at, redirect_uri });
-    Ok(Client { id: Some(id.to_owned()), auth, algorithms: Vec::new(), registration })
+    Ok(OAuthClient { id: Some(id.to_owned()), auth, algorithms: Vec::new(), registration })
 }
 
 fn method(has_secret: bool, supported: &[&str]) -> ClientAuth {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::cache::CredentialCache;
 use super::challenge::Challenge;
 use super::dpop::Nonce;
 use super::issuer_pin::IssuerPin;
 use super::migration::Migration;
 use super::store::CredentialStore;
 use super::store_key::StoreKey;
-use super::vault::Vault;
 use crate::config::{OAuthFlow, OAuthSettings, Remote, Settings};
 use crate::redact::Secrets;
 use crate::store::fingerprint;
@@ -36,7 +36,7 @@ pub(super) struct AuthContext {
     pub(super) oauth: Arc<OAuthSettings>,
     pub(super) settings: Settings,
     pub(super) secrets: Secrets,
-    pub(super) vault: Vault,
+    pub(super) cache: CredentialCache,
     pub(super) issuer_pin: Option<IssuerPin>,
     /// The server's latest `WWW-Authenticate` challenge.
     pub(super) challenge: Mutex<Option<Challenge>>,
@@ -83,7 +83,7 @@ impl AuthContext {
             oauth,
             settings: options.settings.clone(),
             secrets: secrets.clone(),
-            vault: Vault::new(own_key, migration, secrets.clone()),
+            cache: CredentialCache::new(own_key, migration, secrets.clone()),
             issuer_pin,
             challenge: Mutex::default(),
             issuer_nonce: Nonce::default(),

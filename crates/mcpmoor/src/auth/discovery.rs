@@ -4,11 +4,11 @@ use serde_json::json;
 use url::Url;
 
 use super::challenge::Challenge;
+use super::http_client::{AuthHttp, JsonFields, parse_url};
 use super::scope::Scopes;
-use super::web::{Document, Web, parse_url};
 use super::{misconfigured, violation};
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::http::shown;
+use crate::transport::http::masked_url;
 
 const RESOURCE_METADATA: &str = "oauth-protected-resource";
 const OAUTH_METADATA: &str = "oauth-authorization-server";
@@ -30,32 +30,32 @@ pub(super) struct Issuer {
     /// Exactly as its own metadata spells it.
     pub(super) id: String,
     pub(super) token_endpoint: Url,
-    pub(super) metadata: Document,
+    pub(super) metadata: JsonFields,
     /// It published nothing, and the endpoints are those that 2025-03-26 says to assume.
     pub(super) is_assumed: bool,
 }
 
 /// `known` is the issuer of the credentials that we have, and is kept if the server still names it.
 pub(super) async fn discover(
-    web: &Web<'_>,
+    http: &AuthHttp<'_>,
     challenge: &Challenge,
     known: Option<&str>,
 ) -> Result<Discovery> {
-    let (server, oauth) = (&web.context.remote.url, &web.context.oauth);
-    let described = resource_metadata(web, challenge).await?.unwrap_or_default();
+    let (server, oauth) = (&http.context.remote.url, &http.context.oauth);
+    let described = resource_metadata(http, challenge).await?.unwrap_or_default();
     let named = described.list("authorization_servers");
     let among_named = |id: &str| named.iter().copied().find(|named| same_issuer(named, id));
     let issuer = match (oauth.issuer.as_deref(), named.first()) {
         (Some(pinned), Some(first)) if among_named(pinned).is_none() => {
-            let first = web.excerpt(first);
+            let first = http.excerpt(first);
             let message = format!("its authorization server is {first}, not {pinned}");
             return Err(misconfigured(message).with_hint("check `oauth.issuer`"));
         }
-        (Some(pinned), _) => Issuer::fetch(web, pinned).await?,
+        (Some(pinned), _) => Issuer::fetch(http, pinned).await?,
         (None, Some(first)) => {
-            Issuer::fetch(web, known.and_then(among_named).unwrap_or(first)).await?
+            Issuer::fetch(http, known.and_then(among_named).unwrap_or(first)).await?
         }
-        (None, None) => Issuer::at_origin(web, server).await?,
+        (None, None) => Issuer::at_origin(http, server).await?,
     };
 
     let scope = match &oauth.scope {
@@ -75,8 +75,11 @@ pub(super) async fn discover(
     Ok(Discovery { resource, scope, dpop, issuer })
 }
 
-async fn resource_metadata(web: &Web<'_>, challenge: &Challenge) -> Result<Option<Document>> {
-    let server = &web.context.remote.url;
+async fn resource_metadata(
+    http: &AuthHttp<'_>,
+    challenge: &Challenge,
+) -> Result<Option<JsonFields>> {
+    let server = &http.context.remote.url;
     let mut places = Vec::from_iter(challenge.resource_metadata.as_deref().and_then(parse_url));
     for place in [server.path(), ""].map(|path| well_known(server, RESOURCE_METADATA, path)) {
         if !places.contains(&place) {
@@ -84,10 +87,10 @@ async fn resource_metadata(web: &Web<'_>, challenge: &Challenge) -> Result<Optio
         }
     }
     for place in places {
-        let Some(document) = document_at(web, &place).await? else { continue };
+        let Some(document) = document_at(http, &place).await? else { continue };
         let Some(resource) = document.text("resource") else { continue };
         if !covers(resource, server) {
-            let (resource, server) = (web.excerpt(resource), canonical(server));
+            let (resource, server) = (http.excerpt(resource), canonical(server));
             return Err(violation(format!("its OAuth metadata is for {resource}, not {server}"))
                 .with_hint("if that is the same server, set `url` to the address that it names"));
         }
@@ -97,30 +100,30 @@ async fn resource_metadata(web: &Web<'_>, challenge: &Challenge) -> Result<Optio
 }
 
 /// An outage is an error: taking it for absence would send us on to guess.
-async fn document_at(web: &Web<'_>, url: &Url) -> Result<Option<Document>> {
-    let reply = web.get(url).await?;
+async fn document_at(http: &AuthHttp<'_>, url: &Url) -> Result<Option<JsonFields>> {
+    let reply = http.get(url).await?;
     if reply.is_outage() {
-        let message = format!("could not read its OAuth metadata: {}", web.describe(&reply));
+        let message = format!("could not read its OAuth metadata: {}", http.describe(&reply));
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
     Ok(reply.document().filter(|_| reply.status.is_success()))
 }
 
 impl Issuer {
-    pub(super) async fn fetch(web: &Web<'_>, id: &str) -> Result<Self> {
-        Self::search(web, id, |stated| same_issuer(stated, id)).await?.ok_or_else(|| {
-            let message = format!("the authorization server {} has no metadata", web.excerpt(id));
+    pub(super) async fn fetch(http: &AuthHttp<'_>, id: &str) -> Result<Self> {
+        Self::search(http, id, |stated| same_issuer(stated, id)).await?.ok_or_else(|| {
+            let message = format!("the authorization server {} has no metadata", http.excerpt(id));
             Error::new(ErrorKind::Unavailable, message)
         })
     }
 
     /// A server of 2025-03-26 is its own authorization server. Nobody has named an issuer, so the
     /// metadata may name any on that origin.
-    async fn at_origin(web: &Web<'_>, server: &Url) -> Result<Self> {
+    async fn at_origin(http: &AuthHttp<'_>, server: &Url) -> Result<Self> {
         let id = server.origin().ascii_serialization();
         let is_here =
             |stated: &str| Url::parse(stated).is_ok_and(|it| it.origin() == server.origin());
-        if let Some(issuer) = Self::search(web, &id, is_here).await? {
+        if let Some(issuer) = Self::search(http, &id, is_here).await? {
             return Ok(issuer);
         }
         let assumed = [
@@ -128,24 +131,29 @@ impl Issuer {
             ("registration_endpoint", json!(at_path(server, "/register").as_str())),
             ("code_challenge_methods_supported", json!(["S256"])),
         ];
-        let metadata = Document(assumed.into_iter().map(|(name, it)| (name.into(), it)).collect());
+        let metadata =
+            JsonFields(assumed.into_iter().map(|(name, it)| (name.into(), it)).collect());
         Ok(Self { id, token_endpoint: at_path(server, "/token"), metadata, is_assumed: true })
     }
 
-    async fn search(web: &Web<'_>, id: &str, fits: impl Fn(&str) -> bool) -> Result<Option<Self>> {
+    async fn search(
+        http: &AuthHttp<'_>,
+        id: &str,
+        fits: impl Fn(&str) -> bool,
+    ) -> Result<Option<Self>> {
         let url = parse_url(id).filter(Url::has_host).ok_or_else(|| {
-            violation(format!("its authorization server `{}` is not a URL", web.excerpt(id)))
+            violation(format!("its authorization server `{}` is not a URL", http.excerpt(id)))
         })?;
         let mut mismatch = None;
-        for place in metadata_places(&url) {
-            let Some(metadata) = document_at(web, &place).await? else { continue };
+        for place in metadata_urls(&url) {
+            let Some(metadata) = document_at(http, &place).await? else { continue };
             let Some(token_endpoint) = metadata.url("token_endpoint") else { continue };
             let stated = metadata.text("issuer").unwrap_or_default();
             if fits(stated) {
                 let id = stated.to_owned();
                 return Ok(Some(Self { id, token_endpoint, metadata, is_assumed: false }));
             }
-            let (place, stated, id) = (shown(&place), web.excerpt(stated), web.excerpt(id));
+            let (place, stated, id) = (masked_url(&place), http.excerpt(stated), http.excerpt(id));
             mismatch.get_or_insert(format!("{place} names the issuer `{stated}`, not `{id}`"));
         }
         mismatch.map_or(Ok(None), |message| {
@@ -163,7 +171,7 @@ pub(super) fn same_issuer(a: &str, b: &str) -> bool {
     bare(a) == bare(b)
 }
 
-fn metadata_places(issuer: &Url) -> Vec<Url> {
+fn metadata_urls(issuer: &Url) -> Vec<Url> {
     let path = issuer.path().trim_end_matches('/');
     let mut places =
         [OAUTH_METADATA, OPENID_METADATA].map(|it| well_known(issuer, it, path)).to_vec();
@@ -206,7 +214,7 @@ mod tests {
     #[test]
     fn metadata_is_sought_in_the_specified_order() {
         let places = |issuer: &str| -> Vec<String> {
-            metadata_places(&issuer.parse().unwrap()).into_iter().map(Into::into).collect()
+            metadata_urls(&issuer.parse().unwrap()).into_iter().map(Into::into).collect()
         };
         assert_eq!(
             places("https://as/t/"),

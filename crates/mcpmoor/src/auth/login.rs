@@ -6,17 +6,17 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::context::AuthContext;
-use super::migration::Reason;
+use super::http_client::{AuthHttp, parse_url};
+use super::migration::MoveReason;
 use super::prompt::{LoginPrompt, Prompter};
 use super::record::Record;
 use super::scope::Scopes;
-use super::store_key::Lock;
-use super::token::Caller;
-use super::web::{Web, parse_url};
+use super::store_key::StoreLock;
+use super::token::TokenClient;
 use super::{flows, login_failed};
 use crate::error::{Error, ErrorKind, Result};
 
-const QUEUE_POLL: Duration = Duration::from_millis(100);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What [`Host::logout`](crate::Host::logout) did.
 #[derive(Debug, Clone)]
@@ -35,19 +35,19 @@ pub enum Logout {
 pub(super) async fn log_in(
     context: &AuthContext,
     prompter: &Prompter,
-    keeps_client: bool,
+    reuse_client: bool,
     known: &str,
 ) -> Result<()> {
     let attempt = async {
-        let _turn = turn(context, prompter).await?;
-        if context.vault.has_login_after(known).await? {
+        let _login_lock = lock_login(context, prompter).await?;
+        if context.cache.has_login_after(known).await? {
             return Ok(());
         }
-        let record = authorize(context, prompter, keeps_client).await?;
-        let lock = context.vault.lock().await?;
+        let record = authorize(context, prompter, reuse_client).await?;
+        let lock = context.cache.lock().await?;
         // A person takes minutes, in which a later mcpmoor may have stored its own format.
-        context.vault.check_format().await?;
-        context.vault.save(&lock, record).await
+        context.cache.check_format().await?;
+        context.cache.save(&lock, record).await
     };
     let bound = context.oauth.timeout;
     let outcome = timeout(bound, Box::pin(attempt)).await.unwrap_or_else(|_| {
@@ -61,15 +61,15 @@ pub(super) async fn log_in(
     })
 }
 
-async fn turn(context: &AuthContext, prompter: &Prompter) -> Result<Lock> {
-    if let Some(turn) = context.vault.try_lock_login().await? {
-        return Ok(turn);
+async fn lock_login(context: &AuthContext, prompter: &Prompter) -> Result<StoreLock> {
+    if let Some(lock) = context.cache.try_lock_login().await? {
+        return Ok(lock);
     }
     let queue = async {
         loop {
-            sleep(QUEUE_POLL).await;
-            if let Some(turn) = context.vault.try_lock_login().await? {
-                return Ok(turn);
+            sleep(LOCK_POLL_INTERVAL).await;
+            if let Some(lock) = context.cache.try_lock_login().await? {
+                return Ok(lock);
             }
         }
     };
@@ -79,38 +79,38 @@ async fn turn(context: &AuthContext, prompter: &Prompter) -> Result<Lock> {
 async fn authorize(
     context: &AuthContext,
     prompter: &Prompter,
-    keeps_client: bool,
+    reuse_client: bool,
 ) -> Result<Record> {
-    let (held, challenge) = (context.vault.held(), context.challenge.lock().clone());
-    let earlier = held.as_ref().map(|held| &held.record);
-    let (web, challenge) = (&Web::new(context).await?, challenge.as_ref());
-    let login = flows::Login { web, prompter, challenge, earlier, keeps_client };
-    let denial = match login.run().await {
+    let (cached, challenge) = (context.cache.cached(), context.challenge.lock().clone());
+    let earlier = cached.as_ref().map(|cached| &cached.record);
+    let (http, challenge) = (&AuthHttp::new(context).await?, challenge.as_ref());
+    let login = flows::Login { http, prompter, challenge, earlier, reuse_client };
+    let failure = match login.run().await {
         Ok(record) => return Ok(record),
-        Err(denial) => denial,
+        Err(failure) => failure,
     };
     // Neither may be left to fail every later login too.
-    match denial.code.as_str() {
-        "invalid_scope" => context.vault.amend(|it| it.wanted = Scopes::default()).await?,
-        "invalid_client" if keeps_client => {
+    match failure.code.as_str() {
+        "invalid_scope" => context.cache.amend(|it| it.wanted = Scopes::default()).await?,
+        "invalid_client" if reuse_client => {
             let retire = |record: &mut Record| {
                 if let Some(registration) = &mut record.client.registration {
                     registration.expires_at = Some(0);
                 }
             };
-            context.vault.amend(retire).await?;
+            context.cache.amend(retire).await?;
         }
         _ => {}
     }
-    Err(denial.error)
+    Err(failure.error)
 }
 
 /// Makes the login that is stored under the URL alone this entry's.
 pub(super) async fn adopt(context: &AuthContext) -> Result<()> {
-    if context.vault.migration.run(Reason::Adopt).await? {
+    if context.cache.migration.run(MoveReason::Adopt).await? {
         return Ok(());
     }
-    Err(match context.vault.reload().await? {
+    Err(match context.cache.reload().await? {
         Some(_) => Error::new(ErrorKind::InvalidInput, "has a login of its own already")
             .with_hint("log out first, if that is the wrong account"),
         None => Error::new(ErrorKind::InvalidInput, "its URL has no login to adopt")
@@ -120,14 +120,14 @@ pub(super) async fn adopt(context: &AuthContext) -> Result<()> {
 
 /// Deletes the credentials, and then has them revoked.
 pub(super) async fn log_out(context: &AuthContext) -> Result<Logout> {
-    context.vault.migration.run(Reason::Logout).await?;
-    let lock = context.vault.lock().await?;
-    context.vault.check_format().await?;
-    let held = context.vault.reload().await;
-    context.vault.remove(&lock).await?;
+    context.cache.migration.run(MoveReason::Logout).await?;
+    let lock = context.cache.lock().await?;
+    context.cache.check_format().await?;
+    let cached = context.cache.reload().await;
+    context.cache.remove(&lock).await?;
     drop(lock);
-    let revoked = match held {
-        Ok(Some(held)) if held.record.tokens.is_some() => revoke(context, &held.record).await,
+    let revoked = match cached {
+        Ok(Some(cached)) if cached.record.tokens.is_some() => revoke(context, &cached.record).await,
         Ok(_) => return Ok(Logout::NotLoggedIn),
         Err(error) => Err(error),
     };
@@ -141,10 +141,11 @@ async fn revoke(context: &AuthContext, record: &Record) -> Result<()> {
     let endpoint = record.revocation_endpoint.as_deref().and_then(parse_url).ok_or_else(|| {
         Error::new(ErrorKind::Unavailable, "its authorization server offers no revocation")
     })?;
-    let web = &Web::new(context).await?;
-    let caller = Caller { web, issuer: &record.issuer, client: &record.client, proof_key: None };
+    let http = &AuthHttp::new(context).await?;
+    let token_client =
+        TokenClient { http, issuer: &record.issuer, client: &record.client, proof_key: None };
     let revoke = async |kind, token| {
-        caller.post(&endpoint, &[("token", token), ("token_type_hint", Some(kind))]).await
+        token_client.post(&endpoint, &[("token", token), ("token_type_hint", Some(kind))]).await
     };
     let access = record.tokens.as_ref().map(|tokens| &*tokens.access_token);
     if record.refresh_token().is_none() {

@@ -30,7 +30,7 @@ pub(super) struct Migration {
 
 /// Why an entry is after the URL's login.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(super) enum MoveReason {
     FirstUse,
     /// A login that may be this entry's must not outlast its logout.
     Logout,
@@ -41,7 +41,7 @@ pub(super) enum Reason {
 impl Migration {
     /// The caller must not hold the lock of `own_key`.
     pub(super) async fn on_first_use(&self) -> Result<()> {
-        if self.run(Reason::FirstUse).await? {
+        if self.run(MoveReason::FirstUse).await? {
             tracing::warn!(
                 server = self.server,
                 "took over the login that an earlier release stored for its URL; if that is \
@@ -52,19 +52,19 @@ impl Migration {
     }
 
     /// The URL's login, if it is this entry's to take. It can be read where it cannot be moved.
-    pub(super) async fn inheritance(&self) -> Result<Option<String>> {
+    pub(super) async fn unmoved_login(&self) -> Result<Option<String>> {
         let login = self.url_login().await?;
-        Ok(login.filter(|it| self.may_take(it, Reason::FirstUse)).map(|it| it.to_text()))
+        Ok(login.filter(|it| self.may_take(it, MoveReason::FirstUse)).map(|it| it.to_text()))
     }
 
     /// Whether the URL has a login that only the user can give to this entry.
     pub(super) async fn awaits_adoption(&self) -> bool {
         let login = self.url_login().await.ok().flatten();
-        login.is_some_and(|it| it.tokens.is_some() && self.may_take(&it, Reason::Adopt))
+        login.is_some_and(|it| it.tokens.is_some() && self.may_take(&it, MoveReason::Adopt))
     }
 
     /// Says whether the login has moved to `own_key`. It never replaces one that is there.
-    pub(super) async fn run(&self, reason: Reason) -> Result<bool> {
+    pub(super) async fn run(&self, reason: MoveReason) -> Result<bool> {
         let Some(record) = self.url_login().await? else { return Ok(false) };
         if let Some(pin) = &self.issuer_pin {
             // If this fails, so does the next attempt to send a secret, which reports it.
@@ -79,7 +79,7 @@ impl Migration {
         let has_own = self.own_key.load().await?.is_some();
         if !has_own && self.may_take(&record, reason) {
             let to = self.own_key.key.clone();
-            let moved = self.url_key.visit("move", move |store, from| {
+            let moved = self.url_key.with_store("move", move |store, from| {
                 let _locks = (own_lock, url_lock);
                 move_login(store, from, &to, record)
             });
@@ -99,11 +99,11 @@ impl Migration {
         Ok(false)
     }
 
-    fn may_take(&self, record: &Record, reason: Reason) -> bool {
+    fn may_take(&self, record: &Record, reason: MoveReason) -> bool {
         match &record.claim {
-            None => !self.is_ambiguous || reason != Reason::FirstUse,
-            Some(Claim::Undecided) => reason != Reason::FirstUse,
-            Some(Claim::BareUrl) => reason == Reason::Adopt,
+            None => !self.is_ambiguous || reason != MoveReason::FirstUse,
+            Some(Claim::Undecided) => reason != MoveReason::FirstUse,
+            Some(Claim::BareUrl) => reason == MoveReason::Adopt,
             Some(Claim::MovingTo(key)) => *key == self.own_key.key,
         }
     }

@@ -18,13 +18,14 @@
 //! was stored without a name, and [`issuer_pin`] keeps an entry's secrets to one issuer.
 
 mod account;
+mod cache;
 mod challenge;
 mod client;
 mod context;
 mod discovery;
 mod dpop;
-mod flight;
 mod flows;
+mod http_client;
 mod issuer_pin;
 mod jose;
 mod login;
@@ -33,11 +34,10 @@ mod prompt;
 mod record;
 mod renewal;
 mod scope;
+mod single_flight;
 mod store;
 mod store_key;
 mod token;
-mod vault;
-mod web;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +55,7 @@ use crate::config::{Resolved, Target};
 use crate::error::{Error, ErrorKind};
 
 /// For one OAuth request. It is long because giving up on a refresh can cost the refresh token.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One server's credentials, over all its connections.
 #[derive(Default)]
@@ -77,7 +77,7 @@ impl AccountSlot {
             *bound = Some((resolved.digest.clone(), Arc::new(Account::new(context))));
         }
         let (_, account) = bound.as_ref()?;
-        account.context.vault.doubt();
+        account.context.cache.mark_stale();
         resolved.secrets = account.context.secrets.clone();
         Some(Arc::clone(account))
     }

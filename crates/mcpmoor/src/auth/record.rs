@@ -12,7 +12,7 @@ const VERSION: u64 = 1;
 
 /// A token is renewed this long before its end, or in its last quarter if that is shorter. That
 /// covers a request's time on the way, and clocks that differ a little.
-const EARLY_SECONDS: u64 = 30;
+const RENEW_EARLY_SECONDS: u64 = 30;
 
 /// Everything that came of one login. All of it belongs to `issuer`, and is shown to no other.
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub(super) struct Record {
     pub(super) issuer: String,
     pub(super) token_endpoint: String,
     pub(super) revocation_endpoint: Option<String>,
-    pub(super) client: Client,
+    pub(super) client: OAuthClient,
     /// The scopes that the login asked for.
     pub(super) requested: Scopes,
     /// Scopes that the server has demanded, which the next login asks for too.
@@ -51,7 +51,7 @@ pub(super) enum Claim {
 
 /// Who we are to an issuer.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Client {
+pub(super) struct OAuthClient {
     pub(super) id: Option<String>,
     pub(super) auth: ClientAuth,
     /// The algorithms that the issuer takes for a signed JWT.
@@ -116,7 +116,7 @@ impl Record {
 impl Tokens {
     pub(super) fn is_due(&self, now: u64) -> bool {
         self.expires_at.is_some_and(|end| {
-            now >= end - EARLY_SECONDS.min(end.saturating_sub(self.issued_at) / 4)
+            now >= end - RENEW_EARLY_SECONDS.min(end.saturating_sub(self.issued_at) / 4)
         })
     }
 

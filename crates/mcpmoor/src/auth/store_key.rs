@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::PATIENCE;
+use super::REQUEST_TIMEOUT;
 use super::store::CredentialStore;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -15,9 +15,9 @@ use crate::error::{Error, ErrorKind, Result};
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Outlasts a holder that waits out a silent authorization server.
-const LOCK_TIMEOUT: Duration = PATIENCE.saturating_add(Duration::from_secs(15));
+const LOCK_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(15));
 
-const LOCK_POLL: Duration = Duration::from_millis(20);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Default)]
 pub(super) struct StoreKey {
@@ -27,30 +27,30 @@ pub(super) struct StoreKey {
 }
 
 /// The right to change what is stored under a key.
-pub(super) struct Lock {
+pub(super) struct StoreLock {
     _guard: Option<Mutex<Box<dyn Send>>>,
 }
 
 impl StoreKey {
     pub(super) async fn load(&self) -> Result<Option<String>> {
-        Ok(self.visit("read", |store, key| store.load(key)).await?.flatten())
+        Ok(self.with_store("read", |store, key| store.load(key)).await?.flatten())
     }
 
     /// `false` if there is no store.
-    pub(super) async fn save(&self, _: &Lock, text: String) -> Result<bool> {
-        Ok(self.visit("save", move |store, key| store.save(key, &text)).await?.is_some())
+    pub(super) async fn save(&self, _: &StoreLock, text: String) -> Result<bool> {
+        Ok(self.with_store("save", move |store, key| store.save(key, &text)).await?.is_some())
     }
 
-    pub(super) async fn remove(&self, _: &Lock) -> Result<()> {
-        self.visit("remove", |store, key| store.remove(key)).await.map(drop)
+    pub(super) async fn remove(&self, _: &StoreLock) -> Result<()> {
+        self.with_store("remove", |store, key| store.remove(key)).await.map(drop)
     }
 
-    pub(super) async fn lock(&self) -> Result<Lock> {
+    pub(super) async fn lock(&self) -> Result<StoreLock> {
         let started = Instant::now();
         while started.elapsed() < LOCK_TIMEOUT {
             match self.try_lock("").await? {
                 Some(lock) => return Ok(lock),
-                None => sleep(LOCK_POLL).await,
+                None => sleep(LOCK_POLL_INTERVAL).await,
             }
         }
         let message =
@@ -58,16 +58,17 @@ impl StoreKey {
         Err(Error::new(ErrorKind::Unavailable, message).with_hint("look for one that is stopped"))
     }
 
-    pub(super) async fn try_lock(&self, suffix: &'static str) -> Result<Option<Lock>> {
-        let taken = self.visit("lock", move |store, key| store.try_lock(&format!("{key}{suffix}")));
+    pub(super) async fn try_lock(&self, suffix: &'static str) -> Result<Option<StoreLock>> {
+        let taken =
+            self.with_store("lock", move |store, key| store.try_lock(&format!("{key}{suffix}")));
         Ok(match taken.await? {
-            Some(guard) => guard.map(|guard| Lock { _guard: Some(Mutex::new(guard)) }),
-            None => Some(Lock { _guard: None }),
+            Some(guard) => guard.map(|guard| StoreLock { _guard: Some(Mutex::new(guard)) }),
+            None => Some(StoreLock { _guard: None }),
         })
     }
 
     /// `None` if there is no store. The work runs to its end even if the future is dropped.
-    pub(super) async fn visit<T: Send + 'static>(
+    pub(super) async fn with_store<T: Send + 'static>(
         &self,
         verb: &str,
         work: impl FnOnce(&dyn CredentialStore, &str) -> io::Result<T> + Send + 'static,

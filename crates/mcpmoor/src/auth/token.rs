@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
 use super::dpop::{self, ProofKey};
+use super::http_client::{AuthHttp, AuthReply, FORM, JsonFields};
 use super::jose::{self, SigningKey};
-use super::record::{Client, Tokens};
-use super::web::{Document, FORM, Reply, Web};
+use super::record::{OAuthClient, Tokens};
 use super::{login_failed, misconfigured};
 use crate::config::ClientAuth;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,44 +21,48 @@ use crate::redact::URL_RESERVED;
 const ASSERTION_SECONDS: u64 = 120;
 
 /// A form's fields. One without a value is left out.
-pub(super) type Fields<'a> = [(&'a str, Option<&'a str>)];
+pub(super) type Params<'a> = [(&'a str, Option<&'a str>)];
 
 /// A client, face to face with an issuer.
-pub(super) struct Caller<'a> {
-    pub(super) web: &'a Web<'a>,
+pub(super) struct TokenClient<'a> {
+    pub(super) http: &'a AuthHttp<'a>,
     pub(super) issuer: &'a str,
-    pub(super) client: &'a Client,
+    pub(super) client: &'a OAuthClient,
     pub(super) proof_key: Option<&'a ProofKey>,
 }
 
 /// Why a request came to nothing.
-pub(super) struct Denial {
+pub(super) struct TokenError {
     /// The issuer's OAuth error code. Empty for any other failure, such as an outage.
     pub(super) code: String,
     pub(super) error: Error,
 }
 
-impl From<Error> for Denial {
+impl From<Error> for TokenError {
     fn from(error: Error) -> Self {
         Self { code: String::new(), error }
     }
 }
 
-impl From<Denial> for Error {
-    fn from(denial: Denial) -> Self {
-        denial.error
+impl From<TokenError> for Error {
+    fn from(failure: TokenError) -> Self {
+        failure.error
     }
 }
 
-impl Caller<'_> {
-    pub(super) async fn tokens(&self, url: &Url, fields: &Fields<'_>) -> Result<Tokens, Denial> {
+impl TokenClient<'_> {
+    pub(super) async fn tokens(
+        &self,
+        url: &Url,
+        fields: &Params<'_>,
+    ) -> Result<Tokens, TokenError> {
         // A token's life may have begun as soon as we asked.
         let issued_at = jose::now();
         let reply = self.post(url, fields).await?;
         let granted = document(&reply);
         let is_sendable = |token: &&str| HeaderValue::from_str(token).is_ok();
         let Some(access_token) = granted.text("access_token").filter(is_sendable) else {
-            let message = format!("{}, without a usable access token", self.web.describe(&reply));
+            let message = format!("{}, without a usable access token", self.http.describe(&reply));
             return Err(Error::new(ErrorKind::Unavailable, message).into());
         };
         let kind = granted.text("token_type").unwrap_or_default();
@@ -72,28 +76,32 @@ impl Caller<'_> {
     }
 
     /// Posts a form, and returns the reply if it is a success.
-    pub(super) async fn post(&self, url: &Url, fields: &Fields<'_>) -> Result<Reply, Denial> {
+    pub(super) async fn post(
+        &self,
+        url: &Url,
+        fields: &Params<'_>,
+    ) -> Result<AuthReply, TokenError> {
         let mut has_retried = false;
         loop {
             let (body, headers) = self.compose(url, fields)?;
-            let reply = self.web.post(url, FORM, body, headers).await?;
-            let has_nonce = self.web.context.issuer_nonce.take_from(&reply.headers);
+            let reply = self.http.post(url, FORM, body, headers).await?;
+            let has_nonce = self.http.context.issuer_nonce.take_from(&reply.headers);
             // GitHub sends its errors with status 200.
             let code = document(&reply).text("error").unwrap_or_default().to_owned();
             match code.as_str() {
                 "" if reply.status.is_success() => return Ok(reply),
                 dpop::NONCE_ERROR if has_nonce && !has_retried => has_retried = true,
-                _ => return Err(self.denial(&reply, code)),
+                _ => return Err(self.failure(&reply, code)),
             }
         }
     }
 
-    fn denial(&self, reply: &Reply, code: String) -> Denial {
-        let cause = self.web.describe(reply);
-        let is_passing = matches!(code.as_str(), "server_error" | "temporarily_unavailable");
+    fn failure(&self, reply: &AuthReply, code: String) -> TokenError {
+        let cause = self.http.describe(reply);
+        let is_transient = matches!(code.as_str(), "server_error" | "temporarily_unavailable");
         // Without a code, this may as well be a firewall or a network's login page speaking.
-        let is_verdict = !code.is_empty() || matches!(reply.status.as_u16(), 400 | 401);
-        if reply.is_outage() || is_passing || !is_verdict {
+        let is_oauth_error = !code.is_empty() || matches!(reply.status.as_u16(), 400 | 401);
+        if reply.is_outage() || is_transient || !is_oauth_error {
             let message = format!("its authorization server is not available: {cause}");
             return Error::new(ErrorKind::Unavailable, message).into();
         }
@@ -105,11 +113,11 @@ impl Caller<'_> {
             "invalid_scope" => error.with_hint("set `oauth.scope` to scopes that it grants"),
             _ => error,
         };
-        Denial { code, error }
+        TokenError { code, error }
     }
 
-    fn compose(&self, url: &Url, fields: &Fields<'_>) -> Result<(String, HeaderMap)> {
-        let context = self.web.context;
+    fn compose(&self, url: &Url, fields: &Params<'_>) -> Result<(String, HeaderMap)> {
+        let context = self.http.context;
         let (mut form, mut headers) =
             (form_urlencoded::Serializer::new(String::new()), HeaderMap::new());
         form.extend_pairs(fields.iter().filter_map(|(name, value)| Some((name, (*value)?))));
@@ -148,7 +156,7 @@ impl Caller<'_> {
     }
 
     fn assertion(&self, id: &str) -> Result<String> {
-        let oauth = &self.web.context.oauth;
+        let oauth = &self.http.context.oauth;
         let pem = oauth.private_key.as_ref().ok_or_else(|| {
             misconfigured("its client has to sign a JWT").with_hint("set `oauth.private_key`")
         })?;
@@ -162,14 +170,14 @@ impl Caller<'_> {
             "jti": jose::random(), "iat": now, "exp": now + ASSERTION_SECONDS,
         });
         let key = SigningKey::from_pem(pem.expose_secret(), &self.client.algorithms)?;
-        key.jwt(header, &claims).inspect(|jwt| self.web.context.secrets.add(jwt))
+        key.jwt(header, &claims).inspect(|jwt| self.http.context.secrets.add(jwt))
     }
 }
 
 /// Some servers answer with a form, whatever they were asked for.
-pub(super) fn document(reply: &Reply) -> Document {
+pub(super) fn document(reply: &AuthReply) -> JsonFields {
     reply.document().unwrap_or_else(|| {
         let pairs = form_urlencoded::parse(&reply.body);
-        Document(pairs.map(|(name, value)| (name.into_owned(), Value::from(value))).collect())
+        JsonFields(pairs.map(|(name, value)| (name.into_owned(), Value::from(value))).collect())
     })
 }

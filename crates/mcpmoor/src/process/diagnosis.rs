@@ -16,7 +16,7 @@ struct Diagnosis {
 }
 
 /// Puts a known cause from the error's stderr, if there is one, ahead of its message.
-pub(super) fn lead(error: Error, untrusted: Option<&Untrusted>) -> Error {
+pub(super) fn prepend_cause(error: Error, untrusted: Option<&Untrusted>) -> Error {
     let Some(Diagnosis { cause, hint, permanent }) = error.stderr().and_then(diagnose) else {
         return error;
     };
@@ -173,7 +173,10 @@ mod tests {
             NODE_MODULE_VERSION 115. This version of Node.js requires\n\
             NODE_MODULE_VERSION 127. Please try re-compiling or re-installing\n\
             { code: 'ERR_DLOPEN_FAILED' }";
-        let error = lead(Error::new(ErrorKind::Unavailable, "it exited").with_stderr(stderr), None);
+        let error = prepend_cause(
+            Error::new(ErrorKind::Unavailable, "it exited").with_stderr(stderr),
+            None,
+        );
         assert_eq!(
             error.message(),
             "the native add-on `/home/a b/_npx/1f/node_modules/sql/build/Release/sql.node` was built \

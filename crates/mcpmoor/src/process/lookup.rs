@@ -19,7 +19,7 @@ const DEFAULT_PATH: &str = if cfg!(windows) { "" } else { "/usr/bin:/bin" };
 /// Where installers put programs, in order of preference. A row starts at a variable (or at the
 /// root), and `*` stands for each installed version, newest first.
 #[cfg(unix)]
-const DEFAULT_HOMES: &[(&str, &str)] = &[
+const INSTALL_DIRS: &[(&str, &str)] = &[
     ("NVM_BIN", ""),
     ("NVM_DIR", "versions/node/*/bin"),
     ("HOME", ".nvm/versions/node/*/bin"),
@@ -47,7 +47,7 @@ const DEFAULT_HOMES: &[(&str, &str)] = &[
 ];
 
 #[cfg(windows)]
-const DEFAULT_HOMES: &[(&str, &str)] = &[
+const INSTALL_DIRS: &[(&str, &str)] = &[
     ("NVM_SYMLINK", ""),
     ("ProgramFiles", "nodejs"),
     ("APPDATA", "npm"),
@@ -145,7 +145,7 @@ fn at_path(launch: &Launch) -> Result<PathBuf> {
         } else if path.exists() {
             ("is not executable", "make it executable, or name its interpreter as `command`")
         } else {
-            ("does not exist", remedy(&launch.command))
+            ("does not exist", install_hint(&launch.command))
         };
         unusable(&format!("`{}` {problem}", path.display()), hint)
     })
@@ -156,13 +156,13 @@ fn by_name(name: &str, launch: &Launch, search: &[PathBuf]) -> Result<PathBuf> {
     if let Some(path) = search.iter().find_map(inside) {
         return Ok(path);
     }
-    let mut usual = usual_homes(launch);
+    let mut usual = install_dirs(launch);
     usual.retain(|dir| !search.contains(dir));
     usual.iter().find_map(inside).ok_or_else(|| {
         let looked: Vec<_> = search.iter().chain(&usual).map(|dir| dir.to_string_lossy()).collect();
         let looked = looked.join(", ");
         let message = format!("`{name}` was not found on the search path (looked in {looked})");
-        unusable(&message, remedy(name))
+        unusable(&message, install_hint(name))
     })
 }
 
@@ -181,10 +181,10 @@ fn interpreter(script: &Path) -> Option<String> {
     words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned)
 }
 
-/// Those of [`DEFAULT_HOMES`] that exist.
-fn usual_homes(launch: &Launch) -> Vec<PathBuf> {
+/// Those of [`INSTALL_DIRS`] that exist.
+fn install_dirs(launch: &Launch) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for &(start, pattern) in DEFAULT_HOMES {
+    for &(start, pattern) in INSTALL_DIRS {
         let base = match start {
             "" => Some(PathBuf::new()),
             "HOME" | "USERPROFILE" => home(launch),
@@ -216,7 +216,7 @@ fn installed_versions(parent: &Path) -> Vec<PathBuf> {
     versions
 }
 
-fn remedy(command: &str) -> &'static str {
+fn install_hint(command: &str) -> &'static str {
     match command {
         "npx" | "npm" | "node" => "install Node.js, or set `command` to an absolute path",
         "uvx" | "uv" => "install uv, or set `command` to an absolute path",
@@ -245,13 +245,13 @@ pub(super) fn runnable(path: &Path, launch: &Launch) -> Option<PathBuf> {
     let extensions = variable(launch, "PATHEXT").and_then(OsStr::to_str);
     // An app execution alias, such as the Store's `python.exe`, cannot be followed like a link.
     let present = |path: &PathBuf| path.symlink_metadata().is_ok_and(|file| !file.is_dir());
-    spellings(path, extensions).into_iter().find(present)
+    candidates(path, extensions).into_iter().find(present)
 }
 
 /// The files that Windows would try. Node ships a shell script named `npx` beside `npx.cmd`, so a
 /// name without an extension is never one of them; nor is a `.js`, which only Explorer can start.
 #[cfg(any(windows, test))]
-fn spellings(path: &Path, extensions: Option<&str>) -> Vec<PathBuf> {
+fn candidates(path: &Path, extensions: Option<&str>) -> Vec<PathBuf> {
     const STARTABLE: [&str; 4] = ["com", "exe", "bat", "cmd"];
 
     let startable = |extension: &str| STARTABLE.contains(&&*extension.to_ascii_lowercase());
@@ -301,7 +301,7 @@ mod tests {
 
     #[test]
     fn windows_tries_the_extensions_that_it_can_start() {
-        let tried = |name: &str, extensions| spellings(name.as_ref(), extensions);
+        let tried = |name: &str, extensions| candidates(name.as_ref(), extensions);
         assert_eq!(tried("npx", Some(".EXE;.JS;.CMD")), ["npx.exe", "npx.cmd"].map(Path::new));
         assert_eq!(tried("python3.12", Some(".EXE")), [Path::new("python3.12.exe")]);
         assert_eq!(tried("npx.CMD", None), [Path::new("npx.CMD")]);

@@ -43,7 +43,7 @@ use crate::store::Dirs;
 use crate::trace::{ConnectTrace, Stage};
 
 /// How long a server gets to heed the end of its input, and then again to heed SIGTERM.
-const GRACE: Duration = Duration::from_secs(2);
+const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// How long the malware look-up may take, all its pages together, before the server starts anyway.
 pub(crate) const MALWARE_CHECK_TIMEOUT: Duration = Duration::from_secs(12);
@@ -84,11 +84,11 @@ async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
     trace.enter(Stage::Program);
     let program = prepare(spawn).await?;
     trace.describe(Stage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
-    sys::sweep(spawn).await;
+    sys::stop_orphans(spawn).await;
 
     let log = spawn.dirs.map(|dirs| Log::begin(dirs, spawn.server, &program, spawn.secrets));
     let Started { stdin, stdout, stderr, child } = sys::start(program.command(spawn.launch), spawn)
-        .map_err(|cause| refusal(&program, &cause))?;
+        .map_err(|cause| spawn_error(&program, &cause))?;
     tracing::debug!(pid = child.pid(), program = %program.path.display(), "started a server");
     trace.enter(Stage::Negotiation);
 
@@ -104,12 +104,12 @@ async fn prepare(spawn: Spawn<'_>) -> Result<Program> {
     let invocations = invocation::find(&program.path, &program.args);
     let isolate = |untrusted| isolation::isolate(&program, &invocations, untrusted, spawn);
     let isolated = spawn.launch.untrusted.as_ref().map(isolate).transpose()?;
-    package::vet(&invocations, spawn).await?;
+    package::check_malware(&invocations, spawn).await?;
     Ok(package::npx::shortcut(&program, spawn).or(isolated).unwrap_or(program))
 }
 
 /// Why the system would not run a program that we had found.
-fn refusal(program: &Program, cause: &io::Error) -> Error {
+fn spawn_error(program: &Program, cause: &io::Error) -> Error {
     let message = format!("could not run `{}`: {cause}", program.path.display());
     let error = Error::new(ErrorKind::Unavailable, message);
     let hint = match cause.kind() {
@@ -156,14 +156,14 @@ impl Process {
     /// Attaches the end of stderr to a failure.
     pub(crate) async fn explain(&self, error: Error) -> Error {
         if self.child.has_exited() {
-            self.stderr.settle().await;
+            self.stderr.wait_for_eof().await;
         }
         error.with_stderr(&self.stderr.tail()).redact(&self.secrets)
     }
 
     /// Like [`explain`](Self::explain), for a failed start: a known cause in stderr leads.
     pub(crate) async fn explain_start(&self, error: Error) -> Error {
-        diagnosis::lead(self.explain(error).await, self.untrusted.as_ref())
+        diagnosis::prepend_cause(self.explain(error).await, self.untrusted.as_ref())
     }
 
     /// Ends the server, whose stdin the caller has closed, and returns once all of it is gone.

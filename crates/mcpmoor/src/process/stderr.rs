@@ -17,34 +17,34 @@ use tokio::time::{sleep, timeout};
 
 use super::log::Log;
 use super::redactor::Redactor;
-use super::{GRACE, sys};
+use super::{STOP_GRACE, sys};
 use crate::redact::Secrets;
 
 /// Holds a long stack trace, yet a hundred noisy servers cost under 2 MiB.
-const TAIL_BYTES: usize = 16 * 1024;
+const MAX_TAIL_BYTES: usize = 16 * 1024;
 
 pub(super) const READ_BYTES: usize = 8 * 1024;
 
 /// The wait for the end of a dead server's stderr, which a descendant may be holding open.
-const SETTLE: Duration = Duration::from_millis(30);
+const EOF_TIMEOUT: Duration = Duration::from_millis(30);
 
 /// A handle on the task that drains one pipe.
 pub(super) struct Stderr {
-    sink: Arc<Mutex<Sink>>,
+    sink: Arc<Mutex<StderrSink>>,
     /// Carries no value: each side watches for the other's end to be dropped.
-    link: watch::Sender<()>,
+    task_alive: watch::Sender<()>,
     task: AbortHandle,
 }
 
 impl Stderr {
     pub(super) fn drain(pipe: ChildStderr, log: Option<Log>, secrets: Secrets) -> Self {
         let sink =
-            Sink { pipe: Some(pipe), text: Redactor::new(secrets), tail: String::new(), log };
+            StderrSink { pipe: Some(pipe), text: Redactor::new(secrets), tail: String::new(), log };
         let sink = Arc::new(Mutex::new(sink));
-        let (link, owner) = watch::channel(());
-        let mut feed = Feed { sink: Arc::clone(&sink), owner };
+        let (task_alive, owner) = watch::channel(());
+        let mut drain = DrainTask { sink: Arc::clone(&sink), owner };
         let task = tokio::spawn(async move {
-            let Feed { sink, owner } = &mut feed;
+            let DrainTask { sink, owner } = &mut drain;
             let copy = async {
                 while poll_fn(|cx| sink.lock().poll_more(cx)).await {
                     // A flood must not keep the runtime from the server's replies.
@@ -54,29 +54,29 @@ impl Stderr {
             // A dropped server is still stopping, and must not meet SIGPIPE on its way out.
             let abandoned = async {
                 let _ = owner.changed().await;
-                sleep(2 * GRACE).await;
+                sleep(2 * STOP_GRACE).await;
             };
             tokio::select! {
                 () = copy => {}
                 () = abandoned => {}
             }
         });
-        Self { sink, link, task: task.abort_handle() }
+        Self { sink, task_alive, task: task.abort_handle() }
     }
 
     /// Gives a server that has exited a moment for its descendants' last words to arrive.
-    pub(super) async fn settle(&self) {
-        let _ = timeout(SETTLE, self.link.closed()).await;
+    pub(super) async fn wait_for_eof(&self) {
+        let _ = timeout(EOF_TIMEOUT, self.task_alive.closed()).await;
     }
 
     /// Ends the task, with the log complete.
     pub(super) async fn close(&self) {
         if cfg!(windows) {
-            self.settle().await;
+            self.wait_for_eof().await;
         }
         self.sink.lock().close();
         self.task.abort();
-        self.settle().await;
+        self.wait_for_eof().await;
     }
 
     /// The end of all that has been written so far, however far behind the task is.
@@ -88,25 +88,25 @@ impl Stderr {
 }
 
 /// The task's side. However the task ends, the last words still reach the log.
-struct Feed {
-    sink: Arc<Mutex<Sink>>,
+struct DrainTask {
+    sink: Arc<Mutex<StderrSink>>,
     owner: watch::Receiver<()>,
 }
 
-impl Drop for Feed {
+impl Drop for DrainTask {
     fn drop(&mut self) {
         self.sink.lock().close();
     }
 }
 
-struct Sink {
+struct StderrSink {
     pipe: Option<ChildStderr>,
     text: Redactor,
     tail: String,
     log: Option<Log>,
 }
 
-impl Sink {
+impl StderrSink {
     /// Takes one read. False at the end.
     fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let Some(pipe) = &mut self.pipe else { return Poll::Ready(false) };
@@ -149,5 +149,5 @@ impl Sink {
 }
 
 fn end_of(text: &str) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..]
+    &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_TAIL_BYTES))..]
 }

@@ -4,14 +4,14 @@
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version {
     release: Vec<u64>,
-    stage: Stage,
+    kind: ReleaseKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Before(Vec<Part>),
-    Release,
-    After(Vec<Part>),
+enum ReleaseKind {
+    Pre(Vec<Part>),
+    Final,
+    Post(Vec<Part>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,12 +28,12 @@ impl Version {
         let numbers = numbers.trim_end_matches('.').split('.');
         let mut release = numbers.map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?;
         while release.pop_if(|last| *last == 0).is_some() {}
-        let stage = match suffix {
-            "" => Stage::Release,
-            _ if suffix.starts_with("post") => Stage::After(parts(suffix)),
-            _ => Stage::Before(parts(suffix)),
+        let kind = match suffix {
+            "" => ReleaseKind::Final,
+            _ if suffix.starts_with("post") => ReleaseKind::Post(parts(suffix)),
+            _ => ReleaseKind::Pre(parts(suffix)),
         };
-        Some(Self { release, stage })
+        Some(Self { release, kind })
     }
 }
 

@@ -30,19 +30,19 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SUSPEND_RESUME, WaitForSingleObject,
 };
 
-use super::{Exit, GRACE, Spawn, Started};
+use super::{Exit, STOP_GRACE, Spawn, Started};
 
 /// Between two looks at a job that is emptying.
-const PAUSE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Termination waits for a process's pending I/O, which a driver can hold up for good.
-const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(1);
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Every job of this host that is still open, with its server's name.
 static JOBS: Mutex<Vec<(String, Weak<Job>)>> = Mutex::new(Vec::new());
 
 /// Ends the remains of this server's earlier runs, which may hold the port or the lock that it needs.
-pub(super) async fn sweep(spawn: Spawn<'_>) {
+pub(super) async fn stop_orphans(spawn: Spawn<'_>) {
     let earlier: Vec<_> = {
         let mut jobs = JOBS.lock();
         jobs.retain(|(_, job)| job.strong_count() > 0);
@@ -61,7 +61,7 @@ pub(super) fn start(command: Command, spawn: Spawn<'_>) -> io::Result<Started> {
         .creation_flags(CREATE_SUSPENDED | CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP)
         .spawn()?;
     let pid = process.id().unwrap_or_default();
-    let leader = enrol(&handle, &process).and_then(|leader| resume(pid).map(|()| leader));
+    let leader = assign_to_job(&handle, &process).and_then(|leader| resume(pid).map(|()| leader));
     let leader = leader.inspect_err(|_| drop(process.start_kill()))?;
 
     let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
@@ -110,7 +110,7 @@ impl Drop for Child {
         // Closing the job kills what is left: at the deadline, or now if there is no thread to be had.
         let _ = thread::Builder::new().name("mcpmoor-stop".into()).spawn(move || {
             while !job.is_empty() && Instant::now() < deadline {
-                thread::sleep(PAUSE);
+                thread::sleep(POLL_INTERVAL);
             }
         });
     }
@@ -125,19 +125,19 @@ struct Job {
 impl Job {
     /// The end of the grace, which starts when this is first asked.
     fn deadline(&self) -> Instant {
-        *self.deadline.get_or_init(|| Instant::now() + GRACE)
+        *self.deadline.get_or_init(|| Instant::now() + STOP_GRACE)
     }
 
     async fn end_at(&self, deadline: Instant) {
         self.wait_until(deadline).await;
         // SAFETY: the handle is an open job.
         unsafe { TerminateJobObject(self.handle.as_raw_handle(), 1) };
-        self.wait_until(Instant::now() + PATIENCE_AFTER_KILL).await;
+        self.wait_until(Instant::now() + KILL_TIMEOUT).await;
     }
 
     async fn wait_until(&self, deadline: Instant) {
         while !self.is_empty() && Instant::now() < deadline {
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -181,7 +181,7 @@ fn create_job(kill_detached: bool) -> io::Result<OwnedHandle> {
 }
 
 /// Puts a process in a job, and returns a handle on it that lasts as long as we like.
-fn enrol(job: &OwnedHandle, process: &tokio::process::Child) -> io::Result<OwnedHandle> {
+fn assign_to_job(job: &OwnedHandle, process: &tokio::process::Child) -> io::Result<OwnedHandle> {
     let process = process.raw_handle().ok_or(io::ErrorKind::NotFound)?;
     // SAFETY: both handles are open, the second for as long as the child is borrowed.
     unsafe {

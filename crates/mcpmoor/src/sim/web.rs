@@ -116,7 +116,7 @@ impl Exchange for Arc<Link> {
 impl Link {
     async fn post(self: &Arc<Self>, request: &Request) -> Result<Response> {
         let server = &self.server;
-        let offer = request.body.as_ref().unwrap().offer().ok_or_else(broken)?;
+        let attempt = request.body.as_ref().unwrap().attempt().ok_or_else(broken)?;
         // The body cannot be looked at without taking it, so a fault that comes before that is
         // drawn for any POST at all.
         let early = server.draw("POST");
@@ -127,7 +127,7 @@ impl Link {
             Some(Fault::SlowToConnect(time)) => sleep(time).await,
             _ => {}
         }
-        let body = offer.take().ok_or_else(broken)?;
+        let body = attempt.take().ok_or_else(broken)?;
         self.path.clear().await;
         let Some(message) = server.parse(&body) else { return Ok(empty(400)) };
         if request.url.host_str() == Some(OTHER_HOST) {

@@ -3,26 +3,26 @@
 use url::Url;
 
 use super::callback::{Callback, Redirect};
-use super::{FlowResult, Login, OFFLINE, Plan};
+use super::{FlowResult, Grant, Login, OFFLINE};
 use crate::auth::discovery::Issuer;
-use crate::auth::token::Denial;
+use crate::auth::token::TokenError;
 use crate::auth::{LoginPrompt, jose, login_failed, violation};
 use crate::error::Result;
 
 pub(super) const ENDPOINT: &str = "authorization_endpoint";
 
-pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> FlowResult {
-    let (web, issuer) = (login.web, &plan.found.issuer);
+pub(super) async fn run(login: &Login<'_>, grant: &Grant<'_>) -> FlowResult {
+    let (http, issuer) = (login.http, &grant.found.issuer);
     let mut url = endpoint(issuer)?;
-    web.vet(&url).await?;
+    http.check_url(&url).await?;
     let registered =
-        plan.earlier.and_then(|it| it.client.registration.as_ref()?.redirect_uri.as_deref());
-    let callback = Callback::bind(&web.context.oauth, registered).await?;
-    let client = login.client(plan, Some(&callback.uri)).await?;
+        grant.earlier.and_then(|it| it.client.registration.as_ref()?.redirect_uri.as_deref());
+    let callback = Callback::bind(&http.context.oauth, registered).await?;
+    let client = login.client(grant, Some(&callback.uri)).await?;
 
     let (state, verifier) = (jose::random(), jose::random());
-    web.context.secrets.add(&verifier);
-    let (challenge, scope) = (jose::digest(&verifier), plan.scope.parameter());
+    http.context.secrets.add(&verifier);
+    let (challenge, scope) = (jose::digest(&verifier), grant.scope.parameter());
     let query = [
         ("response_type", Some("code")),
         ("client_id", client.id.as_deref()),
@@ -30,14 +30,14 @@ pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> FlowResult {
         ("state", Some(&*state)),
         ("code_challenge", Some(&*challenge)),
         ("code_challenge_method", Some("S256")),
-        ("resource", Some(&*plan.found.resource)),
+        ("resource", Some(&*grant.found.resource)),
         ("scope", scope.as_deref()),
         // OpenID Connect ignores a request for offline access without this.
-        ("prompt", plan.scope.has(OFFLINE).then_some("consent")),
+        ("prompt", grant.scope.has(OFFLINE).then_some("consent")),
     ];
     url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, it)| Some((name, (*it)?))));
 
-    let prompt = LoginPrompt::Browser { server: web.context.name.clone(), url: url.into() };
+    let prompt = LoginPrompt::Browser { server: http.context.name.clone(), url: url.into() };
     let pasted = |text: &str| {
         let redirect = Redirect::parse(text, &state);
         Some(redirect.ok_or_else(|| login_failed("that URL is not the end of this login")))
@@ -45,25 +45,25 @@ pub(super) async fn run(login: &Login<'_>, plan: &Plan<'_>) -> FlowResult {
     let redirect = login.prompter.during(prompt, callback.wait(&state), pasted).await?;
 
     // Nothing else in the redirect is believed, or even shown, before this.
-    check_issuer(issuer, redirect.get("iss")).map_err(|cause| violation(web.excerpt(&cause)))?;
+    check_issuer(issuer, redirect.get("iss")).map_err(|cause| violation(http.excerpt(&cause)))?;
     let code = match (redirect.get("error"), redirect.get("code")) {
         (None, Some(code)) => code,
         (None, None) => return Err(violation("its login ended without a code").into()),
         (Some(error), _) => {
             let detail = redirect.get("error_description").map(|text| format!(" ({text})"));
-            let cause = web.excerpt(&format!("{error}{}", detail.unwrap_or_default()));
+            let cause = http.excerpt(&format!("{error}{}", detail.unwrap_or_default()));
             let (code, message) = (error.to_owned(), format!("its login was refused: {cause}"));
-            return Err(Denial { code, error: login_failed(message) });
+            return Err(TokenError { code, error: login_failed(message) });
         }
     };
-    web.context.secrets.add(code);
+    http.context.secrets.add(code);
     let fields = [
         ("grant_type", Some("authorization_code")),
         ("code", Some(code)),
         ("code_verifier", Some(&*verifier)),
         ("redirect_uri", Some(&*callback.uri)),
     ];
-    let tokens = plan.tokens(&client, &fields).await?;
+    let tokens = grant.tokens(&client, &fields).await?;
     Ok((client, tokens))
 }
 

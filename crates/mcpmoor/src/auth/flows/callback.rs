@@ -20,14 +20,14 @@ use crate::error::Result;
 use crate::transport::http::is_loopback;
 
 /// Browsers open spare connections and leave them silent.
-const MAX_VISITORS: usize = 32;
-const VISIT: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 32;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Room for a long code, and for the cookies of everything else on localhost.
-const MAX_HEAD_LENGTH: u64 = 256 * 1024;
+const MAX_HEAD_BYTES: u64 = 256 * 1024;
 
 /// Keeps a lack of file descriptors from becoming a busy loop.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) struct Callback {
     pub(super) uri: String,
@@ -86,14 +86,14 @@ impl Callback {
 
     /// Waits for the browser. The caller sets the deadline.
     pub(super) async fn wait(&self, state: &str) -> Result<Redirect> {
-        let mut visits = FuturesUnordered::new();
+        let mut connections = FuturesUnordered::new();
         loop {
             tokio::select! {
-                visitor = self.accept(), if visits.len() < MAX_VISITORS => match visitor {
-                    Ok(stream) => visits.push(timeout(VISIT, receive(stream, state))),
-                    Err(_) => sleep(ACCEPT_PAUSE).await,
+                accepted = self.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok(stream) => connections.push(timeout(CONNECTION_TIMEOUT, receive(stream, state))),
+                    Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
                 },
-                Some(visit) = visits.next() => if let Ok(Some(redirect)) = visit {
+                Some(received) = connections.next() => if let Ok(Some(redirect)) = received {
                     return Ok(redirect);
                 },
             }
@@ -129,7 +129,7 @@ async fn listen_for(uri: &str, port: Option<u16>) -> io::Result<Vec<TcpListener>
 }
 
 async fn receive(mut stream: TcpStream, state: &str) -> Option<Redirect> {
-    let mut head = BufReader::new((&mut stream).take(MAX_HEAD_LENGTH));
+    let mut head = BufReader::new((&mut stream).take(MAX_HEAD_BYTES));
     let (mut first, mut line) = (String::new(), Vec::new());
     head.read_line(&mut first).await.ok()?;
     // Closing with headers unread would reset the connection, and the browser show an error.

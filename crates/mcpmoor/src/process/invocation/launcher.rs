@@ -1,7 +1,7 @@
 //! Reads a package launcher's command line. Each launcher has its own options, and the value of one
 //! must never be mistaken for the package, nor a server's argument either.
 
-use super::lists;
+use super::in_list;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::process) enum Launcher {
@@ -28,7 +28,7 @@ pub(in crate::process) struct LauncherArgs {
 }
 
 /// A program, the subcommand that makes it a launcher, and which launcher that is.
-const SPELLINGS: &[(&str, &[&str], Launcher)] = &[
+const LAUNCHERS: &[(&str, &[&str], Launcher)] = &[
     ("npx", &[], Launcher::Npx),
     ("npm", &["exec"], Launcher::Npx),
     ("npm", &["x"], Launcher::Npx),
@@ -46,11 +46,11 @@ const SPELLINGS: &[(&str, &[&str], Launcher)] = &[
 ];
 
 /// A launcher's options that take a value, each list separated by spaces.
-struct Grammar {
+struct ValueOptions {
     /// These name the package, and the first operand is then only a program inside it.
-    instead: &'static str,
+    package: &'static str,
     /// These name more packages.
-    besides: &'static str,
+    extra_packages: &'static str,
     other: &'static str,
 }
 
@@ -71,8 +71,8 @@ impl Launcher {
         }
     }
 
-    fn grammar(self) -> Grammar {
-        let (instead, besides, other) = match self {
+    fn value_options(self) -> ValueOptions {
+        let (package, extra_packages, other) = match self {
             Self::Npx => (
                 "-p --package",
                 "",
@@ -107,18 +107,18 @@ impl Launcher {
             ),
             Self::PipxRun => ("--spec", "--with", "--python -i --index-url --pip-args --backend"),
         };
-        Grammar { instead, besides, other }
+        ValueOptions { package, extra_packages, other }
     }
 }
 
 /// `None` if the program, with these arguments, is no launcher.
 pub(super) fn parse(program: &str, args: &[&str]) -> Option<LauncherArgs> {
-    let mut spellings = SPELLINGS.iter().filter(|(name, ..)| *name == program);
-    spellings.find_map(|&(_, subcommand, launcher)| read(launcher, subcommand, args))
+    let mut launchers = LAUNCHERS.iter().filter(|(name, ..)| *name == program);
+    launchers.find_map(|&(_, subcommand, launcher)| read(launcher, subcommand, args))
 }
 
 fn read(launcher: Launcher, mut subcommand: &[&str], args: &[&str]) -> Option<LauncherArgs> {
-    let grammar = launcher.grammar();
+    let value_options = launcher.value_options();
     let (mut specs, mut named, mut options, mut operand) = (Vec::new(), false, 0, None);
     let mut args = args.iter().copied().enumerate();
     while let Some((index, arg)) = args.next() {
@@ -136,12 +136,12 @@ fn read(launcher: Launcher, mut subcommand: &[&str], args: &[&str]) -> Option<La
         }
         let (option, joined) = arg.split_once('=').map_or((arg, None), |(a, b)| (a, Some(b)));
         let mut value = || joined.or_else(|| Some(args.next()?.1));
-        if lists(grammar.instead, option) {
+        if in_list(value_options.package, option) {
             named = true;
             specs.extend(value());
-        } else if lists(grammar.besides, option) {
+        } else if in_list(value_options.extra_packages, option) {
             specs.extend(value().into_iter().flat_map(comma_separated));
-        } else if lists(grammar.other, option) {
+        } else if in_list(value_options.other, option) {
             value();
         }
     }

@@ -71,8 +71,8 @@ pub(super) fn find(program: &Path, args: &[String]) -> Vec<Invocation> {
     let texts = [program.to_string_lossy().into_owned()].into_iter().chain(args.iter().cloned());
     let word = |(index, text)| Word { text, position: Some(Position { index, offset: None }) };
     let words: Vec<_> = texts.enumerate().map(word).collect();
-    let mut finder = Finder(Vec::new());
-    finder.command(&words, Context { directory: PathBuf::new(), is_outermost: true, depth: 0 });
+    let mut finder = InvocationFinder(Vec::new());
+    finder.command(&words, Nesting { directory: PathBuf::new(), is_outermost: true, depth: 0 });
     finder.0
 }
 
@@ -93,23 +93,25 @@ pub(super) fn program_name(command: &str) -> String {
 }
 
 /// Whether a list that is separated by spaces has this name.
-pub(super) fn lists(list: &str, name: &str) -> bool {
+pub(super) fn in_list(list: &str, name: &str) -> bool {
     list.split(' ').any(|listed| listed == name)
 }
 
 #[derive(Clone)]
-struct Context {
+struct Nesting {
     directory: PathBuf,
     is_outermost: bool,
     depth: usize,
 }
 
-struct Finder(Vec<Invocation>);
+struct InvocationFinder(Vec<Invocation>);
 
-impl Finder {
-    fn command(&mut self, words: &[Word], mut context: Context) {
-        let Some((program, args)) = unwrap(words, &mut context).split_first() else { return };
-        if context.depth > MAX_DEPTH || self.0.len() >= MAX_INVOCATIONS {
+impl InvocationFinder {
+    fn command(&mut self, words: &[Word], mut nesting: Nesting) {
+        let Some((program, args)) = strip_wrappers(words, &mut nesting).split_first() else {
+            return;
+        };
+        if nesting.depth > MAX_DEPTH || self.0.len() >= MAX_INVOCATIONS {
             return;
         }
         let name = program_name(&program.text);
@@ -120,11 +122,11 @@ impl Finder {
             program: program.clone(),
             args: args.to_vec(),
             launcher: launcher.clone(),
-            directory: context.directory.clone(),
-            is_outermost: context.is_outermost,
+            directory: nesting.directory.clone(),
+            is_outermost: nesting.is_outermost,
         });
 
-        let mut inner = Context { is_outermost: false, depth: context.depth + 1, ..context };
+        let mut inner = Nesting { is_outermost: false, depth: nesting.depth + 1, ..nesting };
         if let Some(LauncherArgs { launcher, operand, .. }) = launcher {
             let (options, command) = args.split_at(operand.unwrap_or(args.len()));
             let options: Vec<_> = options.iter().map(|it| it.text.as_str()).collect();
@@ -132,9 +134,9 @@ impl Finder {
             match launcher {
                 Launcher::Uvx | Launcher::UvRun => self.command(command, inner),
                 // The operand is a package, and only a guess at the name of its program.
-                _ => self.command(&fixed(command), inner),
+                _ => self.command(&uneditable(command), inner),
             }
-        } else if lists(SHELLS, &name) {
+        } else if in_list(SHELLS, &name) {
             self.shell(args, inner);
         } else if name == "cmd" {
             let line = args.iter().skip_while(|it| !it.text.eq_ignore_ascii_case("/c")).skip(1);
@@ -142,19 +144,19 @@ impl Finder {
                 let position = arg.position.filter(|_| !arg.text.contains(char::is_whitespace));
                 arg.text.split_whitespace().map(move |text| Word { text: text.into(), position })
             });
-            for command in words.collect::<Vec<_>>().split(|it| lists("& && ||", &it.text)) {
+            for command in words.collect::<Vec<_>>().split(|it| in_list("& && ||", &it.text)) {
                 self.command(command, inner.clone());
             }
-        } else if !lists(REMOTE, &name) {
+        } else if !in_list(REMOTE, &name) {
             // A launcher that is installed as a script is judged as the launcher that it is.
-            if !lists(WELL_KNOWN, &name) && is_shell_script(Path::new(&program.text)) {
+            if !in_list(WELL_KNOWN, &name) && is_shell_script(Path::new(&program.text)) {
                 self.file(&program.text, args, inner.clone());
             }
             self.arguments(args, inner);
         }
     }
 
-    fn shell(&mut self, args: &[Word], context: Context) {
+    fn shell(&mut self, args: &[Word], nesting: Nesting) {
         let is_operand = |at: &usize| {
             let follows_option = at.checked_sub(1).is_some_and(|before| {
                 args[before].text.starts_with('-') && args[before].text.ends_with('o')
@@ -165,21 +167,21 @@ impl Finder {
         let has_script = |it: &Word| !it.text.starts_with("--") && it.text.contains('c');
         if args[..at].iter().any(has_script) {
             // The word after the script is `$0`.
-            self.script(&args[at], args.get(at + 2..).unwrap_or_default(), context);
+            self.script(&args[at], args.get(at + 2..).unwrap_or_default(), nesting);
         } else {
-            self.file(&args[at].text, &args[at + 1..], context);
+            self.file(&args[at].text, &args[at + 1..], nesting);
         }
     }
 
-    fn file(&mut self, path: &str, args: &[Word], context: Context) {
+    fn file(&mut self, path: &str, args: &[Word], nesting: Nesting) {
         let path = Path::new(path);
         if let Some(Ok(bytes)) = path.is_absolute().then(|| read_file(path)) {
             let text = String::from_utf8_lossy(&bytes).into_owned();
-            self.script(&Word { text, position: None }, args, context);
+            self.script(&Word { text, position: None }, args, nesting);
         }
     }
 
-    fn script(&mut self, script: &Word, args: &[Word], mut context: Context) {
+    fn script(&mut self, script: &Word, args: &[Word], mut nesting: Nesting) {
         let position = |span: Range<usize>| {
             let whole = script.position.filter(|it| it.offset.is_none())?;
             Some(Position { offset: Some(span.start), ..whole })
@@ -187,16 +189,16 @@ impl Finder {
         let (mut words, mut outer_directories) = (Vec::new(), Vec::new());
         for token in shell::tokens(&script.text) {
             match token {
-                Token::Word(text, _) if text == "$@" => words.extend(fixed(args)),
+                Token::Word(text, _) if text == "$@" => words.extend(uneditable(args)),
                 Token::Word(text, span) => words.push(Word { text, position: position(span) }),
-                Token::OpenSubshell => outer_directories.push(context.directory.clone()),
+                Token::OpenSubshell => outer_directories.push(nesting.directory.clone()),
                 Token::CloseSubshell => {
-                    context.directory = outer_directories.pop().unwrap_or(context.directory);
+                    nesting.directory = outer_directories.pop().unwrap_or(nesting.directory);
                 }
                 Token::EndOfCommand => {
                     match &words[..] {
-                        [cd, .., target] if cd.text == "cd" => context.directory.push(&target.text),
-                        _ => self.command(&words, context.clone()),
+                        [cd, .., target] if cd.text == "cd" => nesting.directory.push(&target.text),
+                        _ => self.command(&words, nesting.clone()),
                     }
                     words.clear();
                 }
@@ -206,24 +208,24 @@ impl Finder {
 
     /// Looks for a command among the arguments of a program that may be a wrapper, as in
     /// `op run -- npx pkg` or `proxy --stdio "npx pkg"`.
-    fn arguments(&mut self, args: &[Word], context: Context) {
-        let is_known = |text: &str| lists(WELL_KNOWN, &program_name(text));
+    fn arguments(&mut self, args: &[Word], nesting: Nesting) {
+        let is_known = |text: &str| in_list(WELL_KNOWN, &program_name(text));
         for (at, arg) in args.iter().enumerate() {
-            if lists(REMOTE, &arg.text) {
+            if in_list(REMOTE, &arg.text) {
                 return;
             }
             if is_known(&arg.text) && at + 1 < args.len() {
-                return self.command(&fixed(&args[at..]), context);
+                return self.command(&uneditable(&args[at..]), nesting);
             }
             if arg.text.split_once(' ').is_some_and(|(first, _)| is_known(first)) {
-                self.script(&Word { text: arg.text.clone(), position: None }, &[], context.clone());
+                self.script(&Word { text: arg.text.clone(), position: None }, &[], nesting.clone());
             }
         }
     }
 }
 
 /// The command behind any assignments and [`WRAPPERS`].
-fn unwrap<'a>(mut words: &'a [Word], context: &mut Context) -> &'a [Word] {
+fn strip_wrappers<'a>(mut words: &'a [Word], nesting: &mut Nesting) -> &'a [Word] {
     let is_assignment =
         |text: &str| text.split_once('=').is_some_and(|(name, _)| !name.contains(['/', '\\', ' ']));
     let mut is_wrapped = false;
@@ -233,19 +235,19 @@ fn unwrap<'a>(mut words: &'a [Word], context: &mut Context) -> &'a [Word] {
             // `command -v` only looks a program up.
             ("-v" | "-V", _) if is_wrapped => return &[],
             ("-C" | "--chdir", [directory, rest @ ..]) if is_wrapped => {
-                context.directory.push(&directory.text);
+                nesting.directory.push(&directory.text);
                 rest
             }
             ("-u" | "--unset" | "-a" | "-s", [_value, rest @ ..]) if is_wrapped => rest,
             _ if is_wrapped && text.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => rest,
             _ if is_assignment(text) => rest,
-            _ if lists(WRAPPERS, &program_name(text)) => {
+            _ if in_list(WRAPPERS, &program_name(text)) => {
                 is_wrapped = true;
                 rest
             }
             _ => break,
         };
-        context.is_outermost &= !text.starts_with('-');
+        nesting.is_outermost &= !text.starts_with('-');
     }
     words
 }
@@ -253,18 +255,18 @@ fn unwrap<'a>(mut words: &'a [Word], context: &mut Context) -> &'a [Word] {
 /// The value of the first of these options, written as `--name value` or `--name=value`.
 pub(super) fn option_value<'a>(args: &[&'a str], names: &str) -> Option<&'a str> {
     args.iter().enumerate().find_map(|(at, arg)| match arg.split_once('=') {
-        Some((name, value)) => lists(names, name).then_some(value),
-        None => args.get(at + 1).copied().filter(|_| lists(names, arg)),
+        Some((name, value)) => in_list(names, name).then_some(value),
+        None => args.get(at + 1).copied().filter(|_| in_list(names, arg)),
     })
 }
 
-fn fixed(words: &[Word]) -> Vec<Word> {
+fn uneditable(words: &[Word]) -> Vec<Word> {
     words.iter().map(|word| Word { text: word.text.clone(), position: None }).collect()
 }
 
 fn is_shell_script(path: &Path) -> bool {
     let names_shell =
-        |line: String| line.split_whitespace().any(|word| lists(SHELLS, &program_name(word)));
+        |line: String| line.split_whitespace().any(|word| in_list(SHELLS, &program_name(word)));
     // Opening a FIFO would block.
     path.is_absolute() && path.is_file() && shebang(path).is_some_and(names_shell)
 }
@@ -287,8 +289,8 @@ mod tests {
         ] {
             let words = shell_words::split(line).unwrap();
             let shown = find(Path::new(&words[0]), &words[1..]).into_iter().map(|it| {
-                let fixed = if it.program.position.is_none() { "?" } else { "" };
-                let shown = format!("{}{fixed}@{}", it.name, it.directory.display());
+                let uneditable = if it.program.position.is_none() { "?" } else { "" };
+                let shown = format!("{}{uneditable}@{}", it.name, it.directory.display());
                 shown.trim_end_matches('@').to_owned()
             });
             assert_eq!(shown.collect::<Vec<_>>().join(" "), expected, "{line}");

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::{Untrusted, read_file};
-use crate::process::invocation::lists;
+use crate::process::invocation::in_list;
 use crate::process::lookup::{entries, file_name};
 use crate::process::package::npm_config;
 use crate::process::package::npx::Manifest;
@@ -71,7 +71,7 @@ impl Files<'_> {
 
     pub(super) fn npmrc(&self) -> Checked {
         self.any_with(".npmrc", |text| {
-            npm_config::parse(text).any(|(key, _)| !lists(HARMLESS_NPM_KEYS, key))
+            npm_config::parse(text).any(|(key, _)| !in_list(HARMLESS_NPM_KEYS, key))
         })
     }
 
@@ -103,7 +103,7 @@ impl Files<'_> {
     /// Refuses whatever Python could import from the directory.
     pub(super) fn python_modules(&self, wanted: &str) -> Checked {
         let is_module = |path: &Path| {
-            path.extension().is_some_and(|it| lists("py pyc pyw so pyd", &it.to_string_lossy()))
+            path.extension().is_some_and(|it| in_list("py pyc pyw so pyd", &it.to_string_lossy()))
         };
         let is_initializer = |path: &PathBuf| file_name(path).starts_with("__init__.");
         let mut found = entries(&self.directory);

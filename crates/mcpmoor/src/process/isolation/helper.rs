@@ -7,12 +7,12 @@ use crate::config::read_file;
 use crate::store::{self, Dirs};
 
 #[derive(Clone, Copy)]
-pub(super) enum Helper {
+pub(super) enum HelperScript {
     Shell,
     Python,
 }
 
-impl Helper {
+impl HelperScript {
     /// The script's absolute path. `None` if it cannot be written, or could not be run.
     pub(super) fn install(self, dirs: Option<&Dirs>) -> Option<String> {
         let (source, extension) = match self {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::files::{Checked, Files};
 use super::operand;
 use super::plan::Plan;
-use crate::process::invocation::{Invocation, LauncherArgs, lists, option_value, program_name};
+use crate::process::invocation::{Invocation, LauncherArgs, in_list, option_value, program_name};
 use crate::process::lookup::{runnable, variable};
 use crate::process::package::npm_config::NpmConfig;
 use crate::process::package::{Package, Registry};
@@ -140,11 +140,11 @@ fn runtime_arguments(args: &[&str], files: &Files<'_>) -> Result<Option<usize>, 
     for (index, arg) in options.iter().enumerate() {
         let (name, value) =
             arg.split_once('=').unwrap_or((arg, options.get(index + 1).unwrap_or(&"")));
-        if lists(PRELOADS, name) {
+        if in_list(PRELOADS, name) {
             files.node_module(value)?;
         } else if name == "--run" {
             files.any("package.json")?;
-        } else if lists(EVALUATES, name) {
+        } else if in_list(EVALUATES, name) {
             // Any string in the code may be a module's name. What follows is no script.
             let strings = value.split(['\'', '"', '`']).skip(1).step_by(2);
             let mut names = strings.filter(|it| !it.contains(char::is_whitespace) && *it != ".");
@@ -177,7 +177,7 @@ fn shadowing_programs(
         let has_it =
             |dir: &PathBuf| runnable(&dir.join(name).with_extension(""), plan.launch).is_some();
         wanted.contains(&program_name(name))
-            || lists("node bun sh", &program_name(name))
+            || in_list("node bun sh", &program_name(name))
             || plan.program.search.iter().any(has_it)
     })
 }

@@ -17,7 +17,7 @@ use std::path::Path;
 use self::files::{Checked, Files};
 use self::plan::Plan;
 use super::Spawn;
-use super::invocation::{Invocation, Launcher, LauncherArgs, lists, option_value};
+use super::invocation::{Invocation, Launcher, LauncherArgs, in_list, option_value};
 use super::lookup::{Program, is_shim_directory};
 use crate::config::Untrusted;
 use crate::error::{Error, ErrorKind, Result};
@@ -79,7 +79,7 @@ fn isolate_one(invocation: &Invocation, files: &Files<'_>, plan: &mut Plan<'_>) 
 fn operand(args: &[&str], options_with_values: &str) -> Option<usize> {
     let mut at = 0;
     while args.get(at)?.starts_with('-') {
-        at += if lists(options_with_values, args[at]) { 2 } else { 1 };
+        at += if in_list(options_with_values, args[at]) { 2 } else { 1 };
     }
     Some(at)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::files::{Checked, Files};
 use super::operand;
 use super::plan::Plan;
-use crate::process::invocation::{Invocation, SHELLS, lists, option_value};
+use crate::process::invocation::{Invocation, SHELLS, in_list, option_value};
 
 /// Programs, the files of the project that they run, and the settings that they read even when an
 /// option names another project.
@@ -45,16 +45,16 @@ const INTERPRETERS: &[(&str, &str, &str)] = &[
 
 pub(super) fn check(invocation: &Invocation, files: &Files<'_>, plan: &Plan<'_>) -> Checked {
     let (mut name, args) = (invocation.name.as_str(), invocation.texts());
-    if lists("docker podman", name) && args.first() == Some(&"compose") {
+    if in_list("docker podman", name) && args.first() == Some(&"compose") {
         name = "docker-compose";
     }
-    if let Some((_, with_values, extensions)) = INTERPRETERS.iter().find(|it| lists(it.0, name)) {
+    if let Some((_, with_values, extensions)) = INTERPRETERS.iter().find(|it| in_list(it.0, name)) {
         let args = args.strip_prefix(&["run"]).unwrap_or(&args);
         let at = operand(args, with_values);
         files.paths_in(&args[..at.unwrap_or(args.len())])?;
         at.map_or(Ok(()), |at| files.path(args[at], extensions))?;
     }
-    if let Some((_, project, settings)) = PROJECT_TOOLS.iter().find(|it| lists(it.0, name)) {
+    if let Some((_, project, settings)) = PROJECT_TOOLS.iter().find(|it| in_list(it.0, name)) {
         files.any(settings)?;
         if option_value(&args, PROJECT_OPTIONS).is_none_or(|it| files.locate(it).is_some()) {
             files.any(project)?;

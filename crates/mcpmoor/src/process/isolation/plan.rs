@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::helper::Helper;
+use super::helper::HelperScript;
 use crate::config::Launch;
 use crate::process::invocation::{Invocation, Position, Word};
 use crate::process::lookup::Program;
@@ -40,7 +40,7 @@ impl<'a> Plan<'a> {
 
     /// Has npm work in the root directory, and its script shell start the server in the workspace.
     pub(super) fn move_npm(&mut self, npm: &Invocation) -> bool {
-        let Some(helper) = Helper::Shell.install(self.dirs) else { return false };
+        let Some(helper) = HelperScript::Shell.install(self.dirs) else { return false };
         if !npm.is_outermost {
             return self.survives_shell()
                 && self.insert(Some(&npm.program), &[&helper, "leave-npm"]);
@@ -56,7 +56,7 @@ impl<'a> Plan<'a> {
         if !is_editable || !self.survives_shell() {
             return false;
         }
-        let Some(helper) = Helper::Shell.install(self.dirs) else { return false };
+        let Some(helper) = HelperScript::Shell.install(self.dirs) else { return false };
         if launcher.is_outermost {
             self.starts_in_root = true;
         } else {

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::files::{Checked, Files};
-use super::helper::Helper;
+use super::helper::HelperScript;
 use super::plan::Plan;
-use crate::process::invocation::{Invocation, LauncherArgs, lists, option_value};
+use crate::process::invocation::{Invocation, LauncherArgs, in_list, option_value};
 
 /// `-m` and `-c` put the working directory first on `sys.path`. A script puts its own there.
 pub(super) fn interpreter(python: &Invocation, files: &Files<'_>, plan: &mut Plan<'_>) -> Checked {
@@ -22,7 +22,7 @@ pub(super) fn interpreter(python: &Invocation, files: &Files<'_>, plan: &mut Pla
             return runs_script.map_or(Ok(()), |script| files.path(args[script], ""));
         }
         if rest.starts_with(['c', 'm']) {
-            let (helper, flags) = (Helper::Python.install(plan.dirs), format!("-{flags}"));
+            let (helper, flags) = (HelperScript::Python.install(plan.dirs), format!("-{flags}"));
             let words = [Some(flags.as_str()).filter(|it| it.len() > 1), helper.as_deref()];
             let words: Vec<_> = words.into_iter().flatten().collect();
             if helper.is_some() && plan.insert(python.args.get(at), &words) {
@@ -46,10 +46,10 @@ pub(super) fn uv_run(
     let Some(command) = args.operand.map(|at| &uv.args[at]) else { return Ok(()) };
     let project = option_value(own, "--project");
     project.or(option_value(own, "--directory")).map_or(Ok(()), |it| files.path(it, ""))?;
-    let module = own.iter().position(|it| lists("-m --module", it));
+    let module = own.iter().position(|it| in_list("-m --module", it));
     let path = Path::new(&command.text);
-    let is_script = own.iter().any(|it| lists("-s --script --gui-script", it))
-        || path.extension().is_some_and(|it| lists("py pyw pyc pyz", &it.to_string_lossy()))
+    let is_script = own.iter().any(|it| in_list("-s --script --gui-script", it))
+        || path.extension().is_some_and(|it| in_list("py pyw pyc pyz", &it.to_string_lossy()))
         || path.is_absolute() && path.is_dir()
         || command.text.contains("://");
     if module.is_some() {

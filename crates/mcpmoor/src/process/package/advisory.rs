@@ -16,27 +16,27 @@ pub(super) struct Advisory {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Affected {
-    package: Option<Named>,
+    package: Option<AffectedPackage>,
     versions: Option<Vec<String>>,
-    ranges: Option<Vec<Range>>,
+    ranges: Option<Vec<VersionRange>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Named {
+struct AffectedPackage {
     name: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Range {
+struct VersionRange {
     #[serde(rename = "type")]
     kind: Option<String>,
     #[serde(default)]
-    events: Vec<Event>,
+    events: Vec<RangeEvent>,
 }
 
 /// One of these is set.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Event {
+struct RangeEvent {
     introduced: Option<String>,
     fixed: Option<String>,
     last_affected: Option<String>,
@@ -55,8 +55,8 @@ impl Advisory {
         let unlimited = |it: &Affected| {
             it.versions.iter().flatten().next().is_none() && it.ranges().next().is_none()
         };
-        self.about(package).all(unlimited)
-            || self.about(package).any(|affected| match &package.ceiling {
+        self.entries_for(package).all(unlimited)
+            || self.entries_for(package).any(|affected| match &package.ceiling {
                 Bound::Included(newest) => affected.covers(newest),
                 ceiling => affected.ranges().any(|it| it.reaches(ceiling.as_ref())),
             })
@@ -64,14 +64,14 @@ impl Advisory {
 
     pub(super) fn covers(&self, package: &Package, version: &str) -> bool {
         let parsed = Version::parse(version);
-        self.about(package).any(|affected| {
+        self.entries_for(package).any(|affected| {
             affected.versions.iter().flatten().any(|it| it == version)
                 || parsed.as_ref().is_some_and(|version| affected.covers(version))
         })
     }
 
     /// One record can list several packages.
-    fn about(&self, package: &Package) -> impl Iterator<Item = &Affected> {
+    fn entries_for(&self, package: &Package) -> impl Iterator<Item = &Affected> {
         self.affected.iter().flatten().filter(|affected| {
             let name = affected.package.as_ref().and_then(|named| named.name.as_ref());
             name.is_none_or(|name| match package.registry {
@@ -89,12 +89,12 @@ impl Affected {
     }
 
     /// Those of versions, and not of commits.
-    fn ranges(&self) -> impl Iterator<Item = &Range> {
+    fn ranges(&self) -> impl Iterator<Item = &VersionRange> {
         self.ranges.iter().flatten().filter(|range| range.kind.as_deref() != Some("GIT"))
     }
 }
 
-impl Range {
+impl VersionRange {
     /// Whether the range includes the newest version that `ceiling` allows. Events come in any
     /// order: the last `introduced` up to the ceiling decides, unless a later event ends the range.
     fn reaches(&self, ceiling: Bound<&Version>) -> bool {
@@ -109,7 +109,7 @@ impl Range {
             && (is_unlimited || self.points(|it| &it.limit).max().is_none_or(|at| !is_allowed(&at)))
     }
 
-    fn points(&self, of: fn(&Event) -> &Option<String>) -> impl Iterator<Item = Version> {
+    fn points(&self, of: fn(&RangeEvent) -> &Option<String>) -> impl Iterator<Item = Version> {
         self.events.iter().filter_map(move |event| Version::parse(of(event).as_ref()?))
     }
 }

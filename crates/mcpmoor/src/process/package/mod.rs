@@ -29,7 +29,7 @@ pub(crate) fn needs_malware_check(launch: &Launch) -> bool {
 }
 
 /// Fails if a launcher would fetch known malware.
-pub(super) async fn vet(invocations: &[Invocation], spawn: Spawn<'_>) -> Result<()> {
+pub(super) async fn check_malware(invocations: &[Invocation], spawn: Spawn<'_>) -> Result<()> {
     if !spawn.launch.malware_check {
         return Ok(());
     }

@@ -14,22 +14,22 @@ use super::npm_config::{NpmConfig, settings_in};
 use super::spec::{Package, Registry};
 use crate::config::{Launch, read_file};
 use crate::process::Spawn;
-use crate::process::invocation::{lists, program_name};
+use crate::process::invocation::{in_list, program_name};
 use crate::process::lookup::{self, Program, entries, runnable};
 use crate::store::{self, Dirs};
 
 /// How often an unpinned package goes through npx, which is what updates it.
-const UPDATE_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
+const UPDATE_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A stamp says when by its modification time.
 const STAMP: &[u8] = br#"{"version":1}"#;
 
 /// Settings with which npx would look elsewhere, or run the program differently.
-const UNSETTLING: &str = "node-options script-shell tag prefer-online before min-release-age \
+const BEHAVIOUR_KEYS: &str = "node-options script-shell tag prefer-online before min-release-age \
     package call workspace workspaces global";
 
 /// Settings that a project's `.npmrc` may not have either, besides a registry.
-const LOCATIONS: &str = "cache prefix userconfig globalconfig";
+const LOCATION_KEYS: &str = "cache prefix userconfig globalconfig";
 
 /// The parts of a `package.json` that matter here.
 #[derive(Default, Deserialize)]
@@ -98,7 +98,7 @@ pub(in crate::process) fn shortcut(npx: &Program, spawn: Spawn<'_>) -> Option<Pr
     };
     if has_other_copy(&package.name, npx, launch)
         || config.has_global_package(&package.name)
-        || package.version.is_none() && take_update_turn(&install, spawn.dirs)
+        || package.version.is_none() && claim_update_check(&install, spawn.dirs)
     {
         return None;
     }
@@ -179,21 +179,23 @@ fn is_configured_otherwise(config: &NpmConfig, launch: &Launch) -> bool {
     let projects = launch.cwd.ancestors().filter(|&dir| Some(dir) != home.as_deref());
     let mut project_settings = projects.flat_map(|dir| settings_in(&dir.join(".npmrc")));
     let other_cache = config.path("cache", launch).map(|it| it.join("_npx"));
-    UNSETTLING.split(' ').any(|key| config.get(key).is_some())
+    BEHAVIOUR_KEYS.split(' ').any(|key| config.get(key).is_some())
         || other_cache.is_some_and(|it| Some(it) != cache(launch))
         || project_settings.any(|(key, _)| {
-            lists(UNSETTLING, &key) || lists(LOCATIONS, &key) || key.ends_with("registry")
+            in_list(BEHAVIOUR_KEYS, &key)
+                || in_list(LOCATION_KEYS, &key)
+                || key.ends_with("registry")
         })
 }
 
 /// Whether this start should go through npx to look for an update. The turn is used up even if npx
 /// then fails, so that the next attempt works without the registry.
-fn take_update_turn(install: &Path, dirs: Option<&Dirs>) -> bool {
+fn claim_update_check(install: &Path, dirs: Option<&Dirs>) -> bool {
     let key = store::fingerprint([install.as_os_str().as_encoded_bytes()]);
     let stamp = dirs.map(|dirs| dirs.cache.join("npx").join(format!("{}.json", &key[..32])));
     let recent = |file: &PathBuf| {
         let changed = fs::metadata(file).and_then(|file| file.modified());
-        changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < UPDATE_EVERY))
+        changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < UPDATE_INTERVAL))
     };
     // npx rewrites this file when it installs, and since npm 11 whenever it runs.
     if recent(&install.join("package.json")) || stamp.as_ref().is_some_and(recent) {

@@ -14,7 +14,7 @@ use super::spec::{Package, Registry};
 use crate::process::MALWARE_CHECK_TIMEOUT;
 
 /// A caller with a short deadline of its own should still learn what its server was waiting for.
-const SLOW: Duration = Duration::from_secs(3);
+const WARN_AFTER: Duration = Duration::from_secs(3);
 
 /// A page holds up to 1,000 records of a few kilobytes each.
 const MAX_PAGE_BYTES: usize = 32 * 1024 * 1024;
@@ -23,7 +23,7 @@ const MAX_PAGE_BYTES: usize = 32 * 1024 * 1024;
 const MAX_PAGES: usize = 50;
 const MAX_ADVISORIES: usize = 100;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn Error + Send + Sync>;
 
 /// A package without advisories gets `{}`, and a page may hold nothing but the next one's token.
 #[derive(Deserialize)]
@@ -40,7 +40,7 @@ pub(super) async fn query(
     found: &mut Vec<Advisory>,
 ) -> Result<(), String> {
     let mut pages = pin!(timeout(MALWARE_CHECK_TIMEOUT, read_pages(url, package, found)));
-    let outcome = match timeout(SLOW, &mut pages).await {
+    let outcome = match timeout(WARN_AFTER, &mut pages).await {
         Ok(outcome) => outcome,
         Err(_) => {
             tracing::warn!("still waiting for the malware check of `{package}`");
@@ -62,7 +62,7 @@ async fn read_pages(
     url: &str,
     package: &Package,
     found: &mut Vec<Advisory>,
-) -> Result<(), Failure> {
+) -> Result<(), BoxError> {
     let client = client(url).await?;
     let ecosystem = match package.registry {
         Registry::Npm => "npm",
@@ -89,7 +89,7 @@ async fn read_pages(
     Err("its pages never end".into())
 }
 
-async fn client(url: &str) -> Result<reqwest::Client, Failure> {
+async fn client(url: &str) -> Result<reqwest::Client, BoxError> {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("mcpmoor/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none());
@@ -105,7 +105,7 @@ async fn client(url: &str) -> Result<reqwest::Client, Failure> {
     Ok(tokio::task::spawn_blocking(|| builder.build()).await??)
 }
 
-async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, Failure> {
+async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, BoxError> {
     if !response.status().is_success() {
         return Err(format!("HTTP {}", response.status()).into());
     }

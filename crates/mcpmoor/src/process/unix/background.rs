@@ -7,57 +7,57 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::group::{Group, Progress};
+use super::group::{Group, StopProgress};
 
 /// The leader's exit is polled for here, and this keeps it from lingering as a zombie.
-const LEADER_PAUSE: Duration = Duration::from_millis(5);
+const LEADER_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A process that outlived SIGKILL may stay for good.
-const STUCK_PAUSE: Duration = Duration::from_secs(1);
+const STUCK_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { arrivals: Vec::new(), staffed: false });
-static ARRIVED: Condvar = Condvar::new();
+static QUEUE: Mutex<StopQueue> = Mutex::new(StopQueue { added: Vec::new(), has_thread: false });
+static GROUP_ADDED: Condvar = Condvar::new();
 
-struct Queue {
-    arrivals: Vec<Arc<Group>>,
-    staffed: bool,
+struct StopQueue {
+    added: Vec<Arc<Group>>,
+    has_thread: bool,
 }
 
 pub(super) fn finish(group: Arc<Group>) {
     let mut queue = QUEUE.lock();
-    if !queue.staffed {
-        queue.staffed = thread::Builder::new().name("mcpmoor-stop".into()).spawn(run).is_ok();
+    if !queue.has_thread {
+        queue.has_thread = thread::Builder::new().name("mcpmoor-stop".into()).spawn(run).is_ok();
     }
-    if !queue.staffed {
+    if !queue.has_thread {
         // Nobody can wait out the grace. The next thread that does start reaps it.
-        group.hurry(Duration::ZERO);
+        group.terminate(Duration::ZERO);
         group.advance();
     }
-    queue.arrivals.push(group);
-    ARRIVED.notify_one();
+    queue.added.push(group);
+    GROUP_ADDED.notify_one();
 }
 
 fn run() {
     let mut groups: Vec<Arc<Group>> = Vec::new();
     loop {
-        let mut pause = STUCK_PAUSE;
+        let mut pause = STUCK_POLL_INTERVAL;
         groups.retain(|group| {
             pause = pause.min(match group.advance() {
-                Progress::Leader(_) => LEADER_PAUSE,
-                Progress::Members(pause) => pause,
-                Progress::Stuck => STUCK_PAUSE,
-                Progress::Gone => return false,
+                StopProgress::Leader(_) => LEADER_POLL_INTERVAL,
+                StopProgress::Members(pause) => pause,
+                StopProgress::Stuck => STUCK_POLL_INTERVAL,
+                StopProgress::Gone => return false,
             });
             true
         });
         let mut queue = QUEUE.lock();
-        if queue.arrivals.is_empty() {
+        if queue.added.is_empty() {
             if groups.is_empty() {
-                queue.staffed = false;
+                queue.has_thread = false;
                 return;
             }
-            ARRIVED.wait_for(&mut queue, pause);
+            GROUP_ADDED.wait_for(&mut queue, pause);
         }
-        groups.append(&mut queue.arrivals);
+        groups.append(&mut queue.added);
     }
 }

@@ -15,20 +15,20 @@ use rustix::process::{
     test_kill_process_group, waitid,
 };
 
-use super::census::{self, Mark};
-use super::guardian::Ward;
-use crate::process::{Exit, GRACE};
+use super::guardian::GroupGuard;
+use super::proc_table::{self, EnvMarker};
+use crate::process::{Exit, STOP_GRACE};
 
 /// Between two looks at members that are not our children, whose exit nothing reports to us.
-pub(super) const MAX_PAUSE: Duration = Duration::from_millis(10);
-const MIN_PAUSE: Duration = Duration::from_millis(1);
+pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// SIGKILL fails against another user's process, and is slow for one stuck in the kernel.
-const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(1);
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a stop is waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum StopProgress {
     /// Our child runs. Come back when it exits, or after this long.
     Leader(Duration),
     /// Others remain. Come back after this long.
@@ -42,9 +42,9 @@ pub(super) enum Progress {
 /// Running → Asked ─SIGTERM→ Terminated ─SIGKILL→ Killed → Stuck      (any of them) → Gone
 /// ```
 #[derive(Clone, Copy)]
-enum Phase {
+enum StopPhase {
     Running,
-    Asked { until: Instant },
+    Waiting { until: Instant },
     Terminated { until: Instant },
     Killed { until: Instant },
     Stuck,
@@ -62,8 +62,8 @@ enum Leader {
     },
 }
 
-pub(super) enum Owner {
-    Us(Ward),
+pub(super) enum GroupOwner {
+    Us(GroupGuard),
     /// Unless the group is `proven` to be that host's, only marked processes are signalled.
     DeadHost {
         started: u64,
@@ -73,31 +73,39 @@ pub(super) enum Owner {
 
 pub(super) struct Group {
     pub(super) id: Pid,
-    state: Mutex<State>,
+    state: Mutex<GroupState>,
 }
 
-struct State {
-    phase: Phase,
+struct GroupState {
+    phase: StopPhase,
     leader: Leader,
     /// The group has been seen empty, so its id may be someone else's by now.
     emptied: bool,
     /// A member last seen alive. While it lives there is no need to search for others.
-    witness: Option<Pid>,
+    live_member: Option<Pid>,
     pause: Duration,
-    mark: Option<Mark>,
-    ward: Option<Ward>,
+    mark: Option<EnvMarker>,
+    guard: Option<GroupGuard>,
     file: Option<PathBuf>,
 }
 
 impl Group {
     /// `file` is the group's record in the PID registry, which is removed once the group is gone.
-    pub(super) fn new(id: Pid, owner: Owner, mark: Option<Mark>, file: Option<PathBuf>) -> Self {
-        let (leader, ward, emptied) = match owner {
-            Owner::Us(ward) => (Leader::Unreaped, Some(ward), false),
-            Owner::DeadHost { started, proven } => (Leader::Foreign { started }, None, !proven),
+    pub(super) fn new(
+        id: Pid,
+        owner: GroupOwner,
+        mark: Option<EnvMarker>,
+        file: Option<PathBuf>,
+    ) -> Self {
+        let (leader, guard, emptied) = match owner {
+            GroupOwner::Us(guard) => (Leader::Unreaped, Some(guard), false),
+            GroupOwner::DeadHost { started, proven } => {
+                (Leader::Foreign { started }, None, !proven)
+            }
         };
-        let (phase, pause) = (Phase::Running, MIN_PAUSE);
-        let state = State { phase, leader, emptied, witness: None, pause, mark, ward, file };
+        let (phase, pause) = (StopPhase::Running, MIN_POLL_INTERVAL);
+        let state =
+            GroupState { phase, leader, emptied, live_member: None, pause, mark, guard, file };
         Self { id, state: Mutex::new(state) }
     }
 
@@ -106,7 +114,7 @@ impl Group {
         let mut state = self.state.lock();
         match state.leader {
             Leader::Unreaped => {
-                let exit = collect(self.id, WaitIdOptions::NOWAIT)?;
+                let exit = try_wait(self.id, WaitIdOptions::NOWAIT)?;
                 if exit == Exit::Unknown {
                     state.leader = Leader::Reaped(exit);
                 }
@@ -118,66 +126,68 @@ impl Group {
     }
 
     /// Skips the wait for the end of input, and leaves at most `grace` before SIGKILL.
-    pub(super) fn hurry(&self, grace: Duration) {
+    pub(super) fn terminate(&self, grace: Duration) {
         let mut state = self.state.lock();
         let until = Instant::now() + grace;
         match state.phase {
-            Phase::Running | Phase::Asked { .. } => {
-                if state.remains(self.id) {
+            StopPhase::Running | StopPhase::Waiting { .. } => {
+                if state.has_processes(self.id) {
                     state.terminate(self.id, until);
                 }
             }
-            Phase::Terminated { until: before } => {
-                state.phase = Phase::Terminated { until: until.min(before) };
+            StopPhase::Terminated { until: before } => {
+                state.phase = StopPhase::Terminated { until: until.min(before) };
             }
-            Phase::Killed { .. } | Phase::Stuck | Phase::Gone => {}
+            StopPhase::Killed { .. } | StopPhase::Stuck | StopPhase::Gone => {}
         }
     }
 
     /// Begins the stop, or carries it on.
-    pub(super) fn advance(&self) -> Progress {
+    pub(super) fn advance(&self) -> StopProgress {
         let mut state = self.state.lock();
-        if matches!(state.phase, Phase::Gone) || !state.remains(self.id) {
+        if matches!(state.phase, StopPhase::Gone) || !state.has_processes(self.id) {
             state.finish();
-            return Progress::Gone;
+            return StopProgress::Gone;
         }
         let now = Instant::now();
         let until = loop {
             match state.phase {
-                Phase::Running => state.phase = Phase::Asked { until: now + GRACE },
+                StopPhase::Running => state.phase = StopPhase::Waiting { until: now + STOP_GRACE },
                 // Those who left the group are not waiting for the end of its input.
-                Phase::Asked { until } if until <= now || state.emptied => {
-                    state.terminate(self.id, now + GRACE);
+                StopPhase::Waiting { until } if until <= now || state.emptied => {
+                    state.terminate(self.id, now + STOP_GRACE);
                 }
-                Phase::Terminated { until } if until <= now => {
+                StopPhase::Terminated { until } if until <= now => {
                     state.signal(self.id, Signal::KILL);
-                    state.phase = Phase::Killed { until: now + PATIENCE_AFTER_KILL };
+                    state.phase = StopPhase::Killed { until: now + KILL_TIMEOUT };
                 }
-                Phase::Killed { until } if until <= now => {
+                StopPhase::Killed { until } if until <= now => {
                     tracing::warn!("process group {} has outlived SIGKILL", self.id);
-                    state.phase = Phase::Stuck;
+                    state.phase = StopPhase::Stuck;
                 }
-                Phase::Asked { until } | Phase::Terminated { until } | Phase::Killed { until } => {
+                StopPhase::Waiting { until }
+                | StopPhase::Terminated { until }
+                | StopPhase::Killed { until } => {
                     break until;
                 }
-                Phase::Stuck => return Progress::Stuck,
-                Phase::Gone => return Progress::Gone,
+                StopPhase::Stuck => return StopProgress::Stuck,
+                StopPhase::Gone => return StopProgress::Gone,
             }
         };
         if matches!(state.leader, Leader::Unreaped) {
-            return Progress::Leader(until - now);
+            return StopProgress::Leader(until - now);
         }
         let pause = state.pause;
-        state.pause = (pause * 2).min(MAX_PAUSE);
-        Progress::Members(pause.min(until - now))
+        state.pause = (pause * 2).min(MAX_POLL_INTERVAL);
+        StopProgress::Members(pause.min(until - now))
     }
 }
 
-impl State {
+impl GroupState {
     /// Whether anything is left to stop. Reaps the leader.
-    fn remains(&mut self, id: Pid) -> bool {
+    fn has_processes(&mut self, id: Pid) -> bool {
         if matches!(self.leader, Leader::Unreaped) {
-            let Some(exit) = collect(id, WaitIdOptions::empty()) else { return true };
+            let Some(exit) = try_wait(id, WaitIdOptions::empty()) else { return true };
             self.leader = Leader::Reaped(exit);
         }
         self.emptied = self.emptied || !self.has_members(id);
@@ -188,19 +198,20 @@ impl State {
         if test_kill_process_group(id) == Err(Errno::SRCH) || self.is_reused(id) {
             return false;
         }
-        let living = |pid| census::look(pid).is_some_and(|it| it.alive && it.group == Some(id));
-        if self.witness.is_some_and(living) {
+        let living =
+            |pid| proc_table::inspect(pid).is_some_and(|it| it.alive && it.group == Some(id));
+        if self.live_member.is_some_and(living) {
             return true;
         }
         // Zombies count as members, and in a container whose init does not reap they stay for good.
-        let Some(members) = census::members(id) else { return true };
-        self.witness = members.into_iter().find(|&pid| living(pid));
-        if self.witness.is_none() {
+        let Some(members) = proc_table::members(id) else { return true };
+        self.live_member = members.into_iter().find(|&pid| living(pid));
+        if self.live_member.is_none() {
             // Harmless to zombies, and the end of a member that forked while we were counting.
             let _ = kill_process_group(id, Signal::KILL);
             reap_adopted(id);
         }
-        self.witness.is_some()
+        self.live_member.is_some()
     }
 
     /// A new process with the leader's id proves that the group emptied before it came.
@@ -208,22 +219,24 @@ impl State {
         match self.leader {
             Leader::Unreaped => false,
             Leader::Reaped(_) => test_kill_process(id) != Err(Errno::SRCH),
-            Leader::Foreign { started } => census::look(id).is_some_and(|it| it.started != started),
+            Leader::Foreign { started } => {
+                proc_table::inspect(id).is_some_and(|it| it.started != started)
+            }
         }
     }
 
-    fn has_marked(&mut self, mark: Mark) -> bool {
-        if !self.witness.is_some_and(|pid| mark.is_on(pid)) {
-            self.witness = mark.bearers().first().copied();
+    fn has_marked(&mut self, mark: EnvMarker) -> bool {
+        if !self.live_member.is_some_and(|pid| mark.is_on(pid)) {
+            self.live_member = mark.marked_pids().first().copied();
         }
-        self.witness.is_some()
+        self.live_member.is_some()
     }
 
     fn terminate(&mut self, id: Pid, until: Instant) {
         self.signal(id, Signal::TERM);
         // A stopped process runs no handler.
         self.signal(id, Signal::CONT);
-        self.phase = Phase::Terminated { until };
+        self.phase = StopPhase::Terminated { until };
     }
 
     fn signal(&mut self, id: Pid, signal: Signal) {
@@ -233,12 +246,12 @@ impl State {
         if let Some(mark) = self.mark {
             mark.signal_outside((!self.emptied).then_some(id), signal);
         }
-        self.pause = MIN_PAUSE;
+        self.pause = MIN_POLL_INTERVAL;
     }
 
     fn finish(&mut self) {
-        self.phase = Phase::Gone;
-        self.ward = None;
+        self.phase = StopPhase::Gone;
+        self.guard = None;
         if let Some(file) = self.file.take() {
             let _ = std::fs::remove_file(file);
         }
@@ -253,7 +266,7 @@ fn reap_adopted(group: Pid) {
 }
 
 /// A child's exit, if it has exited.
-fn collect(child: Pid, options: WaitIdOptions) -> Option<Exit> {
+fn try_wait(child: Pid, options: WaitIdOptions) -> Option<Exit> {
     let options = options | WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
     let Ok(status) = retry_on_intr(|| waitid(WaitId::Pid(child), options)) else {
         return Some(Exit::Unknown);

@@ -21,60 +21,64 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, setsid, waitid};
 
-use super::census::Mark;
+use super::proc_table::EnvMarker;
 
 const SCRIPT: &str = include_str!("guardian.sh");
 
 /// A guardian that dies younger than this is restarted after a pause that grows to the limit.
-const HEALTHY_LIFE: Duration = Duration::from_secs(1);
-const PAUSE_STEP: Duration = Duration::from_millis(20);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
+const MIN_HEALTHY_UPTIME: Duration = Duration::from_secs(1);
+const MIN_RESTART_DELAY: Duration = Duration::from_millis(20);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(30);
 
 /// Held across a whole spawn, so that a child never registers with a guardian being replaced.
-static POST: Mutex<Post> = Mutex::new(Post { guardian: None, wards: BTreeMap::new(), serial: 0 });
+static STATE: Mutex<GuardianState> =
+    Mutex::new(GuardianState { guardian: None, groups: BTreeMap::new(), serial: 0 });
 
-struct Post {
+struct GuardianState {
     guardian: Option<Guardian>,
     /// Each registration as the script reads it, by serial number. A child whose `exec` fails has
     /// registered an id that we never learn, so registrations are taken back by number.
-    wards: BTreeMap<u64, String>,
+    groups: BTreeMap<u64, String>,
     serial: u64,
 }
 
 struct Guardian {
-    /// Unreaped for as long as this is [`Post::guardian`].
+    /// Unreaped for as long as this is [`GuardianState::guardian`].
     pid: Pid,
     /// Never blocks.
     pipe: Arc<PipeWriter>,
     /// With a reader of our own, writing to a dead guardian raises no SIGPIPE.
     _reader: PipeReader,
-    minder: JoinHandle<()>,
+    monitor: JoinHandle<()>,
 }
 
 /// A group's registration. Dropping it takes it back, and the guardian goes with the last one.
-pub(super) struct Ward(u64);
+pub(super) struct GroupGuard(u64);
 
 /// Starts a command in a session of its own, registered before it runs. A guardian that cannot be
 /// had costs a warning and never the spawn.
-pub(super) fn spawn(mut command: Command, mark: Option<Mark>) -> io::Result<(Child, Ward)> {
-    let mark = mark.map(Mark::variable).unwrap_or_default();
-    let mut post = POST.lock();
-    if !post.guardian.as_ref().is_some_and(Guardian::has_room) {
-        post.replace(Duration::ZERO);
+pub(super) fn spawn(
+    mut command: Command,
+    mark: Option<EnvMarker>,
+) -> io::Result<(Child, GroupGuard)> {
+    let mark = mark.map(EnvMarker::variable).unwrap_or_default();
+    let mut state = STATE.lock();
+    if !state.guardian.as_ref().is_some_and(Guardian::has_room) {
+        state.replace(Duration::ZERO);
     }
-    post.serial += 1;
-    let serial = post.serial;
-    let pipe = post.guardian.as_ref().map(|guardian| Arc::clone(&guardian.pipe));
+    state.serial += 1;
+    let serial = state.serial;
+    let pipe = state.guardian.as_ref().map(|guardian| Arc::clone(&guardian.pipe));
     register_before_exec(&mut command, pipe, serial, mark.clone());
 
     let child = command.spawn();
     drop(command);
     if let Ok(child) = &child {
-        post.wards.insert(serial, format!("{serial}:{}:{mark}", child.id()));
+        state.groups.insert(serial, format!("{serial}:{}:{mark}", child.id()));
     }
-    drop(post);
-    let ward = Ward(serial);
-    Ok((child?, ward))
+    drop(state);
+    let guard = GroupGuard(serial);
+    Ok((child?, guard))
 }
 
 #[expect(unsafe_code, reason = "nothing safe runs code between fork and exec")]
@@ -101,35 +105,35 @@ fn register_before_exec(
     unsafe { command.pre_exec(register) };
 }
 
-impl Drop for Ward {
+impl Drop for GroupGuard {
     fn drop(&mut self) {
-        let mut post = POST.lock();
-        post.wards.remove(&self.0);
-        if post.wards.is_empty() {
-            let minder = post.guardian.take().map(Guardian::dismiss);
-            drop(post);
+        let mut state = STATE.lock();
+        state.groups.remove(&self.0);
+        if state.groups.is_empty() {
+            let monitor = state.guardian.take().map(Guardian::kill);
+            drop(state);
             // It only has a killed process to reap, and then nothing of ours is left.
-            let _ = minder.map(JoinHandle::join);
-        } else if !post.guardian.as_ref().is_some_and(|it| it.tell(&format!("- {}\n", self.0))) {
-            post.replace(Duration::ZERO);
+            let _ = monitor.map(JoinHandle::join);
+        } else if !state.guardian.as_ref().is_some_and(|it| it.send(&format!("- {}\n", self.0))) {
+            state.replace(Duration::ZERO);
         }
     }
 }
 
-impl Post {
+impl GuardianState {
     /// Starts a guardian that knows the whole set, and only then dismisses the old one.
     fn replace(&mut self, pause: Duration) {
-        let new = Guardian::start(self.wards.values(), pause).inspect_err(|error| {
+        let new = Guardian::start(self.groups.values(), pause).inspect_err(|error| {
             tracing::warn!("no guardian, so servers may outlive a crash of this process: {error}");
         });
         if let Some(old) = std::mem::replace(&mut self.guardian, new.ok()) {
-            old.dismiss();
+            old.kill();
         }
     }
 }
 
 impl Guardian {
-    fn start<'a>(wards: impl Iterator<Item = &'a String>, pause: Duration) -> io::Result<Self> {
+    fn start<'a>(groups: impl Iterator<Item = &'a String>, pause: Duration) -> io::Result<Self> {
         let (reader, pipe) = io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;
         let mut path = OsString::from("/usr/bin:/bin");
@@ -138,7 +142,7 @@ impl Guardian {
         }
         let mut shell = Command::new("/bin/sh")
             .args(["-c", "eval \"$SCRIPT\"", "mcpmoor-guardian"])
-            .args(wards)
+            .args(groups)
             .env_clear()
             // In the environment, the script stays out of `ps`.
             .env("SCRIPT", SCRIPT)
@@ -150,9 +154,9 @@ impl Guardian {
             .process_group(0)
             .spawn()?;
         let pid = Pid::from_child(&shell);
-        let minder = thread::Builder::new().name("mcpmoor-guard".into());
-        match minder.spawn(move || mind(pid, pause)) {
-            Ok(minder) => Ok(Self { pid, pipe: Arc::new(pipe), _reader: reader, minder }),
+        let monitor = thread::Builder::new().name("mcpmoor-guard".into());
+        match monitor.spawn(move || supervise(pid, pause)) {
+            Ok(monitor) => Ok(Self { pid, pipe: Arc::new(pipe), _reader: reader, monitor }),
             Err(error) => shell.kill().and_then(|()| shell.wait()).and(Err(error)),
         }
     }
@@ -162,39 +166,39 @@ impl Guardian {
         poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready == 1)
     }
 
-    fn tell(&self, line: &str) -> bool {
+    fn send(&self, line: &str) -> bool {
         (&*self.pipe).write_all(line.as_bytes()).is_ok()
     }
 
     /// Kills it before its pipe closes, which it would take for our death.
-    fn dismiss(self) -> JoinHandle<()> {
+    fn kill(self) -> JoinHandle<()> {
         // In a host that reaps every child itself, the id of a dead guardian is no longer ours.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         if waitid(WaitId::Pid(self.pid), peek).is_ok() {
             let _ = kill_process(self.pid, Signal::KILL);
         }
-        self.minder.thread().unpark();
-        self.minder
+        self.monitor.thread().unpark();
+        self.monitor
     }
 }
 
 /// Sleeps until a guardian dies or is stopped, replaces it if it is still wanted, and reaps it.
 /// A thread does this so that it happens whatever becomes of the host's runtimes.
-fn mind(pid: Pid, last_pause: Duration) {
-    let born = Instant::now();
+fn supervise(pid: Pid, last_pause: Duration) {
+    let started = Instant::now();
     let wait = |options| retry_on_intr(|| waitid(WaitId::Pid(pid), options));
     let ours = wait(WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT).is_ok();
 
     let mut pause = Duration::ZERO;
-    if born.elapsed() < HEALTHY_LIFE {
+    if started.elapsed() < MIN_HEALTHY_UPTIME {
         thread::park_timeout(last_pause);
-        pause = (last_pause * 2).clamp(PAUSE_STEP, MAX_PAUSE);
+        pause = (last_pause * 2).clamp(MIN_RESTART_DELAY, MAX_RESTART_DELAY);
     }
-    let mut post = POST.lock();
-    if post.guardian.as_ref().is_some_and(|guardian| guardian.pid == pid) {
-        post.replace(pause);
+    let mut state = STATE.lock();
+    if state.guardian.as_ref().is_some_and(|guardian| guardian.pid == pid) {
+        state.replace(pause);
     }
-    drop(post);
+    drop(state);
     if ours {
         let _ = wait(WaitIdOptions::EXITED);
     }

@@ -1,24 +1,24 @@
-# Ends the process groups of a host that has died. Its arguments and each "+ WARD" line on its
+# Ends the process groups of a host that has died. Its arguments and each "+ ENTRY" line on its
 # input name a group, as SERIAL:GROUP:MARK; "- SERIAL" takes one back. End of input means death.
 trap '' HUP INT QUIT TERM TSTP
-wards=$*
+entries=$*
 while read -r verb subject; do
   if [ "$verb" = + ]; then
-    wards="$wards $subject"
+    entries="$entries $subject"
   else
-    set -- $wards
-    wards=
-    for ward; do
-      case $ward in "$subject":*) ;; *) wards="$wards $ward" ;; esac
+    set -- $entries
+    entries=
+    for entry; do
+      case $entry in "$subject":*) ;; *) entries="$entries $entry" ;; esac
     done
   fi
 done
 
 groups= marks=
-for ward in $wards; do
-  ward=${ward#*:}
-  groups="$groups ${ward%:*}"
-  [ -z "${ward#*:}" ] || marks="$marks -e ${ward#*:}"
+for entry in $entries; do
+  entry=${entry#*:}
+  groups="$groups ${entry%:*}"
+  [ -z "${entry#*:}" ] || marks="$marks -e ${entry#*:}"
 done
 
 # Fails if nobody is left. A group once found empty is forgotten, as its id may be used again.

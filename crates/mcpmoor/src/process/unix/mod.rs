@@ -2,13 +2,13 @@
 //!
 //! 1. While the host lives, [`Child`] stops the group, in the foreground or from `background`.
 //! 2. If the host dies, the `guardian` does.
-//! 3. If both die, the next start finds the group in the `ledger`.
+//! 3. If both die, the next start finds the group in the `pid_registry`.
 
 mod background;
-mod census;
 mod group;
 mod guardian;
-mod ledger;
+mod pid_registry;
+mod proc_table;
 mod watch;
 
 use std::io;
@@ -23,8 +23,8 @@ use rustix::process::Pid;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::{sleep, timeout};
 
-use self::census::Mark;
-use self::group::{Group, Owner, Progress};
+use self::group::{Group, GroupOwner, StopProgress};
+use self::proc_table::EnvMarker;
 use self::watch::ExitWatch;
 use super::{Exit, Spawn, Started};
 
@@ -32,14 +32,14 @@ use super::{Exit, Spawn, Started};
 const ORPHAN_GRACE: Duration = Duration::from_millis(500);
 
 /// Bounds the harm if the runtime that would report an exit is no longer being driven.
-const MAX_WAIT: Duration = Duration::from_millis(100);
+const EXIT_EVENT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Every group of this host that may still have members, with its server's name.
 static GROUPS: Mutex<Vec<(String, Weak<Group>)>> = Mutex::new(Vec::new());
 
 /// Ends what may still hold the port or the lock that a new server needs: the remains of this
 /// server's earlier runs, and the servers of hosts that are dead.
-pub(super) async fn sweep(spawn: Spawn<'_>) {
+pub(super) async fn stop_orphans(spawn: Spawn<'_>) {
     let mut orphans: Vec<_> = {
         let mut groups = GROUPS.lock();
         groups.retain(|(_, group)| group.strong_count() > 0);
@@ -47,31 +47,31 @@ pub(super) async fn sweep(spawn: Spawn<'_>) {
         earlier.filter_map(|(_, group)| group.upgrade()).collect()
     };
     orphans.retain(|group| group.exit().is_some());
-    orphans.extend(spawn.dirs.into_iter().flat_map(ledger::orphans).map(Arc::new));
+    orphans.extend(spawn.dirs.into_iter().flat_map(pid_registry::orphans).map(Arc::new));
     join_all(orphans.iter().map(|group| async {
-        group.hurry(ORPHAN_GRACE);
-        while let Progress::Leader(pause) | Progress::Members(pause) = group.advance() {
-            sleep(pause.min(group::MAX_PAUSE)).await;
+        group.terminate(ORPHAN_GRACE);
+        while let StopProgress::Leader(pause) | StopProgress::Members(pause) = group.advance() {
+            sleep(pause.min(group::MAX_POLL_INTERVAL)).await;
         }
     }))
     .await;
 }
 
 pub(super) fn start(mut command: Command, spawn: Spawn<'_>) -> io::Result<Started> {
-    let mark = spawn.launch.kill_detached.then(Mark::new).flatten();
+    let mark = spawn.launch.kill_detached.then(EnvMarker::new).flatten();
     if let Some(mark) = &mark {
         command.env(mark.variable(), "1");
     }
-    let (mut process, ward) = guardian::spawn(command, mark)?;
+    let (mut process, guard) = guardian::spawn(command, mark)?;
     let id = Pid::from_child(&process);
     let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
     let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
         unreachable!("`Program::command` asks for all three pipes");
     };
     let fds = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
-    let file = spawn.dirs.and_then(|dirs| ledger::record(dirs, id, fds, mark));
+    let file = spawn.dirs.and_then(|dirs| pid_registry::record(dirs, id, fds, mark));
 
-    let group = Arc::new(Group::new(id, Owner::Us(ward), mark, file));
+    let group = Arc::new(Group::new(id, GroupOwner::Us(guard), mark, file));
     GROUPS.lock().push((spawn.server.to_owned(), Arc::downgrade(&group)));
     let child = Child { group, watch: Mutex::new(Some(Arc::new(ExitWatch::new(id)))) };
     Ok(Started {
@@ -100,15 +100,15 @@ impl Child {
 
     pub(super) async fn exited(&self) -> Exit {
         let watch = self.watch.lock().clone();
-        let mut told = false;
+        let mut reported = false;
         loop {
             if let Some(exit) = self.group.exit() {
                 return exit;
             }
             match &watch {
-                Some(watch) if !told => told = watch.fired().await,
+                Some(watch) if !reported => reported = watch.fired().await,
                 // The status can lag behind the event, as under a debugger.
-                _ => sleep(group::MAX_PAUSE).await,
+                _ => sleep(group::MAX_POLL_INTERVAL).await,
             }
         }
     }
@@ -116,12 +116,12 @@ impl Child {
     pub(super) async fn stop(&self) {
         loop {
             match self.group.advance() {
-                Progress::Leader(pause) => {
-                    let _ = timeout(pause.min(MAX_WAIT), self.exited()).await;
+                StopProgress::Leader(pause) => {
+                    let _ = timeout(pause.min(EXIT_EVENT_TIMEOUT), self.exited()).await;
                 }
-                Progress::Members(pause) => sleep(pause).await,
-                Progress::Stuck => return,
-                Progress::Gone => break,
+                StopProgress::Members(pause) => sleep(pause).await,
+                StopProgress::Stuck => return,
+                StopProgress::Gone => break,
             }
         }
         *self.watch.lock() = None;
@@ -130,7 +130,7 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.group.advance() != Progress::Gone {
+        if self.group.advance() != StopProgress::Gone {
             background::finish(Arc::clone(&self.group));
         }
     }

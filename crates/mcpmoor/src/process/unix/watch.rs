@@ -9,7 +9,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 /// How often to look where the system cannot tell us: Linux before 5.3, and some sandboxes.
-const POLL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct ExitWatch(Option<AsyncFd<OwnedFd>>);
 
@@ -28,7 +28,7 @@ impl ExitWatch {
         {
             return true;
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         false
     }
 }

@@ -12,21 +12,21 @@ pub(crate) trait Authorizer: Send + Sync {
     fn sign<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
 
     /// Hears of a response that is neither 401 nor 403.
-    fn admitted(&self, request: &Request, headers: &HeaderMap);
+    fn on_accepted(&self, request: &Request, headers: &HeaderMap);
 
-    /// Meets a 401 or a 403. It keeps count in `tried`, so that resending ends.
-    fn refused<'a>(
+    /// Meets a 401 or a 403. It keeps count in `retries`, so that resending ends.
+    fn on_rejected<'a>(
         &'a self,
         request: &'a Request,
         status: StatusCode,
         headers: &'a HeaderMap,
-        tried: &'a mut Tried,
-    ) -> BoxFuture<'a, Result<Remedy>>;
+        retries: &'a mut AuthRetries,
+    ) -> BoxFuture<'a, Result<AuthAction>>;
 }
 
 /// What has been done for one request so far.
 #[derive(Default)]
-pub(crate) struct Tried {
+pub(crate) struct AuthRetries {
     pub(crate) nonces: u8,
     /// A token that someone else had got meanwhile.
     pub(crate) newer_token: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Tried {
     pub(crate) step_up: bool,
 }
 
-pub(crate) enum Remedy {
+pub(crate) enum AuthAction {
     /// Sign the request afresh, and send it again.
     Resend,
     /// The refusal stands until someone logs in.

@@ -15,10 +15,10 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::{Frame, FrameBuffer, too_large};
 
 /// Holds any error that is meant to be read, and bounds what a failing server can cost.
-const ERROR_BODY_BYTES: usize = 256 * 1024;
+const MAX_ERROR_BODY_BYTES: usize = 256 * 1024;
 
 /// The status has told the main thing; an error's body is not worth a long wait.
-const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Body {
     source: BoxStream<'static, Result<Bytes>>,
@@ -105,16 +105,16 @@ impl Body {
     }
 
     /// As much of an error's body as comes promptly.
-    pub(super) async fn start(&mut self) -> Bytes {
+    pub(super) async fn prefix(&mut self) -> Bytes {
         let mut bytes = Vec::new();
         let read = async {
-            while bytes.len() < ERROR_BODY_BYTES
+            while bytes.len() < MAX_ERROR_BODY_BYTES
                 && let Ok(Some(chunk)) = self.chunk().await
             {
                 bytes.extend_from_slice(&chunk);
             }
         };
-        let _ = tokio::time::timeout(ERROR_BODY_WAIT, read).await;
+        let _ = tokio::time::timeout(ERROR_BODY_TIMEOUT, read).await;
         bytes.into()
     }
 

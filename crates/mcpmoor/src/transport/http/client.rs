@@ -9,11 +9,11 @@ use http::{HeaderMap, Method};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
-use super::answer::Answer;
-use super::authorizer::{Authorizer, LoginAdvice, Remedy, Tried};
+use super::authorizer::{AuthAction, AuthRetries, Authorizer, LoginAdvice};
 use super::body::Body;
 use super::cookies::Cookies;
-use super::exchange::{Exchange, Parcel, Request, Response, is_loopback, shown};
+use super::exchange::{Exchange, Payload, Request, Response, is_loopback, masked_url};
+use super::final_response::FinalResponse;
 use super::redirect::{self, Endpoint};
 use super::status::proves_not_run;
 use crate::config::{Remote, Settings};
@@ -30,20 +30,21 @@ const USER_AGENT: &str = concat!("mcpmoor/", env!("CARGO_PKG_VERSION"));
 const MAX_REDIRECTS: usize = 10;
 
 /// Configured headers that no setting lets through to another origin.
-const NEVER_ABROAD: [HeaderName; 5] =
+const SAME_ORIGIN_HEADERS: [HeaderName; 5] =
     [header::AUTHORIZATION, header::PROXY_AUTHORIZATION, header::COOKIE, header::HOST, SESSION_ID];
 
 /// The only headers of an established connection's own that go to another origin. The others name
 /// the tool, repeat its arguments or give a place in a stream.
-const IMPERSONAL: [HeaderName; 3] = [header::ACCEPT, header::CACHE_CONTROL, PROTOCOL_VERSION];
+const CROSS_ORIGIN_HEADERS: [HeaderName; 3] =
+    [header::ACCEPT, header::CACHE_CONTROL, PROTOCOL_VERSION];
 
 /// Configured headers that would break the framing of a message.
-const NEVER_SENT: [HeaderName; 2] = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
+const FRAMING_HEADERS: [HeaderName; 2] = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
 
 pub(crate) struct HttpClient {
     exchange: Arc<dyn Exchange>,
     /// The origin that the configured headers belong to.
-    home: Origin,
+    own_origin: Origin,
     configured: HeaderMap,
     strict: bool,
     cookies: Cookies,
@@ -53,56 +54,56 @@ pub(crate) struct HttpClient {
     /// The most bytes in one body or event.
     pub(super) limit: usize,
     /// How long a request that no caller waits for may take.
-    pub(super) patience: Duration,
+    pub(super) send_timeout: Duration,
 }
 
 /// A request, before the client has added its headers.
-pub(crate) struct Ask<'a> {
+pub(crate) struct RequestSpec<'a> {
     request: Request,
-    session: Option<&'a Session>,
+    session: Option<&'a HttpSession>,
     /// These two are the [`Endpoint`]'s.
     left_origin: bool,
     is_established: bool,
 }
 
 /// A session id, and the only origin that may see it.
-pub(super) struct Session {
+pub(super) struct HttpSession {
     pub(super) id: HeaderValue,
     pub(super) issuer: Origin,
 }
 
-impl<'a> Ask<'a> {
-    pub(crate) fn new(method: Method, url: &Url, body: Option<Parcel>) -> Self {
+impl<'a> RequestSpec<'a> {
+    pub(crate) fn new(method: Method, url: &Url, body: Option<Payload>) -> Self {
         let request =
             Request { method, url: url.clone(), headers: HeaderMap::with_capacity(8), body };
         Self { request, session: None, left_origin: false, is_established: false }
     }
 
-    pub(super) fn to(endpoint: &Endpoint, method: Method, body: Option<Parcel>) -> Self {
+    pub(super) fn to(endpoint: &Endpoint, method: Method, body: Option<Payload>) -> Self {
         let Endpoint { ref url, left_origin, is_established } = *endpoint;
         Self { left_origin, is_established, ..Self::new(method, url, body) }
     }
 
-    /// Posts an MCP message, whose body has been moved into `parcel`.
-    pub(super) fn post(endpoint: &Endpoint, message: &Outgoing, parcel: &Parcel) -> Self {
-        let mut ask = Self::to(endpoint, Method::POST, Some(parcel.clone()))
+    /// Posts an MCP message, whose body has been moved into `payload`.
+    pub(super) fn post(endpoint: &Endpoint, message: &Outgoing, payload: &Payload) -> Self {
+        let mut spec = Self::to(endpoint, Method::POST, Some(payload.clone()))
             .header(header::ACCEPT, "application/json, text/event-stream")
             .header(header::CONTENT_TYPE, "application/json")
             .revision(message.revision);
         let routing = message.headers.iter().filter_map(|(name, value)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         });
-        ask.request.headers.extend(routing);
-        ask
+        spec.request.headers.extend(routing);
+        spec
     }
 
     /// Opens an event stream, or resumes one `after` an event.
     pub(super) fn listen(endpoint: &Endpoint, after: Option<&HeaderValue>) -> Self {
-        let mut ask = Self::to(endpoint, Method::GET, None)
+        let mut spec = Self::to(endpoint, Method::GET, None)
             .header(header::ACCEPT, "text/event-stream")
             .header(header::CACHE_CONTROL, "no-cache");
-        ask.request.headers.extend(after.map(|id| (LAST_EVENT_ID, id.clone())));
-        ask
+        spec.request.headers.extend(after.map(|id| (LAST_EVENT_ID, id.clone())));
+        spec
     }
 
     pub(crate) fn header(mut self, name: HeaderName, value: &'static str) -> Self {
@@ -123,7 +124,7 @@ impl<'a> Ask<'a> {
         }
     }
 
-    pub(super) fn session(self, session: Option<&'a Session>) -> Self {
+    pub(super) fn session(self, session: Option<&'a HttpSession>) -> Self {
         Self { session, ..self }
     }
 }
@@ -143,13 +144,13 @@ impl HttpClient {
                     .permanent()
             })?;
             value.set_sensitive(true);
-            if !NEVER_SENT.contains(&name) {
+            if !FRAMING_HEADERS.contains(&name) {
                 configured.insert(name, value);
             }
         }
         Ok(Self {
             exchange,
-            home: remote.url.origin(),
+            own_origin: remote.url.origin(),
             configured,
             strict: remote.strict_redirect_headers,
             cookies: Cookies::default(),
@@ -157,49 +158,49 @@ impl HttpClient {
             trace: ConnectTrace::current(),
             secrets: secrets.clone(),
             limit: settings.max_message_bytes,
-            patience: settings.connect_timeout,
+            send_timeout: settings.connect_timeout,
         })
     }
 
     /// Sends a request and follows its redirects. An error's delivery is exact.
-    pub(crate) async fn fetch(&self, ask: Ask<'_>) -> Result<Answer> {
-        let parcel = ask.request.body.clone();
-        let delivery = || parcel.as_ref().map_or(Delivery::NotSent, Parcel::recall);
-        let Ask { mut request, mut session, left_origin, is_established } = ask;
+    pub(crate) async fn fetch(&self, spec: RequestSpec<'_>) -> Result<FinalResponse> {
+        let payload = spec.request.body.clone();
+        let delivery = || payload.as_ref().map_or(Delivery::NotSent, Payload::end_attempt);
+        let RequestSpec { mut request, mut session, left_origin, is_established } = spec;
         let mut own_headers = std::mem::take(&mut request.headers);
         // Once abroad, always abroad: another origin must not aim our credentials, even at home.
-        let mut abroad = left_origin;
+        let mut cross_origin = left_origin;
         let mut reached = None;
         for _ in 0..=MAX_REDIRECTS {
             let origin = request.url.origin();
-            abroad |= origin != self.home;
+            cross_origin |= origin != self.own_origin;
             session = session.filter(|session| session.issuer == origin);
-            request.headers = self.headers(&request, own_headers.clone(), abroad, session);
-            let is_see_other = parcel.is_some() && request.body.is_none();
+            request.headers = self.headers(&request, own_headers.clone(), cross_origin, session);
+            let is_see_other = payload.is_some() && request.body.is_none();
             if !is_established && !is_see_other {
                 let url = request.url.clone();
-                reached = Some(Endpoint { url, left_origin: abroad, is_established: true });
+                reached = Some(Endpoint { url, left_origin: cross_origin, is_established: true });
             }
 
             let failed = |error: Error| error.with_delivery(delivery()).redact(&self.secrets);
-            let authorizer = self.authorizer.as_deref().filter(|_| !abroad);
+            let authorizer = self.authorizer.as_deref().filter(|_| !cross_origin);
             let (response, login) = self.send(&mut request, authorizer).await.map_err(failed)?;
             let (status, method) = (response.status.as_u16(), request.method.as_str());
-            tracing::trace!(method, url = %self.secrets.redact(&shown(&request.url)), status, "http");
+            tracing::trace!(method, url = %self.secrets.redact(&masked_url(&request.url)), status, "http");
 
-            if !abroad {
+            if !cross_origin {
                 self.cookies.take_from(&response.headers);
             }
 
             let Some(location) = redirect::location(&response) else {
                 // A server may answer before it has read all of the body, so the offer stays open
                 // unless the request has failed.
-                let open = response.status.is_success() && parcel.is_some();
+                let open = response.status.is_success() && payload.is_some();
                 let delivery = if open { Delivery::Unknown } else { delivery() };
                 let lost_headers =
-                    abroad && (!self.configured.is_empty() || self.authorizer.is_some());
+                    cross_origin && (!self.configured.is_empty() || self.authorizer.is_some());
                 let Response { status, headers, body, proxy } = response;
-                return Ok(Answer {
+                return Ok(FinalResponse {
                     body: Body::new(body, &headers),
                     status,
                     headers,
@@ -216,12 +217,15 @@ impl HttpClient {
             redirect::follow(&mut request, response.status, &location, is_established)
                 .map_err(|error| failed(error.with_http_status(status)))?;
             if is_established && request.url.origin() != origin {
-                let kept = own_headers.iter().filter(|(name, _)| IMPERSONAL.contains(name));
+                let kept =
+                    own_headers.iter().filter(|(name, _)| CROSS_ORIGIN_HEADERS.contains(name));
                 own_headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
             }
         }
-        let message =
-            format!("redirected more than {MAX_REDIRECTS} times, last to {}", shown(&request.url));
+        let message = format!(
+            "redirected more than {MAX_REDIRECTS} times, last to {}",
+            masked_url(&request.url)
+        );
         Err(Error::new(ErrorKind::Http, message)
             .with_hint("the redirects may form a loop; set `url` to the server's final address")
             .with_delivery(delivery())
@@ -237,22 +241,22 @@ impl HttpClient {
         let Some(authorizer) = authorizer else {
             return Ok((self.send_once(request).await?, None));
         };
-        let mut tried = Tried::default();
+        let mut retries = AuthRetries::default();
         loop {
             self.trace.detour(Stage::Login, authorizer.sign(request)).await?;
             let response = self.send_once(request).await?;
             if !matches!(response.status.as_u16(), 401 | 403) {
-                authorizer.admitted(request, &response.headers);
+                authorizer.on_accepted(request, &response.headers);
                 return Ok((response, None));
             }
-            let remedy =
-                authorizer.refused(request, response.status, &response.headers, &mut tried);
-            match self.trace.detour(Stage::Login, remedy).await? {
-                Remedy::Resend => {
+            let action =
+                authorizer.on_rejected(request, response.status, &response.headers, &mut retries);
+            match self.trace.detour(Stage::Login, action).await? {
+                AuthAction::Resend => {
                     request.headers.remove(header::AUTHORIZATION);
                 }
-                Remedy::Login(advice) => return Ok((response, Some(Box::new(advice)))),
-                Remedy::None => return Ok((response, None)),
+                AuthAction::Login(advice) => return Ok((response, Some(Box::new(advice)))),
+                AuthAction::None => return Ok((response, None)),
             }
         }
     }
@@ -260,7 +264,7 @@ impl HttpClient {
     async fn send_once(&self, request: &Request) -> Result<Response> {
         let response = self.exchange.send(request).await?;
         if proves_not_run(response.status) {
-            request.turned_away();
+            request.mark_not_run();
         }
         Ok(response)
     }
@@ -269,19 +273,19 @@ impl HttpClient {
         &self,
         request: &Request,
         mut headers: HeaderMap,
-        abroad: bool,
-        session: Option<&Session>,
+        cross_origin: bool,
+        session: Option<&HttpSession>,
     ) -> HeaderMap {
         if request.body.is_none() {
             headers.remove(header::CONTENT_TYPE);
         }
         for (name, value) in &self.configured {
-            let allowed = !abroad || !self.strict && !NEVER_ABROAD.contains(name);
+            let allowed = !cross_origin || !self.strict && !SAME_ORIGIN_HEADERS.contains(name);
             if allowed && (name == PROTOCOL_VERSION || !headers.contains_key(name)) {
                 headers.insert(name, value.clone());
             }
         }
-        if !abroad && let Some(cookies) = self.cookies.header(headers.get(header::COOKIE)) {
+        if !cross_origin && let Some(cookies) = self.cookies.header(headers.get(header::COOKIE)) {
             headers.insert(header::COOKIE, cookies);
         }
         headers.extend(session.map(|session| (SESSION_ID, session.id.clone())));

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 
 /// Servers refuse a request whose headers pass 8 KiB.
-const JAR_BYTES: usize = 4096;
+const MAX_JAR_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Cookies(Mutex<BTreeMap<String, String>>);
@@ -24,7 +24,7 @@ impl Cookies {
             let mut jar = self.0.lock();
             jar.remove(name);
             let used: usize = jar.iter().map(|(name, value)| name.len() + value.len() + 3).sum();
-            if !has_expired(attributes) && used + cookie.len() <= JAR_BYTES {
+            if !has_expired(attributes) && used + cookie.len() <= MAX_JAR_BYTES {
                 jar.insert(name.to_owned(), value.to_owned());
             }
         }
@@ -92,6 +92,6 @@ mod tests {
     fn the_jar_has_a_limit() {
         let lines: Vec<_> = (0..1000).map(|n| format!("cookie{n}=value")).collect();
         let header = after(&lines.iter().map(String::as_str).collect::<Vec<_>>(), None).unwrap();
-        assert!((JAR_BYTES - 100..=JAR_BYTES).contains(&header.len()), "{}", header.len());
+        assert!((MAX_JAR_BYTES - 100..=MAX_JAR_BYTES).contains(&header.len()), "{}", header.len());
     }
 }

@@ -15,7 +15,7 @@ use crate::redact::MASK;
 /// Carries one request to one URL. It follows no redirect and decodes nothing.
 pub(crate) trait Exchange: Send + Sync {
     /// Fails with kind `Unavailable` if there was no connection to be had, and `Disconnected` if
-    /// one broke. The error's delivery is ignored: the request's [`Parcel`] knows better.
+    /// one broke. The error's delivery is ignored: the request's [`Payload`] knows better.
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>>;
 }
 
@@ -23,14 +23,14 @@ pub(crate) struct Request {
     pub(crate) method: Method,
     pub(crate) url: Url,
     pub(crate) headers: HeaderMap,
-    pub(crate) body: Option<Parcel>,
+    pub(crate) body: Option<Payload>,
 }
 
 impl Request {
-    /// See [`Parcel::turned_away`].
-    pub(super) fn turned_away(&self) {
+    /// See [`Payload::mark_not_run`].
+    pub(super) fn mark_not_run(&self) {
         if let Some(body) = &self.body {
-            body.turned_away();
+            body.mark_not_run();
         }
     }
 }
@@ -47,74 +47,78 @@ pub(crate) struct Response {
 /// A request's body, which knows whether a connection has taken it. No server can run a call
 /// whose body it lacks, so a body that was not taken, and no longer can be, was not sent.
 #[derive(Clone)]
-pub(crate) struct Parcel(Arc<Mutex<Custody>>);
+pub(crate) struct Payload(Arc<Mutex<SendState>>);
 
-struct Custody {
+struct SendState {
     /// `None` once it has been withdrawn.
     bytes: Option<Bytes>,
     /// The number of the one offer that is still good.
-    offer: u32,
+    attempt: u32,
     taken: bool,
 }
 
-/// One connection's chance to take a [`Parcel`].
-pub(crate) struct Offer {
-    parcel: Parcel,
+/// One connection's chance to take a [`Payload`].
+pub(crate) struct SendAttempt {
+    payload: Payload,
     number: u32,
     len: usize,
 }
 
-impl Parcel {
+impl Payload {
     pub(crate) fn new(bytes: impl Into<Bytes>) -> Self {
-        Self(Arc::new(Mutex::new(Custody { bytes: Some(bytes.into()), offer: 0, taken: false })))
+        Self(Arc::new(Mutex::new(SendState {
+            bytes: Some(bytes.into()),
+            attempt: 0,
+            taken: false,
+        })))
     }
 
     /// Makes an offer, in the place of any earlier one. `None` if the parcel was withdrawn.
-    pub(crate) fn offer(&self) -> Option<Offer> {
-        let mut custody = self.0.lock();
-        custody.offer += 1;
-        let len = custody.bytes.as_ref()?.len();
-        Some(Offer { parcel: self.clone(), number: custody.offer, len })
+    pub(crate) fn attempt(&self) -> Option<SendAttempt> {
+        let mut state = self.0.lock();
+        state.attempt += 1;
+        let len = state.bytes.as_ref()?.len();
+        Some(SendAttempt { payload: self.clone(), number: state.attempt, len })
     }
 
     /// Ends the open offer, and says whether it came too late for that.
-    pub(crate) fn recall(&self) -> Delivery {
-        let mut custody = self.0.lock();
-        custody.offer += 1;
-        if custody.taken { Delivery::Unknown } else { Delivery::NotSent }
+    pub(crate) fn end_attempt(&self) -> Delivery {
+        let mut state = self.0.lock();
+        state.attempt += 1;
+        if state.taken { Delivery::Unknown } else { Delivery::NotSent }
     }
 
     /// Records the server's word that it did not act on what it was given.
-    pub(crate) fn turned_away(&self) {
-        let mut custody = self.0.lock();
-        custody.offer += 1;
-        custody.taken = false;
+    pub(crate) fn mark_not_run(&self) {
+        let mut state = self.0.lock();
+        state.attempt += 1;
+        state.taken = false;
     }
 
-    /// Like [`recall`](Self::recall), for good.
+    /// Like [`end_attempt`](Self::end_attempt), for good.
     pub(crate) fn withdraw(&self) -> Delivery {
         self.0.lock().bytes = None;
-        self.recall()
+        self.end_attempt()
     }
 }
 
-impl Offer {
+impl SendAttempt {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     /// The bytes to write, unless the offer has ended. From here on the request may run.
     pub(crate) fn take(self) -> Option<Bytes> {
-        let mut custody = self.parcel.0.lock();
-        let bytes = custody.bytes.clone().filter(|_| custody.offer == self.number)?;
-        custody.taken = true;
+        let mut state = self.payload.0.lock();
+        let bytes = state.bytes.clone().filter(|_| state.attempt == self.number)?;
+        state.taken = true;
         Some(bytes)
     }
 }
 
 /// A URL for a message: no credentials, and no values in its query, where keys and session ids
 /// travel under any name.
-pub(crate) fn shown(url: &Url) -> String {
+pub(crate) fn masked_url(url: &Url) -> String {
     let mut text =
         format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
     for (index, pair) in url.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
@@ -152,30 +156,30 @@ mod tests {
 
     #[test]
     fn a_parcel_that_was_called_not_sent_can_never_be_taken() {
-        for end in [Parcel::recall, Parcel::withdraw] {
-            let parcel = Parcel::new("call");
-            let offer = parcel.offer().unwrap();
-            assert_eq!(end(&parcel), Delivery::NotSent);
-            assert_eq!(offer.take(), None);
+        for end in [Payload::end_attempt, Payload::withdraw] {
+            let payload = Payload::new("call");
+            let attempt = payload.attempt().unwrap();
+            assert_eq!(end(&payload), Delivery::NotSent);
+            assert_eq!(attempt.take(), None);
         }
     }
 
     #[test]
     fn a_taken_parcel_is_unknown_until_the_server_turns_it_away() {
-        let parcel = Parcel::new("call");
-        let (stale, offer) = (parcel.offer().unwrap(), parcel.offer().unwrap());
+        let payload = Payload::new("call");
+        let (stale, attempt) = (payload.attempt().unwrap(), payload.attempt().unwrap());
         assert_eq!(stale.take(), None);
-        assert_eq!(offer.take().unwrap(), "call");
-        assert_eq!(parcel.recall(), Delivery::Unknown);
-        parcel.turned_away();
-        assert_eq!(parcel.withdraw(), Delivery::NotSent);
-        assert!(parcel.offer().is_none());
+        assert_eq!(attempt.take().unwrap(), "call");
+        assert_eq!(payload.end_attempt(), Delivery::Unknown);
+        payload.mark_not_run();
+        assert_eq!(payload.withdraw(), Delivery::NotSent);
+        assert!(payload.attempt().is_none());
     }
 
     #[test]
     fn a_shown_url_has_no_credentials_and_no_query_values() {
         let url = Url::parse("https://ann:pw@example.com:8443/mcp?k=abc&bare#part").unwrap();
-        assert_eq!(shown(&url), "https://example.com:8443/mcp?k=***&***");
+        assert_eq!(masked_url(&url), "https://example.com:8443/mcp?k=***&***");
     }
 
     #[test]

@@ -13,26 +13,26 @@
 //! Above [`Exchange`] there is no I/O and no clock but tokio's, so all of it can run on a script.
 
 mod address;
-mod answer;
 mod authorizer;
 mod body;
 mod client;
 mod cookies;
+mod error_response;
 mod exchange;
-mod flights;
+mod final_response;
 mod network;
 mod redirect;
-mod refusal;
 mod sse;
 mod status;
 mod streamable;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::address::{CheckedResolver, Purpose};
+pub(crate) use self::address::{CheckedResolver, RequestPurpose};
 pub(crate) use self::authorizer::Authorizer;
 pub(crate) use self::client::HttpClient;
 pub(crate) use self::exchange::Exchange;
@@ -41,10 +41,10 @@ pub(crate) use self::exchange::{Request, Response};
 pub(crate) use self::network::Network;
 #[cfg(feature = "oauth")]
 pub(crate) use self::{
-    answer::Answer,
-    authorizer::{LoginAdvice, Remedy, Tried},
-    client::Ask,
-    exchange::{Parcel, is_loopback, shown, without_credentials},
+    authorizer::{AuthAction, AuthRetries, LoginAdvice},
+    client::RequestSpec,
+    exchange::{Payload, is_loopback, masked_url, without_credentials},
+    final_response::FinalResponse,
 };
 use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
@@ -53,7 +53,7 @@ use crate::redact::Secrets;
 use crate::trace::{ConnectTrace, Stage};
 
 /// How long a stream that no call is waiting on may be silent before it counts as dead.
-const SILENCE: Duration = Duration::from_secs(300);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What opening a connection takes.
 pub(crate) struct ConnectOptions<'a> {
@@ -84,7 +84,7 @@ pub(crate) async fn open(
 
 /// A network that holds each redirect to the address rules.
 async fn checked_network(options: &ConnectOptions<'_>) -> Result<Network> {
-    let resolver = CheckedResolver::new(options.remote, None, Purpose::Mcp);
+    let resolver = CheckedResolver::new(options.remote, None, RequestPurpose::Mcp);
     Network::new(options.remote, resolver, options.settings.connect_timeout, options.secrets).await
 }
 

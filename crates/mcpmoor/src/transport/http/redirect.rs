@@ -8,7 +8,7 @@
 use http::{Method, StatusCode, header};
 use url::Url;
 
-use super::exchange::{Request, Response, shown, without_credentials};
+use super::exchange::{Request, Response, masked_url, without_credentials};
 use super::status::proves_not_run;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -55,7 +55,7 @@ pub(super) fn follow(
         (request.method, request.body) = (Method::GET, None);
     } else if is_established && request.body.is_some() {
         let refusal = |why: &str| {
-            let (from, to) = (shown(&request.url), shown(&to));
+            let (from, to) = (masked_url(&request.url), masked_url(&to));
             let message = format!("POST {from} answered {status}, a redirect to {to}; {why}");
             Error::new(ErrorKind::Http, message)
         };
@@ -77,11 +77,11 @@ pub(super) fn follow(
 /// Where a redirect leads, if we may go there.
 fn next_url(from: &Url, location: &str) -> Result<Url> {
     let refusal = |to: &str| {
-        Error::new(ErrorKind::Http, format!("{} redirects to {to}", shown(from))).permanent()
+        Error::new(ErrorKind::Http, format!("{} redirects to {to}", masked_url(from))).permanent()
     };
     let to = from.join(location).map_err(|_| refusal("something that is not a URL"))?;
     match (from.scheme(), to.scheme()) {
-        ("https", "http") => Err(refusal(&format!("{}, which is not encrypted", shown(&to)))
+        ("https", "http") => Err(refusal(&format!("{}, which is not encrypted", masked_url(&to)))
             .with_hint(
                 "a server behind a proxy often does this over a trailing slash; set `url` to the \
                  new path, with https",

@@ -10,31 +10,31 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
-use super::SILENCE;
-use super::answer::{Answer, Content};
+use super::IDLE_TIMEOUT;
 use super::body::Body;
-use super::client::{Ask, HttpClient};
-use super::exchange::{Parcel, shown, without_credentials};
-use super::flights::{Flights, LINGER};
+use super::client::{HttpClient, RequestSpec};
+use super::error_response::{ErrorResponse, expiry_in, not_mcp};
+use super::exchange::{Payload, masked_url, without_credentials};
+use super::final_response::{ContentKind, FinalResponse};
 use super::redirect::Endpoint;
-use super::refusal::{Refusal, expiry_in, not_mcp};
+use super::tasks::{DRAIN_TIMEOUT, Tasks};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
 use crate::wire::{Event, Events, Frame, Incoming, ReplyTo, RequestId, decode, too_large};
 
 /// How long an event past the size cap may go on before we give up the stream that it blocks.
-const SKIP_FOR: Duration = Duration::from_secs(3);
+const SKIP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A response to a POST: a success, or an error status.
-type Posted = Result<Answer, Refusal>;
+type Posted = Result<FinalResponse, ErrorResponse>;
 
-pub(super) struct Sse(Arc<Link>);
+pub(super) struct Sse(Arc<SseConnection>);
 
 /// What the tasks of one connection share.
-struct Link {
+struct SseConnection {
     client: HttpClient,
     inbox: Arc<dyn Inbox>,
-    flights: Flights,
+    tasks: Tasks,
     announced: Endpoint,
     /// Where the endpoint is if the server does not know the prefix that it is mounted under.
     prefixed: Option<Endpoint>,
@@ -45,14 +45,15 @@ struct Link {
 impl Sse {
     pub(super) async fn open(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Result<Self> {
         let configured = Endpoint::untried(url);
-        let mut answer = client.fetch(Ask::listen(&configured, None)).await?;
-        if !answer.status.is_success() {
-            return Err(Refusal::read(answer, &client).await.error);
+        let mut response = client.fetch(RequestSpec::listen(&configured, None)).await?;
+        if !response.status.is_success() {
+            return Err(ErrorResponse::read(response, &client).await.error);
         }
-        if !matches!(answer.content(), Content::Events | Content::Unstated) {
-            return Err(not_mcp(&answer, &client).permanent());
+        if !matches!(response.content(), ContentKind::Events | ContentKind::Unstated) {
+            return Err(not_mcp(&response, &client).permanent());
         }
-        let (stream, mut body) = (answer.reached.take().unwrap_or(configured), answer.into_body());
+        let (stream, mut body) =
+            (response.reached.take().unwrap_or(configured), response.into_body());
         let mut events = Events::new(client.limit);
         let (announced, early) = first_endpoint(&stream.url, &mut body, &mut events, client.limit)
             .await
@@ -60,18 +61,18 @@ impl Sse {
 
         let prefixed = under_prefix(&stream.url, &announced).map(|url| stream.leading_to(url));
         let (announced, endpoint) = (stream.leading_to(announced), OnceLock::new());
-        let flights = Flights::new(client.patience);
-        let link = Arc::new(Link { client, inbox, flights, announced, prefixed, endpoint });
-        let reader = Arc::clone(&link);
-        link.flights.spawn(async move {
+        let tasks = Tasks::new(client.send_timeout);
+        let conn = Arc::new(SseConnection { client, inbox, tasks, announced, prefixed, endpoint });
+        let reader = Arc::clone(&conn);
+        conn.tasks.spawn(async move {
             for event in early {
                 reader.take(event);
             }
             let cause = reader.read(body, events).await.redact(&reader.client.secrets);
-            let unsent = reader.flights.abort();
+            let unsent = reader.tasks.abort();
             reader.inbox.lose(cause, &unsent);
         })?;
-        Ok(Self(link))
+        Ok(Self(conn))
     }
 }
 
@@ -81,14 +82,14 @@ impl Transport for Sse {
     }
 
     fn send(&self, mut message: Outgoing) -> Result<()> {
-        let link = Arc::clone(&self.0);
+        let conn = Arc::clone(&self.0);
         let Some(id) = message.id else {
-            return self.0.flights.note(async move { link.notify(message).await });
+            return self.0.tasks.spawn_one_way(async move { conn.notify(message).await });
         };
-        let parcel = Parcel::new(std::mem::take(&mut message.body));
-        self.0.flights.request(id, parcel.clone(), async move {
-            if let Err(error) = link.request(id, &message, &parcel).await {
-                link.fail(id, error);
+        let payload = Payload::new(std::mem::take(&mut message.body));
+        self.0.tasks.spawn_request(id, payload.clone(), async move {
+            if let Err(error) = conn.request(id, &message, &payload).await {
+                conn.fail(id, error);
             }
         })
     }
@@ -98,31 +99,31 @@ impl Transport for Sse {
     }
 
     fn withdraw(&self, id: RequestId) -> Delivery {
-        self.0.flights.withdraw(id)
+        self.0.tasks.withdraw(id)
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.0.flights.close())
+        Box::pin(self.0.tasks.close())
     }
 }
 
 impl Drop for Sse {
     fn drop(&mut self) {
-        self.0.flights.abort();
+        self.0.tasks.abort();
     }
 }
 
-impl Link {
-    async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Posted> {
+impl SseConnection {
+    async fn post(&self, message: &Outgoing, payload: &Payload) -> Result<Posted> {
         if let Some(endpoint) = self.endpoint.get() {
-            return self.post_to(endpoint, message, parcel).await;
+            return self.post_to(endpoint, message, payload).await;
         }
-        match (self.post_to(&self.announced, message, parcel).await?, &self.prefixed) {
+        match (self.post_to(&self.announced, message, payload).await?, &self.prefixed) {
             (Err(first), Some(prefixed))
                 if matches!(first.status, 404 | 405)
                     && first.error.delivery() == Delivery::NotSent =>
             {
-                Ok(self.post_to(prefixed, message, parcel).await?.map_err(|mut second| {
+                Ok(self.post_to(prefixed, message, payload).await?.map_err(|mut second| {
                     let first = first.error.message();
                     second.error = second.error.reword(|second| format!("{first}; {second}"));
                     second
@@ -136,47 +137,47 @@ impl Link {
         &self,
         endpoint: &Endpoint,
         message: &Outgoing,
-        parcel: &Parcel,
+        payload: &Payload,
     ) -> Result<Posted> {
-        let mut answer = self.client.fetch(Ask::post(endpoint, message, parcel)).await?;
-        if !answer.status.is_success() {
-            return Ok(Err(Refusal::read(answer, &self.client).await));
+        let mut response = self.client.fetch(RequestSpec::post(endpoint, message, payload)).await?;
+        if !response.status.is_success() {
+            return Ok(Err(ErrorResponse::read(response, &self.client).await));
         }
-        if let Some(reached) = answer.reached.take() {
+        if let Some(reached) = response.reached.take() {
             self.endpoint.get_or_init(|| reached);
         }
-        Ok(Ok(answer))
+        Ok(Ok(response))
     }
 
     async fn notify(&self, mut message: Outgoing) -> Result<()> {
-        let parcel = Parcel::new(std::mem::take(&mut message.body));
-        let mut answer = self.post(&message, &parcel).await?.map_err(|refusal| refusal.error)?;
-        let _ = timeout(LINGER, answer.body.start()).await;
+        let payload = Payload::new(std::mem::take(&mut message.body));
+        let mut response = self.post(&message, &payload).await?.map_err(|refusal| refusal.error)?;
+        let _ = timeout(DRAIN_TIMEOUT, response.body.prefix()).await;
         Ok(())
     }
 
     /// Posts a request. After `Ok`, its answer has come or is for the stream to bring.
-    async fn request(&self, id: RequestId, message: &Outgoing, parcel: &Parcel) -> Result<()> {
-        let posted = self.post(message, parcel).await.inspect_err(|error| {
+    async fn request(&self, id: RequestId, message: &Outgoing, payload: &Payload) -> Result<()> {
+        let posted = self.post(message, payload).await.inspect_err(|error| {
             if error.kind() == ErrorKind::Unavailable {
                 self.inbox.retire(error.clone());
             }
         });
         match posted? {
             // A few servers answer in the response, as they would over Streamable HTTP.
-            Ok(mut answer) if answer.content() == Content::Json => {
-                let Ok(body) = answer.body.whole(self.client.limit).await else { return Ok(()) };
+            Ok(mut response) if response.content() == ContentKind::Json => {
+                let Ok(body) = response.body.whole(self.client.limit).await else { return Ok(()) };
                 decode(Frame::Whole(body), self.client.limit, &mut |message| {
                     // Others acknowledge with something that only looks like a reply.
                     if let Incoming::Reply(reply) = &message
                         && reply.to == ReplyTo::Id(id)
-                        && answer.status == http::StatusCode::OK
+                        && response.status == http::StatusCode::OK
                     {
                         self.deliver(message);
                     }
                 });
             }
-            Ok(mut answer) => drop(answer.body.start().await),
+            Ok(mut response) => drop(response.body.prefix().await),
             Err(refusal) if message.revision.is_some() && refusal.ends_session(Some(id), true) => {
                 let cause = refusal.into_expiry();
                 self.inbox.retire(cause.clone());
@@ -187,7 +188,7 @@ impl Link {
                 if !self.inbox.receive(Incoming::Reply(refusal.into_reply()?), Some(id)) {
                     return Err(otherwise);
                 }
-                self.flights.settle(id);
+                self.tasks.finish(id);
             }
         }
         Ok(())
@@ -195,22 +196,22 @@ impl Link {
 
     fn fail(&self, id: RequestId, error: Error) {
         self.inbox.fail(id, error.redact(&self.client.secrets));
-        self.flights.settle(id);
+        self.tasks.finish(id);
     }
 
     /// Reads the stream for as long as it lasts, and returns why it ended.
     async fn read(&self, mut body: Body, mut events: Events) -> Error {
         loop {
-            match timeout(SILENCE, body.chunk()).await {
+            match timeout(IDLE_TIMEOUT, body.chunk()).await {
                 Ok(Ok(Some(chunk))) => events.push(&chunk, &mut |event| self.take(event)),
                 Ok(Ok(None)) => {
                     return Error::new(ErrorKind::Disconnected, "its event stream ended");
                 }
                 Ok(Err(error)) => return error,
                 // A call has its own deadline, and is withdrawn when that passes.
-                Err(_) if self.flights.has_requests() => {}
+                Err(_) if self.tasks.has_requests() => {}
                 Err(_) => {
-                    let message = format!("its event stream was silent for {SILENCE:?}");
+                    let message = format!("its event stream was silent for {IDLE_TIMEOUT:?}");
                     return Error::new(ErrorKind::Disconnected, message);
                 }
             }
@@ -226,15 +227,15 @@ impl Link {
         if events.overflow().is_none() {
             return Ok(());
         }
-        let deadline = Instant::now() + SKIP_FOR;
-        while let Some(skim) = events.overflow() {
+        let deadline = Instant::now() + SKIP_TIMEOUT;
+        while let Some(oversized) = events.overflow() {
             let next = timeout_at(deadline, body.chunk()).await;
             if let (Ok(Ok(Some(chunk))), true) = (next, Instant::now() < deadline) {
                 events.push(&chunk, &mut |event| self.take(event));
                 continue;
             }
             let cause = too_large(self.client.limit);
-            if let Some(ReplyTo::Id(id)) = skim.reply_to() {
+            if let Some(ReplyTo::Id(id)) = oversized.reply_to() {
                 self.inbox.retire(cause.clone().with_kind(ErrorKind::Disconnected));
                 self.fail(id, cause.clone().with_delivery(Delivery::Answered));
                 return Err(cause.with_kind(ErrorKind::Disconnected));
@@ -262,11 +263,11 @@ impl Link {
             }
             (&ReplyTo::Id(id), None) => {
                 self.inbox.receive(message, None);
-                self.flights.settle(id);
+                self.tasks.finish(id);
             }
             // The inbox may pin an error without an id on the only request that there is.
             (ReplyTo::Nobody | ReplyTo::Foreign(_), _) => {
-                self.flights.settle_sole();
+                self.tasks.finish_sole();
                 self.inbox.receive(message, None);
             }
         }
@@ -295,22 +296,24 @@ async fn first_endpoint(
             Some(Frame::Oversized(_)) | None => return Err(too_large(limit)),
         }
     }
-    let message = format!("the event stream at {} ended without naming an endpoint", shown(stream));
+    let message =
+        format!("the event stream at {} ended without naming an endpoint", masked_url(stream));
     Err(Error::new(ErrorKind::Disconnected, message))
 }
 
 /// An endpoint on another origin would be handed our calls, so it is refused.
 fn endpoint_url(stream: &Url, announced: &str) -> Result<Url> {
     let refusal = |what: &str| {
-        let message = format!("the event stream at {} names {what}", shown(stream));
+        let message = format!("the event stream at {} names {what}", masked_url(stream));
         Error::new(ErrorKind::Protocol, message).permanent()
     };
     let url =
         stream.join(announced.trim()).map_err(|_| refusal("an endpoint that is not a URL"))?;
     if url.origin() != stream.origin() {
-        return Err(refusal(&format!("an endpoint on another origin, {}", shown(&url))).with_hint(
-            "use the same scheme, host and port in `url`, or have the server name a path",
-        ));
+        return Err(refusal(&format!("an endpoint on another origin, {}", masked_url(&url)))
+            .with_hint(
+                "use the same scheme, host and port in `url`, or have the server name a path",
+            ));
     }
     Ok(without_credentials(url))
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::exchange::{Offer, Parcel, Request, Response};
+use super::exchange::{Payload, Request, Response, SendAttempt};
 use super::*;
 use crate::config::{Proxy, Verify};
 use crate::error::{Delivery, Error};
@@ -23,14 +23,14 @@ struct Seen {
     url: String,
     has_credentials: bool,
     resumes: bool,
-    offer: Option<Offer>,
+    attempt: Option<SendAttempt>,
     response: oneshot::Sender<Response>,
 }
 
 impl Seen {
     /// Takes the body and begins the response, which lasts as long as the result is held.
     fn respond(self, status: StatusCode) -> mpsc::Sender<&'static str> {
-        self.offer.map(Offer::take);
+        self.attempt.map(SendAttempt::take);
         let (sender, mut chunks) = mpsc::channel(8);
         let body = stream::poll_fn(move |context| chunks.poll_recv(context));
         let body = body.map(|chunk| Ok(Bytes::from(chunk))).boxed();
@@ -50,11 +50,11 @@ impl Seen {
 impl Exchange for mpsc::Sender<Seen> {
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
         let (response, responded) = oneshot::channel();
-        let offer = request.body.as_ref().and_then(|body| body.offer());
+        let attempt = request.body.as_ref().and_then(|body| body.attempt());
         let resumes = request.headers.contains_key("last-event-id");
         let (method, url) = (request.method.clone(), request.url.to_string());
         let has_credentials = request.headers.contains_key(header::AUTHORIZATION);
-        self.try_send(Seen { method, url, has_credentials, resumes, offer, response }).unwrap();
+        self.try_send(Seen { method, url, has_credentials, resumes, attempt, response }).unwrap();
         Box::pin(async { Ok(responded.await.unwrap()) })
     }
 }
@@ -155,7 +155,7 @@ async fn a_request_is_withdrawn_unsent_until_a_connection_takes_its_body() {
         let mut rig = Rig::new(sse).await;
         let connecting = rig.request(1).await;
         assert_eq!(rig.transport.withdraw(1), Delivery::NotSent);
-        assert_eq!(connecting.offer.unwrap().take(), None);
+        assert_eq!(connecting.attempt.unwrap().take(), None);
 
         let response = rig.request(2).await.respond(StatusCode::OK);
         assert_eq!(rig.transport.withdraw(2), Delivery::Unknown);
@@ -171,7 +171,7 @@ async fn a_lost_sse_stream_names_the_requests_that_never_left() {
     let connecting = rig.request(2).await;
     rig.stream = None;
     assert_eq!(rig.reports_after(HOUR).await, ["lose, with [2] unsent: its event stream ended"]);
-    assert_eq!(connecting.offer.unwrap().take(), None);
+    assert_eq!(connecting.attempt.unwrap().take(), None);
     assert_eq!(rig.transport.send(message(Some(3))).unwrap_err().delivery(), Delivery::NotSent);
 }
 
@@ -181,9 +181,9 @@ async fn a_silent_sse_stream_is_lost_only_when_no_call_waits_on_it() {
     rig.request(1).await.respond(StatusCode::ACCEPTED);
     assert_eq!(rig.reports_after(HOUR).await, [""; 0]);
 
-    let answer = "data: {\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n\n";
-    rig.stream.as_ref().unwrap().send(answer).await.unwrap();
-    assert_eq!(rig.reports_after(SILENCE - Duration::from_secs(1)).await, [""; 0]);
+    let response = "data: {\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n\n";
+    rig.stream.as_ref().unwrap().send(response).await.unwrap();
+    assert_eq!(rig.reports_after(IDLE_TIMEOUT - Duration::from_secs(1)).await, [""; 0]);
     let lost = ["lose, with [] unsent: its event stream was silent for 300s"];
     assert_eq!(rig.reports_after(Duration::from_secs(2)).await, lost);
 }
@@ -196,7 +196,7 @@ async fn a_silent_standing_stream_is_reopened_and_a_silent_call_is_left_alone() 
     let call = rig.request(1).await.respond(StatusCode::OK);
 
     let _reopened = rig.next().await.respond(StatusCode::OK);
-    assert_eq!(opened.elapsed().as_secs(), SILENCE.as_secs());
+    assert_eq!(opened.elapsed().as_secs(), IDLE_TIMEOUT.as_secs());
     assert!(standing.is_closed() && !call.is_closed());
     assert_eq!(rig.reports_after(Duration::from_secs(1)).await, ["missed"]);
 }
@@ -300,7 +300,7 @@ async fn the_address_rules_hold_for_a_connections_own_requests() {
         ("http://203.0.113.8/", "its redirect leads to `203.0.113.8`, without https"),
         ("https://203.0.113.8/", "the request was withdrawn"),
     ] {
-        let body = Parcel::new("{}");
+        let body = Payload::new("{}");
         body.withdraw();
         let (url, headers) = (url.parse().unwrap(), HeaderMap::new());
         let request = Request { method: Method::POST, url, headers, body: Some(body) };

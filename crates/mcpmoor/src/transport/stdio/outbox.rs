@@ -19,18 +19,18 @@ use crate::wire::RequestId;
 const MAX_OTHER_LINES: usize = 16 * 1024;
 
 /// Lines in one system call.
-const BATCH: usize = 64;
+const MAX_BATCH_LINES: usize = 64;
 
 /// A long burst goes out in parts, so that the server works on one while we prepare the next.
-const PART_OF_BURST: usize = 32;
+const BURST_FLUSH_LINES: usize = 32;
 
 /// How many written requests are remembered. An older one counts as read, which is the safe side.
-const REMEMBERED: usize = 256;
+const MAX_RECENT_REQUESTS: usize = 256;
 
 pub(super) struct Outbox {
     /// Once closed, why.
     input: Result<Box<dyn ServerInput>>,
-    queue: VecDeque<Line>,
+    queue: VecDeque<QueuedLine>,
     other_lines: usize,
     /// How much of the first line has been written.
     started: usize,
@@ -42,7 +42,7 @@ pub(super) struct Outbox {
     pump: Option<Waker>,
 }
 
-struct Line {
+struct QueuedLine {
     id: Option<RequestId>,
     bytes: Vec<u8>,
 }
@@ -72,9 +72,9 @@ impl Outbox {
         }
         self.other_lines += usize::from(id.is_none());
         bytes.push(b'\n');
-        self.queue.push_back(Line { id, bytes });
+        self.queue.push_back(QueuedLine { id, bytes });
         let is_lone = self.queue.len() == 1 && !std::mem::replace(&mut self.in_burst, true);
-        if is_lone || self.queue.len() == PART_OF_BURST {
+        if is_lone || self.queue.len() == BURST_FLUSH_LINES {
             self.write_now();
         }
         if !self.queue.is_empty()
@@ -137,11 +137,13 @@ impl Outbox {
             let count = if self.queue.len() == 1 {
                 ready!(input.poll_write(cx, first))?
             } else {
-                let mut slices = [IoSlice::new(first); BATCH];
+                let mut slices = [IoSlice::new(first); MAX_BATCH_LINES];
                 for (slice, line) in slices.iter_mut().zip(&self.queue).skip(1) {
                     *slice = IoSlice::new(&line.bytes);
                 }
-                ready!(input.poll_write_vectored(cx, &slices[..self.queue.len().min(BATCH)]))?
+                ready!(
+                    input.poll_write_vectored(cx, &slices[..self.queue.len().min(MAX_BATCH_LINES)])
+                )?
             };
             if count == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
@@ -158,7 +160,7 @@ impl Outbox {
             self.started -= line.bytes.len();
             match line.id {
                 Some(id) => {
-                    if self.recent.len() == REMEMBERED {
+                    if self.recent.len() == MAX_RECENT_REQUESTS {
                         self.recent.pop_front();
                     }
                     self.recent.push_back((id, self.written - self.started as u64 - 1));

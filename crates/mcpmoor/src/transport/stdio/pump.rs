@@ -25,33 +25,33 @@ const READ_BYTES: usize = 64 * 1024;
 
 /// After a server's exit, for the replies that it left in the pipe. End of file cannot be waited
 /// for, because a grandchild may hold the pipe open, or even keep writing to it.
-const LAST_WORDS: Duration = Duration::from_millis(20);
-const LAST_WORDS_BYTES: usize = 2 * 1024 * 1024;
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(20);
+const MAX_DRAIN_BYTES: usize = 2 * 1024 * 1024;
 
 /// After end of file, for the exit status that explains it.
-const EXIT_STATUS: Duration = Duration::from_millis(250);
+const EXIT_STATUS_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// For a server that has closed its input to answer what it has already read.
-const CLOSED_INPUT: Duration = Duration::from_secs(1);
+const CLOSED_INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// For a line past the limit to end. Until it does, no other message can be read.
-const OVERLONG_LINE: Duration = Duration::from_secs(5);
+const OVERLONG_LINE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// For the real reply to come, if the one that we found among other text was only a quote.
-const EMBEDDED_REPLY: Duration = Duration::from_millis(250);
-const MAX_EMBEDDED: usize = 256;
+const EMBEDDED_REPLY_DELAY: Duration = Duration::from_millis(250);
+const MAX_EMBEDDED_REPLIES: usize = 256;
 
 pub(super) struct Pump {
     output: Pin<Box<dyn AsyncRead + Send>>,
     lines: Lines,
-    reader: Reader,
+    reader: FrameReader,
     /// Since when the present line has been past the limit.
     overlong_since: Option<Instant>,
     write_failed_at: Option<Instant>,
 }
 
 /// Takes the frames, while `Lines` is borrowed.
-struct Reader {
+struct FrameReader {
     inbox: Arc<dyn Inbox>,
     limit: usize,
     indented: IndentedReplies,
@@ -68,7 +68,7 @@ impl Pump {
         inbox: Arc<dyn Inbox>,
     ) -> Self {
         let (indented, embedded) = (IndentedReplies::new(limit), VecDeque::new());
-        let reader = Reader { inbox, limit, indented, embedded, reported: false };
+        let reader = FrameReader { inbox, limit, indented, embedded, reported: false };
         Self {
             output,
             lines: Lines::new(limit),
@@ -83,7 +83,7 @@ impl Pump {
         if self.lines.overflow().is_none() {
             self.lines.finish(&mut |frame| self.reader.take(frame));
         }
-        self.reader.release_embedded(Instant::now() + EMBEDDED_REPLY);
+        self.reader.release_embedded(Instant::now() + EMBEDDED_REPLY_DELAY);
         let cause = peer.explain(cause).await;
         let unsent = outbox.lock().close(cause.clone());
         self.reader.inbox.lose(cause, &unsent);
@@ -94,34 +94,34 @@ impl Pump {
         let ended = |how: &str| Error::new(ErrorKind::Disconnected, how);
         let mut exit = peer.exited();
         loop {
-            let alarm = self.alarms().into_iter().flatten().min();
+            let deadline = self.deadlines().into_iter().flatten().min();
             let can_write = self.write_failed_at.is_none();
             // Reading comes last, so that a flood of output cannot starve the rest.
             tokio::select! {
                 biased;
                 how = &mut exit => {
-                    self.read_last_words().await;
+                    self.drain().await;
                     return ended(&how);
                 }
                 _ = poll_fn(|cx| outbox.lock().poll_failure(cx)), if can_write => {
                     self.write_failed_at = Some(Instant::now());
                 }
-                () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => {
-                    if let Some(cause) = self.on_alarm() {
+                () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
+                    if let Some(cause) = self.on_deadline() {
                         return cause;
                     }
                 }
                 read = poll_fn(|cx| self.poll_read(cx)) => if !matches!(read, Ok(1..)) {
-                    let how = timeout(EXIT_STATUS, exit).await;
+                    let how = timeout(EXIT_STATUS_TIMEOUT, exit).await;
                     return ended(how.as_deref().unwrap_or("closed its output"));
                 }
             }
         }
     }
 
-    async fn read_last_words(&mut self) {
-        let (mut enough, mut total) = (pin!(sleep(LAST_WORDS)), 0);
-        while total < LAST_WORDS_BYTES {
+    async fn drain(&mut self) {
+        let (mut enough, mut total) = (pin!(sleep(DRAIN_TIMEOUT)), 0);
+        while total < MAX_DRAIN_BYTES {
             tokio::select! {
                 biased;
                 read = poll_fn(|cx| self.poll_read(cx)) => match read {
@@ -141,24 +141,25 @@ impl Pump {
             self.overlong_since = None;
             self.reader.take(frame);
         });
-        if let Some(skim) = self.lines.overflow() {
+        if let Some(oversized) = self.lines.overflow() {
             self.overlong_since.get_or_insert_with(Instant::now);
-            self.reader.report_early(skim);
+            self.reader.report_early(oversized);
         }
         Poll::Ready(Ok(chunk.filled().len()))
     }
 
-    fn alarms(&self) -> [Option<Instant>; 3] {
+    fn deadlines(&self) -> [Option<Instant>; 3] {
         [
             self.reader.embedded.front().map(|(due, _)| *due),
-            self.overlong_since.map(|since| since + OVERLONG_LINE),
-            self.write_failed_at.map(|since| since + CLOSED_INPUT),
+            self.overlong_since.map(|since| since + OVERLONG_LINE_TIMEOUT),
+            self.write_failed_at.map(|since| since + CLOSED_INPUT_TIMEOUT),
         ]
     }
 
-    fn on_alarm(&mut self) -> Option<Error> {
+    fn on_deadline(&mut self) -> Option<Error> {
         let now = Instant::now();
-        let [embedded, overlong, closed] = self.alarms().map(|at| at.is_some_and(|at| at <= now));
+        let [embedded, overlong, closed] =
+            self.deadlines().map(|at| at.is_some_and(|at| at <= now));
         if embedded {
             self.reader.release_embedded(now);
         }
@@ -170,7 +171,7 @@ impl Pump {
     }
 }
 
-impl Reader {
+impl FrameReader {
     fn take(&mut self, frame: Frame) {
         if self.reported {
             self.reported = false;
@@ -189,17 +190,17 @@ impl Reader {
     }
 
     fn hold(&mut self, reply: Reply) {
-        if self.embedded.len() == MAX_EMBEDDED {
+        if self.embedded.len() == MAX_EMBEDDED_REPLIES {
             self.release_embedded(self.embedded[0].0);
         }
-        self.embedded.push_back((Instant::now() + EMBEDDED_REPLY, reply));
+        self.embedded.push_back((Instant::now() + EMBEDDED_REPLY_DELAY, reply));
     }
 
     /// Fails a call as soon as a line past the limit shows its id: the line may never end.
-    fn report_early(&mut self, skim: &wire::OversizedMessage) {
-        if !self.reported && matches!(skim.reply_to(), Some(wire::ReplyTo::Id(_))) {
+    fn report_early(&mut self, oversized: &wire::OversizedMessage) {
+        if !self.reported && matches!(oversized.reply_to(), Some(wire::ReplyTo::Id(_))) {
             self.reported = true;
-            self.inbox.receive(Incoming::oversized(skim, self.limit), None);
+            self.inbox.receive(Incoming::oversized(oversized, self.limit), None);
         }
     }
 

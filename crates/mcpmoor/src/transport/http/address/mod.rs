@@ -4,4 +4,4 @@
 mod policy;
 mod resolver;
 
-pub(crate) use self::resolver::{CheckedResolver, Purpose};
+pub(crate) use self::resolver::{CheckedResolver, RequestPurpose};

@@ -48,7 +48,7 @@ impl Zone {
     }
 
     /// The zone that a URL shows without a look-up.
-    pub(super) fn written(url: &Url) -> Option<Self> {
+    pub(super) fn of_literal(url: &Url) -> Option<Self> {
         match url.host()? {
             Host::Ipv4(address) => Some(Self::of(address.into())),
             Host::Ipv6(address) => Some(Self::of(address.into())),
@@ -82,10 +82,10 @@ impl Zone {
 
 /// Why a URL is refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Objection {
+pub(super) enum Blocked {
     NotWeb,
     NotEncrypted,
-    Inside(Zone),
+    Internal(Zone),
 }
 
 pub(super) struct AddressPolicy {
@@ -101,7 +101,7 @@ impl AddressPolicy {
     }
 
     /// Whether the user has named this host, in `url` or in `allow_hosts`.
-    pub(super) fn knows(&self, host: &str) -> bool {
+    pub(super) fn is_configured(&self, host: &str) -> bool {
         self.server.host_str() == Some(host) || self.allows(host)
     }
 
@@ -114,30 +114,30 @@ impl AddressPolicy {
         })
     }
 
-    /// Judges `url`, which lies in `target`, for a server that lies in `home`.
-    pub(super) fn judge(&self, url: &Url, target: Zone, home: Zone) -> Result<(), Objection> {
+    /// Judges `url`, which lies in `target`, for a server that lies in `server_zone`.
+    pub(super) fn check(&self, url: &Url, target: Zone, server_zone: Zone) -> Result<(), Blocked> {
         let (Some(host), "http" | "https") = (url.host_str(), url.scheme()) else {
-            return Err(Objection::NotWeb);
+            return Err(Blocked::NotWeb);
         };
         if self.allows(host) || self.is_server_origin(url) {
             return Ok(());
         }
-        if !self.knows(host) && !home.may_reach(target) {
-            return Err(Objection::Inside(target));
+        if !self.is_configured(host) && !server_zone.may_reach(target) {
+            return Err(Blocked::Internal(target));
         }
         // An https server's name may be made to look private for one look-up. That gains it nothing
         // as long as whatever it sends us to has to show a certificate.
-        let is_surely_near =
-            self.server.scheme() == "http" || Zone::written(&self.server).is_some();
-        let beside_plain_server = self.server.scheme() == "http" && self.knows(host);
-        let may_be_plain = beside_plain_server || is_surely_near && target != Zone::Public;
-        if url.scheme() == "https" || may_be_plain { Ok(()) } else { Err(Objection::NotEncrypted) }
+        let is_surely_local =
+            self.server.scheme() == "http" || Zone::of_literal(&self.server).is_some();
+        let beside_plain_server = self.server.scheme() == "http" && self.is_configured(host);
+        let may_be_plain = beside_plain_server || is_surely_local && target != Zone::Public;
+        if url.scheme() == "https" || may_be_plain { Ok(()) } else { Err(Blocked::NotEncrypted) }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Objection::{Inside, NotEncrypted, NotWeb};
+    use super::Blocked::{Internal, NotEncrypted, NotWeb};
     use super::Zone::{LinkLocal, Loopback, Private, Public};
     use super::*;
 
@@ -147,9 +147,9 @@ mod tests {
     }
 
     /// Takes every name for public.
-    fn judge(policy: &AddressPolicy, url: &str) -> Result<(), Objection> {
-        let (url, zone) = (url.parse().unwrap(), |url| Zone::written(url).unwrap_or(Public));
-        policy.judge(&url, zone(&url), zone(&policy.server))
+    fn check(policy: &AddressPolicy, url: &str) -> Result<(), Blocked> {
+        let (url, zone) = (url.parse().unwrap(), |url| Zone::of_literal(url).unwrap_or(Public));
+        policy.check(&url, zone(&url), zone(&policy.server))
     }
 
     #[test]
@@ -164,14 +164,14 @@ mod tests {
         ] {
             for host in hosts.split(' ') {
                 assert_eq!(
-                    judge(&policy, &format!("https://{host}/")),
-                    Err(Inside(zone)),
+                    check(&policy, &format!("https://{host}/")),
+                    Err(Internal(zone)),
                     "{host}"
                 );
             }
         }
         for host in ["as.example", "172.32.0.1", "203.0.113.7", "[2001:db8::1]"] {
-            assert_eq!(judge(&policy, &format!("https://{host}/")), Ok(()), "{host}");
+            assert_eq!(check(&policy, &format!("https://{host}/")), Ok(()), "{host}");
         }
     }
 
@@ -185,22 +185,22 @@ mod tests {
             ("http://localhost:1", "http://127.0.0.1:2", Ok(())),
             ("http://localhost:1", "http://10.0.0.1", Ok(())),
             ("http://localhost:1", "http://as.example", Err(NotEncrypted)),
-            ("http://localhost:1", "http://169.254.0.1", Err(Inside(LinkLocal))),
+            ("http://localhost:1", "http://169.254.0.1", Err(Internal(LinkLocal))),
             ("https://10.0.0.1", "http://10.0.0.2", Ok(())),
-            ("https://10.0.0.1", "https://localhost", Err(Inside(Loopback))),
+            ("https://10.0.0.1", "https://localhost", Err(Internal(Loopback))),
             ("http://localhost:1", "file:///etc/hosts", Err(NotWeb)),
             ("http://localhost:1", "javascript:alert(1)", Err(NotWeb)),
         ] {
-            assert_eq!(judge(&policy(server, &[]), url), verdict, "{server} to {url}");
+            assert_eq!(check(&policy(server, &[]), url), verdict, "{server} to {url}");
         }
     }
 
     #[test]
     fn a_name_that_only_resolves_privately_earns_no_plain_http() {
         let policy = policy("https://mcp.corp", &[]);
-        let judge = |url: &str| policy.judge(&url.parse().unwrap(), Private, Private);
-        assert_eq!(judge("https://as.corp"), Ok(()));
-        assert_eq!(judge("http://as.corp"), Err(NotEncrypted));
+        let check = |url: &str| policy.check(&url.parse().unwrap(), Private, Private);
+        assert_eq!(check("https://as.corp"), Ok(()));
+        assert_eq!(check("http://as.corp"), Err(NotEncrypted));
         assert_eq!(Zone::of_all(&[[10, 0, 0, 1].into(), [203, 0, 113, 7].into()]), Public);
     }
 
@@ -208,10 +208,10 @@ mod tests {
     fn allowed_hosts_are_exempt_and_no_others() {
         let policy = policy("https://mcp.example", &["10.0.0.1", "*.Corp", "fd12::1"]);
         for url in ["http://10.0.0.1:8", "http://sso.corp", "https://[fd12::1]"] {
-            assert_eq!(judge(&policy, url), Ok(()), "{url}");
+            assert_eq!(check(&policy, url), Ok(()), "{url}");
         }
         for url in ["https://10.0.0.2", "http://notcorp", "ftp://sso.corp"] {
-            assert!(judge(&policy, url).is_err(), "{url}");
+            assert!(check(&policy, url).is_err(), "{url}");
         }
     }
 }

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-pub(super) struct Bypass(Vec<Rule>);
+pub(super) struct Bypass(Vec<BypassRule>);
 
-struct Rule {
+struct BypassRule {
     hosts: Hosts,
     port: Option<u16>,
 }
@@ -27,7 +27,7 @@ impl Bypass {
     pub(super) fn parse(list: &str) -> Self {
         let list = list.to_ascii_lowercase();
         let entries = list.split(|c: char| c == ',' || c == ';' || c.is_whitespace());
-        Self(entries.filter_map(Rule::parse).collect())
+        Self(entries.filter_map(BypassRule::parse).collect())
     }
 
     pub(super) fn covers(&self, url: &Url) -> bool {
@@ -38,7 +38,7 @@ impl Bypass {
         };
         let name = url.host_str().unwrap_or_default().trim_end_matches('.');
         let on_port =
-            |rule: &&Rule| rule.port.is_none() || rule.port == url.port_or_known_default();
+            |rule: &&BypassRule| rule.port.is_none() || rule.port == url.port_or_known_default();
         self.0.iter().filter(on_port).any(|rule| match &rule.hosts {
             Hosts::Domain(domain) => name
                 .strip_suffix(domain)
@@ -50,7 +50,7 @@ impl Bypass {
     }
 }
 
-impl Rule {
+impl BypassRule {
     fn parse(entry: &str) -> Option<Self> {
         let entry = entry.split_once("://").map_or(entry, |(_, rest)| rest).trim_end_matches('/');
         let (host, port) = match entry.rsplit_once(':') {

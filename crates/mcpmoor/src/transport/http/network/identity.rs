@@ -53,7 +53,7 @@ pub(super) fn unusable(setting: &str, path: &Path, problem: &str) -> Error {
 }
 
 /// The failure for a certificate and key that TLS will not take.
-pub(super) fn unfit(files: &ClientCert, fault: &rustls::Error) -> Error {
+pub(super) fn rejected_by_tls(files: &ClientCert, fault: &rustls::Error) -> Error {
     let problem = match fault {
         rustls::Error::InconsistentKeys(_) => "does not belong to the key given with it".to_owned(),
         other => format!("cannot be used: {other}"),
@@ -72,24 +72,25 @@ fn private_key(
     bytes: &[u8],
     passphrase: Option<&SecretString>,
 ) -> Result<PrivateKeyDer<'static>, (&'static str, &'static str)> {
-    const CONVERT: &str = "`openssl pkcs8 -topk8 -in FILE -out NEW.pem` writes one that we read";
-    const GIVE: &str = "write `client_cert` as [certificate, key, passphrase]";
+    const CONVERT_HINT: &str =
+        "`openssl pkcs8 -topk8 -in FILE -out NEW.pem` writes one that we read";
+    const PASSPHRASE_HINT: &str = "write `client_cert` as [certificate, key, passphrase]";
     let text = String::from_utf8_lossy(bytes);
     if text.contains("Proc-Type: 4,ENCRYPTED") {
-        return Err(("holds a key encrypted in OpenSSL's old format", CONVERT));
+        return Err(("holds a key encrypted in OpenSSL's old format", CONVERT_HINT));
     }
     let Some(start) = text.find(ENCRYPTED_BEGIN) else {
         return PrivateKeyDer::from_pem_slice(bytes)
             .map_err(|_| ("holds no private key", "name the key's PEM file in `client_key`"));
     };
     let passphrase =
-        passphrase.ok_or(("holds an encrypted key, and no passphrase is set", GIVE))?;
-    let unreadable = ("holds an encrypted key of a kind that we cannot read", CONVERT);
+        passphrase.ok_or(("holds an encrypted key, and no passphrase is set", PASSPHRASE_HINT))?;
+    let unreadable = ("holds an encrypted key of a kind that we cannot read", CONVERT_HINT);
     let len = text[start..].find(ENCRYPTED_END).ok_or(unreadable)? + ENCRYPTED_END.len();
     let (_, der) = pem::decode_vec(text[start..start + len].as_bytes()).map_err(|_| unreadable)?;
     let key = pkcs8::EncryptedPrivateKeyInfoRef::try_from(der.as_slice())
         .map_err(|_| unreadable)?
         .decrypt(passphrase.expose_secret())
-        .map_err(|_| ("holds a key that the passphrase does not open", GIVE))?;
+        .map_err(|_| ("holds a key that the passphrase does not open", PASSPHRASE_HINT))?;
     Ok(PrivatePkcs8KeyDer::from(key.as_bytes().to_vec()).into())
 }

@@ -2,7 +2,7 @@
 //! first try came to nothing.
 
 mod bypass;
-mod fault;
+mod errors;
 mod identity;
 mod pools;
 mod proxy;
@@ -20,17 +20,17 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
 
-use self::pools::{Pool, Pools};
+use self::pools::{PooledClient, Pools};
 use self::proxy::Proxies;
 use super::address::CheckedResolver;
-use super::exchange::{Exchange, Offer, Request, Response, is_loopback};
+use super::exchange::{Exchange, Request, Response, SendAttempt, is_loopback};
 use crate::config::{Remote, Verify};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::trace::{ConnectTrace, Stage};
 
 /// A pooled connection may be stale, and a server that is shutting down may turn away the next.
-const TRIES: usize = 3;
+const MAX_TRIES: usize = 3;
 
 pub(crate) struct Network {
     pools: Pools,
@@ -91,17 +91,17 @@ impl Network {
                 Ok(response) => return self.incoming(request, &pool, response),
                 Err(error) => error,
             };
-            let fault = fault::Fault::new(error);
-            if fault.proves_unread() {
-                request.turned_away();
+            let failure = errors::SendError::new(error);
+            if failure.proves_unread() {
+                request.mark_not_run();
             }
             let unsent =
-                request.body.as_ref().is_none_or(|body| body.recall() == Delivery::NotSent);
-            if !unsent || tries == TRIES || !fault.is_worth_a_new_connection() {
-                if unsent && (fault.is_of_tls() || pool.proxy.is_some()) {
+                request.body.as_ref().is_none_or(|body| body.end_attempt() == Delivery::NotSent);
+            if !unsent || tries == MAX_TRIES || !failure.is_worth_a_new_connection() {
+                if unsent && (failure.is_tls() || pool.proxy.is_some()) {
                     self.trace.enter(Stage::Tls);
                 }
-                return Err(fault.describe(request, pool.proxy.as_deref(), unsent));
+                return Err(failure.describe(request, pool.proxy.as_deref(), unsent));
             }
             self.pools.discard(&request.url);
         }
@@ -110,7 +110,7 @@ impl Network {
     fn incoming(
         &self,
         request: &Request,
-        pool: &Pool,
+        pool: &PooledClient,
         mut response: reqwest::Response,
     ) -> Result<Response> {
         self.trace.advance(Stage::Address, Stage::Negotiation);
@@ -119,12 +119,12 @@ impl Network {
         }
         let (status, proxy) = (response.status(), pool.proxy.clone());
         if let Some(proxy) = proxy.as_ref().filter(|_| is_proxy_challenge(&response)) {
-            request.turned_away();
+            request.mark_not_run();
             self.trace.enter(Stage::Tls);
-            return Err(fault::proxy_login(proxy));
+            return Err(errors::proxy_login(proxy));
         }
         let headers = std::mem::take(response.headers_mut());
-        let body = response.bytes_stream().map(|chunk| chunk.map_err(fault::broken_body)).boxed();
+        let body = response.bytes_stream().map(|chunk| chunk.map_err(errors::broken_body)).boxed();
         Ok(Response { status, headers, body, proxy })
     }
 }
@@ -143,7 +143,7 @@ fn is_proxy_challenge(response: &reqwest::Response) -> bool {
         || response.status() == StatusCode::UNAUTHORIZED && from_tinyproxy
 }
 
-fn route(request: &Request, pool: &Pool) -> String {
+fn route(request: &Request, pool: &PooledClient) -> String {
     let security = if request.url.scheme() == "https" { "encrypted" } else { "not encrypted" };
     match &pool.proxy {
         Some(proxy) => format!("{security}, through the proxy {proxy}"),
@@ -154,9 +154,9 @@ fn route(request: &Request, pool: &Pool) -> String {
 fn outgoing(request: &Request, trace: &ConnectTrace) -> Result<reqwest::Request> {
     let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
     *outgoing.headers_mut() = request.headers.clone();
-    if let Some(parcel) = &request.body {
-        let offer = parcel.offer().ok_or_else(|| Error::new(ErrorKind::Closed, WITHDRAWN))?;
-        *outgoing.body_mut() = Some(reqwest::Body::wrap(Offered(Some(offer), trace.clone())));
+    if let Some(payload) = &request.body {
+        let attempt = payload.attempt().ok_or_else(|| Error::new(ErrorKind::Closed, WITHDRAWN))?;
+        *outgoing.body_mut() = Some(reqwest::Body::wrap(AttemptBody(Some(attempt), trace.clone())));
     }
     Ok(outgoing)
 }
@@ -164,9 +164,9 @@ fn outgoing(request: &Request, trace: &ConnectTrace) -> Result<reqwest::Request>
 const WITHDRAWN: &str = "the request was withdrawn";
 
 /// A body that is taken only when a connection is ready to write it.
-struct Offered(Option<Offer>, ConnectTrace);
+struct AttemptBody(Option<SendAttempt>, ConnectTrace);
 
-impl http_body::Body for Offered {
+impl http_body::Body for AttemptBody {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -175,8 +175,8 @@ impl http_body::Body for Offered {
         _: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         self.1.advance(Stage::Address, Stage::Negotiation);
-        let take = |offer: Offer| offer.take().ok_or_else(|| io::Error::other(WITHDRAWN));
-        Poll::Ready(self.0.take().map(|offer| take(offer).map(Frame::data)))
+        let take = |attempt: SendAttempt| attempt.take().ok_or_else(|| io::Error::other(WITHDRAWN));
+        Poll::Ready(self.0.take().map(|attempt| take(attempt).map(Frame::data)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -184,6 +184,6 @@ impl http_body::Body for Offered {
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.as_ref().map_or(0, Offer::len) as u64)
+        SizeHint::with_exact(self.0.as_ref().map_or(0, SendAttempt::len) as u64)
     }
 }

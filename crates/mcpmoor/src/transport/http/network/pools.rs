@@ -17,25 +17,25 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::transport::http::address::CheckedResolver;
 
 /// Node, uvicorn and Apache close an idle connection after five seconds.
-const KEEP_HTTP1: Duration = Duration::from_secs(4);
+const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// HTTP/2 says which requests a closing connection did not read, so there is no race to avoid.
 /// Load balancers forget a silent connection after a minute.
-const KEEP_HTTP2: Duration = Duration::from_secs(50);
+const HTTP2_IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// Quiet time on an HTTP/2 connection with open streams before it is pinged. When the server behind
 /// it dies, nginx 1.22 can hold back a stream's reset until our next frame.
-const PING_AFTER: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Generous, because a ping may queue behind an upload, and giving up cuts off every call.
-const PING_PATIENCE: Duration = Duration::from_secs(60);
+const PING_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Redirects can lead to any number of origins; the oldest makes room.
 const MAX_ORIGINS: usize = 8;
 
-struct Resolver(Arc<CheckedResolver>);
+struct DnsAdapter(Arc<CheckedResolver>);
 
-impl dns::Resolve for Resolver {
+impl dns::Resolve for DnsAdapter {
     fn resolve(&self, name: dns::Name) -> dns::Resolving {
         let resolver = Arc::clone(&self.0);
         Box::pin(async move {
@@ -50,23 +50,23 @@ pub(super) struct Pools {
     tls: rustls::ClientConfig,
     proxies: Proxies,
     connect_timeout: Duration,
-    lanes: Arc<Mutex<Vec<Lane>>>,
+    origins: Arc<Mutex<Vec<OriginPool>>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Pool {
+pub(super) struct PooledClient {
     pub(super) client: reqwest::Client,
     /// The proxy that it goes through, as it may be shown.
     pub(super) proxy: Option<Arc<str>>,
 }
 
 /// What we have and know for one origin.
-struct Lane {
+struct OriginPool {
     origin: Origin,
-    keep: Duration,
+    max_idle: Duration,
     last_used: Instant,
     /// The pool, and the task that drops it once it is idle. Dropping the set aborts that task.
-    open: Option<(Pool, JoinSet<()>)>,
+    open: Option<(PooledClient, JoinSet<()>)>,
 }
 
 impl Pools {
@@ -76,58 +76,69 @@ impl Pools {
         proxies: Proxies,
         connect_timeout: Duration,
     ) -> Self {
-        Self { resolver: Arc::new(resolver), tls, proxies, connect_timeout, lanes: Arc::default() }
+        Self {
+            resolver: Arc::new(resolver),
+            tls,
+            proxies,
+            connect_timeout,
+            origins: Arc::default(),
+        }
     }
 
-    pub(super) fn get(&self, url: &Url) -> Result<Pool> {
+    pub(super) fn get(&self, url: &Url) -> Result<PooledClient> {
         let (origin, now) = (url.origin(), Instant::now());
-        let mut lanes = self.lanes.lock();
-        let index = lanes.iter().position(|lane| lane.origin == origin).unwrap_or_else(|| {
-            if lanes.len() == MAX_ORIGINS {
-                lanes.remove(0);
+        let mut origins = self.origins.lock();
+        let index = origins.iter().position(|entry| entry.origin == origin).unwrap_or_else(|| {
+            if origins.len() == MAX_ORIGINS {
+                origins.remove(0);
             }
-            lanes.push(Lane { origin, keep: KEEP_HTTP1, last_used: now, open: None });
-            lanes.len() - 1
+            origins.push(OriginPool {
+                origin,
+                max_idle: HTTP1_IDLE_TIMEOUT,
+                last_used: now,
+                open: None,
+            });
+            origins.len() - 1
         });
-        let lane = &mut lanes[index];
-        lane.last_used = now;
-        if let Some((pool, _)) = &lane.open {
+        let entry = &mut origins[index];
+        entry.last_used = now;
+        if let Some((pool, _)) = &entry.open {
             return Ok(pool.clone());
         }
-        let pool = self.build(url, lane.keep)?;
+        let pool = self.build(url, entry.max_idle)?;
         let mut task = JoinSet::new();
-        task.spawn(sweep(Arc::downgrade(&self.lanes), lane.origin.clone(), lane.keep));
-        lane.open = Some((pool.clone(), task));
+        task.spawn(expire(Arc::downgrade(&self.origins), entry.origin.clone(), entry.max_idle));
+        entry.open = Some((pool.clone(), task));
         Ok(pool)
     }
 
     /// Lets go of an origin's idle connections. Responses that are being read go on.
     pub(super) fn discard(&self, url: &Url) {
-        self.update(url, |lane| lane.open = None);
+        self.update(url, |entry| entry.open = None);
     }
 
     /// Lets an origin's next pool keep its connection for longer.
     pub(super) fn note_multiplexed(&self, url: &Url) {
-        self.update(url, |lane| lane.keep = KEEP_HTTP2);
+        self.update(url, |entry| entry.max_idle = HTTP2_IDLE_TIMEOUT);
     }
 
-    fn update(&self, url: &Url, change: impl FnOnce(&mut Lane)) {
+    fn update(&self, url: &Url, change: impl FnOnce(&mut OriginPool)) {
         let origin = url.origin();
-        if let Some(lane) = self.lanes.lock().iter_mut().find(|lane| lane.origin == origin) {
-            change(lane);
+        if let Some(entry) = self.origins.lock().iter_mut().find(|entry| entry.origin == origin) {
+            change(entry);
         }
     }
 
-    fn build(&self, url: &Url, keep: Duration) -> Result<Pool> {
+    fn build(&self, url: &Url, max_idle: Duration) -> Result<PooledClient> {
         let route = self.proxies.route(url)?;
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(self.tls.clone())
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .connect_timeout(self.connect_timeout)
-            .pool_idle_timeout(keep)
-            .http2_keep_alive_interval(PING_AFTER)
-            .http2_keep_alive_timeout(PING_PATIENCE)
+            .pool_idle_timeout(max_idle)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .http2_keep_alive_timeout(PING_TIMEOUT)
             // A host may have turned these features on, and their output has no cap.
             .no_gzip()
             .no_deflate()
@@ -142,26 +153,26 @@ impl Pools {
                 builder = builder.pool_max_idle_per_host(0);
             }
         } else {
-            builder = builder.dns_resolver(Arc::new(Resolver(Arc::clone(&self.resolver))));
+            builder = builder.dns_resolver(Arc::new(DnsAdapter(Arc::clone(&self.resolver))));
         }
         let client = builder.build().map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("could not set up HTTP: {error}"))
         })?;
-        Ok(Pool { client, proxy: route.map(|route| Arc::clone(&route.name)) })
+        Ok(PooledClient { client, proxy: route.map(|route| Arc::clone(&route.name)) })
     }
 }
 
 /// Drops an unused pool, and with it reqwest's timer, which would otherwise tick for ever.
-async fn sweep(lanes: Weak<Mutex<Vec<Lane>>>, origin: Origin, keep: Duration) {
-    let mut due = Instant::now() + keep;
+async fn expire(origins: Weak<Mutex<Vec<OriginPool>>>, origin: Origin, max_idle: Duration) {
+    let mut due = Instant::now() + max_idle;
     loop {
         sleep_until(due).await;
-        let Some(lanes) = lanes.upgrade() else { return };
-        let mut lanes = lanes.lock();
-        let Some(lane) = lanes.iter_mut().find(|lane| lane.origin == origin) else { return };
-        due = lane.last_used + keep;
+        let Some(origins) = origins.upgrade() else { return };
+        let mut origins = origins.lock();
+        let Some(entry) = origins.iter_mut().find(|entry| entry.origin == origin) else { return };
+        due = entry.last_used + max_idle;
         if due <= Instant::now() {
-            lane.open = None;
+            entry.open = None;
             return;
         }
     }

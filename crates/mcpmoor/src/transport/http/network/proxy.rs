@@ -21,24 +21,24 @@ const SCHEMES: [&str; 6] = ["http", "https", "socks4", "socks4a", "socks5", "soc
 pub(super) enum Proxies {
     Direct,
     /// The entry's own, which every request goes through.
-    Named(Result<Route>),
+    Named(Result<ProxyRoute>),
     Ambient {
-        environment: Box<Rules>,
+        environment: Box<ProxyRules>,
         /// Read when a request first gets past the environment.
-        system: OnceLock<Box<Rules>>,
+        system: OnceLock<Box<ProxyRules>>,
         secrets: Secrets,
     },
 }
 
-pub(super) struct Route {
+pub(super) struct ProxyRoute {
     pub(super) proxy: reqwest::Proxy,
     /// Its address, without credentials.
     pub(super) name: Arc<str>,
 }
 
-pub(super) struct Rules {
-    http: Option<Result<Route>>,
-    https: Option<Result<Route>>,
+pub(super) struct ProxyRules {
+    http: Option<Result<ProxyRoute>>,
+    https: Option<Result<ProxyRoute>>,
     bypass: Bypass,
 }
 
@@ -46,16 +46,18 @@ impl Proxies {
     pub(super) fn new(setting: &Proxy, secrets: &Secrets) -> Self {
         match setting {
             Proxy::Direct => Self::Direct,
-            Proxy::Named(url) => Self::Named(Route::parse("`proxy`", url.expose_secret(), secrets)),
+            Proxy::Named(url) => {
+                Self::Named(ProxyRoute::parse("`proxy`", url.expose_secret(), secrets))
+            }
             Proxy::Ambient(variables) => {
                 let read = |name: &str| variables.get(name).cloned();
-                let environment = Box::new(Rules::of_environment(read, secrets));
+                let environment = Box::new(ProxyRules::of_environment(read, secrets));
                 Self::Ambient { environment, system: OnceLock::new(), secrets: secrets.clone() }
             }
         }
     }
 
-    pub(super) fn route(&self, url: &Url) -> Result<Option<&Route>> {
+    pub(super) fn route(&self, url: &Url) -> Result<Option<&ProxyRoute>> {
         let route = match self {
             Self::Direct => None,
             Self::Named(route) => Some(route),
@@ -66,7 +68,7 @@ impl Proxies {
             }
             Self::Ambient { environment, system, secrets } => {
                 environment.for_scheme(url).or_else(|| {
-                    let read = || Box::new(Rules::of_system(system_proxy::read(), secrets));
+                    let read = || Box::new(ProxyRules::of_system(system_proxy::read(), secrets));
                     let system = system.get_or_init(read);
                     system.for_scheme(url).filter(|_| !system.bypass.covers(url))
                 })
@@ -76,15 +78,15 @@ impl Proxies {
     }
 }
 
-impl Rules {
+impl ProxyRules {
     fn of_environment(read: impl Fn(&str) -> Option<String>, secrets: &Secrets) -> Self {
         // Under CGI, `HTTP_PROXY` is whatever a visitor sent in a `Proxy` header.
-        let believed = |name: &str| name != "HTTP_PROXY" || read("REQUEST_METHOD").is_none();
+        let is_trusted = |name: &str| name != "HTTP_PROXY" || read("REQUEST_METHOD").is_none();
         let first = |names: &[&'static str]| {
-            let mut set = names.iter().filter(|name| believed(name));
+            let mut set = names.iter().filter(|name| is_trusted(name));
             set.find_map(|name| Some((*name, read(name).filter(|text| !text.trim().is_empty())?)))
         };
-        let route = |names| first(names).map(|(name, url)| Route::parse(name, &url, secrets));
+        let route = |names| first(names).map(|(name, url)| ProxyRoute::parse(name, &url, secrets));
         Self {
             http: route(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
             https: route(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
@@ -97,18 +99,18 @@ impl Rules {
     fn of_system(system: SystemProxy, secrets: &Secrets) -> Self {
         let route = |url: Option<String>| {
             let url = url.or_else(|| system.socks.clone())?;
-            Some(Route::parse("the system's settings", &url, secrets))
+            Some(ProxyRoute::parse("the system's settings", &url, secrets))
         };
         let bypass = Bypass::parse(&system.bypass);
         Self { http: route(system.http), https: route(system.https), bypass }
     }
 
-    fn for_scheme(&self, url: &Url) -> Option<&Result<Route>> {
+    fn for_scheme(&self, url: &Url) -> Option<&Result<ProxyRoute>> {
         if url.scheme() == "https" { self.https.as_ref() } else { self.http.as_ref() }
     }
 }
 
-impl Route {
+impl ProxyRoute {
     /// `source` names the setting, for an error.
     fn parse(source: &str, text: &str, secrets: &Secrets) -> Result<Self> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
@@ -123,11 +125,11 @@ impl Route {
         };
         // With plain `socks`, the proxy looks names up: behind one, we often cannot.
         let lower = scheme.to_ascii_lowercase();
-        let spoken = if lower == "socks" { "socks5h" } else { &lower };
-        if !SCHEMES.contains(&spoken) {
+        let protocol = if lower == "socks" { "socks5h" } else { &lower };
+        if !SCHEMES.contains(&protocol) {
             return Err(unusable("is of a kind that we do not speak"));
         }
-        let mut url = Url::parse(&format!("{spoken}://{address}"))
+        let mut url = Url::parse(&format!("{protocol}://{address}"))
             .ok()
             .filter(|url| url.host_str().is_some_and(|host| !host.is_empty()))
             .ok_or_else(|| unusable("is not a valid URL"))?;
@@ -152,8 +154,8 @@ mod tests {
     fn route(variables: &[(&str, &str)], system: SystemProxy, url: &str) -> Result<String> {
         let read = |name: &str| Some(variables.iter().find(|(set, _)| *set == name)?.1.to_owned());
         let secrets = Secrets::default();
-        let environment = Box::new(Rules::of_environment(read, &secrets));
-        let system = Box::new(Rules::of_system(system, &secrets)).into();
+        let environment = Box::new(ProxyRules::of_environment(read, &secrets));
+        let system = Box::new(ProxyRules::of_system(system, &secrets)).into();
         let proxies = Proxies::Ambient { environment, system, secrets };
         let route = proxies.route(&Url::parse(url).unwrap())?;
         Ok(route.map_or("direct", |route| &route.name).to_owned())

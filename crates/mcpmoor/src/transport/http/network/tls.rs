@@ -35,15 +35,17 @@ static SYSTEM: Mutex<Weak<SystemVerifier>> = Mutex::new(Weak::new());
 pub(super) fn config(remote: &Remote) -> Result<ClientConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let trust = match &remote.verify {
-        Verify::System if remote.url.scheme() == "https" => Trust::System(system(&provider).into()),
-        Verify::System => Trust::System(OnceLock::new()),
+        Verify::System if remote.url.scheme() == "https" => {
+            TrustRoots::System(system(&provider).into())
+        }
+        Verify::System => TrustRoots::System(OnceLock::new()),
         Verify::SystemAnd(path) => {
             let roots = [valid_roots(path), extra_roots()].concat();
             let verifier = SystemVerifier::new_with_extra_roots(roots, Arc::clone(&provider));
-            Trust::System(verifier.ok().map(Arc::new).into())
+            TrustRoots::System(verifier.ok().map(Arc::new).into())
         }
         Verify::Bundle(path) => bundle(path, &provider)?,
-        Verify::Off => Trust::Anyone,
+        Verify::Off => TrustRoots::Unverified,
     };
     let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
         .with_safe_default_protocol_versions()
@@ -55,7 +57,7 @@ pub(super) fn config(remote: &Remote) -> Result<ClientConfig> {
             let (chain, key) = identity::load(files)?;
             builder
                 .with_client_auth_cert(chain, key)
-                .map_err(|fault| identity::unfit(files, &fault))?
+                .map_err(|fault| identity::rejected_by_tls(files, &fault))?
         }
         None => builder.with_no_client_auth(),
     };
@@ -67,29 +69,29 @@ pub(super) fn config(remote: &Remote) -> Result<ClientConfig> {
 
 #[derive(Debug)]
 struct Verifier {
-    trust: Trust,
+    trust: TrustRoots,
     provider: Arc<CryptoProvider>,
 }
 
 #[derive(Debug)]
-enum Trust {
+enum TrustRoots {
     /// Left empty for a plain-http server, in case a redirect or a proxy needs it after all.
     System(OnceLock<Option<Arc<SystemVerifier>>>),
     Bundle {
         verifier: Arc<WebPkiServerVerifier>,
         members: Vec<CertificateDer<'static>>,
     },
-    Anyone,
+    Unverified,
 }
 
-fn bundle(path: &Path, provider: &Arc<CryptoProvider>) -> Result<Trust> {
+fn bundle(path: &Path, provider: &Arc<CryptoProvider>) -> Result<TrustRoots> {
     let members = certificates("ssl_verify", path)?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(members.iter().cloned());
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(provider))
         .build()
         .map_err(|_| unusable("ssl_verify", path, "holds no valid certificate"))?;
-    Ok(Trust::Bundle { verifier, members })
+    Ok(TrustRoots::Bundle { verifier, members })
 }
 
 /// `None` on a system that has no authorities at all.
@@ -130,14 +132,14 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         match &self.trust {
-            Trust::System(verifier) => {
+            TrustRoots::System(verifier) => {
                 let verifier = verifier.get_or_init(|| system(&self.provider)).as_ref();
                 let verifier = verifier.ok_or(CertificateError::UnknownIssuer)?;
                 // The user may now install the missing authority; the next attempt must see it.
                 let forget = |_: &_| *SYSTEM.lock() = Weak::new();
                 verifier.verify_server_cert(leaf, chain, name, ocsp, now).inspect_err(forget)
             }
-            Trust::Bundle { verifier, members } => {
+            TrustRoots::Bundle { verifier, members } => {
                 match verifier.verify_server_cert(leaf, chain, name, ocsp, now) {
                     // `openssl req -x509` marks a self-signed certificate as an authority, which
                     // webpki refuses in a server, after checking its dates. The user has named
@@ -151,7 +153,7 @@ impl ServerCertVerifier for Verifier {
                     verdict => verdict,
                 }
             }
-            Trust::Anyone => Ok(ServerCertVerified::assertion()),
+            TrustRoots::Unverified => Ok(ServerCertVerified::assertion()),
         }
     }
 
@@ -162,7 +164,7 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = &self.provider.signature_verification_algorithms;
-        self.judge(verify_tls12_signature(message, leaf, signature, algorithms))
+        self.unless_unverified(verify_tls12_signature(message, leaf, signature, algorithms))
     }
 
     fn verify_tls13_signature(
@@ -172,7 +174,7 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = &self.provider.signature_verification_algorithms;
-        self.judge(verify_tls13_signature(message, leaf, signature, algorithms))
+        self.unless_unverified(verify_tls13_signature(message, leaf, signature, algorithms))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -183,13 +185,13 @@ impl ServerCertVerifier for Verifier {
 impl Verifier {
     /// With verification off, a certificate too old to parse must work too, and a signature by a
     /// key that could be anyone's proves nothing.
-    fn judge(
+    fn unless_unverified(
         &self,
         signature: Result<HandshakeSignatureValid, rustls::Error>,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         match self.trust {
-            Trust::Anyone => Ok(HandshakeSignatureValid::assertion()),
-            Trust::System(_) | Trust::Bundle { .. } => signature,
+            TrustRoots::Unverified => Ok(HandshakeSignatureValid::assertion()),
+            TrustRoots::System(_) | TrustRoots::Bundle { .. } => signature,
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Requests share nothing but the session, so whatever breaks one response fails that call alone.
 
 mod call;
-mod standing;
+mod get_stream;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -15,54 +15,54 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
-use self::call::Call;
-use super::answer::Answer;
-use super::client::{Ask, HttpClient, SESSION_ID, Session};
-use super::exchange::Parcel;
-use super::flights::{Flights, LINGER};
+use self::call::HttpCall;
+use super::client::{HttpClient, HttpSession, RequestSpec, SESSION_ID};
+use super::error_response::ErrorResponse;
+use super::exchange::Payload;
+use super::final_response::FinalResponse;
 use super::redirect::Endpoint;
-use super::refusal::Refusal;
+use super::tasks::{DRAIN_TIMEOUT, Tasks};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
 use crate::wire::{Events, Incoming, Reply, ReplyTo, RequestId, Revision};
 
 /// Ending the session is a courtesy, and no reason to hold up an exit.
-const FAREWELL: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A session id this long is hard to guess, which is what some servers rely on.
-const SECRET_SESSION_BYTES: usize = 16;
+const MIN_SECRET_SESSION_BYTES: usize = 16;
 
 /// How long the first calls wait for the standing stream. Servers that hold back its headers cost
 /// this much, once.
-const STANDING_HEAD_START: Duration = Duration::from_secs(1);
+const GET_STREAM_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// By now the server has the request for the standing stream, whether or not it has answered.
-const STANDING_ARRIVED: Duration = Duration::from_secs(10);
+const GET_STREAM_ARRIVED_AFTER: Duration = Duration::from_secs(10);
 
-pub(super) struct Streamable(Arc<Link>);
+pub(super) struct Streamable(Arc<HttpConnection>);
 
 /// What the tasks of one connection share.
-struct Link {
+struct HttpConnection {
     client: HttpClient,
     /// The entry's URL.
     configured: Endpoint,
     /// Where the first POST was answered, after any redirects.
     established: OnceLock<Endpoint>,
     inbox: Arc<dyn Inbox>,
-    flights: Flights,
-    session: OnceLock<Session>,
+    tasks: Tasks,
+    session: OnceLock<HttpSession>,
     /// Set when the handshake is finished.
     revision: OnceLock<Revision>,
     /// The server has forgotten the session, or has been asked to.
     session_over: AtomicBool,
     /// The URL has answered in MCP, so anything else from it is a passing fault.
     speaks_mcp: AtomicBool,
-    standing: StandingStatus,
+    get_stream: GetStreamStatus,
 }
 
 /// What calls need to know about the GET stream.
 #[derive(Default)]
-struct StandingStatus {
+struct GetStreamStatus {
     /// The stream is open, or may yet be.
     listening: AtomicBool,
     /// When it was first requested.
@@ -75,12 +75,12 @@ struct StandingStatus {
 
 /// How far a stream has been read, kept from one response to the next.
 #[derive(Default)]
-struct Cursor {
+struct StreamCursor {
     last_id: Option<HeaderValue>,
     retry: Option<Duration>,
 }
 
-impl Cursor {
+impl StreamCursor {
     /// Takes over from a response that has ended, and says whether that got any further.
     fn advance(&mut self, events: &Events) -> bool {
         self.retry = events.retry().or(self.retry);
@@ -92,8 +92,8 @@ impl Cursor {
 
 impl Streamable {
     pub(super) fn new(client: HttpClient, url: Url, inbox: Arc<dyn Inbox>) -> Self {
-        Self(Arc::new(Link {
-            flights: Flights::new(client.patience),
+        Self(Arc::new(HttpConnection {
+            tasks: Tasks::new(client.send_timeout),
             client,
             configured: Endpoint::untried(url),
             established: OnceLock::new(),
@@ -102,7 +102,7 @@ impl Streamable {
             revision: OnceLock::new(),
             session_over: AtomicBool::new(false),
             speaks_mcp: AtomicBool::new(false),
-            standing: StandingStatus::default(),
+            get_stream: GetStreamStatus::default(),
         }))
     }
 }
@@ -113,13 +113,13 @@ impl Transport for Streamable {
     }
 
     fn send(&self, mut message: Outgoing) -> Result<()> {
-        let link = Arc::clone(&self.0);
+        let conn = Arc::clone(&self.0);
         let Some(id) = message.id else {
-            return self.0.flights.note(async move { link.notify(message).await });
+            return self.0.tasks.spawn_one_way(async move { conn.notify(message).await });
         };
-        let parcel = Parcel::new(std::mem::take(&mut message.body));
-        self.0.flights.request(id, parcel.clone(), async move {
-            Call::new(&link, id, message.revision).run(&message, &parcel).await;
+        let payload = Payload::new(std::mem::take(&mut message.body));
+        self.0.tasks.spawn_request(id, payload.clone(), async move {
+            HttpCall::new(&conn, id, message.revision).run(&message, &payload).await;
         })
     }
 
@@ -129,30 +129,30 @@ impl Transport for Streamable {
                 self.0.revision.get_or_init(|| revision);
             }
             self.0.notify(notification).await?;
-            self.0.standing.listening.store(true, Ordering::Relaxed);
-            self.0.standing.requested_at.get_or_init(Instant::now);
-            self.0.flights.spawn(standing::listen(Arc::clone(&self.0)))
+            self.0.get_stream.listening.store(true, Ordering::Relaxed);
+            self.0.get_stream.requested_at.get_or_init(Instant::now);
+            self.0.tasks.spawn(get_stream::listen(Arc::clone(&self.0)))
         })
     }
 
     fn until_listening(&self) -> Option<BoxFuture<'_, ()>> {
-        let StandingStatus { requested_at, wait_until, tried, .. } = &self.0.standing;
-        if tried.initialized() || requested_at.get()?.elapsed() >= STANDING_ARRIVED {
+        let GetStreamStatus { requested_at, wait_until, tried, .. } = &self.0.get_stream;
+        if tried.initialized() || requested_at.get()?.elapsed() >= GET_STREAM_ARRIVED_AFTER {
             return None;
         }
         Some(Box::pin(async move {
-            let due = wait_until.get_or_init(|| Instant::now() + STANDING_HEAD_START);
+            let due = wait_until.get_or_init(|| Instant::now() + GET_STREAM_TIMEOUT);
             let _ = timeout_at(*due, tried.wait()).await;
         }))
     }
 
     fn withdraw(&self, id: RequestId) -> Delivery {
-        self.0.flights.withdraw(id)
+        self.0.tasks.withdraw(id)
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            self.0.flights.close().await;
+            self.0.tasks.close().await;
             self.0.end_session().await;
         })
     }
@@ -160,73 +160,73 @@ impl Transport for Streamable {
 
 impl Drop for Streamable {
     fn drop(&mut self) {
-        self.0.flights.abort();
+        self.0.tasks.abort();
     }
 }
 
-impl Link {
+impl HttpConnection {
     fn endpoint(&self) -> &Endpoint {
         self.established.get().unwrap_or(&self.configured)
     }
 
     /// The session that a message in this revision belongs to. `initialize` belongs to none.
-    fn session_for(&self, revision: Option<Revision>) -> Option<&Session> {
+    fn session_for(&self, revision: Option<Revision>) -> Option<&HttpSession> {
         self.session.get().filter(|_| has_sessions(revision))
     }
 
-    async fn post(&self, message: &Outgoing, parcel: &Parcel) -> Result<Answer> {
-        let ask =
-            Ask::post(self.endpoint(), message, parcel).session(self.session_for(message.revision));
-        let mut answer = self.client.fetch(ask).await?;
-        if let Some(reached) = answer.reached.take() {
+    async fn post(&self, message: &Outgoing, payload: &Payload) -> Result<FinalResponse> {
+        let spec = RequestSpec::post(self.endpoint(), message, payload)
+            .session(self.session_for(message.revision));
+        let mut response = self.client.fetch(spec).await?;
+        if let Some(reached) = response.reached.take() {
             self.established.get_or_init(|| reached);
         }
-        if message.revision.is_none() && answer.status.is_success() {
-            self.adopt_session(&answer);
+        if message.revision.is_none() && response.status.is_success() {
+            self.adopt_session(&response);
         }
-        Ok(answer)
+        Ok(response)
     }
 
-    async fn get(&self, cursor: &Cursor) -> Result<Answer> {
-        let ask = Ask::listen(self.endpoint(), cursor.last_id.as_ref());
+    async fn get(&self, cursor: &StreamCursor) -> Result<FinalResponse> {
+        let spec = RequestSpec::listen(self.endpoint(), cursor.last_id.as_ref());
         self.client
-            .fetch(ask.revision(self.revision.get().copied()).session(self.session.get()))
+            .fetch(spec.revision(self.revision.get().copied()).session(self.session.get()))
             .await
     }
 
-    fn adopt_session(&self, answer: &Answer) {
-        let Some(id) = answer.headers.get(SESSION_ID).filter(|id| !id.is_empty()) else { return };
-        if id.len() >= SECRET_SESSION_BYTES {
+    fn adopt_session(&self, response: &FinalResponse) {
+        let Some(id) = response.headers.get(SESSION_ID).filter(|id| !id.is_empty()) else { return };
+        if id.len() >= MIN_SECRET_SESSION_BYTES {
             self.client.secrets.add(id.to_str().unwrap_or_default());
         }
         // A copy, because the original would keep its connection's whole read buffer alive.
         let Ok(mut id) = HeaderValue::from_bytes(id.as_bytes()) else { return };
         id.set_sensitive(true);
-        self.session.get_or_init(|| Session { id, issuer: answer.url.origin() });
+        self.session.get_or_init(|| HttpSession { id, issuer: response.url.origin() });
     }
 
     /// Posts a notification or an answer. Any success acknowledges it.
     async fn notify(&self, mut message: Outgoing) -> Result<()> {
-        let parcel = Parcel::new(std::mem::take(&mut message.body));
-        let mut answer = self.post(&message, &parcel).await?;
-        if answer.status.is_success() {
-            let _ = timeout(LINGER, answer.body.start()).await;
+        let payload = Payload::new(std::mem::take(&mut message.body));
+        let mut response = self.post(&message, &payload).await?;
+        if response.status.is_success() {
+            let _ = timeout(DRAIN_TIMEOUT, response.body.prefix()).await;
             return Ok(());
         }
         // Servers also answer 404 to a notification that they do not know, so it takes the next
         // request to tell whether the session is over.
-        Err(Refusal::read(answer, &self.client).await.error)
+        Err(ErrorResponse::read(response, &self.client).await.error)
     }
 
     /// Passes on a message that did not come in its own request's response.
-    fn receive_unbidden(&self, message: Incoming) {
+    fn receive_out_of_band(&self, message: Incoming) {
         let answered = match &message {
             Incoming::Reply(Reply { to: ReplyTo::Id(id), .. }) => Some(*id),
             _ => None,
         };
         self.inbox.receive(message, None);
         if let Some(id) = answered {
-            self.flights.settle(id);
+            self.tasks.finish(id);
         }
     }
 
@@ -249,10 +249,10 @@ impl Link {
         if self.session.get().is_none() || self.session_over.swap(true, Ordering::Relaxed) {
             return;
         }
-        let ask = Ask::to(self.endpoint(), Method::DELETE, None)
+        let spec = RequestSpec::to(self.endpoint(), Method::DELETE, None)
             .revision(self.revision.get().copied())
             .session(self.session.get());
-        if let Ok(Err(error)) = timeout(FAREWELL, self.client.fetch(ask)).await {
+        if let Ok(Err(error)) = timeout(DELETE_TIMEOUT, self.client.fetch(spec)).await {
             tracing::debug!(%error, "could not end the session");
         }
     }

@@ -4,12 +4,12 @@
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::system::{holds_pipe, look, members, realm};
+pub(super) use self::system::{holds_pipe, inspect, members, scope};
 
 /// One process at one moment.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Sighting {
-    /// In the system's own unit. With the id and the [`Realm`], it names one process for ever.
+pub(super) struct ProcessInfo {
+    /// In the system's own unit. With the id and the [`PidScope`], it names one process for ever.
     pub(super) started: u64,
     pub(super) group: Option<Pid>,
     /// Not a zombie.
@@ -18,16 +18,16 @@ pub(super) struct Sighting {
 
 /// Where process ids and start times mean the same thing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Realm {
+pub(super) struct PidScope {
     pub(super) boot: String,
     pub(super) namespaces: String,
 }
 
 /// A variable that all of one server's descendants inherit, wherever they go.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Mark(u64);
+pub(super) struct EnvMarker(u64);
 
-impl Mark {
+impl EnvMarker {
     /// `None` where another process's environment cannot be read.
     pub(super) fn new() -> Option<Self> {
         use std::hash::{BuildHasher, RandomState};
@@ -45,15 +45,15 @@ impl Mark {
         memchr::memmem::find(&environment, self.variable().as_bytes()).is_some()
     }
 
-    pub(super) fn bearers(self) -> Vec<Pid> {
-        let others = system::everyone().into_iter().flatten();
+    pub(super) fn marked_pids(self) -> Vec<Pid> {
+        let others = system::all_pids().into_iter().flatten();
         others.filter(|&pid| pid != rustix::process::getpid() && self.is_on(pid)).collect()
     }
 
     /// Signals the bearers that a signal to `group` does not reach.
     pub(super) fn signal_outside(self, group: Option<Pid>, signal: Signal) {
-        for pid in self.bearers() {
-            if look(pid).is_some_and(|it| it.group != group) && self.is_on(pid) {
+        for pid in self.marked_pids() {
+            if inspect(pid).is_some_and(|it| it.group != group) && self.is_on(pid) {
                 let _ = rustix::process::kill_process(pid, signal);
             }
         }
@@ -68,32 +68,32 @@ mod system {
 
     use rustix::process::Pid;
 
-    use super::{Realm, Sighting};
+    use super::{PidScope, ProcessInfo};
 
     /// `None` if `/proc` is missing, or shows another namespace than ours.
-    pub(crate) fn realm() -> Option<&'static Realm> {
-        static REALM: LazyLock<Option<Realm>> = LazyLock::new(|| {
+    pub(crate) fn scope() -> Option<&'static PidScope> {
+        static SCOPE: LazyLock<Option<PidScope>> = LazyLock::new(|| {
             let link = |path| Some(fs::read_link(path).ok()?.to_str()?.to_owned());
             link("/proc/self").filter(|id| *id == std::process::id().to_string())?;
             let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
             // A time namespace shifts the start times that a reader sees.
             let namespaces = ["/proc/self/ns/pid", "/proc/self/ns/time"].map(link);
             let namespaces = namespaces.into_iter().flatten().collect();
-            Some(Realm { boot: boot.trim().to_owned(), namespaces })
+            Some(PidScope { boot: boot.trim().to_owned(), namespaces })
         });
-        REALM.as_ref()
+        SCOPE.as_ref()
     }
 
-    pub(crate) fn look(pid: Pid) -> Option<Sighting> {
-        realm()?;
+    pub(crate) fn inspect(pid: Pid) -> Option<ProcessInfo> {
+        scope()?;
         parse_stat(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
     /// The fields are those of proc_pid_stat(5). The command's name may hold any byte.
-    pub(super) fn parse_stat(stat: &[u8]) -> Option<Sighting> {
+    pub(super) fn parse_stat(stat: &[u8]) -> Option<ProcessInfo> {
         let after_name = str::from_utf8(&stat[memchr::memrchr(b')', stat)? + 1..]).ok()?;
         let field = |number: usize| after_name.split_ascii_whitespace().nth(number - 3);
-        Some(Sighting {
+        Some(ProcessInfo {
             started: field(22)?.parse().ok()?,
             group: Pid::from_raw(field(5)?.parse::<i32>().ok()?.max(0)),
             // A process whose first thread has ended looks like a zombie while the others run.
@@ -101,16 +101,16 @@ mod system {
         })
     }
 
-    pub(super) fn everyone() -> Option<impl Iterator<Item = Pid>> {
-        realm()?;
+    pub(super) fn all_pids() -> Option<impl Iterator<Item = Pid>> {
+        scope()?;
         let entries = fs::read_dir("/proc").ok()?.flatten();
         Some(entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)))
     }
 
     /// Zombies included. This walks the whole process table.
     pub(crate) fn members(group: Pid) -> Option<Vec<Pid>> {
-        let is_member = |&pid: &Pid| look(pid).is_some_and(|it| it.group == Some(group));
-        Some(everyone()?.filter(is_member).collect())
+        let is_member = |&pid: &Pid| inspect(pid).is_some_and(|it| it.group == Some(group));
+        Some(all_pids()?.filter(is_member).collect())
     }
 
     /// Whether one of the process's standard streams is one of these pipes.
@@ -125,17 +125,17 @@ mod system {
 mod system {
     use rustix::process::Pid;
 
-    use super::{Realm, Sighting};
+    use super::{PidScope, ProcessInfo};
 
     /// On macOS a start time is the date to the microsecond, which no later boot repeats.
-    pub(crate) fn realm() -> Option<&'static Realm> {
-        static REALM: Realm = Realm { boot: String::new(), namespaces: String::new() };
-        cfg!(target_os = "macos").then_some(&REALM)
+    pub(crate) fn scope() -> Option<&'static PidScope> {
+        static SCOPE: PidScope = PidScope { boot: String::new(), namespaces: String::new() };
+        cfg!(target_os = "macos").then_some(&SCOPE)
     }
 
     #[cfg(target_os = "macos")]
     #[expect(unsafe_code, reason = "proc_pidinfo has no safe wrapper")]
-    pub(crate) fn look(pid: Pid) -> Option<Sighting> {
+    pub(crate) fn inspect(pid: Pid) -> Option<ProcessInfo> {
         let mut info = std::mem::MaybeUninit::<libc::proc_bsdinfo>::uninit();
         let size = i32::try_from(size_of_val(&info)).ok()?;
         let buffer = info.as_mut_ptr().cast();
@@ -145,7 +145,7 @@ mod system {
                 libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, buffer, size);
             (filled == size).then(|| info.assume_init())?
         };
-        Some(Sighting {
+        Some(ProcessInfo {
             started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
             group: Pid::from_raw(info.pbi_pgid.try_into().ok()?),
             alive: info.pbi_status != libc::SZOMB,
@@ -153,11 +153,11 @@ mod system {
     }
 
     #[cfg(not(target_os = "macos"))]
-    pub(crate) fn look(_: Pid) -> Option<Sighting> {
+    pub(crate) fn inspect(_: Pid) -> Option<ProcessInfo> {
         None
     }
 
-    pub(super) fn everyone() -> Option<Vec<Pid>> {
+    pub(super) fn all_pids() -> Option<Vec<Pid>> {
         None
     }
 
@@ -181,7 +181,10 @@ mod tests {
                 format!(") Z 1 2) {state} 1 77 77 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 4242 9");
             system::parse_stat(&[b"78 (\xff", rest.as_bytes()].concat()).unwrap()
         };
-        assert_eq!(stat("S", 1), Sighting { started: 4242, group: Pid::from_raw(77), alive: true });
+        assert_eq!(
+            stat("S", 1),
+            ProcessInfo { started: 4242, group: Pid::from_raw(77), alive: true }
+        );
         assert!(!stat("Z", 1).alive);
         assert!(stat("Z", 2).alive, "its other threads still run");
     }

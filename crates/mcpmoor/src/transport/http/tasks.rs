@@ -11,55 +11,55 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::exchange::Parcel;
+use super::exchange::Payload;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;
 
 /// Notifications and answers that may wait their turn. A server that asks faster than it takes
 /// our answers loses the excess.
-const NOTES_QUEUED: u32 = 1024;
+const MAX_ONE_WAY_QUEUED: u32 = 1024;
 
 /// Notifications and answers on the wire at once. Each may need a connection of its own.
-const NOTES_AT_ONCE: usize = 16;
+const MAX_ONE_WAY_ACTIVE: usize = 16;
 
 /// Lets a last cancellation out without holding up an exit.
-const NOTES_GRACE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Time for a response that has told us all we need to end, so that its connection is used again.
-pub(super) const LINGER: Duration = Duration::from_millis(250);
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub(super) struct Flights {
-    state: Mutex<State>,
+pub(super) struct Tasks {
+    state: Mutex<TasksState>,
     /// A caller's future may be dropped, and so cancel its request, outside any runtime.
     runtime: Handle,
     queue: Arc<Semaphore>,
-    wire: Arc<Semaphore>,
+    active: Arc<Semaphore>,
     /// How long sending one notification or response may take.
-    patience: Duration,
+    send_timeout: Duration,
 }
 
 #[derive(Default)]
-struct State {
+struct TasksState {
     closed: bool,
-    requests: BTreeMap<RequestId, Flight>,
+    requests: BTreeMap<RequestId, RequestTask>,
     tasks: JoinSet<()>,
 }
 
-struct Flight {
-    parcel: Parcel,
+struct RequestTask {
+    payload: Payload,
     task: AbortHandle,
-    /// Dropping it leaves the task [`LINGER`] to finish.
+    /// Dropping it leaves the task [`DRAIN_TIMEOUT`] to finish.
     _open: oneshot::Sender<()>,
 }
 
-impl Flights {
-    pub(super) fn new(patience: Duration) -> Self {
+impl Tasks {
+    pub(super) fn new(send_timeout: Duration) -> Self {
         Self {
             state: Mutex::default(),
             runtime: Handle::current(),
-            queue: Arc::new(Semaphore::new(NOTES_QUEUED as usize)),
-            wire: Arc::new(Semaphore::new(NOTES_AT_ONCE)),
-            patience,
+            queue: Arc::new(Semaphore::new(MAX_ONE_WAY_QUEUED as usize)),
+            active: Arc::new(Semaphore::new(MAX_ONE_WAY_ACTIVE)),
+            send_timeout,
         }
     }
 
@@ -69,39 +69,39 @@ impl Flights {
     }
 
     /// Runs the task that carries a request, which is open until it is settled or withdrawn.
-    pub(super) fn request(
+    pub(super) fn spawn_request(
         &self,
         id: RequestId,
-        parcel: Parcel,
+        payload: Payload,
         task: impl Future<Output = ()> + Send + 'static,
     ) -> Result<()> {
-        let (_open, settled) = oneshot::channel();
+        let (_open, finished) = oneshot::channel();
         let task = Box::pin(task);
         let bounded = async move {
             tokio::select! {
                 biased;
                 () = task => {}
-                () = settled.then(|_| sleep(LINGER)) => {}
+                () = finished.then(|_| sleep(DRAIN_TIMEOUT)) => {}
             }
         };
         let mut state = self.state.lock();
         let task = state.spawn(bounded, &self.runtime)?;
-        state.requests.insert(id, Flight { parcel, task, _open });
+        state.requests.insert(id, RequestTask { payload, task, _open });
         Ok(())
     }
 
     /// Runs the task that carries a notification or an answer.
-    pub(super) fn note(
+    pub(super) fn spawn_one_way(
         &self,
         task: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Result<()> {
-        let place = Arc::clone(&self.queue).try_acquire_owned().map_err(|_| {
+        let queued = Arc::clone(&self.queue).try_acquire_owned().map_err(|_| {
             Error::new(ErrorKind::Unavailable, "is not taking our notifications and answers")
         })?;
-        let (wire, patience) = (Arc::clone(&self.wire), self.patience);
+        let (active, send_timeout) = (Arc::clone(&self.active), self.send_timeout);
         self.spawn(async move {
-            let (_place, _turn) = (place, wire.acquire().await);
-            match timeout(patience, task).await {
+            let (_queued, _active) = (queued, active.acquire().await);
+            match timeout(send_timeout, task).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::debug!(%error, "a notification or answer was lost"),
                 Err(_) => tracing::debug!("a notification or answer was never acknowledged"),
@@ -110,12 +110,12 @@ impl Flights {
     }
 
     /// Forgets a request whose fate has been told, and gives its task a moment to finish.
-    pub(super) fn settle(&self, id: RequestId) {
+    pub(super) fn finish(&self, id: RequestId) {
         self.state.lock().requests.remove(&id);
     }
 
     /// Forgets the one open request, if there is just one and it has been posted.
-    pub(super) fn settle_sole(&self) {
+    pub(super) fn finish_sole(&self) {
         let mut state = self.state.lock();
         if state.requests.len() == 1 && state.requests.values().all(|it| it.task.is_finished()) {
             state.requests.clear();
@@ -123,11 +123,11 @@ impl Flights {
     }
 
     pub(super) fn withdraw(&self, id: RequestId) -> Delivery {
-        let Some(Flight { parcel, task, .. }) = self.state.lock().requests.remove(&id) else {
+        let Some(RequestTask { payload, task, .. }) = self.state.lock().requests.remove(&id) else {
             return Delivery::Unknown;
         };
         task.abort();
-        parcel.withdraw()
+        payload.withdraw()
     }
 
     pub(super) fn has_requests(&self) -> bool {
@@ -140,21 +140,22 @@ impl Flights {
         state.closed = true;
         state.tasks.abort_all();
         let requests = std::mem::take(&mut state.requests).into_iter();
-        let unsent = requests.filter(|(_, flight)| flight.parcel.withdraw() == Delivery::NotSent);
+        let unsent =
+            requests.filter(|(_, request)| request.payload.withdraw() == Delivery::NotSent);
         unsent.map(|(id, _)| id).collect()
     }
 
     /// Gives notifications a moment to go out, and returns when every task has ended.
     pub(super) async fn close(&self) {
         self.state.lock().closed = true;
-        let _ = timeout(NOTES_GRACE, self.queue.acquire_many(NOTES_QUEUED)).await;
+        let _ = timeout(FLUSH_TIMEOUT, self.queue.acquire_many(MAX_ONE_WAY_QUEUED)).await;
         self.abort();
         let mut tasks = std::mem::take(&mut self.state.lock().tasks);
         tasks.shutdown().await;
     }
 }
 
-impl State {
+impl TasksState {
     fn spawn(
         &mut self,
         task: impl Future<Output = ()> + Send + 'static,

@@ -8,11 +8,11 @@ use url::Url;
 
 use super::authorizer::LoginAdvice;
 use super::body::Body;
-use super::exchange::shown;
+use super::exchange::masked_url;
 use super::redirect::Endpoint;
 use crate::error::Delivery;
 
-pub(crate) struct Answer {
+pub(crate) struct FinalResponse {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Body,
@@ -33,14 +33,14 @@ pub(crate) struct Answer {
 
 /// What a response says that it holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Content {
+pub(super) enum ContentKind {
     Json,
     Events,
     Unstated,
     Other,
 }
 
-impl Answer {
+impl FinalResponse {
     /// Lets go of the headers, which hold on to a whole read buffer.
     pub(super) fn into_body(self) -> Body {
         self.body
@@ -56,19 +56,19 @@ impl Answer {
         stated.split([';', ',']).next().unwrap_or_default().trim()
     }
 
-    pub(super) fn content(&self) -> Content {
+    pub(super) fn content(&self) -> ContentKind {
         match self.media_type().to_ascii_lowercase().as_str() {
-            "" => Content::Unstated,
-            "text/event-stream" => Content::Events,
-            "application/json" | "application/json-rpc" | "text/json" => Content::Json,
-            other if other.ends_with("+json") => Content::Json,
-            _ => Content::Other,
+            "" => ContentKind::Unstated,
+            "text/event-stream" => ContentKind::Events,
+            "application/json" | "application/json-rpc" | "text/json" => ContentKind::Json,
+            other if other.ends_with("+json") => ContentKind::Json,
+            _ => ContentKind::Other,
         }
     }
 
     /// Such as `POST https://example.com/mcp answered 404 Not Found`.
     pub(super) fn headline(&self) -> String {
-        let mut text = format!("{} {}", self.method, shown(&self.url));
+        let mut text = format!("{} {}", self.method, masked_url(&self.url));
         if let Some(proxy) = &self.proxy {
             text += &format!(" (through the proxy {proxy})");
         }

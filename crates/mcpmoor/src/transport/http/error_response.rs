@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::header::{DATE, RETRY_AFTER, WWW_AUTHENTICATE};
 
-use super::answer::Answer;
 use super::client::HttpClient;
-use super::exchange::shown;
+use super::exchange::masked_url;
+use super::final_response::FinalResponse;
 use crate::config::MAX_DURATION;
 use crate::error::{Delivery, Error, ErrorKind};
 use crate::wire::{Frame, Incoming, Reply, ReplyTo, RequestId, code, decode};
 
-const EXCERPT_CHARS: usize = 300;
+const MAX_EXCERPT_CHARS: usize = 300;
 
 /// A refusal of a session is a sentence or two. A longer text only happens to hold the words.
 const MAX_SESSION_REFUSAL_LENGTH: usize = 1024;
@@ -21,32 +21,32 @@ const MAX_SESSION_REFUSAL_LENGTH: usize = 1024;
 const PATH_HINT: &str = "check `url`: a path such as `/mcp` or `/sse` may be missing";
 
 /// A response with an error status.
-pub(super) struct Refusal {
+pub(super) struct ErrorResponse {
     /// What to tell a caller.
     pub(super) error: Error,
     pub(super) status: u16,
     /// The JSON-RPC reply in the body.
     reply: Option<Reply>,
     /// The body, if it is short.
-    words: String,
+    text: String,
     /// It refuses the GET that followed a 303, which says nothing about the POST or the session.
     is_see_other: bool,
 }
 
-impl Refusal {
-    pub(super) async fn read(mut answer: Answer, client: &HttpClient) -> Self {
-        let bytes = answer.body.start().await;
+impl ErrorResponse {
+    pub(super) async fn read(mut response: FinalResponse, client: &HttpClient) -> Self {
+        let bytes = response.body.prefix().await;
         let text = String::from_utf8_lossy(&bytes);
-        let mut error = describe(&answer, &text, client);
-        if let Some(delay) = retry_after(&answer) {
+        let mut error = describe(&response, &text, client);
+        if let Some(delay) = retry_after(&response) {
             error = error.with_retry_after(delay);
         }
-        let words = if text.len() <= MAX_SESSION_REFUSAL_LENGTH { &text } else { "" }.to_owned();
-        let (status, is_see_other) = (answer.status.as_u16(), answer.is_see_other);
+        let text = if text.len() <= MAX_SESSION_REFUSAL_LENGTH { &text } else { "" }.to_owned();
+        let (status, is_see_other) = (response.status.as_u16(), response.is_see_other);
         // That GET has no id, so only a reply that names one is about the POST.
         let reply = reply_in(bytes.clone())
             .filter(|reply| !is_see_other || matches!(reply.to, ReplyTo::Id(_)));
-        Self { error: error.redact(&client.secrets), status, reply, words, is_see_other }
+        Self { error: error.redact(&client.secrets), status, reply, text, is_see_other }
     }
 
     /// A result shows that the request ran, whatever the status says. Only a demand for a login
@@ -71,11 +71,11 @@ impl Refusal {
         );
         match self.status {
             _ if self.is_see_other || self.holds_result() => false,
-            _ if from_handler => speaks_of_handshake(&self.words),
+            _ if from_handler => says_not_initialized(&self.text),
             404 | 410 if named => true,
-            401 | 403 => named && speaks_of_session(&self.words),
+            401 | 403 => named && says_session_is_gone(&self.text),
             407 | 429 => false,
-            _ => speaks_of_session(&self.words) || speaks_of_handshake(&self.words),
+            _ => says_session_is_gone(&self.text) || says_not_initialized(&self.text),
         }
     }
 
@@ -103,13 +103,13 @@ impl Refusal {
 /// error can speak of some session too, so a reply to the request itself must be unmistakable.
 pub(super) fn expiry_in(reply: &Reply) -> Option<Error> {
     let error = reply.outcome.as_ref().err()?;
-    let words = error.rpc_message().filter(|words| words.len() <= MAX_SESSION_REFUSAL_LENGTH)?;
+    let text = error.rpc_message().filter(|text| text.len() <= MAX_SESSION_REFUSAL_LENGTH)?;
     // Servers use this code for whatever a handler throws, which may be after its effect.
     let is_internal = error.rpc_code() == Some(code::INTERNAL_ERROR);
     let expired = match reply.to {
-        ReplyTo::Id(_) => !is_internal && speaks_of_handshake(words),
+        ReplyTo::Id(_) => !is_internal && says_not_initialized(text),
         ReplyTo::Foreign(_) | ReplyTo::Nobody => {
-            speaks_of_session(words) || speaks_of_handshake(words)
+            says_session_is_gone(text) || says_not_initialized(text)
         }
     };
     let delivery = if is_internal { Delivery::Unknown } else { Delivery::NotSent };
@@ -119,20 +119,20 @@ pub(super) fn expiry_in(reply: &Reply) -> Option<Error> {
 }
 
 /// The failure for a success that holds something other than MCP.
-pub(super) fn not_mcp(answer: &Answer, client: &HttpClient) -> Error {
-    let what = match client.secrets.excerpt(answer.media_type(), 80) {
+pub(super) fn not_mcp(response: &FinalResponse, client: &HttpClient) -> Error {
+    let what = match client.secrets.excerpt(response.media_type(), 80) {
         media_type if media_type.is_empty() => "no content".to_owned(),
         media_type => media_type,
     };
-    let (url, method) = (shown(&answer.url), &answer.method);
+    let (url, method) = (masked_url(&response.url), &response.method);
     let message = format!("{url} is not an MCP endpoint: it answers {method} with {what}");
     Error::new(ErrorKind::Protocol, message).with_hint(PATH_HINT).redact(&client.secrets)
 }
 
 /// The failure for JSON that is not a JSON-RPC reply.
-pub(super) fn not_a_reply(answer: &Answer, body: &[u8], client: &HttpClient) -> Error {
-    let excerpt = client.secrets.excerpt(&String::from_utf8_lossy(body), EXCERPT_CHARS);
-    let message = format!("{} without a JSON-RPC reply: {excerpt}", answer.headline());
+pub(super) fn not_a_reply(response: &FinalResponse, body: &[u8], client: &HttpClient) -> Error {
+    let excerpt = client.secrets.excerpt(&String::from_utf8_lossy(body), MAX_EXCERPT_CHARS);
+    let message = format!("{} without a JSON-RPC reply: {excerpt}", response.headline());
     Error::new(ErrorKind::Protocol, message)
         .with_delivery(Delivery::Answered)
         .with_hint(PATH_HINT)
@@ -143,8 +143,8 @@ fn expiry(cause: Error) -> Error {
     cause.reword(|cause| format!("no longer knows our session: {cause}"))
 }
 
-fn speaks_of_session(text: &str) -> bool {
-    const FATES: [&str; 13] = [
+fn says_session_is_gone(text: &str) -> bool {
+    const PHRASES: [&str; 13] = [
         "not found",
         "not find",
         "not exist",
@@ -160,11 +160,11 @@ fn speaks_of_session(text: &str) -> bool {
         "required",
     ];
     let text = text.to_ascii_lowercase().replace('_', " ");
-    text.contains("session") && FATES.iter().any(|fate| text.contains(fate))
+    text.contains("session") && PHRASES.iter().any(|phrase| text.contains(phrase))
 }
 
 /// The words of the official SDKs, which no tool has a reason to use.
-fn speaks_of_handshake(text: &str) -> bool {
+fn says_not_initialized(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     let bare = text.trim_start_matches("bad request: ").trim_end_matches('.');
     matches!(bare, "server not initialized" | "session not initialized")
@@ -172,7 +172,7 @@ fn speaks_of_handshake(text: &str) -> bool {
         || text.contains("bad request: server not initialized")
         || text.contains("before initialization was complete")
         || text.contains("invalid during session initialization")
-        || text.contains("mcp-session-id") && speaks_of_session(&text)
+        || text.contains("mcp-session-id") && says_session_is_gone(&text)
 }
 
 fn reply_in(body: Bytes) -> Option<Reply> {
@@ -187,13 +187,13 @@ fn reply_in(body: Bytes) -> Option<Reply> {
     found
 }
 
-fn describe(answer: &Answer, text: &str, client: &HttpClient) -> Error {
-    let status = answer.status.as_u16();
-    let is_page = answer.media_type().eq_ignore_ascii_case("text/html");
-    let mut message = answer.headline();
+fn describe(response: &FinalResponse, text: &str, client: &HttpClient) -> Error {
+    let status = response.status.as_u16();
+    let is_page = response.media_type().eq_ignore_ascii_case("text/html");
+    let mut message = response.headline();
     // Tags go only after secrets have, or one that holds a `<` would no longer be recognised.
     let readable = if is_page { &page_text(&client.secrets.redact(text)) } else { text };
-    let excerpt = client.secrets.excerpt(readable, EXCERPT_CHARS);
+    let excerpt = client.secrets.excerpt(readable, MAX_EXCERPT_CHARS);
     if is_page {
         message += " with a web page";
     }
@@ -201,8 +201,8 @@ fn describe(answer: &Answer, text: &str, client: &HttpClient) -> Error {
         message = format!("{message}: {excerpt}");
     }
     let kind = if status == 401 { ErrorKind::LoginNeeded } else { ErrorKind::Http };
-    let error = Error::new(kind, message).with_http_status(status).with_delivery(answer.delivery);
-    if let Some(login) = &answer.login {
+    let error = Error::new(kind, message).with_http_status(status).with_delivery(response.delivery);
+    if let Some(login) = &response.login {
         let cause = login.cause.as_ref().map(|cause| format!("; {cause}")).unwrap_or_default();
         let error = error.reword(|message| format!("needs a login: {message}{cause}"));
         return error.with_kind(ErrorKind::LoginNeeded).with_hint(&login.hint);
@@ -212,13 +212,13 @@ fn describe(answer: &Answer, text: &str, client: &HttpClient) -> Error {
         let hint = "the server wants a client certificate that it trusts; check `client_cert`";
         return error.with_hint(hint).permanent();
     }
-    let challenge = answer.header(WWW_AUTHENTICATE).unwrap_or_default();
+    let challenge = response.header(WWW_AUTHENTICATE).unwrap_or_default();
     let hint = match status {
-        401 | 403 if answer.lost_headers => {
+        401 | 403 if response.lost_headers => {
             "tokens and configured headers do not follow a redirect to another origin; if you trust this \
              address, set `url` to it"
         }
-        401 if answer.proxy.is_some() && challenge.starts_with("Basic") => {
+        401 if response.proxy.is_some() && challenge.starts_with("Basic") => {
             "check the user and password in the proxy's URL, and the server's own in `headers`"
         }
         401 => "give the server a valid token, usually as an `Authorization` entry in `headers`",
@@ -251,13 +251,13 @@ fn page_text(html: &str) -> String {
     text + &html[at..]
 }
 
-fn retry_after(answer: &Answer) -> Option<Duration> {
-    let value = answer.header(RETRY_AFTER)?.trim();
+fn retry_after(response: &FinalResponse) -> Option<Duration> {
+    let value = response.header(RETRY_AFTER)?.trim();
     let delay = match value.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
         Err(_) => {
             // Measured on the server's own clock if it shows one, since ours may differ.
-            let now = answer.header(DATE).and_then(|date| httpdate::parse_http_date(date).ok());
+            let now = response.header(DATE).and_then(|date| httpdate::parse_http_date(date).ok());
             let then = httpdate::parse_http_date(value).ok()?;
             then.duration_since(now.unwrap_or_else(SystemTime::now)).unwrap_or_default()
         }
@@ -279,7 +279,7 @@ mod tests {
             return expiry_in(&reply.unwrap()).is_some();
         }
         let error = Error::new(ErrorKind::Http, "");
-        Refusal { error, status, reply, words: body.to_owned(), is_see_other: false }
+        ErrorResponse { error, status, reply, text: body.to_owned(), is_see_other: false }
             .ends_session(Some(7), true)
     }
 
@@ -323,7 +323,7 @@ mod tests {
     #[test]
     fn a_page_is_reduced_to_its_words() {
         let page = "<!DOCTYPE html><STYLE>a>b{}</STYLE><!-- > --><h1>Accès refusé</h1>by <b>rule<";
-        let words = page_text(page);
-        assert_eq!(words.split_whitespace().collect::<Vec<_>>(), ["Accès", "refusé", "by", "rule"]);
+        let text = page_text(page);
+        assert_eq!(text.split_whitespace().collect::<Vec<_>>(), ["Accès", "refusé", "by", "rule"]);
     }
 }

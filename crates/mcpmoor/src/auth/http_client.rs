@@ -12,46 +12,46 @@ use url::{Origin, Url};
 
 use super::challenge::Challenge;
 use super::context::AuthContext;
-use super::{PATIENCE, violation};
+use super::{REQUEST_TIMEOUT, violation};
 use crate::config::Remote;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::http::{
-    Answer, Ask, CheckedResolver, Exchange, HttpClient, Network, Parcel, Purpose, Request,
-    Response, shown, without_credentials,
+    CheckedResolver, Exchange, FinalResponse, HttpClient, Network, Payload, Request,
+    RequestPurpose, RequestSpec, Response, masked_url, without_credentials,
 };
 
 /// Metadata and tokens come to a few kilobytes.
 const MAX_BODY_BYTES: usize = 1024 * 1024;
 
-const EXCERPT_CHARS: usize = 300;
+const MAX_EXCERPT_CHARS: usize = 300;
 
 pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 pub(super) const JSON: &str = "application/json";
 
-pub(super) struct Web<'a> {
+pub(super) struct AuthHttp<'a> {
     pub(super) context: &'a AuthContext,
     remote: Remote,
     network: Arc<Network>,
 }
 
 /// Keeps a request that holds credentials from being redirected to another origin.
-struct Confined {
+struct SameOriginOnly {
     network: Arc<Network>,
     origin: Origin,
 }
 
-impl Exchange for Confined {
+impl Exchange for SameOriginOnly {
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>> {
         if request.url.origin() == self.origin {
             return self.network.send(request);
         }
-        let to = shown(&request.url);
+        let to = masked_url(&request.url);
         let why = format!("its authorization server redirects credentials to another origin, {to}");
         Box::pin(std::future::ready(Err(violation(why))))
     }
 }
 
-pub(super) struct Reply {
+pub(super) struct AuthReply {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
@@ -60,29 +60,29 @@ pub(super) struct Reply {
 
 /// A JSON object from a server, read leniently: a field of the wrong type counts as absent.
 #[derive(Default)]
-pub(super) struct Document(pub(super) Map<String, Value>);
+pub(super) struct JsonFields(pub(super) Map<String, Value>);
 
-impl<'a> Web<'a> {
+impl<'a> AuthHttp<'a> {
     pub(super) async fn new(context: &'a AuthContext) -> Result<Self> {
-        Self::trusting(context, None).await
+        Self::allowing(context, None).await
     }
 
     /// Also admits a host that the user named, and not the server.
-    pub(super) async fn trusting(context: &'a AuthContext, host: Option<&str>) -> Result<Self> {
+    pub(super) async fn allowing(context: &'a AuthContext, host: Option<&str>) -> Result<Self> {
         // The server's headers are no business of an authorization server elsewhere.
         let remote = Remote { strict_redirect_headers: true, ..context.remote.clone() };
-        let resolver = CheckedResolver::new(&remote, host, Purpose::Login);
-        let network = Network::new(&remote, resolver, PATIENCE, &context.secrets).await?;
+        let resolver = CheckedResolver::new(&remote, host, RequestPurpose::Login);
+        let network = Network::new(&remote, resolver, REQUEST_TIMEOUT, &context.secrets).await?;
         Ok(Self { context, remote, network: Arc::new(network) })
     }
 
     /// Checks a URL that a person is to be sent to.
-    pub(super) async fn vet(&self, url: &Url) -> Result<()> {
+    pub(super) async fn check_url(&self, url: &Url) -> Result<()> {
         self.network.resolver().check(url).await
     }
 
-    pub(super) async fn get(&self, url: &Url) -> Result<Reply> {
-        self.exchange(url, Ask::new(Method::GET, url, None), None).await
+    pub(super) async fn get(&self, url: &Url) -> Result<AuthReply> {
+        self.exchange(url, RequestSpec::new(Method::GET, url, None), None).await
     }
 
     pub(super) async fn post(
@@ -91,52 +91,62 @@ impl<'a> Web<'a> {
         content_type: &'static str,
         body: String,
         headers: HeaderMap,
-    ) -> Result<Reply> {
-        let ask = Ask::new(Method::POST, url, Some(Parcel::new(body)));
-        let ask = ask.header(CONTENT_TYPE, content_type).headers(headers);
-        self.exchange(url, ask, Some(url.origin())).await
+    ) -> Result<AuthReply> {
+        let spec = RequestSpec::new(Method::POST, url, Some(Payload::new(body)));
+        let spec = spec.header(CONTENT_TYPE, content_type).headers(headers);
+        self.exchange(url, spec, Some(url.origin())).await
     }
 
     /// Sends the server a request without credentials. Returns its challenge, if it answers 401.
-    pub(super) async fn knock(&self) -> Result<Option<Challenge>> {
+    pub(super) async fn probe(&self) -> Result<Option<Challenge>> {
         const PING: &str = r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#;
         let url = &self.remote.url;
-        let ask = if self.remote.sse {
-            Ask::new(Method::GET, url, None)
+        let spec = if self.remote.sse {
+            RequestSpec::new(Method::GET, url, None)
         } else {
-            Ask::new(Method::POST, url, Some(Parcel::new(PING))).header(CONTENT_TYPE, JSON)
+            RequestSpec::new(Method::POST, url, Some(Payload::new(PING))).header(CONTENT_TYPE, JSON)
         };
-        let ask = ask.header(ACCEPT, "application/json, text/event-stream");
-        let answer = self.bounded(url, self.fetch(ask, None)).await?;
-        Ok((answer.status == StatusCode::UNAUTHORIZED).then(|| Challenge::of(&answer.headers)))
+        let spec = spec.header(ACCEPT, "application/json, text/event-stream");
+        let response = self.bounded(url, self.fetch(spec, None)).await?;
+        Ok((response.status == StatusCode::UNAUTHORIZED).then(|| Challenge::of(&response.headers)))
     }
 
-    async fn exchange(&self, url: &Url, ask: Ask<'_>, confined: Option<Origin>) -> Result<Reply> {
+    async fn exchange(
+        &self,
+        url: &Url,
+        spec: RequestSpec<'_>,
+        origin: Option<Origin>,
+    ) -> Result<AuthReply> {
         self.bounded(url, async {
-            let mut answer = self.fetch(ask.header(ACCEPT, JSON), confined).await?;
-            let body = match answer.body.whole(MAX_BODY_BYTES).await {
+            let mut response = self.fetch(spec.header(ACCEPT, JSON), origin).await?;
+            let body = match response.body.whole(MAX_BODY_BYTES).await {
                 Err(error) if error.kind() == ErrorKind::TooLarge => Bytes::new(),
                 body => body?,
             };
-            Ok(Reply { status: answer.status, headers: answer.headers, body, url: answer.url })
+            Ok(AuthReply {
+                status: response.status,
+                headers: response.headers,
+                body,
+                url: response.url,
+            })
         })
         .await
     }
 
-    async fn fetch(&self, ask: Ask<'_>, confined: Option<Origin>) -> Result<Answer> {
+    async fn fetch(&self, spec: RequestSpec<'_>, origin: Option<Origin>) -> Result<FinalResponse> {
         let AuthContext { settings, secrets, .. } = self.context;
         let network = Arc::clone(&self.network);
-        let exchange: Arc<dyn Exchange> = match confined {
-            Some(origin) => Arc::new(Confined { network, origin }),
+        let exchange: Arc<dyn Exchange> = match origin {
+            Some(origin) => Arc::new(SameOriginOnly { network, origin }),
             None => network,
         };
-        HttpClient::new(exchange, &self.remote, settings, secrets)?.fetch(ask).await
+        HttpClient::new(exchange, &self.remote, settings, secrets)?.fetch(spec).await
     }
 
     /// Whatever became of this request, the caller's own was not sent.
     async fn bounded<T>(&self, url: &Url, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let outcome = timeout(PATIENCE, work).await.unwrap_or_else(|_| {
-            let message = format!("{} did not answer within {PATIENCE:?}", shown(url));
+        let outcome = timeout(REQUEST_TIMEOUT, work).await.unwrap_or_else(|_| {
+            let message = format!("{} did not answer within {REQUEST_TIMEOUT:?}", masked_url(url));
             Err(Error::new(ErrorKind::Unavailable, message))
         });
         outcome.map_err(|error| {
@@ -146,8 +156,8 @@ impl<'a> Web<'a> {
     }
 
     /// Such as `https://as.example/token answered 503: try later`.
-    pub(super) fn describe(&self, reply: &Reply) -> String {
-        let headline = format!("{} answered {}", shown(&reply.url), reply.status.as_u16());
+    pub(super) fn describe(&self, reply: &AuthReply) -> String {
+        let headline = format!("{} answered {}", masked_url(&reply.url), reply.status.as_u16());
         let document = reply.document().unwrap_or_default();
         let words = match (document.text("error"), document.text("error_description")) {
             (Some(code), Some(description)) => format!("{code} ({description})"),
@@ -163,13 +173,13 @@ impl<'a> Web<'a> {
     }
 
     pub(super) fn excerpt(&self, text: &str) -> String {
-        self.context.secrets.excerpt(text, EXCERPT_CHARS)
+        self.context.secrets.excerpt(text, MAX_EXCERPT_CHARS)
     }
 }
 
-impl Reply {
-    pub(super) fn document(&self) -> Option<Document> {
-        serde_json::from_slice(&self.body).ok().map(Document)
+impl AuthReply {
+    pub(super) fn document(&self) -> Option<JsonFields> {
+        serde_json::from_slice(&self.body).ok().map(JsonFields)
     }
 
     /// Whether the status tells of trouble that may pass.
@@ -178,7 +188,7 @@ impl Reply {
     }
 }
 
-impl Document {
+impl JsonFields {
     pub(super) fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name)?.as_str().filter(|text| !text.is_empty())
     }

@@ -17,43 +17,47 @@ use rustix::process::{Pid, geteuid, getpgrp, getpid, test_kill_process, test_kil
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::census::{self, Mark, Realm};
-use super::group::{Group, Owner};
+use super::group::{Group, GroupOwner};
+use super::proc_table::{self, EnvMarker, PidScope};
 use crate::process::lookup::{entries, file_name};
 use crate::store::{self, Dirs, UPGRADE};
 
 const FORMAT: u64 = 1;
 
 /// A row that we cannot judge, from another container, is cleared after this.
-const FOREIGN_ROW_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const MAX_FOREIGN_RECORD_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// How long a look that found no orphan stands for the next ones, so that a fleet's start does not
 /// read the whole ledger for each server. It is shorter than the wait before a failed start's retry.
-const CLEAN_FOR: Duration = Duration::from_millis(50);
+const CLEAN_SCAN_TTL: Duration = Duration::from_millis(50);
 
 /// The ledger that was last found without orphans, and when.
-static LAST_CLEAN: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
+static LAST_CLEAN_SCAN: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct PidRecord {
     version: u64,
-    realm: Realm,
-    owner: Identity,
-    leader: Identity,
+    #[serde(rename = "realm")]
+    scope: PidScope,
+    owner: ProcessId,
+    leader: ProcessId,
     /// The inodes of the server's three pipes, by which its group is known once the leader is gone.
     pipes: Vec<u64>,
-    mark: Option<Mark>,
+    mark: Option<EnvMarker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Identity {
+struct ProcessId {
     pid: u32,
     started: u64,
 }
 
-impl Identity {
+impl ProcessId {
     fn of(pid: Pid) -> Option<Self> {
-        Some(Self { pid: pid.as_raw_pid().unsigned_abs(), started: census::look(pid)?.started })
+        Some(Self {
+            pid: pid.as_raw_pid().unsigned_abs(),
+            started: proc_table::inspect(pid)?.started,
+        })
     }
 
     fn pid(self) -> Option<Pid> {
@@ -61,7 +65,7 @@ impl Identity {
     }
 
     fn is_provably_dead(self) -> bool {
-        self.pid().is_some_and(|pid| match census::look(pid) {
+        self.pid().is_some_and(|pid| match proc_table::inspect(pid) {
             Some(seen) => seen.started != self.started || !seen.alive,
             None => test_kill_process(pid) == Err(Errno::SRCH),
         })
@@ -77,13 +81,13 @@ pub(super) fn record(
     dirs: &Dirs,
     leader: Pid,
     pipes: [BorrowedFd<'_>; 3],
-    mark: Option<Mark>,
+    mark: Option<EnvMarker>,
 ) -> Option<PathBuf> {
-    let record = Record {
+    let record = PidRecord {
         version: FORMAT,
-        realm: census::realm()?.clone(),
-        owner: Identity::of(getpid())?,
-        leader: Identity::of(leader)?,
+        scope: proc_table::scope()?.clone(),
+        owner: ProcessId::of(getpid())?,
+        leader: ProcessId::of(leader)?,
         pipes: pipes.iter().filter_map(|pipe| Some(rustix::fs::fstat(pipe).ok()?.st_ino)).collect(),
         mark,
     };
@@ -94,8 +98,8 @@ pub(super) fn record(
 }
 
 /// Not synced to disk: no process outlives a power cut.
-fn write(directory: &Path, record: &Record) -> io::Result<PathBuf> {
-    let Record { owner, leader, .. } = record;
+fn write(directory: &Path, record: &PidRecord) -> io::Result<PathBuf> {
+    let PidRecord { owner, leader, .. } = record;
     let path = directory.join(format!("{}-{}-{}.json", owner.pid, owner.started, leader.pid));
     let open =
         || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
@@ -108,28 +112,29 @@ fn write(directory: &Path, record: &Record) -> io::Result<PathBuf> {
 /// The groups that dead hosts left behind. Rows that can never be of use are erased on the way.
 pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
     let (directory, now) = (directory(dirs), Instant::now());
-    let is_recent = |(clean, at): &(PathBuf, Instant)| *clean == directory && now < *at + CLEAN_FOR;
-    if LAST_CLEAN.lock().as_ref().is_some_and(is_recent) {
+    let is_recent =
+        |(clean, at): &(PathBuf, Instant)| *clean == directory && now < *at + CLEAN_SCAN_TTL;
+    if LAST_CLEAN_SCAN.lock().as_ref().is_some_and(is_recent) {
         return Vec::new();
     }
     let mut dead = HashMap::new();
-    let mut rows = entries(&directory);
+    let mut files = entries(&directory);
     // The name gives the owner, so a living host's rows are never opened, half-written or not.
-    rows.retain(|path| {
+    files.retain(|path| {
         owner_in_name(path)
             .is_none_or(|owner| *dead.entry(owner).or_insert_with(|| owner.is_provably_dead()))
     });
-    *LAST_CLEAN.lock() = rows.is_empty().then_some((directory, now));
-    rows.into_iter().filter_map(judge).collect()
+    *LAST_CLEAN_SCAN.lock() = files.is_empty().then_some((directory, now));
+    files.into_iter().filter_map(read_orphan).collect()
 }
 
-fn owner_in_name(path: &Path) -> Option<Identity> {
+fn owner_in_name(path: &Path) -> Option<ProcessId> {
     let mut parts = file_name(path).split('-');
-    Some(Identity { pid: parts.next()?.parse().ok()?, started: parts.next()?.parse().ok()? })
+    Some(ProcessId { pid: parts.next()?.parse().ok()?, started: parts.next()?.parse().ok()? })
 }
 
-fn judge(path: PathBuf) -> Option<Group> {
-    let realm = census::realm()?;
+fn read_orphan(path: PathBuf) -> Option<Group> {
+    let scope = proc_table::scope()?;
     // Under `sudo`, a user's file must not tell root what to kill.
     let ours = |file: &fs::Metadata| file.is_file() && file.uid() == geteuid().as_raw();
     let file = fs::symlink_metadata(&path).ok().filter(ours)?;
@@ -139,9 +144,9 @@ fn judge(path: PathBuf) -> Option<Group> {
         tracing::warn!("{file} has {format}: {UPGRADE} to stop the server that it records");
         return None;
     }
-    let record = Record::deserialize(json).ok().filter(|record| record.realm.boot == realm.boot);
-    if record.as_ref().is_some_and(|record| record.realm != *realm) {
-        if file.modified().ok()?.elapsed().ok()? > FOREIGN_ROW_LIFE {
+    let record = PidRecord::deserialize(json).ok().filter(|record| record.scope.boot == scope.boot);
+    if record.as_ref().is_some_and(|record| record.scope != *scope) {
+        if file.modified().ok()?.elapsed().ok()? > MAX_FOREIGN_RECORD_AGE {
             let _ = fs::remove_file(path);
         }
         return None;
@@ -155,16 +160,16 @@ fn judge(path: PathBuf) -> Option<Group> {
     };
     record.owner.is_provably_dead().then(|| {
         let (started, proven) = (record.leader.started, is_same_group(id, &record));
-        Group::new(id, Owner::DeadHost { started, proven }, record.mark, Some(path))
+        Group::new(id, GroupOwner::DeadHost { started, proven }, record.mark, Some(path))
     })
 }
 
 /// False as well for a group that we may not signal, which every start would wait for in vain.
-fn is_same_group(id: Pid, record: &Record) -> bool {
-    let holds_pipe = |pid| census::holds_pipe(pid, &record.pipes);
+fn is_same_group(id: Pid, record: &PidRecord) -> bool {
+    let holds_pipe = |pid| proc_table::holds_pipe(pid, &record.pipes);
     test_kill_process_group(id).is_ok()
-        && match census::look(id) {
+        && match proc_table::inspect(id) {
             Some(leader) => leader.started == record.leader.started,
-            None => census::members(id).into_iter().flatten().any(holds_pipe),
+            None => proc_table::members(id).into_iter().flatten().any(holds_pipe),
         }
 }

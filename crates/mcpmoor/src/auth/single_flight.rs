@@ -6,15 +6,15 @@ use parking_lot::Mutex;
 
 use crate::error::Result;
 
-type Work = BoxFuture<'static, Result<()>>;
+type SharedWork = BoxFuture<'static, Result<()>>;
 
 /// The work goes on for as long as anyone waits for it, and they all get its outcome.
 #[derive(Default)]
-pub(super) struct Flight(Mutex<Option<WeakShared<Work>>>);
+pub(super) struct SingleFlight(Mutex<Option<WeakShared<SharedWork>>>);
 
-impl Flight {
+impl SingleFlight {
     /// Joins the work under way, or else starts it.
-    pub(super) fn join(&self, start: impl FnOnce() -> Work) -> Shared<Work> {
+    pub(super) fn join(&self, start: impl FnOnce() -> SharedWork) -> Shared<SharedWork> {
         let mut slot = self.0.lock();
         running(&slot).unwrap_or_else(|| {
             let work = start().shared();
@@ -23,11 +23,11 @@ impl Flight {
         })
     }
 
-    pub(super) fn current(&self) -> Option<Shared<Work>> {
+    pub(super) fn current(&self) -> Option<Shared<SharedWork>> {
         running(&self.0.lock())
     }
 }
 
-fn running(slot: &Option<WeakShared<Work>>) -> Option<Shared<Work>> {
+fn running(slot: &Option<WeakShared<SharedWork>>) -> Option<Shared<SharedWork>> {
     slot.as_ref()?.upgrade().filter(|work| work.peek().is_none())
 }

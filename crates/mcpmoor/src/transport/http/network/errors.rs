@@ -6,34 +6,34 @@ use std::io;
 use rustls::{AlertDescription, CertificateError};
 
 use crate::error::{Error, ErrorKind};
-use crate::transport::http::exchange::{Request, shown};
+use crate::transport::http::exchange::{Request, masked_url};
 
 /// The only sign that a server hung up on our TLS greeting.
-const HANDSHAKE_CUT: &str = "tls handshake eof";
+const HANDSHAKE_EOF: &str = "tls handshake eof";
 
 /// A request's failure before any response.
-pub(super) struct Fault(reqwest::Error);
+pub(super) struct SendError(reqwest::Error);
 
-impl Fault {
+impl SendError {
     pub(super) fn new(error: reqwest::Error) -> Self {
         Self(error.without_url())
     }
 
     /// Whether the server has said that it never read the request, although we wrote it.
     pub(super) fn proves_unread(&self) -> bool {
-        let turned_away = self.find::<h2::Error>().is_some_and(|error| {
+        let was_refused = self.find::<h2::Error>().is_some_and(|error| {
             // Only streams above the last one that it will serve get a graceful GOAWAY as their
             // error.
             let graceful = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
             error.is_remote() && (graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM))
         });
-        turned_away || self.refuses_our_certificate()
+        was_refused || self.refuses_our_certificate()
     }
 
-    pub(super) fn is_of_tls(&self) -> bool {
+    pub(super) fn is_tls(&self) -> bool {
         self.find::<rustls::Error>().is_some()
             || self.refuses_our_certificate()
-            || root_cause(&self.0) == HANDSHAKE_CUT
+            || root_cause(&self.0) == HANDSHAKE_EOF
     }
 
     pub(super) fn is_worth_a_new_connection(&self) -> bool {
@@ -41,7 +41,7 @@ impl Fault {
     }
 
     pub(super) fn describe(&self, request: &Request, proxy: Option<&str>, unsent: bool) -> Error {
-        let mut target = shown(&request.url);
+        let mut target = masked_url(&request.url);
         if let Some(proxy) = proxy {
             target += &format!(" through the proxy {proxy}");
         }
@@ -68,7 +68,7 @@ impl Fault {
                 .permanent(),
             (Some(error), _) => failure(&format!("TLS failed: {error}")),
             // The types of these errors are not exported, so their words are all that there is.
-            (None, _) if cause == HANDSHAKE_CUT => failure("it hung up during the TLS handshake")
+            (None, _) if cause == HANDSHAKE_EOF => failure("it hung up during the TLS handshake")
                 .with_hint("if the server is not encrypted, write `http://` in `url`"),
             (None, Some(proxy)) if wants_login(&cause) => proxy_login(proxy),
             (None, Some(_)) if cause.ends_with("unsuccessful") => {
@@ -93,7 +93,7 @@ impl Fault {
     /// Under TLS 1.3 the verdict on our certificate comes after we have begun to write.
     fn refuses_our_certificate(&self) -> bool {
         use AlertDescription::*;
-        const VERDICTS: [AlertDescription; 7] = [
+        const REJECTIONS: [AlertDescription; 7] = [
             CertificateRequired,
             BadCertificate,
             UnsupportedCertificate,
@@ -103,12 +103,12 @@ impl Fault {
             UnknownCA,
         ];
         match self.find::<rustls::Error>() {
-            Some(rustls::Error::AlertReceived(alert)) => VERDICTS.contains(alert),
+            Some(rustls::Error::AlertReceived(alert)) => REJECTIONS.contains(alert),
             Some(_) => false,
             // HTTP/2 keeps only the words of an I/O error.
             None => self.find::<io::Error>().is_some_and(|error| {
                 let words = error.to_string();
-                VERDICTS
+                REJECTIONS
                     .iter()
                     .any(|alert| words == rustls::Error::AlertReceived(*alert).to_string())
             }),
