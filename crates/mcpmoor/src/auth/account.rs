@@ -1,4 +1,4 @@
-//! One entry's standing with its server: what each request carries, and what a refusal means.
+//! One entry's OAuth account: adds tokens to requests, and decides what a 401 or 403 calls for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,12 +42,12 @@ pub(crate) struct Account {
     server_nonce: Nonce,
 }
 
-/// What the server has told us.
+/// The outcome of the latest refusal and renewal.
 #[derive(Clone, Default)]
 struct AuthState {
-    /// Set when a person's login would mend its latest refusal.
+    /// Set when the server's latest refusal calls for an interactive login.
     need: Option<LoginNeed>,
-    /// The login whose credentials it last refused; empty if there were none.
+    /// The id of the login whose credentials the server last refused; empty if there were none.
     refused_login: Option<String>,
     renewal_failed: Option<Instant>,
 }
@@ -144,7 +144,7 @@ impl Account {
         renewal.await
     }
 
-    /// The credentials to send, renewed first if their time has come.
+    /// The credentials to send, renewed first if they are about to expire.
     async fn fresh(&self) -> Result<Option<Arc<Credentials>>> {
         let Some(cached) = self.context.cache.current().await else { return Ok(None) };
         let now = jose::now();
@@ -160,7 +160,7 @@ impl Account {
         }
         if let Err(error) = self.renew(cached.header.clone()).await {
             self.state.lock().renewal_failed = Some(Instant::now());
-            // When a login is needed the request goes anyway: the server's refusal says where.
+            // If a login is needed the request is sent anyway, to get the server's challenge.
             if tokens.has_expired(now) && error.kind() != ErrorKind::LoginNeeded {
                 return Err(error);
             }
@@ -263,7 +263,7 @@ impl Account {
     }
 }
 
-/// Which login some credentials came from; empty for none.
+/// The id of the login that some credentials came from; empty for none.
 fn login_of(cached: Option<&Credentials>) -> String {
     cached.map(|cached| cached.record.login.clone()).unwrap_or_default()
 }

@@ -16,11 +16,11 @@ use super::store_key::{StoreKey, StoreLock};
 use crate::error::Result;
 use crate::redact::Secrets;
 
-/// How long credentials are used without a look at the store, where another process may have
-/// logged out, or in as someone else.
+/// How long credentials are used without reading the store, where another process may have logged
+/// out, or in as someone else.
 const CACHE_TTL: Duration = Duration::from_secs(5);
 
-/// How long a new token that the server has refused from the start is not replaced by another.
+/// A token younger than this that the server has never accepted is not renewed.
 const NEW_TOKEN_AGE: Duration = Duration::from_secs(20);
 
 pub(super) struct CredentialCache {
@@ -29,8 +29,8 @@ pub(super) struct CredentialCache {
     migrated: OnceCell<()>,
     secrets: Secrets,
     state: Mutex<CacheState>,
-    /// What the store held when we last looked. Locked over each visit, so that a slow read cannot
-    /// undo a later write.
+    /// What the store held at the last access. Locked during each access, so that a slow read
+    /// cannot undo a later write.
     seen: tokio::sync::Mutex<Option<String>>,
 }
 
@@ -85,7 +85,7 @@ impl CredentialCache {
         self.state.lock().cached.clone()
     }
 
-    /// Has the next use read the store.
+    /// Makes the next use read the store.
     pub(super) fn mark_stale(&self) {
         self.state.lock().read_at = None;
     }
@@ -97,7 +97,7 @@ impl CredentialCache {
             let mut state = self.state.lock();
             match state.read_at {
                 Some(at) if at.elapsed() < CACHE_TTL => return state.cached.clone(),
-                // One request looks, and the others go on meanwhile.
+                // One request reads the store, and the others use the cache meanwhile.
                 Some(_) => state.read_at = Some(Instant::now()),
                 None => {}
             }
@@ -107,8 +107,8 @@ impl CredentialCache {
         cached
     }
 
-    /// Takes over whatever another process has stored. Credentials that we could not save stay in
-    /// force for as long as the store does not change.
+    /// Loads whatever another process has stored. Credentials that we could not save stay in use
+    /// for as long as the store does not change.
     pub(super) async fn reload(&self) -> Result<Option<Arc<Credentials>>> {
         let migrated = self.migrate().await;
         let mut seen = self.seen.lock().await;
@@ -137,8 +137,8 @@ impl CredentialCache {
         }
     }
 
-    /// Saves a record and then puts it in force. It is put in force even if saving fails, because
-    /// what it replaces may be spent.
+    /// Saves a record and then caches it. It is cached even if saving fails, because the refresh
+    /// token that it replaces may be spent.
     pub(super) async fn save(&self, lock: &StoreLock, record: Record) -> Result<()> {
         let mut seen = self.seen.lock().await;
         let text = record.to_text();
@@ -193,7 +193,7 @@ impl CredentialCache {
         Ok(cached.is_some_and(|cached| cached.header.is_some() && cached.record.login != known))
     }
 
-    /// Puts a record in force without saving it.
+    /// Caches a record without saving it.
     pub(super) fn set(&self, record: Option<Record>, obtained_at: Option<Instant>) {
         for secret in record.iter().flat_map(Record::secrets) {
             self.secrets.add(secret);

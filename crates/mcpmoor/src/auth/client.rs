@@ -1,5 +1,5 @@
-//! Who we are to an authorization server: a configured client, a metadata document's URL, or a
-//! registration of our own (RFC 7591), in that order.
+//! Our OAuth client at an authorization server: a configured one, a metadata document's URL, or a
+//! dynamic registration (RFC 7591), in that order.
 
 use http::HeaderMap;
 use serde_json::json;

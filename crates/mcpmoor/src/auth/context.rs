@@ -15,7 +15,7 @@ use crate::config::{OAuthFlow, OAuthSettings, Remote, Settings};
 use crate::redact::Secrets;
 use crate::store::fingerprint;
 
-/// On whose behalf an account is kept.
+/// What the host supplies for an account.
 pub(crate) struct AccountOptions<'a> {
     pub(crate) server: &'a str,
     pub(crate) settings: &'a Settings,
@@ -90,7 +90,7 @@ impl AuthContext {
         })
     }
 
-    /// Whether tokens are had without a person.
+    /// Whether the flow gets tokens without the user.
     pub(super) fn is_machine(&self) -> bool {
         self.oauth.flow.is_some_and(|flow| !matches!(flow, OAuthFlow::Browser | OAuthFlow::Device))
     }

@@ -99,7 +99,7 @@ async fn resource_metadata(
     Ok(None)
 }
 
-/// An outage is an error: taking it for absence would send us on to guess.
+/// An outage is an error, because treating it as absence would fall back to guessed endpoints.
 async fn document_at(http: &AuthHttp<'_>, url: &Url) -> Result<Option<JsonFields>> {
     let reply = http.get(url).await?;
     if reply.is_outage() {

@@ -67,9 +67,9 @@ impl<'a> AuthHttp<'a> {
         Self::allowing(context, None).await
     }
 
-    /// Also admits a host that the user named, and not the server.
+    /// Also allows a host that the user named in the entry, whatever its address.
     pub(super) async fn allowing(context: &'a AuthContext, host: Option<&str>) -> Result<Self> {
-        // The server's headers are no business of an authorization server elsewhere.
+        // The entry's headers must not go to an authorization server on another origin.
         let remote = Remote { strict_redirect_headers: true, ..context.remote.clone() };
         let resolver = CheckedResolver::new(&remote, host, RequestPurpose::Login);
         let network = Network::new(&remote, resolver, REQUEST_TIMEOUT, &context.secrets).await?;
@@ -143,7 +143,7 @@ impl<'a> AuthHttp<'a> {
         HttpClient::new(exchange, &self.remote, settings, secrets)?.fetch(spec).await
     }
 
-    /// Whatever became of this request, the caller's own was not sent.
+    /// Applies the timeout. Whatever became of this request, the caller's MCP request was not sent.
     async fn bounded<T>(&self, url: &Url, work: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = timeout(REQUEST_TIMEOUT, work).await.unwrap_or_else(|_| {
             let message = format!("{} did not answer within {REQUEST_TIMEOUT:?}", masked_url(url));
@@ -182,7 +182,7 @@ impl AuthReply {
         serde_json::from_slice(&self.body).ok().map(JsonFields)
     }
 
-    /// Whether the status tells of trouble that may pass.
+    /// Whether the status reports a transient failure.
     pub(super) fn is_outage(&self) -> bool {
         matches!(self.status.as_u16(), 408 | 429 | 500 | 502..)
     }

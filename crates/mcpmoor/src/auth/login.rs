@@ -31,7 +31,8 @@ pub enum Logout {
     Forgotten(Error),
 }
 
-/// `known` is the login that is not good enough. Any later one will do, whoever makes it.
+/// Logs in, unless the store has a login other than `known` by the time that it is our turn.
+/// `reuse_client` allows the last login's registration to be used again.
 pub(super) async fn log_in(
     context: &AuthContext,
     prompter: &Prompter,
@@ -45,7 +46,7 @@ pub(super) async fn log_in(
         }
         let record = authorize(context, prompter, reuse_client).await?;
         let lock = context.cache.lock().await?;
-        // A person takes minutes, in which a later mcpmoor may have stored its own format.
+        // A login takes minutes, in which a later mcpmoor may have stored a newer format.
         context.cache.check_format().await?;
         context.cache.save(&lock, record).await
     };
@@ -89,7 +90,7 @@ async fn authorize(
         Ok(record) => return Ok(record),
         Err(failure) => failure,
     };
-    // Neither may be left to fail every later login too.
+    // Forget refused scopes or a refused registration, or every later login would fail too.
     match failure.code.as_str() {
         "invalid_scope" => context.cache.amend(|it| it.wanted = Scopes::default()).await?,
         "invalid_client" if reuse_client => {

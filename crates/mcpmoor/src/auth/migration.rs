@@ -28,7 +28,7 @@ pub(super) struct Migration {
     pub(super) issuer_pin: Option<IssuerPin>,
 }
 
-/// Why an entry is after the URL's login.
+/// Why an entry tries to take over the URL's login.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MoveReason {
     FirstUse,

@@ -1,18 +1,18 @@
 //! OAuth: getting a remote server's tokens, keeping them fresh, and never losing them.
 //!
 //! ```text
-//! transport --Authorizer--> account --> renewal      no person: refresh, or a machine's grant
-//! a caller  --------------> login   --> flows        a person, reached through the host
-//!                              |           |
-//!                            vault       token, client, discovery
-//!                              |           |
-//!                            store       web --> the transport's HTTP client
+//! account                  adds tokens to requests, and decides what a 401 or 403 calls for
+//! login, renewal           interactive login and logout; new tokens without the user
+//! flows                    the grants: browser, device and machine
+//! token, client, discovery the token endpoint, client registration, and metadata
+//! http_client              OAuth's requests, over the transport's HTTP client
+//! context, cache, store    an entry's settings, and its credentials in memory and on disk
 //! ```
 //!
-//! Two rules hold throughout. Only a caller's own task ever reaches [`login`], so nothing opens in
-//! the background and no connection's deadline runs while a person thinks. And stored credentials
-//! change only under the store's lock, after being read again, so that processes which share them
-//! spend a refresh token once.
+//! Two rules hold throughout. Only a caller's own task ever reaches [`login`], so no browser opens
+//! in the background and no connection's deadline runs while the user logs in. And stored
+//! credentials change only under the store's lock, after being read again, so that processes which
+//! share them use a refresh token once.
 //!
 //! A login belongs to one entry: its profile, name, URL and client. [`migration`] moves one that
 //! was stored without a name, and [`issuer_pin`] keeps an entry's secrets to one issuer.
@@ -57,13 +57,14 @@ use crate::error::{Error, ErrorKind};
 /// For one OAuth request. It is long because giving up on a refresh can cost the refresh token.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// One server's credentials, over all its connections.
+/// Keeps one server's [`Account`] from one connection to the next.
 #[derive(Default)]
 pub(crate) struct AccountSlot(Mutex<Option<(String, Arc<Account>)>>);
 
 impl AccountSlot {
-    /// The account for an attempt, unless the entry has no use for OAuth. Attempts with equal
-    /// inputs share an account, and with it their list of secrets, which tokens join.
+    /// The account for a connection attempt, unless the entry does not use OAuth. Attempts with
+    /// equal inputs share an account, and with it the list of secrets to mask, which includes its
+    /// tokens.
     pub(crate) fn bind<'a>(
         &self,
         options: impl FnOnce() -> AccountOptions<'a>,
@@ -88,12 +89,12 @@ impl AccountSlot {
     }
 }
 
-/// A login that did not come about.
+/// A login that failed or was declined.
 fn login_failed(message: impl AsRef<str>) -> Error {
     Error::new(ErrorKind::LoginNeeded, message)
 }
 
-/// Something that a server or its authorization server must not do.
+/// The server or its authorization server has broken the protocol.
 fn violation(message: impl AsRef<str>) -> Error {
     Error::new(ErrorKind::Protocol, message).permanent()
 }

@@ -1,4 +1,4 @@
-//! The step of a login that reaches a person, which is the host's.
+//! The step of a login that the host shows to its user.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;

@@ -37,7 +37,7 @@ pub(super) struct Record {
     pub(super) claim: Option<Claim>,
 }
 
-/// Whose a login is that is stored under a URL alone.
+/// Who owns a login that is stored under a URL alone.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Claim {
@@ -49,7 +49,7 @@ pub(super) enum Claim {
     MovingTo(String),
 }
 
-/// Who we are to an issuer.
+/// Our client id and authentication method at an issuer.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct OAuthClient {
     pub(super) id: Option<String>,

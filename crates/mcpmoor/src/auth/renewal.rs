@@ -1,5 +1,5 @@
-//! New tokens without a person. However many calls and processes find a token stale, one of them
-//! renews it.
+//! Gets new tokens without the user. However many calls and processes find a token stale, one of
+//! them renews it.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub(super) async fn renew(context: &AuthContext, stale: Option<HeaderValue>) -> 
     let record = flows::machine(&AuthHttp::new(context).await?, &challenge, earlier).await?;
     match lock {
         Ok(lock) => try_save(context, &lock, record).await,
-        // A machine has nothing to lose, and often a read-only disk.
+        // A machine's token can be fetched again, so a read-only store is not an error.
         Err(_) => context.cache.set(Some(record), Some(Instant::now())),
     }
     Ok(())

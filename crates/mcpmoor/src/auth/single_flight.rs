@@ -1,4 +1,4 @@
-//! One piece of work for all who want it at the same time.
+//! Runs a future once for all who ask for it at the same time.
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, WeakShared};

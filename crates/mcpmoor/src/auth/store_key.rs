@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// A keychain may ask the user before it answers.
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Outlasts a holder that waits out a silent authorization server.
+/// Longer than a holder's wait for an authorization server that does not answer.
 const LOCK_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(15));
 
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -26,7 +26,7 @@ pub(super) struct StoreKey {
     pub(super) key: String,
 }
 
-/// The right to change what is stored under a key.
+/// The lock on a key, which is needed to change its value.
 pub(super) struct StoreLock {
     _guard: Option<Mutex<Box<dyn Send>>>,
 }

@@ -1,4 +1,4 @@
-//! Requests that a client makes in its own name: for tokens, for a device code, and to revoke.
+//! Requests with client authentication: for tokens, for a device code, and to revoke.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
@@ -23,7 +23,7 @@ const ASSERTION_SECONDS: u64 = 120;
 /// A form's fields. One without a value is left out.
 pub(super) type Params<'a> = [(&'a str, Option<&'a str>)];
 
-/// A client, face to face with an issuer.
+/// Makes one client's requests to one issuer.
 pub(super) struct TokenClient<'a> {
     pub(super) http: &'a AuthHttp<'a>,
     pub(super) issuer: &'a str,
@@ -31,7 +31,7 @@ pub(super) struct TokenClient<'a> {
     pub(super) proof_key: Option<&'a ProofKey>,
 }
 
-/// Why a request came to nothing.
+/// A failed request, with the OAuth error code that decides what to do next.
 pub(super) struct TokenError {
     /// The issuer's OAuth error code. Empty for any other failure, such as an outage.
     pub(super) code: String,
@@ -99,7 +99,7 @@ impl TokenClient<'_> {
     fn failure(&self, reply: &AuthReply, code: String) -> TokenError {
         let cause = self.http.describe(reply);
         let is_transient = matches!(code.as_str(), "server_error" | "temporarily_unavailable");
-        // Without a code, this may as well be a firewall or a network's login page speaking.
+        // Without a code, the response may come from a firewall or a captive portal.
         let is_oauth_error = !code.is_empty() || matches!(reply.status.as_u16(), 400 | 401);
         if reply.is_outage() || is_transient || !is_oauth_error {
             let message = format!("its authorization server is not available: {cause}");

@@ -4,7 +4,7 @@
 use crate::config::Untrusted;
 use crate::error::Error;
 
-/// Longer "names" are not names, and would swamp the message.
+/// A longer match is not a real name, and would swamp the message.
 const MAX_NAME_LENGTH: usize = 300;
 
 #[derive(Debug)]
@@ -115,7 +115,7 @@ fn unknown_package(cause: String) -> Diagnosis {
 }
 
 fn python_module(stderr: &str) -> Option<Diagnosis> {
-    // Only as the last word: servers also report optional modules that they can do without.
+    // Only on the last line: servers also report optional modules that they can do without.
     let (_, name) = stderr.lines().next_back()?.split_once(": No module named ")?;
     let name = name.split([';', ' ']).next()?.trim_matches(['\'', ')']);
     (name.len() <= MAX_NAME_LENGTH).then(|| Diagnosis {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The end of a server's own process.
+/// The exit status of the process that we started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
     Status(i32),

@@ -26,8 +26,8 @@ pub(crate) fn log_path(dirs: &Dirs, server: &str) -> PathBuf {
     dirs.data.join("logs").join(file_stem(server) + ".log")
 }
 
-/// A plain name stands for itself. Any other gets a digest, so that no two share a file even where
-/// case is ignored, and gives up all but its first word, since a command line may hold a secret.
+/// A plain name is used as it is. Any other is cut to its first word, since a command line may hold
+/// a secret, and gets a digest, so that no two share a file even where case is ignored.
 fn file_stem(server: &str) -> String {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
     let device = matches!(

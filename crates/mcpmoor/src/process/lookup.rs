@@ -66,7 +66,7 @@ const INSTALL_DIRS: &[(&str, &str)] = &[
     ("USERPROFILE", "scoop/shims"),
 ];
 
-/// A command made concrete.
+/// A command whose program has been found.
 #[derive(Clone)]
 pub(super) struct Program {
     /// Absolute, with links left as they are: a virtual environment's `python` depends on it.
@@ -76,7 +76,7 @@ pub(super) struct Program {
     pub(super) search: Vec<PathBuf>,
     /// Where a launcher starts, if not in the server's working directory.
     pub(super) directory: Option<PathBuf>,
-    /// What it gets besides the entry's environment.
+    /// Environment variables that are added to the entry's.
     pub(super) variables: Vec<(&'static str, PathBuf)>,
 }
 
@@ -102,7 +102,7 @@ impl Program {
             let at = if runnable(&home.join("node"), launch).is_some() { 0 } else { search.len() };
             search.insert(at, home.to_owned());
         }
-        // A script's `#!/usr/bin/env node` meets the same bare PATH as its own name did.
+        // A script's `#!/usr/bin/env node` is looked up on the same minimal PATH.
         if let Some(Ok(interpreter)) = interpreter(&path).map(|it| by_name(&it, launch, &search))
             && let Some(home) = interpreter.parent()
             && !search.iter().any(|dir| dir == home)

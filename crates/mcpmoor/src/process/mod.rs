@@ -1,7 +1,7 @@
-//! Local servers as processes: found, vetted, started, and never left behind.
+//! Local servers as processes: finding, checking, starting and stopping them.
 //!
-//! [`spawn`] is the only way in, and every way out of a [`Process`] ends the server together with
-//! whatever it started. How that is enforced differs by platform, behind `sys`.
+//! [`spawn`] is the only way to start one. Stopping or dropping a [`Process`] ends the server
+//! together with whatever it started. How that is enforced differs by platform, behind `sys`.
 
 mod diagnosis;
 mod exit;
@@ -42,7 +42,7 @@ use crate::redact::Secrets;
 use crate::store::Dirs;
 use crate::trace::{ConnectTrace, Stage};
 
-/// How long a server gets to heed the end of its input, and then again to heed SIGTERM.
+/// How long a server gets to exit after its stdin closes, and then again after SIGTERM.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// How long the malware look-up may take, all its pages together, before the server starts anyway.
@@ -54,7 +54,7 @@ pub(crate) struct Spawn<'a> {
     pub(crate) server: &'a str,
     pub(crate) launch: &'a Launch,
     pub(crate) secrets: &'a Secrets,
-    /// Without them there is no log, ledger or cache, and everything else works.
+    /// Without them there is no log, PID registry or cache, and everything else works.
     pub(crate) dirs: Option<&'a Dirs>,
 }
 
@@ -161,7 +161,7 @@ impl Process {
         error.with_stderr(&self.stderr.tail()).redact(&self.secrets)
     }
 
-    /// Like [`explain`](Self::explain), for a failed start: a known cause in stderr leads.
+    /// Like [`explain`](Self::explain), for a failed start: a known cause in stderr is put first.
     pub(crate) async fn explain_start(&self, error: Error) -> Error {
         diagnosis::prepend_cause(self.explain(error).await, self.untrusted.as_ref())
     }

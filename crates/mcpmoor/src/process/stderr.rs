@@ -25,7 +25,7 @@ const MAX_TAIL_BYTES: usize = 16 * 1024;
 
 pub(super) const READ_BYTES: usize = 8 * 1024;
 
-/// The wait for the end of a dead server's stderr, which a descendant may be holding open.
+/// The wait for EOF after a server has exited. A descendant may be holding the pipe open.
 const EOF_TIMEOUT: Duration = Duration::from_millis(30);
 
 /// A handle on the task that drains one pipe.
@@ -51,7 +51,7 @@ impl Stderr {
                     tokio::task::yield_now().await;
                 }
             };
-            // A dropped server is still stopping, and must not meet SIGPIPE on its way out.
+            // A dropped server is still stopping, and must not get SIGPIPE meanwhile.
             let abandoned = async {
                 let _ = owner.changed().await;
                 sleep(2 * STOP_GRACE).await;
@@ -64,7 +64,7 @@ impl Stderr {
         Self { sink, task_alive, task: task.abort_handle() }
     }
 
-    /// Gives a server that has exited a moment for its descendants' last words to arrive.
+    /// After the server has exited, waits briefly for the rest of its stderr.
     pub(super) async fn wait_for_eof(&self) {
         let _ = timeout(EOF_TIMEOUT, self.task_alive.closed()).await;
     }
@@ -87,7 +87,7 @@ impl Stderr {
     }
 }
 
-/// The task's side. However the task ends, the last words still reach the log.
+/// The task's state. However the task ends, dropping this flushes the rest to the log.
 struct DrainTask {
     sink: Arc<Mutex<StderrSink>>,
     owner: watch::Receiver<()>,
@@ -107,7 +107,7 @@ struct StderrSink {
 }
 
 impl StderrSink {
-    /// Takes one read. False at the end.
+    /// Reads once. False at EOF.
     fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let Some(pipe) = &mut self.pipe else { return Poll::Ready(false) };
         let mut space = [MaybeUninit::uninit(); READ_BYTES];

@@ -1,5 +1,5 @@
 //! On Windows a server lives in a job object that kills its members when its last handle closes.
-//! The system closes that handle however the host dies, so there is no guardian and no ledger.
+//! The system closes that handle however the host dies, so there is no guardian or PID registry.
 //!
 //! Windows has nothing like SIGTERM: what outlasts the grace after its input ends is terminated.
 
@@ -32,7 +32,7 @@ use windows_sys::Win32::System::Threading::{
 
 use super::{Exit, STOP_GRACE, Spawn, Started};
 
-/// Between two looks at a job that is emptying.
+/// For a job whose processes are exiting.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Termination waits for a process's pending I/O, which a driver can hold up for good.

@@ -62,8 +62,8 @@ pub(crate) trait Transport: Send + Sync {
         None
     }
 
-    /// Takes a message, without waiting. After `Ok`, a request's fate is told to the [`Inbox`],
-    /// unless it is withdrawn first; an error means that it was not sent.
+    /// Queues a message, without waiting. After `Ok`, a request's outcome is reported to the
+    /// [`Inbox`] unless it is withdrawn first. An error means that it was not sent.
     fn send(&self, message: Outgoing) -> Result<()>;
 
     /// Sends the notification that ends a handshake, and returns once no later request can
@@ -72,7 +72,7 @@ pub(crate) trait Transport: Send + Sync {
         Box::pin(std::future::ready(self.send(notification)))
     }
 
-    /// A short wait for the stream on which the server speaks unasked, while that is being opened.
+    /// A short wait for Streamable HTTP's GET stream, while that is being opened.
     fn until_listening(&self) -> Option<BoxFuture<'_, ()>> {
         None
     }
@@ -91,7 +91,7 @@ pub(crate) trait Transport: Send + Sync {
         self.explain(error)
     }
 
-    /// Ends the connection in good order, and returns when nothing of it is left.
+    /// Closes the connection gracefully, and returns when its tasks and processes are gone.
     fn close(&self) -> BoxFuture<'_, ()>;
 }
 
@@ -106,14 +106,13 @@ pub(crate) trait Inbox: Send + Sync {
     /// `Unavailable` and its delivery allows that.
     fn fail(&self, id: RequestId, error: Error);
 
-    /// The connection takes no new requests and needs replacing. Those in flight go on to their
-    /// own ends.
+    /// The connection takes no new requests and needs replacing. Those in flight may still finish.
     fn retire(&self, cause: Error);
 
     /// The connection is gone, and every request in flight fails with `cause`: those in `unsent`
     /// as not sent, the others as of unknown outcome.
     fn lose(&self, cause: Error, unsent: &[RequestId]);
 
-    /// Change notices may have been missed, because the stream that carries them was down.
+    /// Notifications may have been missed, because the stream that carries them was down.
     fn missed_notices(&self);
 }

@@ -44,7 +44,7 @@ pub(super) async fn run(login: &Login<'_>, grant: &Grant<'_>) -> FlowResult {
     };
     let redirect = login.prompter.during(prompt, callback.wait(&state), pasted).await?;
 
-    // Nothing else in the redirect is believed, or even shown, before this.
+    // Nothing else in the redirect is used, or even shown, before the issuer is checked.
     check_issuer(issuer, redirect.get("iss")).map_err(|cause| violation(http.excerpt(&cause)))?;
     let code = match (redirect.get("error"), redirect.get("code")) {
         (None, Some(code)) => code,

@@ -28,7 +28,7 @@ pub(in crate::auth) async fn machine(
         (Some(OAuthFlow::Workload), _) => Some(assertion(http.context).await?),
         _ => None,
     };
-    // A workload's JWT says who it is.
+    // A workload needs no client, because its JWT identifies it.
     let anonymous = OAuthClient {
         id: None,
         auth: ClientAuth::None,
@@ -43,7 +43,7 @@ pub(in crate::auth) async fn machine(
         ("scope", scope.as_deref()),
     ];
     let tokens = grant.tokens(&client, &fields).await?;
-    // The same grant is made again when the time comes.
+    // No refresh token is kept: renewal repeats the same grant.
     Ok(grant.into_record(client, Tokens { refresh_token: None, ..tokens }))
 }
 

@@ -21,7 +21,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// The outcome of an interactive flow.
 type FlowResult = Result<(OAuthClient, Tokens), TokenError>;
 
-/// A person's login.
+/// An interactive login.
 pub(super) struct Login<'a> {
     pub(super) http: &'a AuthHttp<'a>,
     pub(super) prompter: &'a Prompter,
@@ -32,7 +32,7 @@ pub(super) struct Login<'a> {
     pub(super) reuse_client: bool,
 }
 
-/// What is to be asked of whom.
+/// The issuer, resource and scopes of the grant that is about to be made.
 struct Grant<'a> {
     http: &'a AuthHttp<'a>,
     found: Discovery,
@@ -53,7 +53,7 @@ impl Login<'_> {
             return Err(Error::new(ErrorKind::InvalidInput, message).into());
         }
         grant.pin_issuer().await?;
-        // Alone, it would take the place of the issuer's default scopes.
+        // As the only scope, `offline_access` would replace the issuer's default scopes.
         if !grant.scope.is_empty() && issuer.metadata.list("scopes_supported").contains(&OFFLINE) {
             grant.scope.add(OFFLINE);
         }

@@ -15,7 +15,7 @@ pub(in crate::process) enum Launcher {
     PipxRun,
 }
 
-/// A launcher's command line, as far as it is the launcher's own.
+/// What a launcher's own arguments say.
 #[derive(Debug, Clone)]
 pub(in crate::process) struct LauncherArgs {
     pub(in crate::process) launcher: Launcher,

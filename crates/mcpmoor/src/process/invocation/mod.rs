@@ -51,7 +51,7 @@ pub(super) struct Word {
     pub(super) position: Option<Position>,
 }
 
-/// A place in the server's command line.
+/// A position in the server's command line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     /// The program is 0, and its first argument 1.

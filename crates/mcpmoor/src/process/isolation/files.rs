@@ -1,4 +1,4 @@
-//! Finds the files of an untrusted workspace that a program would take. Each check fails with the
+//! Finds the files of an untrusted workspace that a program would load. Each check fails with the
 //! first that it finds.
 
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use crate::process::lookup::{entries, file_name};
 use crate::process::package::npm_config;
 use crate::process::package::npx::Manifest;
 
-/// The error is a file that would be taken.
+/// The error is a workspace file that would be loaded.
 pub(super) type Checked = Result<(), PathBuf>;
 
 /// Keys of an `.npmrc` that are about the project's own dependencies, or about what npm prints.

@@ -1,4 +1,4 @@
-//! The changes that keep a command line's programs from a workspace.
+//! Edits to a command line and its environment that keep programs from reading a workspace.
 
 use std::path::PathBuf;
 
@@ -38,7 +38,7 @@ impl<'a> Plan<'a> {
         true
     }
 
-    /// Has npm work in the root directory, and its script shell start the server in the workspace.
+    /// Runs npm in the root directory. Its script shell, ours, starts the server in the workspace.
     pub(super) fn move_npm(&mut self, npm: &Invocation) -> bool {
         let Some(helper) = HelperScript::Shell.install(self.dirs) else { return false };
         if !npm.is_outermost {
@@ -50,7 +50,7 @@ impl<'a> Plan<'a> {
         true
     }
 
-    /// Has a launcher work in the root directory, and start `command` in the workspace.
+    /// Runs a launcher in the root directory, while `command` still starts in the workspace.
     pub(super) fn move_launcher(&mut self, launcher: &Invocation, command: &Word) -> bool {
         let is_editable = launcher.program.position.is_some() && command.position.is_some();
         if !is_editable || !self.survives_shell() {

@@ -50,7 +50,7 @@ impl Advisory {
 
     /// Whether it covers the newest version that the command line allows, whichever that is.
     ///
-    /// True as well of a record that names no version at all: it condemns the package as such.
+    /// Also true of a record that names no version at all, which applies to the whole package.
     pub(super) fn covers_newest(&self, package: &Package) -> bool {
         let unlimited = |it: &Affected| {
             it.versions.iter().flatten().next().is_none() && it.ranges().next().is_none()
@@ -88,7 +88,7 @@ impl Affected {
             || self.ranges().any(|it| it.reaches(Bound::Included(version)))
     }
 
-    /// Those of versions, and not of commits.
+    /// The ranges of versions, without those of Git commits.
     fn ranges(&self) -> impl Iterator<Item = &VersionRange> {
         self.ranges.iter().flatten().filter(|range| range.kind.as_deref() != Some("GIT"))
     }

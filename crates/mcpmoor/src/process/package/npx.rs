@@ -21,7 +21,7 @@ use crate::store::{self, Dirs};
 /// How often an unpinned package goes through npx, which is what updates it.
 const UPDATE_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A stamp says when by its modification time.
+/// The contents of a stamp file. Its modification time is the time of the last update check.
 const STAMP: &[u8] = br#"{"version":1}"#;
 
 /// Settings with which npx would look elsewhere, or run the program differently.
@@ -188,8 +188,8 @@ fn is_configured_otherwise(config: &NpmConfig, launch: &Launch) -> bool {
         })
 }
 
-/// Whether this start should go through npx to look for an update. The turn is used up even if npx
-/// then fails, so that the next attempt works without the registry.
+/// Whether this start should go through npx to look for an update. The check is recorded even if
+/// npx then fails, so that the next attempt works without the registry.
 fn claim_update_check(install: &Path, dirs: Option<&Dirs>) -> bool {
     let key = store::fingerprint([install.as_os_str().as_encoded_bytes()]);
     let stamp = dirs.map(|dirs| dirs.cache.join("npx").join(format!("{}.json", &key[..32])));

@@ -13,7 +13,7 @@ use super::advisory::Advisory;
 use super::spec::{Package, Registry};
 use crate::process::MALWARE_CHECK_TIMEOUT;
 
-/// A caller with a short deadline of its own should still learn what its server was waiting for.
+/// When a slow look-up is logged, so that a caller with a short timeout learns of the cause.
 const WARN_AFTER: Duration = Duration::from_secs(3);
 
 /// A page holds up to 1,000 records of a few kilobytes each.

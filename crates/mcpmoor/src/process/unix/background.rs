@@ -29,7 +29,8 @@ pub(super) fn finish(group: Arc<Group>) {
         queue.has_thread = thread::Builder::new().name("mcpmoor-stop".into()).spawn(run).is_ok();
     }
     if !queue.has_thread {
-        // Nobody can wait out the grace. The next thread that does start reaps it.
+        // Without a thread there is no grace period. The next thread that does start reaps the
+        // group.
         group.terminate(Duration::ZERO);
         group.advance();
     }

@@ -1,5 +1,5 @@
-//! One process group on its way out. [`Group::advance`] takes whichever step is due and never
-//! waits for the group, so a task, a thread and a sweep can all drive the same stop.
+//! Stops one process group. [`Group::advance`] takes whichever step is due and never waits, so a
+//! task, the background thread and `stop_orphans` can all drive the same stop.
 //!
 //! A group's id cannot be given to anyone else while its leader is unreaped or any member remains.
 //! So the leader is left unreaped until the stop begins; from then on the group is looked at every
@@ -19,7 +19,7 @@ use super::guardian::GroupGuard;
 use super::proc_table::{self, EnvMarker};
 use crate::process::{Exit, STOP_GRACE};
 
-/// Between two looks at members that are not our children, whose exit nothing reports to us.
+/// Members that are not our children are polled, because nothing reports their exit to us.
 pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -39,7 +39,7 @@ pub(super) enum StopProgress {
 }
 
 /// ```text
-/// Running → Asked ─SIGTERM→ Terminated ─SIGKILL→ Killed → Stuck      (any of them) → Gone
+/// Running → Waiting ─SIGTERM→ Terminated ─SIGKILL→ Killed → Stuck      (any of them) → Gone
 /// ```
 #[derive(Clone, Copy)]
 enum StopPhase {
@@ -125,7 +125,7 @@ impl Group {
         }
     }
 
-    /// Skips the wait for the end of input, and leaves at most `grace` before SIGKILL.
+    /// Sends SIGTERM now, and leaves at most `grace` before SIGKILL.
     pub(super) fn terminate(&self, grace: Duration) {
         let mut state = self.state.lock();
         let until = Instant::now() + grace;
@@ -153,7 +153,7 @@ impl Group {
         let until = loop {
             match state.phase {
                 StopPhase::Running => state.phase = StopPhase::Waiting { until: now + STOP_GRACE },
-                // Those who left the group are not waiting for the end of its input.
+                // Processes that left the group are not waiting for stdin to close.
                 StopPhase::Waiting { until } if until <= now || state.emptied => {
                     state.terminate(self.id, now + STOP_GRACE);
                 }
@@ -207,7 +207,7 @@ impl GroupState {
         let Some(members) = proc_table::members(id) else { return true };
         self.live_member = members.into_iter().find(|&pid| living(pid));
         if self.live_member.is_none() {
-            // Harmless to zombies, and the end of a member that forked while we were counting.
+            // Harmless to zombies, and kills a member that was forked during the scan.
             let _ = kill_process_group(id, Signal::KILL);
             reap_adopted(id);
         }

@@ -37,7 +37,7 @@ static STATE: Mutex<GuardianState> =
 struct GuardianState {
     guardian: Option<Guardian>,
     /// Each registration as the script reads it, by serial number. A child whose `exec` fails has
-    /// registered an id that we never learn, so registrations are taken back by number.
+    /// registered a pid that we never learn, so registrations are removed by serial number.
     groups: BTreeMap<u64, String>,
     serial: u64,
 }
@@ -52,11 +52,11 @@ struct Guardian {
     monitor: JoinHandle<()>,
 }
 
-/// A group's registration. Dropping it takes it back, and the guardian goes with the last one.
+/// A group's registration with the guardian. Dropping the last one also stops the guardian.
 pub(super) struct GroupGuard(u64);
 
-/// Starts a command in a session of its own, registered before it runs. A guardian that cannot be
-/// had costs a warning and never the spawn.
+/// Starts a command in a session of its own, registered before it runs. If no guardian can be
+/// started, that is a warning and the spawn goes on.
 pub(super) fn spawn(
     mut command: Command,
     mark: Option<EnvMarker>,
@@ -112,7 +112,7 @@ impl Drop for GroupGuard {
         if state.groups.is_empty() {
             let monitor = state.guardian.take().map(Guardian::kill);
             drop(state);
-            // It only has a killed process to reap, and then nothing of ours is left.
+            // The monitor thread has only a killed process to reap, so this is brief.
             let _ = monitor.map(JoinHandle::join);
         } else if !state.guardian.as_ref().is_some_and(|it| it.send(&format!("- {}\n", self.0))) {
             state.replace(Duration::ZERO);
@@ -121,7 +121,7 @@ impl Drop for GroupGuard {
 }
 
 impl GuardianState {
-    /// Starts a guardian that knows the whole set, and only then dismisses the old one.
+    /// Starts a guardian that knows every group, and only then kills the old one.
     fn replace(&mut self, pause: Duration) {
         let new = Guardian::start(self.groups.values(), pause).inspect_err(|error| {
             tracing::warn!("no guardian, so servers may outlive a crash of this process: {error}");

@@ -1,5 +1,6 @@
 # Ends the process groups of a host that has died. Its arguments and each "+ ENTRY" line on its
-# input name a group, as SERIAL:GROUP:MARK; "- SERIAL" takes one back. End of input means death.
+# input name a group, as SERIAL:GROUP:MARK; "- SERIAL" removes one. End of input means that
+# the host has died.
 trap '' HUP INT QUIT TERM TSTP
 entries=$*
 while read -r verb subject; do

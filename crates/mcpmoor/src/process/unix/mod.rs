@@ -1,4 +1,5 @@
-//! On Unix a server leads a session, and so a process group, of its own. Three nets end it:
+//! On Unix a server leads a session, and so a process group, of its own. It is stopped in one of
+//! three ways:
 //!
 //! 1. While the host lives, [`Child`] stops the group, in the foreground or from `background`.
 //! 2. If the host dies, the `guardian` does.
@@ -34,7 +35,7 @@ const ORPHAN_GRACE: Duration = Duration::from_millis(500);
 /// Bounds the harm if the runtime that would report an exit is no longer being driven.
 const EXIT_EVENT_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Every group of this host that may still have members, with its server's name.
+/// Every process group of this host that may still have members, with its server's name.
 static GROUPS: Mutex<Vec<(String, Weak<Group>)>> = Mutex::new(Vec::new());
 
 /// Ends what may still hold the port or the lock that a new server needs: the remains of this
@@ -85,7 +86,7 @@ pub(super) fn start(mut command: Command, spawn: Spawn<'_>) -> io::Result<Starte
 /// The owner of one group.
 pub(super) struct Child {
     group: Arc<Group>,
-    /// Given up once the leader has exited, so that a stopped server holds no handle.
+    /// Dropped once the group is gone, so that a stopped server holds no descriptor.
     watch: Mutex<Option<Arc<ExitWatch>>>,
 }
 

@@ -1,7 +1,8 @@
-//! The ledger of running servers, for the day when host and guardian die together.
+//! Records running servers on disk, in case the host and its guardian are both killed.
 //!
-//! Each child is one small file, so hosts need no lock and damage costs one row. A row is acted on
-//! only with proof that its owner is dead and that the group is the very one that was recorded.
+//! Each server has one small file in the directory `ledger`, so hosts need no lock and damage loses
+//! one record. A record is acted on only with proof that its host is dead and that the process
+//! group is the very one that was recorded.
 
 use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
@@ -24,14 +25,14 @@ use crate::store::{self, Dirs, UPGRADE};
 
 const FORMAT: u64 = 1;
 
-/// A row that we cannot judge, from another container, is cleared after this.
+/// A record from another container, which we cannot check, is removed at this age.
 const MAX_FOREIGN_RECORD_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-/// How long a look that found no orphan stands for the next ones, so that a fleet's start does not
-/// read the whole ledger for each server. It is shorter than the wait before a failed start's retry.
+/// How long a scan that found no orphan is reused, so that a fleet's start does not read the
+/// directory for each server. It is shorter than the delay before a failed start is retried.
 const CLEAN_SCAN_TTL: Duration = Duration::from_millis(50);
 
-/// The ledger that was last found without orphans, and when.
+/// The directory that was last found without orphans, and when.
 static LAST_CLEAN_SCAN: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
 
 #[derive(Serialize, Deserialize)]
@@ -76,7 +77,7 @@ fn directory(dirs: &Dirs) -> PathBuf {
     dirs.data.join("ledger")
 }
 
-/// Records a child of ours. A ledger that cannot be written costs a warning.
+/// Records a child of ours, and returns the file. Failing to write it is only a warning.
 pub(super) fn record(
     dirs: &Dirs,
     leader: Pid,
@@ -109,7 +110,7 @@ fn write(directory: &Path, record: &PidRecord) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// The groups that dead hosts left behind. Rows that can never be of use are erased on the way.
+/// The groups that dead hosts left behind. Records that can never be of use are removed.
 pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
     let (directory, now) = (directory(dirs), Instant::now());
     let is_recent =
@@ -119,7 +120,7 @@ pub(super) fn orphans(dirs: &Dirs) -> Vec<Group> {
     }
     let mut dead = HashMap::new();
     let mut files = entries(&directory);
-    // The name gives the owner, so a living host's rows are never opened, half-written or not.
+    // The name gives the host, so a living host's files, perhaps half-written, are never opened.
     files.retain(|path| {
         owner_in_name(path)
             .is_none_or(|owner| *dead.entry(owner).or_insert_with(|| owner.is_provably_dead()))

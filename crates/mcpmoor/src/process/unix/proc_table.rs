@@ -1,5 +1,5 @@
-//! What the system says about processes that need not be our children. Whatever it does not say is
-//! `None`, and nothing is ever killed on the strength of a `None`.
+//! Reads the system's process table. Whatever is unknown is `None`, and nothing is ever killed
+//! because of a `None`.
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -16,14 +16,14 @@ pub(super) struct ProcessInfo {
     pub(super) alive: bool,
 }
 
-/// Where process ids and start times mean the same thing.
+/// The boot and the namespaces within which process ids and start times can be compared.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct PidScope {
     pub(super) boot: String,
     pub(super) namespaces: String,
 }
 
-/// A variable that all of one server's descendants inherit, wherever they go.
+/// An environment variable that all of a server's descendants inherit, even outside its group.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct EnvMarker(u64);
 
@@ -32,7 +32,7 @@ impl EnvMarker {
     pub(super) fn new() -> Option<Self> {
         use std::hash::{BuildHasher, RandomState};
 
-        // Keyed by the system: a host may have seeded its own generators.
+        // Seeded by the system, because a host may have given its own generators a fixed seed.
         cfg!(target_os = "linux").then(|| Self(RandomState::new().hash_one(())))
     }
 
@@ -50,7 +50,7 @@ impl EnvMarker {
         others.filter(|&pid| pid != rustix::process::getpid() && self.is_on(pid)).collect()
     }
 
-    /// Signals the bearers that a signal to `group` does not reach.
+    /// Signals the marked processes that a signal to `group` does not reach.
     pub(super) fn signal_outside(self, group: Option<Pid>, signal: Signal) {
         for pid in self.marked_pids() {
             if inspect(pid).is_some_and(|it| it.group != group) && self.is_on(pid) {

@@ -1,4 +1,4 @@
-//! How the HTTP client reaches whoever has a server's tokens.
+//! The HTTP client's interface to OAuth.
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
@@ -11,10 +11,10 @@ pub(crate) trait Authorizer: Send + Sync {
     /// Adds credentials to a request, if there are any.
     fn sign<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
 
-    /// Hears of a response that is neither 401 nor 403.
+    /// Called for a response that is neither 401 nor 403.
     fn on_accepted(&self, request: &Request, headers: &HeaderMap);
 
-    /// Meets a 401 or a 403. It keeps count in `retries`, so that resending ends.
+    /// Decides what to do about a 401 or 403. It counts in `retries`, so that resending ends.
     fn on_rejected<'a>(
         &'a self,
         request: &'a Request,
@@ -24,11 +24,11 @@ pub(crate) trait Authorizer: Send + Sync {
     ) -> BoxFuture<'a, Result<AuthAction>>;
 }
 
-/// What has been done for one request so far.
+/// The retries that one request has had so far.
 #[derive(Default)]
 pub(crate) struct AuthRetries {
     pub(crate) nonces: u8,
-    /// A token that someone else had got meanwhile.
+    /// It was resent with a token that another call or process had obtained meanwhile.
     pub(crate) newer_token: bool,
     pub(crate) renewal: bool,
     pub(crate) step_up: bool,
@@ -44,7 +44,7 @@ pub(crate) enum AuthAction {
 }
 
 pub(crate) struct LoginAdvice {
-    /// What the response itself does not tell.
+    /// A cause that the response does not show, such as a failed refresh.
     pub(crate) cause: Option<String>,
     pub(crate) hint: String,
 }

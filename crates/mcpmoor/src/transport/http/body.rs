@@ -17,7 +17,7 @@ use crate::wire::{Frame, FrameBuffer, too_large};
 /// Holds any error that is meant to be read, and bounds what a failing server can cost.
 const MAX_ERROR_BODY_BYTES: usize = 256 * 1024;
 
-/// The status has told the main thing; an error's body is not worth a long wait.
+/// The status says the most, so an error's body is not worth a long wait.
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Body {
@@ -52,7 +52,7 @@ impl Body {
         Self { source, coding, pending: Bytes::new(), peeked: None, stated_len, ended: false }
     }
 
-    /// The next bytes, never none of them; `None` at the end. Dropping the future loses nothing.
+    /// The next chunk, which is never empty, or `None` at the end. Cancel-safe.
     pub(super) async fn chunk(&mut self) -> Result<Option<Bytes>> {
         if let Some(chunk) = self.peeked.take() {
             return Ok(Some(chunk));

@@ -33,8 +33,8 @@ const MAX_REDIRECTS: usize = 10;
 const SAME_ORIGIN_HEADERS: [HeaderName; 5] =
     [header::AUTHORIZATION, header::PROXY_AUTHORIZATION, header::COOKIE, header::HOST, SESSION_ID];
 
-/// The only headers of an established connection's own that go to another origin. The others name
-/// the tool, repeat its arguments or give a place in a stream.
+/// The only protocol headers that an established connection sends to another origin. The others
+/// name the tool, repeat its arguments or give a position in a stream.
 const CROSS_ORIGIN_HEADERS: [HeaderName; 3] =
     [header::ACCEPT, header::CACHE_CONTROL, PROTOCOL_VERSION];
 
@@ -61,7 +61,7 @@ pub(crate) struct HttpClient {
 pub(crate) struct RequestSpec<'a> {
     request: Request,
     session: Option<&'a HttpSession>,
-    /// These two are the [`Endpoint`]'s.
+    /// This field and the next are copied from the [`Endpoint`].
     left_origin: bool,
     is_established: bool,
 }
@@ -168,7 +168,8 @@ impl HttpClient {
         let delivery = || payload.as_ref().map_or(Delivery::NotSent, Payload::end_attempt);
         let RequestSpec { mut request, mut session, left_origin, is_established } = spec;
         let mut own_headers = std::mem::take(&mut request.headers);
-        // Once abroad, always abroad: another origin must not aim our credentials, even at home.
+        // Never reset: another origin must not be able to direct our credentials, even back to
+        // ours.
         let mut cross_origin = left_origin;
         let mut reached = None;
         for _ in 0..=MAX_REDIRECTS {
@@ -193,8 +194,8 @@ impl HttpClient {
             }
 
             let Some(location) = redirect::location(&response) else {
-                // A server may answer before it has read all of the body, so the offer stays open
-                // unless the request has failed.
+                // A server may answer before it has read all of the body, so the send attempt stays
+                // open unless the request has failed.
                 let open = response.status.is_success() && payload.is_some();
                 let delivery = if open { Delivery::Unknown } else { delivery() };
                 let lost_headers =
@@ -232,7 +233,7 @@ impl HttpClient {
             .redact(&self.secrets))
     }
 
-    /// One hop, sent again for as long as the authorizer has a remedy for its refusal.
+    /// One hop, which is resent for as long as the authorizer asks for that.
     async fn send(
         &self,
         request: &mut Request,
@@ -290,8 +291,8 @@ impl HttpClient {
         }
         headers.extend(session.map(|session| (SESSION_ID, session.id.clone())));
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
-        // Compression only costs on this machine, and a standing stream would hold a decoder's
-        // window for as long as it lasts.
+        // Compression gains nothing on loopback, and a GET stream would hold a decoder's window for
+        // as long as it lasts.
         let worthwhile = request.body.is_some() && !is_loopback(&request.url);
         let coding = HeaderValue::from_static(if worthwhile { "gzip" } else { "identity" });
         headers.entry(header::ACCEPT_ENCODING).or_insert(coding);

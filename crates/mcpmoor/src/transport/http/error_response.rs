@@ -1,5 +1,5 @@
-//! Reads what a server means by anything but an answer: an error status, a web page, or one of the
-//! many ways of saying that it no longer knows our session.
+//! Interprets a response that is not a reply: an error status, a web page, or one of the many ways
+//! of saying that the session has expired.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +15,7 @@ use crate::wire::{Frame, Incoming, Reply, ReplyTo, RequestId, code, decode};
 
 const MAX_EXCERPT_CHARS: usize = 300;
 
-/// A refusal of a session is a sentence or two. A longer text only happens to hold the words.
+/// A message about an expired session is short. A longer text matches only by chance.
 const MAX_SESSION_REFUSAL_LENGTH: usize = 1024;
 
 const PATH_HINT: &str = "check `url`: a path such as `/mcp` or `/sse` may be missing";
@@ -49,8 +49,8 @@ impl ErrorResponse {
         Self { error: error.redact(&client.secrets), status, reply, text, is_see_other }
     }
 
-    /// A result shows that the request ran, whatever the status says. Only a demand for a login
-    /// may come dressed as a tool's error.
+    /// A result shows that the request ran, whatever the status says. The exception is a 401 or 403
+    /// that asks for a login, which some servers send as a tool's error.
     fn holds_result(&self) -> bool {
         let is_result = matches!(&self.reply, Some(Reply { to: ReplyTo::Id(_), outcome: Ok(_) }));
         is_result && self.error.kind() != ErrorKind::LoginNeeded
@@ -79,7 +79,7 @@ impl ErrorResponse {
         }
     }
 
-    /// The failure of a request that met the end of its session.
+    /// The error for a request whose session had expired.
     pub(super) fn into_expiry(self) -> Error {
         let cause = Error::new(ErrorKind::Disconnected, self.error.message());
         expiry(cause.with_http_status(self.status)).with_delivery(self.error.delivery())
@@ -87,7 +87,8 @@ impl ErrorResponse {
 
     /// The reply that the request gets: the server's own, or else our error.
     pub(super) fn into_reply(self) -> Result<Reply, Error> {
-        // These come from whatever guards the server, also when they hold a JSON-RPC error.
+        // These statuses come from a proxy or an auth layer, even with a JSON-RPC error in the
+        // body.
         let guarded = matches!(self.status, 401 | 403 | 407 | 429) && !self.holds_result();
         let Self { error, status, reply, .. } = self;
         let Some(Reply { to, outcome }) = reply.filter(|_| !guarded) else { return Err(error) };
@@ -99,8 +100,8 @@ impl ErrorResponse {
     }
 }
 
-/// The end of the session, if that is what a reply under a success status tells of. A tool's own
-/// error can speak of some session too, so a reply to the request itself must be unmistakable.
+/// The error for an expired session, if a reply under a success status reports one. A tool's own
+/// error can mention some session too, so a reply to the request itself must be unmistakable.
 pub(super) fn expiry_in(reply: &Reply) -> Option<Error> {
     let error = reply.outcome.as_ref().err()?;
     let text = error.rpc_message().filter(|text| text.len() <= MAX_SESSION_REFUSAL_LENGTH)?;
@@ -163,7 +164,7 @@ fn says_session_is_gone(text: &str) -> bool {
     text.contains("session") && PHRASES.iter().any(|phrase| text.contains(phrase))
 }
 
-/// The words of the official SDKs, which no tool has a reason to use.
+/// Matches the messages of the official SDKs, which no tool has a reason to use.
 fn says_not_initialized(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     let bare = text.trim_start_matches("bad request: ").trim_end_matches('.');
@@ -234,7 +235,7 @@ fn describe(response: &FinalResponse, text: &str, client: &HttpClient) -> Error 
     error.with_hint(hint)
 }
 
-/// The words on a page. Its first 300 characters as they stand are seldom more than a doctype.
+/// The text of a web page, whose raw start is seldom more than a doctype.
 fn page_text(html: &str) -> String {
     let lower = html.to_ascii_lowercase();
     let (mut text, mut at) = (String::new(), 0);

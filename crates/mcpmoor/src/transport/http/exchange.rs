@@ -1,4 +1,4 @@
-//! The seam between MCP and the network, and the proof that a request was not sent.
+//! The interface between MCP and the network, and the proof that a request was not sent.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use crate::redact::MASK;
 
 /// Carries one request to one URL. It follows no redirect and decodes nothing.
 pub(crate) trait Exchange: Send + Sync {
-    /// Fails with kind `Unavailable` if there was no connection to be had, and `Disconnected` if
-    /// one broke. The error's delivery is ignored: the request's [`Payload`] knows better.
+    /// Fails with kind `Unavailable` if it could not connect, and `Disconnected` if the connection
+    /// broke. The error's delivery is ignored, because the request's [`Payload`] tracks that.
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response>>;
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Response {
     pub(crate) headers: HeaderMap,
     /// Dropping it closes the response.
     pub(crate) body: BoxStream<'static, Result<Bytes>>,
-    /// The proxy that it came through, and that may have made it up.
+    /// The proxy that it came through, which may have generated it.
     pub(crate) proxy: Option<Arc<str>>,
 }
 
@@ -52,12 +52,12 @@ pub(crate) struct Payload(Arc<Mutex<SendState>>);
 struct SendState {
     /// `None` once it has been withdrawn.
     bytes: Option<Bytes>,
-    /// The number of the one offer that is still good.
+    /// The number of the only attempt that may still take the bytes.
     attempt: u32,
     taken: bool,
 }
 
-/// One connection's chance to take a [`Payload`].
+/// One attempt to write a [`Payload`] to a connection.
 pub(crate) struct SendAttempt {
     payload: Payload,
     number: u32,
@@ -73,7 +73,7 @@ impl Payload {
         })))
     }
 
-    /// Makes an offer, in the place of any earlier one. `None` if the parcel was withdrawn.
+    /// Begins an attempt, which ends any earlier one. `None` if the payload was withdrawn.
     pub(crate) fn attempt(&self) -> Option<SendAttempt> {
         let mut state = self.0.lock();
         state.attempt += 1;
@@ -81,21 +81,21 @@ impl Payload {
         Some(SendAttempt { payload: self.clone(), number: state.attempt, len })
     }
 
-    /// Ends the open offer, and says whether it came too late for that.
+    /// Ends the current attempt, and says whether the bytes may have been sent.
     pub(crate) fn end_attempt(&self) -> Delivery {
         let mut state = self.0.lock();
         state.attempt += 1;
         if state.taken { Delivery::Unknown } else { Delivery::NotSent }
     }
 
-    /// Records the server's word that it did not act on what it was given.
+    /// Records that the server has said that it did not run the request.
     pub(crate) fn mark_not_run(&self) {
         let mut state = self.0.lock();
         state.attempt += 1;
         state.taken = false;
     }
 
-    /// Like [`end_attempt`](Self::end_attempt), for good.
+    /// Like [`end_attempt`](Self::end_attempt), and allows no further attempt.
     pub(crate) fn withdraw(&self) -> Delivery {
         self.0.lock().bytes = None;
         self.end_attempt()
@@ -107,7 +107,7 @@ impl SendAttempt {
         self.len
     }
 
-    /// The bytes to write, unless the offer has ended. From here on the request may run.
+    /// The bytes to write, unless the attempt has ended. From here on the request may run.
     pub(crate) fn take(self) -> Option<Bytes> {
         let mut state = self.payload.0.lock();
         let bytes = state.bytes.clone().filter(|_| state.attempt == self.number)?;

@@ -23,9 +23,9 @@ pub(crate) struct FinalResponse {
     pub(super) reached: Option<Endpoint>,
     /// It answers the GET that followed a 303, and the POST before that may have run.
     pub(super) is_see_other: bool,
-    /// A redirect left configured headers behind.
+    /// Configured headers or tokens were dropped at a redirect to another origin.
     pub(super) lost_headers: bool,
-    /// It is a refusal that a login would mend.
+    /// Set for a 401 or 403 that calls for a login.
     pub(super) login: Option<Box<LoginAdvice>>,
     /// What became of the request, if this turns out not to answer it.
     pub(super) delivery: Delivery,

@@ -10,7 +10,7 @@
 //!    network          sockets, TLS, proxies, and the address rules
 //! ```
 //!
-//! Above [`Exchange`] there is no I/O and no clock but tokio's, so all of it can run on a script.
+//! Above [`Exchange`] there is no I/O and no clock but tokio's, so tests can replace the network.
 
 mod address;
 mod authorizer;
@@ -82,7 +82,7 @@ pub(crate) async fn open(
     open_over(Arc::new(network), options, authorizer, inbox).await
 }
 
-/// A network that holds each redirect to the address rules.
+/// A network that checks each redirect against the address policy.
 async fn checked_network(options: &ConnectOptions<'_>) -> Result<Network> {
     let resolver = CheckedResolver::new(options.remote, None, RequestPurpose::Mcp);
     Network::new(options.remote, resolver, options.settings.connect_timeout, options.secrets).await

@@ -1,5 +1,5 @@
-//! The older HTTP+SSE transport: one stream for all that the server says, and a POST to the
-//! endpoint that it names for each thing that we say.
+//! The older HTTP+SSE transport. The server's messages come on one event stream, and each of ours
+//! is a POST to the endpoint that the stream names.
 //!
 //! The stream is the session. It cannot be resumed, so losing it loses the connection.
 
@@ -265,7 +265,7 @@ impl SseConnection {
                 self.inbox.receive(message, None);
                 self.tasks.finish(id);
             }
-            // The inbox may pin an error without an id on the only request that there is.
+            // The inbox may attribute an error without an id to the only open request.
             (ReplyTo::Nobody | ReplyTo::Foreign(_), _) => {
                 self.tasks.finish_sole();
                 self.inbox.receive(message, None);

@@ -5,7 +5,7 @@
 
 use http::StatusCode;
 
-/// Each is a verdict on the request itself, which is reached before anything acts on it.
+/// Each rejects the request before anything acts on it.
 const NOT_RUN: [StatusCode; 12] = [
     // "Send this same request there": whoever had acted on it would have it run twice.
     StatusCode::TEMPORARY_REDIRECT,

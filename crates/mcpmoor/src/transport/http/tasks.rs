@@ -1,4 +1,4 @@
-//! The tasks of one connection, and the requests that it has yet to account for.
+//! The tasks of one HTTP connection, and the requests whose outcome is not reported yet.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,17 +15,17 @@ use super::exchange::Payload;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;
 
-/// Notifications and answers that may wait their turn. A server that asks faster than it takes
-/// our answers loses the excess.
+/// One-way messages (notifications and responses) that may be queued. A server that sends requests
+/// faster than it accepts our responses loses the excess.
 const MAX_ONE_WAY_QUEUED: u32 = 1024;
 
-/// Notifications and answers on the wire at once. Each may need a connection of its own.
+/// One-way messages being posted at once. Each may need a TCP connection of its own.
 const MAX_ONE_WAY_ACTIVE: usize = 16;
 
-/// Lets a last cancellation out without holding up an exit.
+/// At close, lets a last cancellation go out without delaying an exit for long.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Time for a response that has told us all we need to end, so that its connection is used again.
+/// How long the rest of a response is read after its reply, so that its connection can be reused.
 pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Tasks {
@@ -68,7 +68,7 @@ impl Tasks {
         self.state.lock().spawn(task, &self.runtime).map(drop)
     }
 
-    /// Runs the task that carries a request, which is open until it is settled or withdrawn.
+    /// Runs the task that sends a request, which is open until it is finished or withdrawn.
     pub(super) fn spawn_request(
         &self,
         id: RequestId,
@@ -90,7 +90,7 @@ impl Tasks {
         Ok(())
     }
 
-    /// Runs the task that carries a notification or an answer.
+    /// Runs the task that sends a notification or a response.
     pub(super) fn spawn_one_way(
         &self,
         task: impl Future<Output = Result<()>> + Send + 'static,
@@ -109,7 +109,7 @@ impl Tasks {
         })
     }
 
-    /// Forgets a request whose fate has been told, and gives its task a moment to finish.
+    /// Forgets a request whose outcome is reported, and gives its task a moment to finish.
     pub(super) fn finish(&self, id: RequestId) {
         self.state.lock().requests.remove(&id);
     }

@@ -15,7 +15,7 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::wire::RequestId;
 
 /// Requests are limited by `max_concurrent`, and leave the queue with their callers. This limits
-/// the rest, for a server that asks and asks but has stopped reading.
+/// the other lines, for a server that keeps sending requests but has stopped reading.
 const MAX_OTHER_LINES: usize = 16 * 1024;
 
 /// Lines in one system call.
@@ -28,7 +28,7 @@ const BURST_FLUSH_LINES: usize = 32;
 const MAX_RECENT_REQUESTS: usize = 256;
 
 pub(super) struct Outbox {
-    /// Once closed, why.
+    /// After it is closed, the cause.
     input: Result<Box<dyn ServerInput>>,
     queue: VecDeque<QueuedLine>,
     other_lines: usize,
@@ -126,7 +126,7 @@ impl Outbox {
         unread.map(|(id, _)| id).collect()
     }
 
-    /// Writes what the pipe takes at once. The pump meets any failure again, and reports it.
+    /// Writes what the pipe takes at once. A failure recurs in the pump, which reports it.
     fn write_now(&mut self) {
         let _ = self.poll_write(&mut Context::from_waker(Waker::noop()));
     }

@@ -37,7 +37,8 @@ const CLOSED_INPUT_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a line past the limit to end. Until it does, no other message can be read.
 const OVERLONG_LINE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// For the real reply to come, if the one that we found among other text was only a quote.
+/// How long a reply found inside other output is held back, in case it was only a log of the real
+/// one.
 const EMBEDDED_REPLY_DELAY: Duration = Duration::from_millis(250);
 const MAX_EMBEDDED_REPLIES: usize = 256;
 
@@ -50,12 +51,14 @@ pub(super) struct Pump {
     write_failed_at: Option<Instant>,
 }
 
-/// Takes the frames, while `Lines` is borrowed.
+/// Decodes frames for the inbox. It is a separate struct so that it can run while `Lines` is
+/// borrowed.
 struct FrameReader {
     inbox: Arc<dyn Inbox>,
     limit: usize,
     indented: IndentedReplies,
-    /// Replies that may be only quotes, each with the time at which it counts as real.
+    /// Replies found inside other output, perhaps a log line, each with the time at which to accept
+    /// it.
     embedded: VecDeque<(Instant, Reply)>,
     /// The present line has been reported as too large, before its end.
     reported: bool,
@@ -89,7 +92,7 @@ impl Pump {
         self.reader.inbox.lose(cause, &unsent);
     }
 
-    /// Carries messages both ways, and returns what put an end to that.
+    /// Carries messages both ways, and returns why that ended.
     async fn relay(&mut self, outbox: &Mutex<Outbox>, peer: &dyn StdioPeer) -> Error {
         let ended = |how: &str| Error::new(ErrorKind::Disconnected, how);
         let mut exit = peer.exited();

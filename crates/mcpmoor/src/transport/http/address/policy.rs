@@ -1,5 +1,5 @@
-//! Which URLs a server may lead us to. Without these rules a redirect or a login could aim our
-//! requests at hosts that only this machine can reach. Nothing here does any I/O.
+//! Which URLs a server may send us to. Without these rules a redirect or a login could aim our
+//! requests at hosts that only this machine can reach (SSRF). Nothing here does any I/O.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -12,7 +12,7 @@ pub(super) enum Zone {
     Public,
     Private,
     Loopback,
-    /// Where clouds hand out their machines' credentials, and whatever is no host at all.
+    /// Link-local, multicast and reserved addresses, which include clouds' metadata services.
     LinkLocal,
 }
 
@@ -47,7 +47,7 @@ impl Zone {
         }
     }
 
-    /// The zone that a URL shows without a look-up.
+    /// The zone of an IP literal or `localhost`. `None` for a name that needs a DNS look-up.
     pub(super) fn of_literal(url: &Url) -> Option<Self> {
         match url.host()? {
             Host::Ipv4(address) => Some(Self::of(address.into())),
@@ -114,7 +114,7 @@ impl AddressPolicy {
         })
     }
 
-    /// Judges `url`, which lies in `target`, for a server that lies in `server_zone`.
+    /// Checks `url`, which is in the zone `target`, for a server in `server_zone`.
     pub(super) fn check(&self, url: &Url, target: Zone, server_zone: Zone) -> Result<(), Blocked> {
         let (Some(host), "http" | "https") = (url.host_str(), url.scheme()) else {
             return Err(Blocked::NotWeb);
@@ -125,8 +125,8 @@ impl AddressPolicy {
         if !self.is_configured(host) && !server_zone.may_reach(target) {
             return Err(Blocked::Internal(target));
         }
-        // An https server's name may be made to look private for one look-up. That gains it nothing
-        // as long as whatever it sends us to has to show a certificate.
+        // DNS rebinding can make an https server's name look private for one look-up. That is
+        // harmless as long as the target has to show a certificate, so plain http needs more proof.
         let is_surely_local =
             self.server.scheme() == "http" || Zone::of_literal(&self.server).is_some();
         let beside_plain_server = self.server.scheme() == "http" && self.is_configured(host);

@@ -1,4 +1,4 @@
-//! Holds each URL that is requested, and each address that is dialled, to an [`AddressPolicy`].
+//! Checks each requested URL, and each address that is dialled, against an [`AddressPolicy`].
 
 use std::io;
 use std::net::SocketAddr;
@@ -48,7 +48,7 @@ impl CheckedResolver {
         if self.policy.is_server_origin(url) {
             return Ok(());
         }
-        // An https name is judged when it is dialled, by the very addresses that are dialled.
+        // An https name is checked later, in `resolve`, by the very addresses that are dialled.
         let is_judged_later = url.scheme() != "http" && Zone::of_literal(url).is_none();
         let target = if is_judged_later { Zone::Public } else { zone_of(url).await };
         let server_zone = if target == Zone::Public { target } else { self.server_zone().await };
@@ -113,7 +113,7 @@ fn zone_of_all(addresses: &[SocketAddr]) -> Zone {
     Zone::of_all(&Vec::from_iter(addresses.iter().map(SocketAddr::ip)))
 }
 
-/// A name that cannot be looked up counts as public, which earns it nothing.
+/// A name that cannot be looked up counts as public, which is the zone with the fewest rights.
 async fn zone_of(url: &Url) -> Zone {
     match Zone::of_literal(url) {
         Some(zone) => zone,

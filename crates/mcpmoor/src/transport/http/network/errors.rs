@@ -1,4 +1,4 @@
-//! Turns the errors of the HTTP stack into ours: what failed, and what would mend it.
+//! Turns the errors of the HTTP stack into ours: what failed, and how to fix it.
 
 use std::error::Error as StdError;
 use std::io;
@@ -8,7 +8,7 @@ use rustls::{AlertDescription, CertificateError};
 use crate::error::{Error, ErrorKind};
 use crate::transport::http::exchange::{Request, masked_url};
 
-/// The only sign that a server hung up on our TLS greeting.
+/// The only sign that a server closed the connection during the TLS handshake.
 const HANDSHAKE_EOF: &str = "tls handshake eof";
 
 /// A request's failure before any response.
@@ -67,7 +67,7 @@ impl SendError {
                 .with_hint("if the server is not encrypted, write `http://` in `url`")
                 .permanent(),
             (Some(error), _) => failure(&format!("TLS failed: {error}")),
-            // The types of these errors are not exported, so their words are all that there is.
+            // The types of these errors are not exported, so only their text can be matched.
             (None, _) if cause == HANDSHAKE_EOF => failure("it hung up during the TLS handshake")
                 .with_hint("if the server is not encrypted, write `http://` in `url`"),
             (None, Some(proxy)) if wants_login(&cause) => proxy_login(proxy),
@@ -90,7 +90,7 @@ impl SendError {
         }
     }
 
-    /// Under TLS 1.3 the verdict on our certificate comes after we have begun to write.
+    /// Under TLS 1.3 the server rejects our certificate only after we have begun to write.
     fn refuses_our_certificate(&self) -> bool {
         use AlertDescription::*;
         const REJECTIONS: [AlertDescription; 7] = [
@@ -105,7 +105,7 @@ impl SendError {
         match self.find::<rustls::Error>() {
             Some(rustls::Error::AlertReceived(alert)) => REJECTIONS.contains(alert),
             Some(_) => false,
-            // HTTP/2 keeps only the words of an I/O error.
+            // HTTP/2 keeps only the text of an I/O error.
             None => self.find::<io::Error>().is_some_and(|error| {
                 let words = error.to_string();
                 REJECTIONS

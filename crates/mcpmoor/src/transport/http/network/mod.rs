@@ -1,5 +1,5 @@
 //! The real network: connections, TLS and proxies. It repeats a request only with proof that the
-//! first try came to nothing.
+//! first try did not reach the server.
 
 mod bypass;
 mod errors;
@@ -79,8 +79,8 @@ impl Network {
     }
 
     async fn exchange(&self, request: &Request) -> Result<Response> {
-        // A turn of the I/O driver shows the pool which connections the server has closed. A host
-        // that kept the runtime busy since its last call would otherwise write to one of them.
+        // Yielding lets the I/O driver notice connections that the server has closed. A host that
+        // kept the runtime busy since its last call would otherwise write to one of them.
         tokio::task::yield_now().await;
         let mut tries = 0;
         loop {

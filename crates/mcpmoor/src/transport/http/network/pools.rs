@@ -1,7 +1,7 @@
 //! A pool of connections for each origin, kept only while it is in use.
 //!
-//! A request written to a connection just as the server closes it has an unknown outcome, and no
-//! client can mend that afterwards. So we let go of an idle connection before servers do.
+//! A request written to a connection just as the server closes it has an unknown outcome. So we
+//! close an idle connection before servers do.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -60,7 +60,7 @@ pub(super) struct PooledClient {
     pub(super) proxy: Option<Arc<str>>,
 }
 
-/// What we have and know for one origin.
+/// One origin's pool, and the settings that outlast it.
 struct OriginPool {
     origin: Origin,
     max_idle: Duration,

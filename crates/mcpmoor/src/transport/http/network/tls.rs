@@ -1,5 +1,5 @@
-//! Whom we believe a server to be. The configuration is ours alone: no process-wide provider is
-//! installed or read.
+//! TLS configuration and certificate verification. No process-wide crypto provider is installed or
+//! read.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};

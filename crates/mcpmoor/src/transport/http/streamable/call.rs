@@ -18,8 +18,8 @@ use crate::wire::{
     too_large,
 };
 
-/// Resumptions in a row that may come to nothing. With the waits between them, a server that is
-/// gone is given up on in under two seconds.
+/// Resumptions in a row that may fail or bring no new event. With the delays between them, a server
+/// that is gone is given up on in under two seconds.
 const MAX_FAILED_RESUMES: u32 = 3;
 
 /// The first wait before resuming, if the server names none. It doubles.
@@ -112,7 +112,7 @@ impl<'a> HttpCall<'a> {
         }
     }
 
-    /// A success with nothing in it. Some servers go on to answer on the standing stream.
+    /// Handles an empty success. Some servers go on to answer on the GET stream.
     fn unanswered(&self, response: &FinalResponse) -> Result<()> {
         if response.status == StatusCode::ACCEPTED
             && self.conn.get_stream.listening.load(Ordering::Relaxed)
@@ -147,7 +147,7 @@ impl<'a> HttpCall<'a> {
                 return outcome;
             }
             drop(body);
-            // A server that names a wait and then ends the stream in good order is being polled.
+            // A server that sends `retry` and then ends the stream cleanly wants to be polled.
             let progressed = cursor.advance(&events)
                 || end.as_ref().is_ok_and(|end| *end == ReadEnd::Quiet || cursor.retry.is_some());
             failures = if progressed { 0 } else { failures + 1 };
@@ -217,7 +217,7 @@ impl<'a> HttpCall<'a> {
         Ok(ReadEnd::Over)
     }
 
-    /// Reads on after the answer, for as long as a settled request's task is left to run.
+    /// Reads on after the answer, until the task's `DRAIN_TIMEOUT` ends it.
     async fn drain(&mut self, body: &mut Body, events: &mut Events) {
         while let Ok(Some(chunk)) = body.chunk().await {
             events.push(&chunk, &mut |event| self.take_event(event));

@@ -1,7 +1,8 @@
-//! The standing GET stream, on which a server of the handshake era speaks unasked.
+//! The long-lived GET stream, on which a server with sessions sends its own requests and
+//! notifications.
 //!
-//! It is optional. A server that does not offer it is left in peace, and one that does has it
-//! reopened in the background, with no call any the wiser.
+//! It is optional. If the server does not offer it, we stop asking. Otherwise it is reopened in the
+//! background, without affecting any call.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,11 +17,11 @@ use crate::transport::http::error_response::ErrorResponse;
 use crate::transport::http::final_response::ContentKind;
 use crate::wire::{Event, Events, Incoming, decode};
 
-/// The first wait before reopening. It doubles with each setback.
+/// The first delay before reopening. It doubles with each failure.
 const REOPEN_DELAY: Duration = Duration::from_millis(500);
 const MAX_REOPEN_DELAY: Duration = Duration::from_secs(60);
 
-/// A stream that lasts this long is a real one, even if it carries nothing.
+/// A stream that lasts this long counts as working, even if it carries nothing.
 const MIN_HEALTHY_DURATION: Duration = Duration::from_secs(5);
 
 /// A stream that was resumed after a break, and is then quiet for this long, is exchanged for a
@@ -33,11 +34,11 @@ const MAX_INITIAL_TRIES: u32 = 3;
 struct GetStream {
     conn: Arc<HttpConnection>,
     cursor: StreamCursor,
-    /// The server has granted the stream before, so a refusal now is news.
+    /// The server has accepted the GET before, so a refusal now may mean an expired session.
     granted: bool,
     /// A stream has lasted or carried something.
     worked: bool,
-    /// Since the last stream ended, notices may have gone unheard.
+    /// Notifications may have been missed since the last stream ended.
     gap: bool,
     failures: u32,
 }
@@ -69,7 +70,7 @@ impl GetStream {
         let response = match opened {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => {
-                tracing::debug!(%error, "could not open the standing stream");
+                tracing::debug!(%error, "could not open the GET stream");
                 return self.failed(Duration::ZERO);
             }
             Err(_) => {
@@ -99,13 +100,13 @@ impl GetStream {
     }
 
     fn refused(&mut self, refusal: ErrorResponse) -> Option<Duration> {
-        tracing::debug!(error = %refusal.error, "the standing stream was refused");
+        tracing::debug!(error = %refusal.error, "the GET stream was refused");
         match refusal.status {
             // 409: the server has yet to notice that our last stream is gone.
             408 | 409 | 429 | 500 | 502..=504 => {
                 self.failed(refusal.error.retry_after().unwrap_or_default())
             }
-            // It may be only the place in the stream that the server has forgotten.
+            // The server may have forgotten only the `Last-Event-ID`, so try without it.
             _ if self.cursor.last_id.take().is_some() => self.failed(Duration::ZERO),
             _ if self.granted && refusal.ends_session(None, self.conn.session.get().is_some()) => {
                 self.conn.expire(refusal.into_expiry());

@@ -26,17 +26,17 @@ use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
 use crate::wire::{Events, Incoming, Reply, ReplyTo, RequestId, Revision};
 
-/// Ending the session is a courtesy, and no reason to hold up an exit.
+/// Deleting the session is optional, and must not delay an exit for long.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A session id this long is hard to guess, which is what some servers rely on.
 const MIN_SECRET_SESSION_BYTES: usize = 16;
 
-/// How long the first calls wait for the standing stream. Servers that hold back its headers cost
-/// this much, once.
+/// How long the first calls wait for the GET stream. A server that delays its response headers
+/// costs this much, once.
 const GET_STREAM_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// By now the server has the request for the standing stream, whether or not it has answered.
+/// After this long the server has the GET request, whether or not it has answered.
 const GET_STREAM_ARRIVED_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Streamable(Arc<HttpConnection>);
@@ -55,7 +55,7 @@ struct HttpConnection {
     revision: OnceLock<Revision>,
     /// The server has forgotten the session, or has been asked to.
     session_over: AtomicBool,
-    /// The URL has answered in MCP, so anything else from it is a passing fault.
+    /// The URL has answered in MCP, so any other content from it is a transient fault.
     speaks_mcp: AtomicBool,
     get_stream: GetStreamStatus,
 }
@@ -81,7 +81,7 @@ struct StreamCursor {
 }
 
 impl StreamCursor {
-    /// Takes over from a response that has ended, and says whether that got any further.
+    /// Takes the position from a response that has ended, and says whether it moved.
     fn advance(&mut self, events: &Events) -> bool {
         self.retry = events.retry().or(self.retry);
         let Some(id) = events.last_id() else { return false };
