@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::directory::Located;
-use super::outbox::Outbox;
-use super::reply::{self, Fault};
+use super::directory::RouteTarget;
+use super::outbox::ClientOutbox;
+use super::reply::{self, RpcError};
 use super::uris;
 use crate::client::Subscription;
 use crate::wire::model::List;
@@ -25,27 +25,27 @@ const FILTER_KEYS: [(List, &str); 3] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Audience(Mutex<Vec<Weak<Listener>>>);
+pub(super) struct ChangeNotifier(Mutex<Vec<Weak<ChangeListener>>>);
 
-pub(super) struct Listener {
-    outbox: Outbox,
+pub(super) struct ChangeListener {
+    outbox: ClientOutbox,
     /// The members that every notice has in its parameters.
     tag: Object,
     lists: Vec<List>,
     /// By the URI that the client used.
-    watches: Mutex<HashMap<String, Watch>>,
+    watches: Mutex<HashMap<String, ResourceWatch>>,
 }
 
-pub(super) struct Watch {
+pub(super) struct ResourceWatch {
     server: String,
     is_qualified: bool,
     subscription: Subscription,
 }
 
-impl Audience {
+impl ChangeNotifier {
     /// Adds a listener, for as long as it lives. No notice comes before `first`, and none that
     /// comes after it is missed.
-    pub(super) fn join(&self, listener: &Arc<Listener>, first: impl FnOnce()) {
+    pub(super) fn join(&self, listener: &Arc<ChangeListener>, first: impl FnOnce()) {
         let mut listeners = self.0.lock();
         first();
         // Tidying only before growing keeps joining cheap.
@@ -58,35 +58,35 @@ impl Audience {
     pub(super) fn list_changed(&self, list: List) {
         let list = if list == List::Templates { List::Resources } else { list };
         let method = format!("notifications/{}/list_changed", list.capability());
-        for listener in self.present().iter().filter(|it| it.lists.contains(&list)) {
-            listener.tell(&method, Object::default());
+        for listener in self.listeners().iter().filter(|it| it.lists.contains(&list)) {
+            listener.send(&method, Object::default());
         }
     }
 
     pub(super) fn resource_updated(&self, server: &str, uri: &str) {
-        for listener in self.present() {
+        for listener in self.listeners() {
             for watch in listener.watches.lock().values() {
                 if watch.server == server && uris::is_within(uri, watch.subscription.uri()) {
                     let shown = if watch.is_qualified { &uris::qualify(server, uri) } else { uri };
                     let params = Object::default().text("uri", shown);
-                    listener.tell("notifications/resources/updated", params);
+                    listener.send("notifications/resources/updated", params);
                 }
             }
         }
     }
 
-    fn present(&self) -> Vec<Arc<Listener>> {
+    fn listeners(&self) -> Vec<Arc<ChangeListener>> {
         self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }
 
-impl Listener {
-    pub(super) fn of_session(outbox: Outbox) -> Self {
+impl ChangeListener {
+    pub(super) fn of_session(outbox: ClientOutbox) -> Self {
         let lists = FILTER_KEYS.map(|(list, _)| list).into();
         Self { outbox, tag: Object::default(), lists, watches: Mutex::default() }
     }
 
-    pub(super) fn of_listen(outbox: Outbox, id: &Json, filter: View<'_>) -> Self {
+    pub(super) fn of_listen(outbox: ClientOutbox, id: &Json, filter: View<'_>) -> Self {
         let wanted = FILTER_KEYS.into_iter().filter(|(_, key)| filter.flag(key));
         let tag = Object::default().raw(meta::SUBSCRIPTION_ID, id.as_str());
         Self {
@@ -97,10 +97,13 @@ impl Listener {
         }
     }
 
-    pub(super) fn watch(&self, uri: &str, watch: Watch) -> Result<(), Fault> {
+    pub(super) fn watch(&self, uri: &str, watch: ResourceWatch) -> Result<(), RpcError> {
         let mut watches = self.watches.lock();
         if watches.len() == MAX_WATCHES && !watches.contains_key(uri) {
-            return Err(Fault::busy(429, format!("this client watches {MAX_WATCHES} resources")));
+            return Err(RpcError::busy(
+                429,
+                format!("this client watches {MAX_WATCHES} resources"),
+            ));
         }
         watches.insert(uri.to_owned(), watch);
         Ok(())
@@ -122,23 +125,24 @@ impl Listener {
             accepted = accepted.raw("resourceSubscriptions", &reply::array(uris));
         }
         let params = Object::default().object("notifications", &accepted).and(&self.tag);
-        self.outbox.force(reply::notification("notifications/subscriptions/acknowledged", &params));
+        self.outbox
+            .send_always(reply::notification("notifications/subscriptions/acknowledged", &params));
     }
 
     /// The result by which we end a listen.
-    pub(super) fn farewell(&self) -> Json {
+    pub(super) fn final_result(&self) -> Json {
         self.tag.to_json()
     }
 
-    fn tell(&self, method: &str, params: Object) {
-        self.outbox.notify(reply::notification(method, &params.and(&self.tag)));
+    fn send(&self, method: &str, params: Object) {
+        self.outbox.send_deduplicated(reply::notification(method, &params.and(&self.tag)));
     }
 }
 
-impl Watch {
+impl ResourceWatch {
     /// The server's client counts subscriptions, so it is told of the first and the last only.
-    pub(super) async fn begin(resource: Located) -> crate::Result<Self> {
-        let client = &resource.shelf.client;
+    pub(super) async fn begin(resource: RouteTarget) -> crate::Result<Self> {
+        let client = &resource.upstream.client;
         let subscription = client.subscribe(&resource.name).await?;
         Ok(Self {
             server: client.name().to_owned(),

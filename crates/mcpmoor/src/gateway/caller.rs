@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::message::{self, Request, is_id};
-use super::outbox::Outbox;
-use super::peer::Peer;
-use super::reply::Fault;
+use super::outbox::ClientOutbox;
+use super::peer::ClientSession;
+use super::reply::RpcError;
 use crate::session::ClientCapabilities;
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, Revision, View, code, meta};
@@ -17,7 +17,7 @@ pub(super) const STATELESS_VERSIONS: &str = r#"["2026-07-28"]"#;
 const MAX_CLIENT_NAME_BYTES: usize = 128;
 
 #[derive(Debug, Clone)]
-pub(super) struct Terms {
+pub(super) struct Negotiated {
     pub(super) revision: Revision,
     pub(super) capabilities: Json,
     pub(super) log_level: Option<LogLevel>,
@@ -27,43 +27,47 @@ pub(super) struct Terms {
 
 /// What a front knows about a message that it hands over.
 #[derive(Clone, Copy)]
-pub(super) struct Sender<'a> {
+pub(super) struct MessageContext<'a> {
     /// A stateless request over HTTP has none.
-    pub(super) peer: Option<&'a Arc<Peer>>,
+    pub(super) session: Option<&'a Arc<ClientSession>>,
     /// Who has authenticated, if anyone.
     pub(super) principal: Option<&'a Arc<str>>,
     /// Takes what goes to the client ahead of the reply.
-    pub(super) asides: &'a Outbox,
+    pub(super) outbox: &'a ClientOutbox,
 }
 
-/// The [`Sender`] of one request, and its terms.
+/// The [`MessageContext`] of one request, and its terms.
 #[derive(Clone)]
 pub(super) struct Caller {
-    pub(super) peer: Option<Arc<Peer>>,
+    pub(super) session: Option<Arc<ClientSession>>,
     pub(super) principal: Option<Arc<str>>,
-    pub(super) terms: Terms,
+    pub(super) negotiated: Negotiated,
     pub(super) progress_token: Option<Json>,
-    pub(super) asides: Outbox,
+    pub(super) outbox: ClientOutbox,
 }
 
 impl Caller {
-    pub(super) fn new(sender: Sender<'_>, terms: Terms, request: &Request) -> Self {
+    pub(super) fn new(
+        context: MessageContext<'_>,
+        negotiated: Negotiated,
+        request: &Request,
+    ) -> Self {
         let token = request.meta.view().get("progressToken").filter(|token| is_id(*token));
         Self {
-            peer: sender.peer.cloned(),
-            principal: sender.principal.cloned(),
-            terms,
+            session: context.session.cloned(),
+            principal: context.principal.cloned(),
+            negotiated,
             progress_token: token.map(View::to_json),
-            asides: sender.asides.clone(),
+            outbox: context.outbox.clone(),
         }
     }
 
     pub(super) fn is_stateless(&self) -> bool {
-        self.terms.revision.is_stateless()
+        self.negotiated.revision.is_stateless()
     }
 }
 
-impl Terms {
+impl Negotiated {
     /// Enough for the one request that may come before `initialize`, which is `ping`.
     pub(super) fn before_handshake() -> Self {
         Self {
@@ -75,7 +79,7 @@ impl Terms {
     }
 
     /// The terms that `initialize` agrees on.
-    pub(super) fn of_handshake(request: &Request) -> Result<Self, Fault> {
+    pub(super) fn of_handshake(request: &Request) -> Result<Self, RpcError> {
         let offered = Revision::parse(&request.text("protocolVersion")?);
         let capabilities = request.params.view().get("capabilities").filter(|it| it.is_object());
         Ok(Self {
@@ -87,18 +91,21 @@ impl Terms {
     }
 
     /// The terms that a stateless request states.
-    pub(super) fn of_request(request: &Request) -> Result<Self, Fault> {
+    pub(super) fn of_request(request: &Request) -> Result<Self, RpcError> {
         let stated = request.meta.view();
-        let version =
-            stated.text(meta::PROTOCOL_VERSION).ok_or_else(|| lacks(meta::PROTOCOL_VERSION))?;
+        let version = stated
+            .text(meta::PROTOCOL_VERSION)
+            .ok_or_else(|| missing_meta(meta::PROTOCOL_VERSION))?;
         let Some(revision) = Revision::parse(&version).filter(|it| it.is_stateless()) else {
             let data =
                 Object::default().raw("supported", STATELESS_VERSIONS).text("requested", &version);
-            let fault = Fault::malformed(code::UNSUPPORTED_VERSION, "Unsupported protocol version");
+            let fault =
+                RpcError::malformed(code::UNSUPPORTED_VERSION, "Unsupported protocol version");
             return Err(fault.with_data(&data));
         };
         let capabilities = stated.get(meta::CLIENT_CAPABILITIES).filter(|it| it.is_object());
-        let capabilities = capabilities.ok_or_else(|| lacks(meta::CLIENT_CAPABILITIES))?.to_json();
+        let capabilities =
+            capabilities.ok_or_else(|| missing_meta(meta::CLIENT_CAPABILITIES))?.to_json();
         let log_level = stated.get(meta::LOG_LEVEL).map(log_level).transpose()?;
         Ok(Self {
             revision,
@@ -114,7 +121,11 @@ impl Terms {
     }
 
     /// The capabilities that the client would have to declare to be asked this, if it has not.
-    pub(super) fn lacks_for(&self, method: &str, params: View<'_>) -> Option<&'static str> {
+    pub(super) fn missing_capability(
+        &self,
+        method: &str,
+        params: View<'_>,
+    ) -> Option<&'static str> {
         match ClientCapabilities::required_by(method, params) - self.offer() {
             ClientCapabilities::URL_ELICITATION => Some(r#"{"elicitation":{"url":{}}}"#),
             ClientCapabilities::FORM_ELICITATION => Some(r#"{"elicitation":{}}"#),
@@ -137,7 +148,7 @@ fn client_name(info: Option<View<'_>>) -> Arc<str> {
 }
 
 /// Whether a request is of the stateless era, given whether its client has shaken hands.
-pub(super) fn stands_alone(request: &Request, has_handshake: bool) -> bool {
+pub(super) fn is_stateless_request(request: &Request, has_handshake: bool) -> bool {
     let Some(version) = request.meta.view().get(meta::PROTOCOL_VERSION) else {
         return request.method == "server/discover";
     };
@@ -146,12 +157,12 @@ pub(super) fn stands_alone(request: &Request, has_handshake: bool) -> bool {
     !(has_one && (has_handshake || request.method == "initialize"))
 }
 
-pub(super) fn log_level(name: View<'_>) -> Result<LogLevel, Fault> {
+pub(super) fn log_level(name: View<'_>) -> Result<LogLevel, RpcError> {
     let level = name.as_str().and_then(|name| LogLevel::parse(&name));
-    level.ok_or_else(|| Fault::invalid("the log level is none of `debug` to `emergency`"))
+    level.ok_or_else(|| RpcError::invalid("the log level is none of `debug` to `emergency`"))
 }
 
-pub(super) fn lacks(key: &str) -> Fault {
+pub(super) fn missing_meta(key: &str) -> RpcError {
     let why = format!("the request needs `{key}` in its `_meta`, or `initialize` before it");
-    Fault::malformed(code::INVALID_PARAMS, why)
+    RpcError::malformed(code::INVALID_PARAMS, why)
 }

@@ -6,9 +6,9 @@ use std::future::pending;
 use bytes::Bytes;
 use serde::de::IgnoredAny;
 
-use super::caller::Terms;
+use super::caller::Negotiated;
 use super::message::{self, Message, Parsed};
-use super::reply::Reply;
+use super::reply::EncodedReply;
 use super::{Gateway, line};
 use crate::config::Config;
 use crate::wire::{Frame, Json, Lines, View};
@@ -31,11 +31,20 @@ fn body(bytes: &[u8]) {
             Message::Request(request) => {
                 assert!(request.params.view().is_object() && request.meta.view().is_object());
                 assert!(!request.params.as_str().contains(['\n', '\r']));
-                let terms = Terms::of_request(&request).or_else(|_| Terms::of_handshake(&request));
-                Reply::to(request.id, Ok(terms.map_or(request.params, |it| it.capabilities)), false)
+                let negotiated = Negotiated::of_request(&request)
+                    .or_else(|_| Negotiated::of_handshake(&request));
+                EncodedReply::to(
+                    request.id,
+                    Ok(negotiated.map_or(request.params, |it| it.capabilities)),
+                    false,
+                )
             }
-            Message::Notification { params, .. } => Reply::to(message::empty(), Ok(params), false),
-            Message::Answer { id, outcome: Ok(json) | Err(json) } => Reply::to(id, Ok(json), false),
+            Message::Notification { params, .. } => {
+                EncodedReply::to(message::empty(), Ok(params), false)
+            }
+            Message::Answer { id, outcome: Ok(json) | Err(json) } => {
+                EncodedReply::to(id, Ok(json), false)
+            }
             Message::Invalid { id, fault } => fault.reply(id.as_ref(), false),
         };
         assert!(

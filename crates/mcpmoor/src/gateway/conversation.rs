@@ -8,9 +8,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce, oneshot};
 
-use super::caller::{Caller, Terms};
-use super::outbox::Outbox;
-use super::peer::Peer;
+use super::caller::{Caller, Negotiated};
+use super::outbox::ClientOutbox;
+use super::peer::ClientSession;
 use super::{message, reply, seal, translate};
 use crate::session::{
     Approval, ClientCapabilities, Elicitation, ElicitationReply, Handlers, LogMessage, Refusal,
@@ -20,54 +20,51 @@ use crate::wire::model::Progress;
 use crate::wire::{Json, Object, View, code};
 
 /// Whoever a server's questions go to.
-pub(super) trait Respondent: Send + Sync + 'static {
-    fn ask(&self, question: Question<'_>) -> impl Future<Output = Result<Json, Refusal>> + Send;
+pub(super) trait ServerRequestSink: Send + Sync + 'static {
+    fn ask(
+        &self,
+        server_request: ServerRequest<'_>,
+    ) -> impl Future<Output = Result<Json, Refusal>> + Send;
     fn log(&self, log: &LogMessage);
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Question<'a> {
+pub(super) struct ServerRequest<'a> {
     pub(super) server: &'a str,
     pub(super) method: &'static str,
     pub(super) params: &'a Json,
 }
 
-pub(super) struct Conversation {
+pub(super) struct Backchannel {
     /// Each round of a held call comes with a request of its own.
     caller: Mutex<Caller>,
     /// Whether logs name their server, which the client could not tell otherwise.
     is_merged: bool,
-    waiting: Mutex<Waiting>,
+    state: Mutex<BackchannelState>,
     asked: Notify,
     abandoned: SetOnce<()>,
 }
 
 #[derive(Default)]
-struct Waiting {
-    questions: Vec<Open>,
+struct BackchannelState {
+    server_requests: Vec<InputRequest>,
     count: u64,
     /// A question came from the server, which therefore has the call.
     server_has_asked: bool,
     /// Capabilities for want of which a question was refused.
-    lacking: Option<&'static str>,
+    missing_capability: Option<&'static str>,
 }
 
-struct Open {
+struct InputRequest {
     key: String,
     entry: Object,
     answer: oneshot::Sender<Json>,
 }
 
-impl Conversation {
+impl Backchannel {
     pub(super) fn new(caller: Caller, is_merged: bool) -> Arc<Self> {
-        let (caller, waiting) = (Mutex::new(caller), Mutex::default());
-        Arc::new(Self {
-            caller,
-            is_merged,
-            waiting,
-            asked: Notify::new(),
-            abandoned: SetOnce::new(),
-        })
+        let (caller, state) = (Mutex::new(caller), Mutex::default());
+        Arc::new(Self { caller, is_merged, state, asked: Notify::new(), abandoned: SetOnce::new() })
     }
 
     pub(super) fn progress(&self, Progress { done, total, message, .. }: Progress) {
@@ -78,7 +75,7 @@ impl Conversation {
         let params = params.raw("progress", &done.to_string());
         let params = total.iter().fold(params, |params, it| params.raw("total", &it.to_string()));
         let params = message.iter().fold(params, |params, it| params.text("message", it));
-        caller.asides.offer(reply::notification("notifications/progress", &params));
+        caller.outbox.send_droppable(reply::notification("notifications/progress", &params));
     }
 
     /// Notes that the client no longer wants the call, which ends its questions.
@@ -88,19 +85,19 @@ impl Conversation {
 
     /// What the client can answer.
     pub(super) fn offer(&self) -> ClientCapabilities {
-        self.caller.lock().terms.offer()
+        self.caller.lock().negotiated.offer()
     }
 
-    pub(super) fn lacking(&self) -> Option<&'static str> {
-        self.waiting.lock().lacking
+    pub(super) fn missing_capability(&self) -> Option<&'static str> {
+        self.state.lock().missing_capability
     }
 
     pub(super) fn server_has_asked(&self) -> bool {
-        self.waiting.lock().server_has_asked
+        self.state.lock().server_has_asked
     }
 
     /// Waits until there are questions for a stateless client, and gives them as `inputRequests`.
-    pub(super) async fn questions(&self) -> Object {
+    pub(super) async fn server_requests(&self) -> Object {
         loop {
             let asked = self.asked.notified();
             if !self.entries().is_empty() {
@@ -118,15 +115,16 @@ impl Conversation {
     /// Notes that the request is over, so that nothing more may be sent about it.
     pub(super) fn pause(&self) {
         let mut caller = self.caller.lock();
-        caller.asides = Outbox::default();
-        caller.asides.close();
+        caller.outbox = ClientOutbox::default();
+        caller.outbox.close();
     }
 
     /// Goes on under a new request. A question that it does not answer will be asked again.
     pub(super) fn resume(&self, caller: Caller, responses: Option<View<'_>>) {
         *self.caller.lock() = caller;
-        let answer = |open: &Open| responses?.get(&open.key).filter(|it| it.is_object());
-        for open in self.waiting.lock().questions.extract_if(.., |open| answer(open).is_some()) {
+        let answer = |open: &InputRequest| responses?.get(&open.key).filter(|it| it.is_object());
+        for open in self.state.lock().server_requests.extract_if(.., |open| answer(open).is_some())
+        {
             let given = answer(&open).map_or_else(message::empty, View::to_json);
             let _ = open.answer.send(given);
         }
@@ -136,50 +134,60 @@ impl Conversation {
     pub(super) async fn approve(self: Arc<Self>, call: Approval) -> Result<(), Refusal> {
         let form = Object::default().text("message", &call.to_string());
         let params = form.raw("requestedSchema", r#"{"type":"object","properties":{}}"#).to_json();
-        let question =
-            Question { server: call.server(), method: "elicitation/create", params: &params };
-        if self.caller.lock().terms.lacks_for(question.method, params.view()).is_some() {
+        let server_request =
+            ServerRequest { server: call.server(), method: "elicitation/create", params: &params };
+        if self
+            .caller
+            .lock()
+            .negotiated
+            .missing_capability(server_request.method, params.view())
+            .is_some()
+        {
             return Err(Refusal::new(
                 "the server is untrusted, and this client cannot ask its user (it offers no elicitation)",
             ));
         }
-        match self.ask_client(question).await?.view().text("action").as_deref() {
+        match self.ask_client(server_request).await?.view().text("action").as_deref() {
             Some("accept") => Ok(()),
             _ => Err(Refusal::new("the user declined it")),
         }
     }
 
     fn entries(&self) -> Object {
-        let questions = &mut self.waiting.lock().questions;
-        questions.retain(|open| !open.answer.is_closed());
-        questions.iter().fold(Object::default(), |all, open| all.object(&open.key, &open.entry))
+        let server_requests = &mut self.state.lock().server_requests;
+        server_requests.retain(|open| !open.answer.is_closed());
+        server_requests
+            .iter()
+            .fold(Object::default(), |all, open| all.object(&open.key, &open.entry))
     }
 
-    async fn wait_for_round(&self, question: Question<'_>) -> Result<Json, Refusal> {
+    async fn wait_for_round(&self, server_request: ServerRequest<'_>) -> Result<Json, Refusal> {
         let (answer, answered) = oneshot::channel();
         {
-            let mut waiting = self.waiting.lock();
-            waiting.count += 1;
+            let mut state = self.state.lock();
+            state.count += 1;
             let (key, entry) = (
-                format!("q{}", waiting.count),
-                input_request(question.method, question.params.view()),
+                format!("q{}", state.count),
+                input_request(server_request.method, server_request.params.view()),
             );
-            waiting.questions.push(Open { key, entry, answer });
+            state.server_requests.push(InputRequest { key, entry, answer });
         }
         self.asked.notify_waiters();
         answered.await.map_err(|_| gone())
     }
 
-    async fn ask_client(&self, question: Question<'_>) -> Result<Json, Refusal> {
-        let Caller { peer, terms, asides, .. } = self.caller.lock().clone();
-        if let Some(needed) = terms.lacks_for(question.method, question.params.view()) {
-            self.waiting.lock().lacking = Some(needed);
-            return Err(unanswerable(question));
+    async fn ask_client(&self, server_request: ServerRequest<'_>) -> Result<Json, Refusal> {
+        let Caller { session, negotiated, outbox, .. } = self.caller.lock().clone();
+        if let Some(needed) =
+            negotiated.missing_capability(server_request.method, server_request.params.view())
+        {
+            self.state.lock().missing_capability = Some(needed);
+            return Err(unanswerable(server_request));
         }
         let answer = async {
-            match peer.filter(|_| !terms.revision.is_stateless()) {
-                Some(peer) => ask_directly(&peer, &asides, question).await,
-                None => self.wait_for_round(question).await,
+            match session.filter(|_| !negotiated.revision.is_stateless()) {
+                Some(session) => ask_directly(&session, &outbox, server_request).await,
+                None => self.wait_for_round(server_request).await,
             }
         };
         tokio::select! {
@@ -190,21 +198,21 @@ impl Conversation {
     }
 }
 
-impl Respondent for Conversation {
-    async fn ask(&self, question: Question<'_>) -> Result<Json, Refusal> {
-        self.waiting.lock().server_has_asked = true;
-        self.ask_client(question).await
+impl ServerRequestSink for Backchannel {
+    async fn ask(&self, server_request: ServerRequest<'_>) -> Result<Json, Refusal> {
+        self.state.lock().server_has_asked = true;
+        self.ask_client(server_request).await
     }
 
     fn log(&self, log: &LogMessage) {
         let caller = self.caller.lock();
-        send_log(&caller.asides, &caller.terms, log, self.is_merged);
+        send_log(&caller.outbox, &caller.negotiated, log, self.is_merged);
     }
 }
 
 /// Handlers that take everything to a respondent, which refuses what its client cannot do.
-pub(super) fn handlers(respondent: &Arc<impl Respondent>) -> Handlers {
-    let [sampler, asker, rooter, logger] = [(); 4].map(|()| Arc::clone(respondent));
+pub(super) fn handlers(sink: &Arc<impl ServerRequestSink>) -> Handlers {
+    let [sampler, asker, rooter, logger] = [(); 4].map(|()| Arc::clone(sink));
     Handlers::new()
         .sampling(move |request| sample(Arc::clone(&sampler), request))
         .sampling_tools(true)
@@ -215,27 +223,31 @@ pub(super) fn handlers(respondent: &Arc<impl Respondent>) -> Handlers {
 }
 
 async fn sample(
-    client: Arc<impl Respondent>,
+    client: Arc<impl ServerRequestSink>,
     request: SamplingRequest,
 ) -> Result<SamplingReply, Refusal> {
     let (server, params) = (request.server(), request.json());
     SamplingReply::json(
-        client.ask(Question { server, method: "sampling/createMessage", params }).await?,
+        client.ask(ServerRequest { server, method: "sampling/createMessage", params }).await?,
     )
 }
 
 async fn elicit(
-    client: Arc<impl Respondent>,
+    client: Arc<impl ServerRequestSink>,
     request: Elicitation,
 ) -> Result<ElicitationReply, Refusal> {
     let (server, params) = (request.server(), request.json());
-    let answer = client.ask(Question { server, method: "elicitation/create", params }).await?;
+    let answer = client.ask(ServerRequest { server, method: "elicitation/create", params }).await?;
     ElicitationReply::read(&answer)
 }
 
-async fn list_roots(client: Arc<impl Respondent>, server: String) -> Result<Vec<Root>, Refusal> {
-    let question = Question { server: &server, method: "roots/list", params: &message::empty() };
-    let answer = client.ask(question).await?;
+async fn list_roots(
+    client: Arc<impl ServerRequestSink>,
+    server: String,
+) -> Result<Vec<Root>, Refusal> {
+    let server_request =
+        ServerRequest { server: &server, method: "roots/list", params: &message::empty() };
+    let answer = client.ask(server_request).await?;
     let root = |root: View<'_>| {
         Some(root.text("name").into_iter().fold(Root::new(root.text("uri")?), Root::named))
     };
@@ -244,20 +256,20 @@ async fn list_roots(client: Arc<impl Respondent>, server: String) -> Result<Vec<
 
 /// Sends a question as a request of ours.
 pub(super) async fn ask_directly(
-    peer: &Peer,
-    stream: &Outbox,
-    question: Question<'_>,
+    session: &ClientSession,
+    stream: &ClientOutbox,
+    server_request: ServerRequest<'_>,
 ) -> Result<Json, Refusal> {
-    let mut params = question.params.clone();
-    let view = question.params.view();
+    let mut params = server_request.params.clone();
+    let view = server_request.params.view();
     // The stateless era has no id for a visit, and revision 2025-11-25 requires one.
     if view.get("mode").is_some_and(|mode| mode.is("url")) && view.get("elicitationId").is_none() {
-        let id = seal::secret()
+        let id = seal::random_token()
             .map_err(|error| Refusal::coded(code::INTERNAL_ERROR, error.message()))?;
         params = translate::without(view, &["elicitationId"]).text("elicitationId", &id).to_json();
     }
-    peer.note_visit(question.server, view);
-    peer.ask(stream, question.method, &params).await
+    session.record_url_elicitation(server_request.server, view);
+    session.ask(stream, server_request.method, &params).await
 }
 
 /// An entry of `inputRequests`.
@@ -269,12 +281,20 @@ pub(super) fn input_request(method: &str, params: View<'_>) -> Object {
 
 /// The error for a client that cannot be asked this. No answer is made up for it: a server takes a
 /// declined form for a person's decision, and no roots may mean that it can work nowhere.
-pub(super) fn unanswerable(question: Question<'_>) -> Refusal {
-    Refusal::coded(code::METHOD_NOT_FOUND, format!("no client can answer `{}`", question.method))
+pub(super) fn unanswerable(server_request: ServerRequest<'_>) -> Refusal {
+    Refusal::coded(
+        code::METHOD_NOT_FOUND,
+        format!("no client can answer `{}`", server_request.method),
+    )
 }
 
-pub(super) fn send_log(outbox: &Outbox, terms: &Terms, log: &LogMessage, names_server: bool) {
-    if !terms.wants_log(log.level()) {
+pub(super) fn send_log(
+    outbox: &ClientOutbox,
+    negotiated: &Negotiated,
+    log: &LogMessage,
+    names_server: bool,
+) {
+    if !negotiated.wants_log(log.level()) {
         return;
     }
     let params = match (names_server, log.logger()) {
@@ -285,7 +305,7 @@ pub(super) fn send_log(outbox: &Outbox, terms: &Terms, log: &LogMessage, names_s
         }
         (false, _) => translate::without(log.json().view(), &[]),
     };
-    outbox.offer(reply::notification("notifications/message", &params));
+    outbox.send_droppable(reply::notification("notifications/message", &params));
 }
 
 fn gone() -> Refusal {

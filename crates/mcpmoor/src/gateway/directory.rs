@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures_util::future::{join, join_all};
 use parking_lot::{Mutex, RwLock};
 
-use super::audience::Audience;
+use super::audience::ChangeNotifier;
 use super::reply;
-use super::shelf::{Kept, Shelf};
+use super::shelf::{CachedItem, Upstream};
 use super::translate;
-use super::uris::{self, Links};
+use super::uris::{self, LinkOwners};
 use crate::catalog::names;
 use crate::client::State;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,43 +18,47 @@ use crate::fleet::{Fleet, routing};
 use crate::wire::model::{List, ListItem, Listing, Prompt, Resource, ResourceTemplate, Tool};
 use crate::wire::{Json, Object, Revision};
 
-type Shelves = Arc<[Arc<Shelf>]>;
+type Upstreams = Arc<[Arc<Upstream>]>;
 
-pub(super) struct Directory {
+pub(super) struct RouteTable {
     fleet: Fleet,
     /// The one server that is served as it is.
     bridged: Option<String>,
-    audience: Arc<Audience>,
+    notifier: Arc<ChangeNotifier>,
     /// In the configuration's order.
-    shelves: RwLock<Shelves>,
+    upstreams: RwLock<Upstreams>,
     /// The lists that some client has had.
     listed: Mutex<BTreeSet<List>>,
-    links: Mutex<Links>,
+    links: Mutex<LinkOwners>,
 }
 
 /// A tool, prompt or resource as its server knows it.
-pub(super) struct Located {
-    pub(super) shelf: Arc<Shelf>,
+pub(super) struct RouteTarget {
+    pub(super) upstream: Arc<Upstream>,
     pub(super) name: String,
     /// The client named the server in the URI, and expects the same in return.
     pub(super) is_qualified: bool,
 }
 
-impl Located {
+impl RouteTarget {
     /// Its name or URI as a JSON string.
     pub(super) fn quoted(&self) -> String {
         reply::string(&self.name)
     }
 
-    pub(super) fn new(shelf: &Arc<Shelf>, name: &str) -> Self {
-        Self { shelf: Arc::clone(shelf), name: name.to_owned(), is_qualified: false }
+    pub(super) fn new(upstream: &Arc<Upstream>, name: &str) -> Self {
+        Self { upstream: Arc::clone(upstream), name: name.to_owned(), is_qualified: false }
     }
 }
 
-impl Directory {
-    pub(super) fn new(fleet: Fleet, bridged: Option<String>, audience: Arc<Audience>) -> Self {
-        let (shelves, listed, links) = Default::default();
-        Self { fleet, bridged, audience, shelves, listed, links }
+impl RouteTable {
+    pub(super) fn new(
+        fleet: Fleet,
+        bridged: Option<String>,
+        notifier: Arc<ChangeNotifier>,
+    ) -> Self {
+        let (upstreams, listed, links) = Default::default();
+        Self { fleet, bridged, notifier, upstreams, listed, links }
     }
 
     pub(super) fn fleet(&self) -> &Fleet {
@@ -65,41 +69,42 @@ impl Directory {
         self.bridged.as_deref()
     }
 
-    pub(super) fn shelves(&self) -> Shelves {
-        Arc::clone(&self.shelves.read())
+    pub(super) fn upstreams(&self) -> Upstreams {
+        Arc::clone(&self.upstreams.read())
     }
 
-    pub(super) fn shelf(&self, server: &str) -> Option<Arc<Shelf>> {
-        self.shelves.read().iter().find(|shelf| shelf.name() == server).cloned()
+    pub(super) fn upstream(&self, server: &str) -> Option<Arc<Upstream>> {
+        self.upstreams.read().iter().find(|upstream| upstream.name() == server).cloned()
     }
 
     /// The server of a bridge.
-    pub(super) fn bridge(&self) -> Option<Arc<Shelf>> {
-        self.shelf(self.bridged()?)
+    pub(super) fn bridge(&self) -> Option<Arc<Upstream>> {
+        self.upstream(self.bridged()?)
     }
 
     /// Follows the fleet's members.
     pub(super) fn update(&self) {
-        let mut shelves = self.shelves.write();
-        if self.fleet.consists_of(shelves.iter().map(|shelf| &shelf.client)) {
+        let mut upstreams = self.upstreams.write();
+        if self.fleet.consists_of(upstreams.iter().map(|upstream| &upstream.client)) {
             return;
         }
-        let before = std::mem::take(&mut *shelves);
-        let mut gone: HashMap<_, _> = before.iter().map(|shelf| (shelf.name(), shelf)).collect();
+        let before = std::mem::take(&mut *upstreams);
+        let mut gone: HashMap<_, _> =
+            before.iter().map(|upstream| (upstream.name(), upstream)).collect();
         let was_listed = |list| self.listed.lock().contains(&list);
         let members =
             self.fleet.clients().into_iter().map(|client| match gone.get(client.name()) {
-                Some(&shelf) if shelf.client.is(&client) => {
+                Some(&upstream) if upstream.client.is(&client) => {
                     gone.remove(client.name());
-                    Arc::clone(shelf)
+                    Arc::clone(upstream)
                 }
-                _ => Arc::new(Shelf::new(client, Arc::clone(&self.audience), was_listed)),
+                _ => Arc::new(Upstream::new(client, Arc::clone(&self.notifier), was_listed)),
             });
-        *shelves = members.collect();
-        drop(shelves);
-        for shelf in gone.values() {
-            shelf.tools_changed();
-            shelf.state_changed(State::Closed);
+        *upstreams = members.collect();
+        drop(upstreams);
+        for upstream in gone.values() {
+            upstream.tools_changed();
+            upstream.state_changed(State::Closed);
         }
     }
 
@@ -109,15 +114,15 @@ impl Directory {
             List::Tools => self.tools(revision).await,
             List::Prompts => self.prompts().await,
             List::Resources => {
-                let listings = self.gather().await;
+                let listings = self.listings().await;
                 let links = self.links.lock();
-                let is_linked_elsewhere = |shelf: &Shelf, uri: &str| {
-                    links.server_of(uri).is_some_and(|server| server != shelf.name())
+                let is_linked_elsewhere = |upstream: &Upstream, uri: &str| {
+                    links.server_of(uri).is_some_and(|server| server != upstream.name())
                 };
                 self.by_uri(&listings, Resource::uri, is_linked_elsewhere)
             }
             List::Templates => {
-                self.by_uri(&self.gather().await, ResourceTemplate::uri_template, |_, _| false)
+                self.by_uri(&self.listings().await, ResourceTemplate::uri_template, |_, _| false)
             }
         };
         self.listed.lock().insert(list);
@@ -133,8 +138,10 @@ impl Directory {
     /// The servers that should have tools and have none to show, with their states.
     fn missing(&self) -> Object {
         let mut all = Object::default();
-        for shelf in self.shelves().iter().filter(|shelf| shelf.client.known_tools().is_none()) {
-            let (server, state) = (shelf.name(), shelf.client.status().state);
+        for upstream in
+            self.upstreams().iter().filter(|upstream| upstream.client.known_tools().is_none())
+        {
+            let (server, state) = (upstream.name(), upstream.client.status().state);
             if matches!(state, State::Connecting | State::Reconnecting) {
                 tracing::warn!(server, "not ready yet; its tools will be announced when it is");
             }
@@ -148,15 +155,15 @@ impl Directory {
     }
 
     async fn tools(&self, revision: Revision) -> Vec<Json> {
-        let shelves = self.shelves();
-        let listings = join_all(shelves.iter().map(|shelf| shelf.tools())).await;
+        let upstreams = self.upstreams();
+        let listings = join_all(upstreams.iter().map(|upstream| upstream.tools())).await;
         let mut items = Vec::new();
-        for (shelf, tools) in
-            shelves.iter().zip(listings).filter_map(|(it, tools)| Some((it, tools?)))
+        for (upstream, tools) in
+            upstreams.iter().zip(listings).filter_map(|(it, tools)| Some((it, tools?)))
         {
             match self.bridged {
                 Some(_) => items.extend(tools.iter().map(|tool| tool.json().clone())),
-                None => items.extend(shelf.tool_names.of(tools).iter().map(renamed)),
+                None => items.extend(upstream.tool_names.of(tools).iter().map(renamed)),
             }
         }
         items.into_iter().map(|tool| translate::tool(tool, revision)).collect()
@@ -164,43 +171,44 @@ impl Directory {
 
     async fn prompts(&self) -> Vec<Json> {
         let mut items = Vec::new();
-        for (shelf, prompts) in self.gather::<Prompt>().await {
+        for (upstream, prompts) in self.listings::<Prompt>().await {
             match self.bridged {
                 Some(_) => items.extend(prompts.iter().map(|prompt| prompt.json().clone())),
-                None => items.extend(shelf.prompt_names.of(prompts).iter().map(renamed)),
+                None => items.extend(upstream.prompt_names.of(prompts).iter().map(renamed)),
             }
         }
         items
     }
 
-    async fn gather<T: Kept>(&self) -> Vec<(Arc<Shelf>, Listing<T>)> {
-        let shelves = self.shelves();
-        let listings = join_all(shelves.iter().map(Shelf::listing)).await;
-        shelves.iter().cloned().zip(listings).filter_map(|(it, list)| Some((it, list?))).collect()
+    async fn listings<T: CachedItem>(&self) -> Vec<(Arc<Upstream>, Listing<T>)> {
+        let upstreams = self.upstreams();
+        let listings = join_all(upstreams.iter().map(Upstream::listing)).await;
+        upstreams.iter().cloned().zip(listings).filter_map(|(it, list)| Some((it, list?))).collect()
     }
 
     /// Where servers clash, all of them are qualified, so that the bare URI never changes owner.
     fn by_uri<T: ListItem>(
         &self,
-        listings: &[(Arc<Shelf>, Listing<T>)],
+        listings: &[(Arc<Upstream>, Listing<T>)],
         uri: fn(&T) -> &str,
-        is_taken: impl Fn(&Shelf, &str) -> bool,
+        is_taken: impl Fn(&Upstream, &str) -> bool,
     ) -> Vec<Json> {
-        let all =
-            || listings.iter().flat_map(|(shelf, items)| items.iter().map(move |it| (shelf, it)));
+        let all = || {
+            listings.iter().flat_map(|(upstream, items)| items.iter().map(move |it| (upstream, it)))
+        };
         let mut owners = HashMap::new();
-        for (shelf, item) in all() {
-            let owner = owners.entry(uris::literals(uri(item))).or_insert(Some(shelf.name()));
-            owner.take_if(|owner| *owner != shelf.name());
+        for (upstream, item) in all() {
+            let owner = owners.entry(uris::literals(uri(item))).or_insert(Some(upstream.name()));
+            owner.take_if(|owner| *owner != upstream.name());
         }
-        let shown = |(shelf, item): (&Arc<Shelf>, &T)| {
+        let shown = |(upstream, item): (&Arc<Upstream>, &T)| {
             let uri = uri(item);
-            let clashes = owners[&uris::literals(uri)].is_none() || is_taken(shelf, uri);
+            let clashes = owners[&uris::literals(uri)].is_none() || is_taken(upstream, uri);
             if self.bridged.is_none() && (clashes || uris::looks_qualified(uri)) {
                 return translate::with_text(
                     item.source().view(),
                     T::LIST.key(),
-                    &uris::qualify(shelf.name(), uri),
+                    &uris::qualify(upstream.name(), uri),
                 );
             }
             item.source().clone()
@@ -208,7 +216,7 @@ impl Directory {
         all().map(shown).collect()
     }
 
-    pub(super) async fn tool(&self, name: &str) -> Result<Located> {
+    pub(super) async fn tool(&self, name: &str) -> Result<RouteTarget> {
         match self.known_tool(name) {
             Some(found) => Ok(found),
             None => Box::pin(self.wait_for_tool(name)).await,
@@ -216,43 +224,47 @@ impl Directory {
     }
 
     /// What nearly every call needs, with no waiting.
-    fn known_tool(&self, name: &str) -> Option<Located> {
-        if let Some(shelf) = self.bridge() {
-            return Some(Located::new(&shelf, name));
+    fn known_tool(&self, name: &str) -> Option<RouteTarget> {
+        if let Some(upstream) = self.bridge() {
+            return Some(RouteTarget::new(&upstream, name));
         }
-        let shelves = self.shelves();
-        shelves.iter().filter(|it| names::could_be_from(name, it.name())).find_map(|shelf| {
-            let tools = shelf.tool_names.of(shelf.client.known_tools()?);
-            Some(Located::new(shelf, tools.find(name)?.name()))
+        let upstreams = self.upstreams();
+        upstreams.iter().filter(|it| names::could_be_from(name, it.name())).find_map(|upstream| {
+            let tools = upstream.tool_names.of(upstream.client.known_tools()?);
+            Some(RouteTarget::new(upstream, tools.find(name)?.name()))
         })
     }
 
-    async fn wait_for_tool(&self, name: &str) -> Result<Located> {
-        self.by_name("tool", name, |shelf| async move {
-            let tool = shelf.tool_names.tool(shelf.client.tools().await?, name)?;
-            Ok(Located::new(&shelf, tool.name()))
+    async fn wait_for_tool(&self, name: &str) -> Result<RouteTarget> {
+        self.by_name("tool", name, |upstream| async move {
+            let tool = upstream.tool_names.tool(upstream.client.tools().await?, name)?;
+            Ok(RouteTarget::new(&upstream, tool.name()))
         })
         .await
     }
 
     /// A tool as its server describes it, if that server is known to have it.
     pub(super) async fn definition(&self, name: &str) -> Option<Tool> {
-        let Located { shelf, name, .. } = self.tool(name).await.ok()?;
-        let tools = match shelf.client.known_tools() {
+        let RouteTarget { upstream, name, .. } = self.tool(name).await.ok()?;
+        let tools = match upstream.client.known_tools() {
             Some(tools) => tools,
-            None => shelf.tools().await?,
+            None => upstream.tools().await?,
         };
         tools.find(&name).cloned()
     }
 
-    pub(super) async fn prompt(&self, name: &str) -> Result<Located> {
-        self.by_name("prompt", name, |shelf| async move {
+    pub(super) async fn prompt(&self, name: &str) -> Result<RouteTarget> {
+        self.by_name("prompt", name, |upstream| async move {
             let find = |prompts| {
-                shelf.prompt_names.of(prompts).find(name).map(|it| Located::new(&shelf, it.name()))
+                upstream
+                    .prompt_names
+                    .of(prompts)
+                    .find(name)
+                    .map(|it| RouteTarget::new(&upstream, it.name()))
             };
-            match shelf.last().and_then(find) {
+            match upstream.last().and_then(find) {
                 Some(found) => Ok(found),
-                None => find(shelf.ask().await?).ok_or_else(|| routing::no_such("prompt", name)),
+                None => find(upstream.ask().await?).ok_or_else(|| routing::no_such("prompt", name)),
             }
         })
         .await
@@ -262,59 +274,60 @@ impl Directory {
         &self,
         what: &str,
         name: &str,
-        look: impl Fn(Arc<Shelf>) -> F,
-    ) -> Result<Located>
+        look: impl Fn(Arc<Upstream>) -> F,
+    ) -> Result<RouteTarget>
     where
-        F: Future<Output = Result<Located>>,
+        F: Future<Output = Result<RouteTarget>>,
     {
-        if let Some(shelf) = self.bridge() {
-            return Ok(Located::new(&shelf, name));
+        if let Some(upstream) = self.bridge() {
+            return Ok(RouteTarget::new(&upstream, name));
         }
-        let shelves = self.shelves();
-        let could_own = |shelf: &&Arc<Shelf>| names::could_be_from(name, shelf.name());
+        let upstreams = self.upstreams();
+        let could_own = |upstream: &&Arc<Upstream>| names::could_be_from(name, upstream.name());
         let found =
-            routing::first_to_have(shelves.iter().filter(could_own).cloned().collect(), look);
+            routing::first_to_have(upstreams.iter().filter(could_own).cloned().collect(), look);
         found.await.unwrap_or_else(|| Err(routing::no_such(what, name)))
     }
 
     /// The server of a resource, or of a template as it was listed.
-    pub(super) async fn resource(&self, uri: &str) -> Result<Located> {
-        if let Some(shelf) = self.bridge() {
-            return Ok(Located::new(&shelf, uri));
+    pub(super) async fn resource(&self, uri: &str) -> Result<RouteTarget> {
+        if let Some(upstream) = self.bridge() {
+            return Ok(RouteTarget::new(&upstream, uri));
         }
         let unknown = || not_found(format!("no server has the resource `{uri}`"));
         if let Some((server, own)) = uris::unqualify(uri) {
-            let shelf = self.shelf(&server).ok_or_else(unknown)?;
-            return Ok(Located { is_qualified: true, ..Located::new(&shelf, own) });
+            let upstream = self.upstream(&server).ok_or_else(unknown)?;
+            return Ok(RouteTarget { is_qualified: true, ..RouteTarget::new(&upstream, own) });
         }
         let linked = self.links.lock().server_of(uri).map(str::to_owned);
-        let mut owners = Vec::from_iter(linked.and_then(|server| self.shelf(&server)));
+        let mut owners = Vec::from_iter(linked.and_then(|server| self.upstream(&server)));
         if owners.is_empty() {
             owners = self.owners(uri);
         }
         if owners.is_empty() {
-            join(self.gather::<Resource>(), self.gather::<ResourceTemplate>()).await;
+            join(self.listings::<Resource>(), self.listings::<ResourceTemplate>()).await;
             owners = self.owners(uri);
         }
         // A server may have resources that it does not list.
         if owners.is_empty() {
-            let has_resources = |shelf: &&Arc<Shelf>| {
-                shelf.client.status().info.is_some_and(|info| info.offers(List::Resources))
+            let has_resources = |upstream: &&Arc<Upstream>| {
+                upstream.client.status().info.is_some_and(|info| info.offers(List::Resources))
             };
-            owners = self.shelves().iter().filter(has_resources).cloned().collect();
+            owners = self.upstreams().iter().filter(has_resources).cloned().collect();
             if owners.len() != 1 {
                 return Err(unknown());
             }
         }
         if let [only] = &owners[..] {
-            return Ok(Located::new(only, uri));
+            return Ok(RouteTarget::new(only, uri));
         }
-        let choices: Vec<_> = owners.iter().map(|shelf| uris::qualify(shelf.name(), uri)).collect();
+        let choices: Vec<_> =
+            owners.iter().map(|upstream| uris::qualify(upstream.name(), uri)).collect();
         Err(not_found(format!("several servers have `{uri}`; use `{}`", choices.join("` or `"))))
     }
 
     /// The URI under which a client can follow a link in a server's result, if not the same.
-    pub(super) fn link(&self, from: &Shelf, uri: &str) -> Option<String> {
+    pub(super) fn link(&self, from: &Upstream, uri: &str) -> Option<String> {
         if self.bridged.is_some() {
             return None;
         }
@@ -325,16 +338,19 @@ impl Directory {
     }
 
     /// The servers that list a URI or, failing that, whose templates spell out most of it.
-    fn owners(&self, uri: &str) -> Vec<Arc<Shelf>> {
-        let claim = |shelf: &Shelf| {
-            if shelf.last::<Resource>().is_some_and(|resources| resources.find(uri).is_some()) {
+    fn owners(&self, uri: &str) -> Vec<Arc<Upstream>> {
+        let claim = |upstream: &Upstream| {
+            if upstream.last::<Resource>().is_some_and(|resources| resources.find(uri).is_some()) {
                 return Some(usize::MAX);
             }
-            let templates = shelf.last::<ResourceTemplate>()?;
-            templates.iter().filter_map(|template| uris::fit(template.uri_template(), uri)).max()
+            let templates = upstream.last::<ResourceTemplate>()?;
+            templates
+                .iter()
+                .filter_map(|template| uris::match_length(template.uri_template(), uri))
+                .max()
         };
-        let shelves = self.shelves();
-        let claims: Vec<_> = shelves.iter().filter_map(|it| Some((claim(it)?, it))).collect();
+        let upstreams = self.upstreams();
+        let claims: Vec<_> = upstreams.iter().filter_map(|it| Some((claim(it)?, it))).collect();
         let best = claims.iter().map(|(claim, _)| *claim).max();
         claims
             .iter()

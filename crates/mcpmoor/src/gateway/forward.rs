@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering;
 use tokio::sync::watch;
 
 use super::caller::Caller;
-use super::conversation::{self, Conversation};
-use super::directory::Located;
-use super::hub::Hub;
+use super::conversation::{self, Backchannel};
+use super::directory::RouteTarget;
+use super::hub::GatewayState;
 use super::message::Request;
-use super::reply::{Fault, NO_SUCH_RESOURCE, Outcome, VISITS_REQUIRED};
-use super::rounds::{Running, Turn};
-use super::seal::{Scope, Stage};
+use super::reply::{RESOURCE_NOT_FOUND, RpcError, RpcResult, URL_ELICITATION_REQUIRED};
+use super::rounds::{ActiveCall, CallStep};
+use super::seal::{RoundState, SignedScope};
 use super::{restarts, translate, uris};
 use crate::client::{CallHead, CallOutcome, Forwarded, Options, RestartTracker, TimeLimit};
 use crate::error::Error;
@@ -21,167 +21,172 @@ use crate::session::{ClientCapabilities, Handlers, Notification};
 use crate::wire::{Json, Object, View, code, meta};
 
 /// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
-const OUR_PARAMS: [&str; 4] = ["_meta", "inputResponses", "requestState", "task"];
+const GATEWAY_PARAMS: [&str; 4] = ["_meta", "inputResponses", "requestState", "task"];
 
-pub(super) struct Forward<'a> {
-    hub: &'a Hub,
+pub(super) struct ForwardedCall<'a> {
+    gateway: &'a GatewayState,
     request: &'a Request,
     caller: &'a Caller,
-    target: Located,
+    target: RouteTarget,
 }
 
-impl<'a> Forward<'a> {
+impl<'a> ForwardedCall<'a> {
     pub(super) fn new(
-        hub: &'a Hub,
+        gateway: &'a GatewayState,
         request: &'a Request,
         caller: &'a Caller,
-        target: Located,
+        target: RouteTarget,
     ) -> Self {
-        Self { hub, request, caller, target }
+        Self { gateway, request, caller, target }
     }
 
-    /// `naming` is the key and the JSON value of the member that names the target for its server.
-    pub(super) async fn run(self, naming: Option<(&str, &str)>) -> Outcome {
-        self.target.shelf.was_called.store(true, Ordering::Relaxed);
-        self.hub.strays.note_call(self.caller.peer.as_ref());
-        let outcome = self.converse(naming).await;
-        self.hub.strays.note_call(self.caller.peer.as_ref());
+    /// `name_member` is the key and the JSON value of the member that names the target for its server.
+    pub(super) async fn run(self, name_member: Option<(&str, &str)>) -> RpcResult {
+        self.target.upstream.was_called.store(true, Ordering::Relaxed);
+        self.gateway.clients.note_call(self.caller.session.as_ref());
+        let outcome = self.run_round(name_member).await;
+        self.gateway.clients.note_call(self.caller.session.as_ref());
         outcome
     }
 
-    async fn converse(&self, naming: Option<(&str, &str)>) -> Outcome {
-        let mut running = match self.begin(naming) {
-            Ok(running) => running,
+    async fn run_round(&self, name_member: Option<(&str, &str)>) -> RpcResult {
+        let mut active = match self.begin(name_member) {
+            Ok(active) => active,
             Err(outcome) => return outcome,
         };
-        let CallOutcome { result, restarted, from_stateless } =
-            match running.next(self.caller.is_stateless()).await {
-                Turn::Ended(outcome) => outcome,
-                Turn::Asks(questions) => return self.hold(running, &questions),
-            };
+        let CallOutcome { result, restarted, from_stateless } = match active
+            .next(self.caller.is_stateless())
+            .await
+        {
+            CallStep::Ended(outcome) => outcome,
+            CallStep::InputRequired(server_requests) => return self.hold(active, &server_requests),
+        };
         // We told the server that it could ask, so it is for us to say why the call failed.
         if self.caller.is_stateless()
-            && let Some(needed) = running.conversation.lacking()
+            && let Some(needed) = active.backchannel.missing_capability()
             && result.as_ref().map_or(true, translate::is_tool_error)
         {
-            return Err(Fault::missing_capability(needed));
+            return Err(RpcError::missing_capability(needed));
         }
         match result {
             Ok(result) => self.adapt(result, from_stateless, restarted),
             Err(error) => self
                 .adapt_error(&error, from_stateless)
-                .unwrap_or_else(|| self.request.failure(error, self.caller.terms.revision)),
+                .unwrap_or_else(|| self.request.failure(error, self.caller.negotiated.revision)),
         }
     }
 
     /// Keeps a call open while a stateless client answers its questions.
-    fn hold(&self, running: Running, questions: &Object) -> Outcome {
+    fn hold(&self, active: ActiveCall, server_requests: &Object) -> RpcResult {
         let has_reached_server =
-            running.conversation.server_has_asked() || self.request.follows_server_round();
-        let stage = if has_reached_server { Stage::Held } else { Stage::Approving };
-        Ok(self.input_required(questions, &stage(self.hub.held.hold(running)?)))
+            active.backchannel.server_has_asked() || self.request.follows_server_round();
+        let round_state = if has_reached_server { RoundState::Held } else { RoundState::Approving };
+        Ok(self.input_required(server_requests, &round_state(self.gateway.held.hold(active)?)))
     }
 
     /// Starts the call or takes it up again.
-    fn begin(&self, naming: Option<(&str, &str)>) -> Result<Running, Outcome> {
+    fn begin(&self, name_member: Option<(&str, &str)>) -> Result<ActiveCall, RpcResult> {
         let mut round = None;
         if self.caller.is_stateless() {
             let params = self.request.params.view();
             let responses = params.get("inputResponses");
-            let stage =
-                params.get("requestState").map(|state| self.hub.seal.open(state, self.scope()));
+            let round_state = params
+                .get("requestState")
+                .map(|state| self.gateway.signer.verify(state, self.scope()));
             let given = responses
                 .iter()
                 .fold(Object::default(), |all, it| all.raw("inputResponses", it.raw()));
-            round = Some(match stage.transpose().map_err(Err)? {
+            round = Some(match round_state.transpose().map_err(Err)? {
                 None => given,
-                Some(Stage::Relayed(state)) => given.raw("requestState", &state),
-                Some(Stage::Visiting) if were_declined(responses) => return Err(self.declined()),
-                Some(Stage::Visiting) => Object::default(),
-                Some(Stage::Held(number) | Stage::Approving(number)) => {
-                    let running = self.hub.held.take(number).map_err(Err)?;
-                    running.conversation.resume(self.caller.clone(), responses);
-                    return Ok(running);
+                Some(RoundState::Relayed(state)) => given.raw("requestState", &state),
+                Some(RoundState::AwaitingUrls) if were_declined(responses) => {
+                    return Err(self.declined());
+                }
+                Some(RoundState::AwaitingUrls) => Object::default(),
+                Some(RoundState::Held(number) | RoundState::Approving(number)) => {
+                    let active = self.gateway.held.take(number).map_err(Err)?;
+                    active.backchannel.resume(self.caller.clone(), responses);
+                    return Ok(active);
                 }
             });
         }
-        Ok(self.start(naming, round))
+        Ok(self.start(name_member, round))
     }
 
-    fn start(&self, naming: Option<(&str, &str)>, round: Option<Object>) -> Running {
-        let Self { hub, request, caller, target } = self;
-        let conversation =
-            Conversation::new(Caller::clone(caller), hub.directory.bridged().is_none());
-        let mut options = hub.call_options(&conversation, caller, None);
+    fn start(&self, name_member: Option<(&str, &str)>, round: Option<Object>) -> ActiveCall {
+        let Self { gateway, request, caller, target } = self;
+        let backchannel =
+            Backchannel::new(Caller::clone(caller), gateway.routes.bridged().is_none());
+        let mut options = gateway.call_options(&backchannel, caller, None);
         options.meta = Some(Ok(own_meta(request)));
         let forwarded = Forwarded {
             round,
-            capabilities: caller.terms.capabilities.clone(),
-            log_level: caller.terms.log_level,
-            backpressure: caller.asides.backpressure(),
+            capabilities: caller.negotiated.capabilities.clone(),
+            log_level: caller.negotiated.log_level,
+            backpressure: caller.outbox.backpressure(),
             restarts: self.restart_tracker(),
         };
-        let head = call_head(request, caller, naming.map(|_| &*target.name));
-        let client = target.shelf.client.clone();
-        Running::new(
-            conversation,
-            Box::pin(client.forward(head, self.params(naming), forwarded, options)),
+        let head = call_head(request, caller, name_member.map(|_| &*target.name));
+        let client = target.upstream.client.clone();
+        ActiveCall::new(
+            backchannel,
+            Box::pin(client.forward(head, self.params(name_member), forwarded, options)),
         )
     }
 
     fn restart_tracker(&self) -> Arc<RestartTracker> {
-        let shelf = &self.target.shelf;
-        let Some(peer) = &self.caller.peer else {
-            return shelf.restarts.of_program(&self.caller.terms.client);
+        let upstream = &self.target.upstream;
+        let Some(session) = &self.caller.session else {
+            return upstream.restarts.for_client_name(&self.caller.negotiated.client);
         };
-        peer.restarts.get_or(shelf.name(), || match &self.hub.hosted {
-            Some(hosted) => hosted.restart_tracker(shelf.name(), &peer.outbox),
+        session.restarts.get_or(upstream.name(), || match &self.gateway.daemon_client {
+            Some(daemon_client) => daemon_client.restart_tracker(upstream.name(), &session.outbox),
             None => RestartTracker::default(),
         })
     }
 
     /// The naming member is written once and by us. Some parsers take the last of two, or ignore
     /// case, and would then run a tool that no filter has seen.
-    fn params(&self, naming: Option<(&str, &str)>) -> Object {
+    fn params(&self, name_member: Option<(&str, &str)>) -> Object {
         let params = self.request.params.view();
         let is_ours = |key: &str| {
-            let mut ours = OUR_PARAMS.into_iter().chain(naming.map(|(key, _)| key));
+            let mut ours = GATEWAY_PARAMS.into_iter().chain(name_member.map(|(key, _)| key));
             ours.any(|name| key.eq_ignore_ascii_case(name))
         };
         let all = Object::with_capacity(params.raw().len());
-        let all = naming.iter().fold(all, |all, (key, value)| all.raw(key, value));
+        let all = name_member.iter().fold(all, |all, (key, value)| all.raw(key, value));
         let theirs =
             params.members().filter(|(key, _)| key.as_str().is_some_and(|it| !is_ours(&it)));
         theirs.fold(all, |all, (key, value)| all.member(key, value))
     }
 
-    fn scope(&self) -> Scope<'_> {
-        Scope {
-            caller: self.caller.peer.as_ref().map_or(0, |peer| peer.id.number()),
-            server: self.target.shelf.name(),
+    fn scope(&self) -> SignedScope<'_> {
+        SignedScope {
+            caller: self.caller.session.as_ref().map_or(0, |session| session.id.number()),
+            server: self.target.upstream.name(),
             method: &self.request.method,
             subject: &self.target.name,
             arguments: self.request.params.view().get("arguments"),
         }
     }
 
-    fn input_required(&self, questions: &Object, stage: &Stage) -> Json {
+    fn input_required(&self, server_requests: &Object, round_state: &RoundState) -> Json {
         let result = Object::default()
             .text("resultType", "input_required")
-            .object("inputRequests", questions);
-        result.text("requestState", &self.hub.seal.close(stage, self.scope())).to_json()
+            .object("inputRequests", server_requests);
+        result.text("requestState", &self.gateway.signer.sign(round_state, self.scope())).to_json()
     }
 
-    fn declined(&self) -> Outcome {
+    fn declined(&self) -> RpcResult {
         let why = "the user did not agree to visit the page that the server requires";
         match self.request.method.as_str() {
             "tools/call" => Ok(translate::tool_error(why)),
-            _ => Err(Fault::new(code::INTERNAL_ERROR, why)),
+            _ => Err(RpcError::new(code::INTERNAL_ERROR, why)),
         }
     }
 
-    fn adapt(&self, mut result: Json, from_stateless: bool, restarted: bool) -> Outcome {
-        let (server, revision) = (self.target.shelf.name(), self.caller.terms.revision);
+    fn adapt(&self, mut result: Json, from_stateless: bool, restarted: bool) -> RpcResult {
+        let (server, revision) = (self.target.upstream.name(), self.caller.negotiated.revision);
         if from_stateless && revision.is_stateless() {
             if result.view().get("resultType").is_some_and(|kind| kind.is("input_required")) {
                 return self.relay_round(result);
@@ -198,52 +203,56 @@ impl<'a> Forward<'a> {
         if result.as_str().contains("resource_link") {
             result = translate::edit_blocks(result, |block| {
                 block.get("type").filter(|kind| kind.is("resource_link"))?;
-                let uri = self.hub.directory.link(&self.target.shelf, &block.text("uri")?)?;
+                let uri = self.gateway.routes.link(&self.target.upstream, &block.text("uri")?)?;
                 Some(translate::with_text(block, "uri", &uri))
             });
         }
         if restarted {
-            result = translate::with_last_text(result.view(), &restarts::notice(server));
+            result = translate::with_text_appended(result.view(), &restarts::notice(server));
         }
-        Ok(translate::for_older(result, revision))
+        Ok(translate::downgrade_content(result, revision))
     }
 
     /// Passes on a stateless server's questions, with its state inside ours.
-    fn relay_round(&self, result: Json) -> Outcome {
+    fn relay_round(&self, result: Json) -> RpcResult {
         let view = result.view();
         for (_, entry) in view.get("inputRequests").into_iter().flat_map(View::members) {
             let (method, params) = (entry.text("method").unwrap_or_default(), entry.get("params"));
-            if let Some(needed) = self.caller.terms.lacks_for(&method, params.unwrap_or(entry)) {
-                return Err(Fault::missing_capability(needed));
+            if let Some(needed) =
+                self.caller.negotiated.missing_capability(&method, params.unwrap_or(entry))
+            {
+                return Err(RpcError::missing_capability(needed));
             }
         }
         let Some(state) = view.get("requestState") else { return Ok(result) };
-        let sealed = self
-            .hub
-            .seal
-            .close(&Stage::Relayed(state.raw().replace(['\n', '\r'], " ")), self.scope());
-        Ok(translate::with_text(view, "requestState", &sealed))
+        let signed = self
+            .gateway
+            .signer
+            .sign(&RoundState::Relayed(state.raw().replace(['\n', '\r'], " ")), self.scope());
+        Ok(translate::with_text(view, "requestState", &signed))
     }
 
     /// The errors that mean something else in the client's era.
-    fn adapt_error(&self, error: &Error, from_stateless: bool) -> Option<Outcome> {
-        let Caller { peer, terms, .. } = self.caller;
+    fn adapt_error(&self, error: &Error, from_stateless: bool) -> Option<RpcResult> {
+        let Caller { session, negotiated, .. } = self.caller;
         let is_read = self.request.method == "resources/read";
         match error.rpc_code()? {
             code::INVALID_PARAMS if is_read && from_stateless && !self.caller.is_stateless() => {
                 let fault =
-                    translate::failure(error, &self.request.method, terms.revision).err()?;
-                Some(Err(fault.with_code(NO_SUCH_RESOURCE)))
+                    translate::failure(error, &self.request.method, negotiated.revision).err()?;
+                Some(Err(fault.with_code(RESOURCE_NOT_FOUND)))
             }
-            VISITS_REQUIRED => {
+            URL_ELICITATION_REQUIRED => {
                 let data = error.rpc_data().and_then(|data| Json::checked(data).ok());
-                let visits: Vec<_> =
+                let url_elicitations: Vec<_> =
                     data.iter().flat_map(|it| it.view().list("elicitations")).collect();
                 if self.caller.is_stateless() {
-                    return Some(self.ask_for_visits(&visits, error));
+                    return Some(self.ask_to_open_urls(&url_elicitations, error));
                 }
-                for visit in visits {
-                    peer.as_ref()?.note_visit(self.target.shelf.name(), visit);
+                for elicitation in url_elicitations {
+                    session
+                        .as_ref()?
+                        .record_url_elicitation(self.target.upstream.name(), elicitation);
                 }
                 None
             }
@@ -251,43 +260,43 @@ impl<'a> Forward<'a> {
         }
     }
 
-    fn ask_for_visits(&self, visits: &[View<'_>], error: &Error) -> Outcome {
+    fn ask_to_open_urls(&self, url_elicitations: &[View<'_>], error: &Error) -> RpcResult {
         const METHOD: &str = "elicitation/create";
-        let mut questions = Object::default();
-        for (visit, number) in visits.iter().zip(1..) {
-            if let Some(needed) = self.caller.terms.lacks_for(METHOD, *visit) {
-                return Err(Fault::missing_capability(needed));
+        let mut server_requests = Object::default();
+        for (elicitation, number) in url_elicitations.iter().zip(1..) {
+            if let Some(needed) = self.caller.negotiated.missing_capability(METHOD, *elicitation) {
+                return Err(RpcError::missing_capability(needed));
             }
-            questions = questions
-                .object(&format!("q{number}"), &conversation::input_request(METHOD, *visit));
+            server_requests = server_requests
+                .object(&format!("q{number}"), &conversation::input_request(METHOD, *elicitation));
         }
-        if questions.is_empty() {
-            return Err(Fault::new(code::INTERNAL_ERROR, error.to_string()));
+        if server_requests.is_empty() {
+            return Err(RpcError::new(code::INTERNAL_ERROR, error.to_string()));
         }
-        Ok(self.input_required(&questions, &Stage::Visiting))
+        Ok(self.input_required(&server_requests, &RoundState::AwaitingUrls))
     }
 }
 
-impl Hub {
-    /// The options of a call whose progress, logs and questions go to `conversation`. `offer` is
+impl GatewayState {
+    /// The options of a call whose progress, logs and questions go to `backchannel`. `offer` is
     /// what its client can answer, if that is not what the client declared.
     pub(super) fn call_options(
         &self,
-        conversation: &Arc<Conversation>,
+        backchannel: &Arc<Backchannel>,
         caller: &Caller,
         offer: Option<ClientCapabilities>,
     ) -> Options {
-        let (strays, respondent) = (Arc::clone(&self.strays), Arc::clone(conversation));
+        let (clients, sink) = (Arc::clone(&self.clients), Arc::clone(backchannel));
         // A stateless request over HTTP is a client of its own.
-        let client = caller.peer.as_ref().map(|peer| peer.id.clone());
+        let client = caller.session.as_ref().map(|session| session.id.clone());
         let handlers = Handlers::deferred(move || {
-            let (_, declared) = watch::channel(Some(offer.unwrap_or_else(|| respondent.offer())));
-            conversation::handlers(&respondent)
-                .approval(move |call| Arc::clone(&respondent).approve(call))
-                .notifications(move |notification: Notification| strays.notify(&notification))
+            let (_, declared) = watch::channel(Some(offer.unwrap_or_else(|| sink.offer())));
+            conversation::handlers(&sink)
+                .approval(move |call| Arc::clone(&sink).approve(call))
+                .notifications(move |notification: Notification| clients.notify(&notification))
                 .on_behalf_of(client.unwrap_or_default(), declared)
         });
-        let reporter = Arc::clone(conversation);
+        let reporter = Arc::clone(backchannel);
         Options {
             limit: TimeLimit::start(None),
             on_progress: Some(Box::new(move |progress| reporter.progress(progress))),
@@ -304,7 +313,7 @@ impl Hub {
         caller: &Caller,
         name: &str,
         error: Error,
-    ) -> Outcome {
+    ) -> RpcResult {
         let options = Options {
             limit: TimeLimit::start(None),
             on_progress: None,
@@ -315,12 +324,13 @@ impl Hub {
         let params = translate::without(request.params.view(), &["_meta"]);
         let head = call_head(request, caller, Some(name));
         let answer = self.host.intercept_unrouted(head, params, options, error).await;
-        answer.or_else(|error| request.failure(error, caller.terms.revision))
+        answer.or_else(|error| request.failure(error, caller.negotiated.revision))
     }
 }
 
 fn call_head(request: &Request, caller: &Caller, name: Option<&str>) -> CallHead {
-    let (client, method) = (Arc::clone(&caller.terms.client), Cow::Owned(request.method.clone()));
+    let (client, method) =
+        (Arc::clone(&caller.negotiated.client), Cow::Owned(request.method.clone()));
     CallHead { client, server: None, method, name: name.map(str::to_owned) }
 }
 

@@ -6,7 +6,7 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::message::{self, Message, Parsed};
-use super::reply::Fault;
+use super::reply::RpcError;
 use crate::wire::{Frame, Lines};
 
 /// What a pipe holds.
@@ -63,7 +63,7 @@ pub fn read_frame(frame: Frame, limit: usize) -> Option<Parsed> {
         Frame::Whole(line) => (!line.trim_ascii().is_empty()).then(|| message::parse(line)),
         Frame::Oversized(skim) => Some(Parsed::One(Message::Invalid {
             id: skim.request_id().filter(|id| message::is_id(id.view())),
-            fault: Fault::too_large(limit),
+            fault: RpcError::too_large(limit),
         })),
     }
 }

@@ -1,18 +1,18 @@
 //! What the gateway says about itself, in answer to `initialize` and `server/discover`.
 
 use super::caller::STATELESS_VERSIONS;
-use super::hub::Hub;
-use super::reply::{self, Fault, Outcome};
+use super::hub::GatewayState;
+use super::reply::{self, RpcError, RpcResult};
 use super::translate;
 use crate::error::ErrorKind;
 use crate::wire::model::{List, ServerInfo};
 use crate::wire::{Json, Object, Revision, code};
 
 /// The experimental capability by which a gateway knows itself among its remote servers.
-const MARK: &str = "mcpmoor/gateway";
+const INSTANCE_CAPABILITY: &str = "mcpmoor/gateway";
 
-impl Hub {
-    pub(super) async fn greet(&self, revision: Revision) -> Outcome {
+impl GatewayState {
+    pub(super) async fn describe(&self, revision: Revision) -> RpcResult {
         let bridged = self.bridged_info().await?;
         if let Some((info, name)) = bridged.as_ref().and_then(|info| Some((info, info.name()?))) {
             *self.identity.lock() = identity(&name, &info.version().unwrap_or_default());
@@ -34,19 +34,22 @@ impl Hub {
     /// Whether a server is this very gateway.
     pub(super) fn is_itself(&self, info: &ServerInfo) -> bool {
         let capabilities = info.capabilities();
-        let mark = capabilities.view().get("experimental").and_then(|all| all.get(MARK)?.get("id"));
+        let mark = capabilities
+            .view()
+            .get("experimental")
+            .and_then(|all| all.get(INSTANCE_CAPABILITY)?.get("id"));
         mark.is_some_and(|id| id.is(&self.instance))
     }
 
     /// A host does not try again after a failed handshake, so only a failure that will not mend
     /// is passed on. A server that comes later is announced.
-    async fn bridged_info(&self) -> Result<Option<ServerInfo>, Fault> {
-        let Some(shelf) = self.directory.bridge() else { return Ok(None) };
-        match shelf.client.ready().await {
+    async fn bridged_info(&self) -> Result<Option<ServerInfo>, RpcError> {
+        let Some(upstream) = self.routes.bridge() else { return Ok(None) };
+        match upstream.client.ready().await {
             Ok(info) => Ok(Some(info)),
             Err(error) if error.is_permanent() || error.kind() == ErrorKind::Config => {
                 let hint = error.hint().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-                Err(Fault::new(code::INTERNAL_ERROR, format!("{error}{hint}")))
+                Err(RpcError::new(code::INTERNAL_ERROR, format!("{error}{hint}")))
             }
             Err(_) => Ok(None),
         }
@@ -80,15 +83,16 @@ impl Hub {
             .iter()
             .filter(|it| !it.is_empty())
             .fold(all, |all, it| all.object("extensions", it));
-        let experimental =
-            theirs("experimental").map(|it| translate::without(it, &[MARK])).unwrap_or_default();
+        let experimental = theirs("experimental")
+            .map(|it| translate::without(it, &[INSTANCE_CAPABILITY]))
+            .unwrap_or_default();
         let mark = format!(r#"{{"id":{}}}"#, reply::string(&self.instance));
-        all.object("experimental", &experimental.raw(MARK, &mark))
+        all.object("experimental", &experimental.raw(INSTANCE_CAPABILITY, &mark))
     }
 
     /// Those of the servers that are ready: the greeting waits for none.
     fn merged_instructions(&self) -> Option<String> {
-        let sections = self.directory.fleet().status().into_iter().filter_map(|status| {
+        let sections = self.routes.fleet().status().into_iter().filter_map(|status| {
             Some(format!("## {}\n\n{}", status.name, status.info?.instructions()?.trim()))
         });
         Some(sections.collect::<Vec<_>>().join("\n\n")).filter(|all| !all.is_empty())

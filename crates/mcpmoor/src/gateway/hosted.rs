@@ -19,12 +19,12 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::caller::Caller;
-use super::conversation::Conversation;
-use super::hub::Hub;
+use super::conversation::Backchannel;
+use super::hub::GatewayState;
 use super::limits::Limits;
 use super::message::{self, Request};
-use super::outbox::Outbox;
-use super::reply::{self, Fault, Outcome};
+use super::outbox::ClientOutbox;
+use super::reply::{self, RpcError, RpcResult};
 use super::{Gateway, GatewayBuilder, line};
 use crate::client::{DELEGATE, Host, RestartTracker, ServerRegistry, misunderstanding};
 use crate::config::{Config, PortableConfig, ServerConfig};
@@ -50,12 +50,12 @@ pub struct SessionSpec {
     /// Whether the gateway is in search mode.
     pub search: bool,
     offer: ClientCapabilities,
-    client: Hosted,
+    client: DaemonClient,
 }
 
 /// Whom a gateway in the daemon serves.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Hosted {
+pub(super) enum DaemonClient {
     /// `used` has the token that was last sent for each server, by this daemon or an earlier one.
     Host {
         used: BTreeMap<String, String>,
@@ -72,7 +72,7 @@ impl SessionSpec {
     /// For a host that would otherwise have this gateway to itself. Also gives the gateway's limits.
     pub fn for_host(gateway: GatewayBuilder) -> Result<(Self, Limits)> {
         let GatewayBuilder { config, host, bridge, search, limits, .. } = gateway;
-        let spec = Self::new(&host, config, Hosted::Host { used: BTreeMap::new() })?;
+        let spec = Self::new(&host, config, DaemonClient::Host { used: BTreeMap::new() })?;
         Ok((Self { bridge, search, ..spec }, limits))
     }
 
@@ -81,14 +81,14 @@ impl SessionSpec {
     pub fn for_command(host: &Host, name: &str, entry: &ServerConfig) -> Option<Self> {
         let mut config = Config::new();
         config.insert(name, entry.clone());
-        let spec = Self::new(host, config, Hosted::Command).ok()?;
+        let spec = Self::new(host, config, DaemonClient::Command).ok()?;
         let can_work = entry.is_enabled()
             && serde_json::to_vec(&spec.config).is_ok()
             && entry.resolve(name, &host.resolve_context).is_ok();
         can_work.then_some(spec)
     }
 
-    fn new(host: &Host, config: Config, client: Hosted) -> Result<Self> {
+    fn new(host: &Host, config: Config, client: DaemonClient) -> Result<Self> {
         let resolve_context = &host.resolve_context;
         let unfit = |why: String| Error::new(ErrorKind::Config, why);
         if resolve_context.secrets.is_some() {
@@ -111,7 +111,7 @@ impl SessionSpec {
 
     /// Whether it is for a host.
     pub fn is_for_host(&self) -> bool {
-        matches!(self.client, Hosted::Host { .. })
+        matches!(self.client, DaemonClient::Host { .. })
     }
 
     /// The same for a host that has said what it can answer, and has been sent these tokens. One
@@ -122,7 +122,7 @@ impl SessionSpec {
         offer: Option<ClientCapabilities>,
         used: &BTreeMap<String, String>,
     ) -> Self {
-        let client = Hosted::Host { used: used.clone() };
+        let client = DaemonClient::Host { used: used.clone() };
         Self { offer: offer.unwrap_or(ClientCapabilities::all()), client, ..self.clone() }
     }
 
@@ -142,7 +142,7 @@ impl SessionSpec {
         let mut builder =
             Gateway::builder(self.config.into()).host(host.in_daemon(servers, is_command));
         (builder.bridge, builder.search) = (self.bridge, self.search);
-        (builder.offer, builder.hosted) = (Some(self.offer), Some(self.client));
+        (builder.offer, builder.daemon_client) = (Some(self.offer), Some(self.client));
         // The client has held its messages to its own limit.
         builder.max_message_bytes(MAX_DAEMON_LINE_BYTES).start().map(HostedSession)
     }
@@ -163,8 +163,8 @@ impl HostedSession {
     /// Those of these tools that are safe to call again. One that is not found in time is not.
     pub async fn repeatable(&self, tools: Vec<String>, bound: Duration) -> Vec<String> {
         let check = async |name: String| {
-            let route = timeout(bound, self.0.0.directory.tool(&name)).await.ok()?.ok()?;
-            route.shelf.client.is_repeatable(&route.name).then_some(name)
+            let route = timeout(bound, self.0.0.routes.tool(&name)).await.ok()?.ok()?;
+            route.upstream.client.is_repeatable(&route.name).then_some(name)
         };
         join_all(tools.into_iter().map(check)).await.into_iter().flatten().collect()
     }
@@ -180,46 +180,50 @@ impl HostedSession {
     }
 }
 
-impl Hosted {
+impl DaemonClient {
     /// The tracker for one of a host's servers, which keeps the host's relay informed.
-    pub(super) fn restart_tracker(&self, server: &str, outbox: &Outbox) -> RestartTracker {
+    pub(super) fn restart_tracker(&self, server: &str, outbox: &ClientOutbox) -> RestartTracker {
         let Self::Host { used } = self else { return RestartTracker::default() };
         let (params, outbox) = (Object::default().text("server", server), outbox.clone());
         RestartTracker::resumed(used.get(server).map(String::as_str), move |token| {
-            outbox.force(reply::notification(USED, &params.clone().text("token", &token)));
+            outbox.send_always(reply::notification(USED, &params.clone().text("token", &token)));
         })
     }
 }
 
-impl Hub {
+impl GatewayState {
     pub(super) fn is_for_command(&self) -> bool {
-        matches!(self.hosted, Some(Hosted::Command))
+        matches!(self.daemon_client, Some(DaemonClient::Command))
     }
 
     /// Whether this is the request by which a client speaks to the daemon itself.
-    pub(super) fn takes_itself(&self, method: &str) -> bool {
-        match self.hosted {
-            Some(Hosted::Host { .. }) => method == RELOAD,
-            Some(Hosted::Command) => method == DELEGATE,
+    pub(super) fn is_daemon_method(&self, method: &str) -> bool {
+        match self.daemon_client {
+            Some(DaemonClient::Host { .. }) => method == RELOAD,
+            Some(DaemonClient::Command) => method == DELEGATE,
             None => false,
         }
     }
 
     /// Answers such a request.
-    pub(super) async fn answer_hosted(&self, request: &Request, caller: &Caller) -> Outcome {
-        let outcome = match self.directory.shelves().first() {
-            Some(shelf) if self.is_for_command() => {
-                let conversation = Conversation::new(caller.clone(), false);
+    pub(super) async fn answer_daemon_method(
+        &self,
+        request: &Request,
+        caller: &Caller,
+    ) -> RpcResult {
+        let outcome = match self.routes.upstreams().first() {
+            Some(upstream) if self.is_for_command() => {
+                let backchannel = Backchannel::new(caller.clone(), false);
                 let mut options =
-                    self.call_options(&conversation, caller, Some(self.strays.offer()));
+                    self.call_options(&backchannel, caller, Some(self.clients.offer()));
                 // The command has asked for approval already.
                 options.handlers = options.handlers.map(|it| it.approving_all());
-                shelf.client.serve_delegated(&request.params, options).await
+                upstream.client.serve_delegated(&request.params, options).await
             }
             _ => request.params.parse().map_err(|_| misunderstanding()).and_then(
                 |Reload { config }| self.reload(config.into()).map(|()| message::empty()),
             ),
         };
-        outcome.map_err(|error| Fault::new(code::INTERNAL_ERROR, error.to_string()))
+        outcome.map_err(|error| RpcError::new(code::INTERNAL_ERROR, error.to_string()))
     }
 }

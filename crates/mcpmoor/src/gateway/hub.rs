@@ -8,17 +8,17 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::timeout;
 
-use super::audience::Audience;
-use super::directory::Directory;
-use super::finder::Finder;
-use super::hosted::Hosted;
+use super::audience::ChangeNotifier;
+use super::directory::RouteTable;
+use super::finder::ToolSearch;
+use super::hosted::DaemonClient;
 use super::limits::Limits;
 use super::metrics::CallMetrics;
-use super::peer::Peer;
-use super::reply::Fault;
-use super::rounds::Held;
-use super::seal::{self, Seal};
-use super::strays::Strays;
+use super::peer::ClientSession;
+use super::reply::RpcError;
+use super::rounds::HeldCalls;
+use super::seal::{self, StateSigner};
+use super::strays::ClientRegistry;
 use super::task::Task;
 use super::{GatewayBuilder, greeting};
 use crate::client::{Chain, Event, Events, Host, State};
@@ -29,18 +29,18 @@ use crate::session::ClientCapabilities;
 use crate::wire::Json;
 use crate::wire::model::List;
 
-pub(super) struct Hub {
+pub(super) struct GatewayState {
     pub(super) limits: Limits,
-    pub(super) directory: Directory,
+    pub(super) routes: RouteTable,
     /// Set in search mode.
-    pub(super) finder: Option<Finder>,
-    pub(super) audience: Arc<Audience>,
-    pub(super) strays: Arc<Strays>,
-    pub(super) held: Held,
-    pub(super) seal: Seal,
+    pub(super) tool_search: Option<ToolSearch>,
+    pub(super) notifier: Arc<ChangeNotifier>,
+    pub(super) clients: Arc<ClientRegistry>,
+    pub(super) held: HeldCalls,
+    pub(super) signer: StateSigner,
     pub(super) metrics: Arc<CallMetrics>,
     /// Set in the daemon.
-    pub(super) hosted: Option<Hosted>,
+    pub(super) daemon_client: Option<DaemonClient>,
     /// On whose behalf the servers run.
     pub(super) host: Host,
     /// Our `serverInfo`. A bridge takes on its server's.
@@ -53,35 +53,36 @@ pub(super) struct Hub {
     pub(super) drained: SetOnce<()>,
     in_flight: AtomicUsize,
     idle: Notify,
-    follower: SetOnce<Task<()>>,
+    event_task: SetOnce<Task<()>>,
 }
 
-impl Hub {
+impl GatewayState {
     pub(super) fn start(builder: GatewayBuilder) -> Result<Arc<Self>> {
-        let GatewayBuilder { config, mut host, bridge, search, limits, offer, hosted } = builder;
-        host.resolve_context.is_gateway = !matches!(hosted, Some(Hosted::Command));
-        let config = vet(config, bridge.as_deref(), &host.resolve_context)?;
-        let (seal, instance) = (Seal::new()?, seal::secret()?);
+        let GatewayBuilder { config, mut host, bridge, search, limits, offer, daemon_client } =
+            builder;
+        host.resolve_context.is_gateway = !matches!(daemon_client, Some(DaemonClient::Command));
+        let config = servable_config(config, bridge.as_deref(), &host.resolve_context)?;
+        let (signer, instance) = (StateSigner::new()?, seal::random_token()?);
 
-        let strays = Arc::new(Strays::new(bridge.is_none(), offer));
+        let clients = Arc::new(ClientRegistry::new(bridge.is_none(), offer));
         let metrics = CallMetrics::new();
         let counted = std::iter::once(Arc::clone(&metrics) as _).chain(host.interceptors.iter());
         host.interceptors = Chain::of(counted);
-        let host = host.handlers(strays.handlers());
+        let host = host.handlers(clients.handlers());
         // Subscribing comes before the servers, so that no event is missed.
         let fleet = Fleet::start_with(Config::new(), &host);
-        let (events, audience) = (fleet.events(), Arc::new(Audience::default()));
+        let (events, notifier) = (fleet.events(), Arc::new(ChangeNotifier::default()));
         fleet.reload(config);
-        let hub = Arc::new(Self {
+        let gateway = Arc::new(Self {
             limits,
-            directory: Directory::new(fleet, bridge, Arc::clone(&audience)),
-            audience,
-            finder: search.then(Finder::default),
-            strays,
-            held: Held::default(),
-            seal,
+            routes: RouteTable::new(fleet, bridge, Arc::clone(&notifier)),
+            notifier,
+            tool_search: search.then(ToolSearch::default),
+            clients,
+            held: HeldCalls::default(),
+            signer,
             metrics,
-            hosted,
+            daemon_client,
             identity: Mutex::new(greeting::identity(&host.identity.name, &host.identity.version)),
             instance,
             closing: SetOnce::new(),
@@ -89,44 +90,45 @@ impl Hub {
             host,
             in_flight: AtomicUsize::new(0),
             idle: Notify::new(),
-            follower: SetOnce::new(),
+            event_task: SetOnce::new(),
         });
-        hub.directory.update();
-        let _ = hub.follower.set(Task::spawn(follow(Arc::downgrade(&hub), events)));
-        Ok(hub)
+        gateway.routes.update();
+        let _ =
+            gateway.event_task.set(Task::spawn(handle_events(Arc::downgrade(&gateway), events)));
+        Ok(gateway)
     }
 
     pub(super) fn reload(&self, config: Config) -> Result<()> {
-        self.directory.fleet().reload(vet(
+        self.routes.fleet().reload(servable_config(
             config,
-            self.directory.bridged(),
+            self.routes.bridged(),
             &self.host.resolve_context,
         )?);
-        self.directory.update();
+        self.routes.update();
         Ok(())
     }
 
     /// Opens a front for one client, and returns that client.
-    pub(super) fn open_to_one(&self) -> Arc<Peer> {
-        let peer = self.strays.open_to_one();
+    pub(super) fn open_for_one_client(&self) -> Arc<ClientSession> {
+        let session = self.clients.open_for_one_client();
         self.update_offer(|known| known);
-        peer
+        session
     }
 
-    pub(super) fn open_to_many(&self) {
-        self.strays.open_to_many();
+    pub(super) fn open_for_many_clients(&self) {
+        self.clients.open_for_many_clients();
         self.update_offer(|known| known);
     }
 
-    /// See [`Strays::update_offer`]. A server that was offered something else is started again, if
+    /// See [`ClientRegistry::update_offer`]. A server that was offered something else is started again, if
     /// nothing is lost by that.
     pub(super) fn update_offer(
         &self,
         own: impl FnOnce(Option<ClientCapabilities>) -> Option<ClientCapabilities>,
     ) {
         // A command declares everything, and has said in its greeting what it really offers.
-        if !self.is_for_command() && self.strays.update_offer(own) {
-            self.directory.shelves().iter().for_each(|shelf| shelf.offer_changed());
+        if !self.is_for_command() && self.clients.update_offer(own) {
+            self.routes.upstreams().iter().for_each(|upstream| upstream.offer_changed());
         }
     }
 
@@ -144,17 +146,17 @@ impl Hub {
         // Calls that are still running then fail, and their clients are told that they may have run.
         let _ = timeout(self.limits.drain, idle).await;
         let _ = self.drained.set(());
-        self.directory.fleet().shutdown().await;
+        self.routes.fleet().shutdown().await;
     }
 
     /// Counts a request, until [`end_request`](Self::end_request).
-    pub(super) fn begin_request(&self) -> Result<(), Fault> {
+    pub(super) fn begin_request(&self) -> Result<(), RpcError> {
         let limit = self.limits.all_requests();
         let before = self.in_flight.fetch_add(1, Ordering::SeqCst);
         let fault = if self.closing.initialized() {
-            Fault::busy(503, "the gateway is shutting down")
+            RpcError::busy(503, "the gateway is shutting down")
         } else if before >= limit {
-            Fault::busy(503, format!("the gateway has {limit} requests in flight"))
+            RpcError::busy(503, format!("the gateway has {limit} requests in flight"))
         } else {
             return Ok(());
         };
@@ -184,49 +186,50 @@ impl Hub {
                 self.on_state(&server, state);
             }
             Event::ToolsChanged { server } => {
-                self.directory.shelf(&server).iter().for_each(|shelf| shelf.tools_changed());
+                self.routes.upstream(&server).iter().for_each(|upstream| upstream.tools_changed());
             }
-            Event::PromptsChanged { .. } => self.audience.list_changed(List::Prompts),
-            Event::ResourcesChanged { .. } => self.audience.list_changed(List::Resources),
-            Event::ResourceUpdated { server, uri } => self.audience.resource_updated(&server, &uri),
+            Event::PromptsChanged { .. } => self.notifier.list_changed(List::Prompts),
+            Event::ResourcesChanged { .. } => self.notifier.list_changed(List::Resources),
+            Event::ResourceUpdated { server, uri } => self.notifier.resource_updated(&server, &uri),
             Event::Missed { .. } => {
-                for shelf in self.directory.shelves().iter() {
-                    shelf.state_changed(shelf.client.status().state);
+                for upstream in self.routes.upstreams().iter() {
+                    upstream.state_changed(upstream.client.status().state);
                 }
-                List::ALL.into_iter().for_each(|list| self.audience.list_changed(list));
+                List::ALL.into_iter().for_each(|list| self.notifier.list_changed(list));
             }
             Event::ReloadFailed { .. } => {}
         }
     }
 
     fn on_state(&self, server: &str, state: State) {
-        let Some(shelf) = self.directory.shelf(server) else { return };
-        if state == State::Ready && shelf.client.status().info.is_some_and(|it| self.is_itself(&it))
+        let Some(upstream) = self.routes.upstream(server) else { return };
+        if state == State::Ready
+            && upstream.client.status().info.is_some_and(|it| self.is_itself(&it))
         {
             tracing::warn!(server, "left out, because its URL leads to this very gateway");
-            self.directory.fleet().remove(server);
-            return self.directory.update();
+            self.routes.fleet().remove(server);
+            return self.routes.update();
         }
-        shelf.state_changed(state);
+        upstream.state_changed(state);
     }
 }
 
-async fn follow(hub: Weak<Hub>, mut events: Events) {
+async fn handle_events(gateway: Weak<GatewayState>, mut events: Events) {
     while let Some(first) = events.recv().await
-        && let Some(hub) = hub.upgrade().filter(|hub| !hub.drained.initialized())
+        && let Some(gateway) = gateway.upgrade().filter(|gateway| !gateway.drained.initialized())
     {
         let more = std::iter::from_fn(|| events.recv().now_or_never().flatten());
         let batch: Vec<_> = std::iter::once(first).chain(more).collect();
         // The host may have added or removed a server through the fleet.
         if batch.iter().any(|event| matches!(event, Event::State { .. } | Event::Missed { .. })) {
-            hub.directory.update();
+            gateway.routes.update();
         }
-        batch.into_iter().for_each(|event| hub.on_event(event));
+        batch.into_iter().for_each(|event| gateway.on_event(event));
     }
 }
 
 /// The part of a configuration that is to be served, if it can be.
-fn vet(
+fn servable_config(
     mut config: Config,
     bridged: Option<&str>,
     resolve_context: &ResolveContext,

@@ -12,23 +12,23 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
-use super::caller::Sender;
-use super::dispatch::Work;
+use super::caller::MessageContext;
+use super::dispatch::Dispatched;
 use super::frames::{CHUNK_BYTES, FrameReader, read_frame};
-use super::hub::Hub;
+use super::hub::GatewayState;
 use super::message::{Message, Parsed};
-use super::peer::Peer;
+use super::peer::ClientSession;
 
 /// A burst of requests from a script waits this long for room, before its rest is refused. It
 /// cannot wait for ever: what would make room, a cancellation or an answer, may be behind it.
-const ROOM_WAIT: Duration = Duration::from_secs(1);
+const CAPACITY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long the last replies have to get out.
-pub(super) const LAST_WORDS: Duration = Duration::from_secs(2);
+pub(super) const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-struct Connection<'a> {
-    hub: &'a Arc<Hub>,
-    peer: Arc<Peer>,
+struct StreamConnection<'a> {
+    gateway: &'a Arc<GatewayState>,
+    session: Arc<ClientSession>,
     written: Notify,
     /// Tells that the client has taken another chunk of a backlog.
     catching_up: Notify,
@@ -37,27 +37,29 @@ struct Connection<'a> {
 /// Serves a client until its input has ended and its requests are answered, or until a shutdown.
 /// `gone` ends when it is known that nobody reads any more; it is polled once the input has ended.
 pub(super) async fn serve(
-    hub: &Arc<Hub>,
+    gateway: &Arc<GatewayState>,
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
     gone: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let (written, catching_up) = Default::default();
-    let connection = Connection { hub, peer: hub.open_to_one(), written, catching_up };
-    let peer = &connection.peer;
+    let connection =
+        StreamConnection { gateway, session: gateway.open_for_one_client(), written, catching_up };
+    let session = &connection.session;
     let reading = async {
         // Nothing is ever sent: the channel closes when the last request has queued its reply.
         let (running, mut all_answered) = mpsc::channel(1);
         tokio::select! {
             biased;
             read = connection.read(input, running) => read?,
-            _ = hub.drained.wait() => {}
+            _ = gateway.drained.wait() => {}
         }
-        peer.fall_silent();
-        let patience = if hub.drained.initialized() { LAST_WORDS } else { hub.limits.drain };
+        session.mark_input_ended();
+        let stall_timeout =
+            if gateway.drained.initialized() { FLUSH_TIMEOUT } else { gateway.limits.drain };
         tokio::select! {
             _ = all_answered.recv() => {}
-            () = connection.stalled_for(patience) => {}
+            () = connection.stalled_for(stall_timeout) => {}
             () = gone => {}
         }
         io::Result::Ok(())
@@ -67,11 +69,11 @@ pub(super) async fn serve(
         biased;
         read = reading => match read {
             Ok(()) => {
-                peer.close();
-                let patience = if hub.closing.initialized() { LAST_WORDS } else { hub.limits.drain };
+                session.close();
+                let stall_timeout = if gateway.closing.initialized() { FLUSH_TIMEOUT } else { gateway.limits.drain };
                 tokio::select! {
                     written = writing => written,
-                    () = connection.stalled_for(patience) => Ok(()),
+                    () = connection.stalled_for(stall_timeout) => Ok(()),
                 }
             }
             Err(error) => Err(error),
@@ -83,21 +85,21 @@ pub(super) async fn serve(
     outcome.or_else(|error| if is_hang_up(error.kind()) { Ok(()) } else { Err(error) })
 }
 
-impl Connection<'_> {
+impl StreamConnection<'_> {
     async fn read(
         &self,
         input: impl AsyncRead + Unpin,
         running: mpsc::Sender<()>,
     ) -> io::Result<()> {
-        let limits = &self.hub.limits;
-        let (mut frames, mut is_jammed) = (FrameReader::new(input, limits.message_bytes), false);
+        let limits = &self.gateway.limits;
+        let (mut frames, mut is_saturated) = (FrameReader::new(input, limits.message_bytes), false);
         while let Some(frame) = frames.next().await? {
             let Some(parsed) = read_frame(frame, limits.message_bytes) else { continue };
             self.caught_up().await;
             if matches!(parsed, Parsed::One(Message::Request(_))) {
-                is_jammed = self.peer.in_flight() >= limits.requests
-                    && (is_jammed
-                        || timeout(ROOM_WAIT, self.peer.fewer_than(limits.requests))
+                is_saturated = self.session.in_flight() >= limits.requests
+                    && (is_saturated
+                        || timeout(CAPACITY_TIMEOUT, self.session.fewer_than(limits.requests))
                             .await
                             .is_err());
             }
@@ -107,18 +109,18 @@ impl Connection<'_> {
     }
 
     fn handle(&self, parsed: Parsed, running: &mpsc::Sender<()>) {
-        let outbox = &self.peer.outbox;
-        match self
-            .hub
-            .receive(parsed, Sender { peer: Some(&self.peer), principal: None, asides: outbox })
-        {
-            Work::Nothing => {}
-            Work::Reply(reply) => outbox.force(reply.text),
+        let outbox = &self.session.outbox;
+        match self.gateway.receive(
+            parsed,
+            MessageContext { session: Some(&self.session), principal: None, outbox },
+        ) {
+            Dispatched::Nothing => {}
+            Dispatched::Reply(reply) => outbox.send_always(reply.text),
             // Closing the peer ends it.
-            Work::Run(run) => {
+            Dispatched::Run(run) => {
                 let (outbox, running) = (outbox.clone(), running.clone());
                 tokio::spawn(async move {
-                    run.await.into_iter().for_each(|reply| outbox.force(reply.text));
+                    run.await.into_iter().for_each(|reply| outbox.send_always(reply.text));
                     drop(running);
                 });
             }
@@ -126,19 +128,19 @@ impl Connection<'_> {
     }
 
     async fn caught_up(&self) {
-        while self.peer.outbox.is_behind() {
+        while self.session.outbox.is_behind() {
             self.written.notified().await;
         }
     }
 
     /// Ends when this time has passed in which the client has not been working off a backlog.
-    async fn stalled_for(&self, patience: Duration) {
-        while timeout(patience, self.catching_up.notified()).await.is_ok() {}
+    async fn stalled_for(&self, stall_timeout: Duration) {
+        while timeout(stall_timeout, self.catching_up.notified()).await.is_ok() {}
     }
 
     /// Small messages that are ready together go out in one write.
     async fn write(&self, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
-        let (outbox, mut buffer) = (&self.peer.outbox, Vec::new());
+        let (outbox, mut buffer) = (&self.session.outbox, Vec::new());
         while poll_fn(|cx| outbox.poll_ready(cx)).await {
             while buffer.len() < CHUNK_BYTES
                 && let Some(message) = outbox.take()
@@ -167,9 +169,9 @@ impl Connection<'_> {
     }
 }
 
-impl Drop for Connection<'_> {
+impl Drop for StreamConnection<'_> {
     fn drop(&mut self) {
-        self.hub.strays.leave(&self.peer);
+        self.gateway.clients.unregister(&self.session);
     }
 }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use bytestring::ByteString;
 use memchr::memchr2;
 
-use super::reply::{Fault, INVALID_REQUEST, Outcome, PARSE_ERROR, Reply};
+use super::reply::{EncodedReply, INVALID_REQUEST, PARSE_ERROR, RpcError, RpcResult};
 use super::{caller, greeting, seal, translate};
 use crate::error::{Delivery, Error};
 use crate::session::ClientCapabilities;
@@ -23,7 +23,7 @@ const MAX_DEPTH: usize = 100;
 const MAX_BATCH_MESSAGES: usize = 100;
 
 /// An id is kept for as long as its request runs.
-const MAX_ID_LENGTH: usize = 1024;
+const MAX_ID_BYTES: usize = 1024;
 
 /// One line or one HTTP body.
 #[derive(Debug)]
@@ -50,7 +50,7 @@ pub enum Message {
     /// One that is to be refused.
     Invalid {
         id: Option<Json>,
-        fault: Fault,
+        fault: RpcError,
     },
 }
 
@@ -93,7 +93,7 @@ impl Request {
 
     /// What its client gets if it fails. If any round of a call reached the server, the call is
     /// never reported as not sent.
-    pub(super) fn failure(&self, mut error: Error, revision: Revision) -> Outcome {
+    pub(super) fn failure(&self, mut error: Error, revision: Revision) -> RpcResult {
         if error.delivery() == Delivery::NotSent && self.follows_server_round() {
             error = error.with_delivery(Delivery::Unknown);
         }
@@ -102,7 +102,7 @@ impl Request {
 
     /// The whole reply to it, if it fails before it reaches a gateway.
     pub fn failure_reply(&self, error: Error) -> Bytes {
-        let is_stateless = caller::stands_alone(self, true);
+        let is_stateless = caller::is_stateless_request(self, true);
         let revision =
             if is_stateless { Revision::NEWEST_STATELESS } else { Revision::NEWEST_HANDSHAKE };
         let mut outcome = self.failure(error, revision);
@@ -111,11 +111,11 @@ impl Request {
             outcome =
                 outcome.map(|it| translate::for_stateless(it.view(), &self.method, &identity));
         }
-        Reply::to(self.id.clone(), outcome, is_stateless).text
+        EncodedReply::to(self.id.clone(), outcome, is_stateless).text
     }
 
-    pub(super) fn text(&self, key: &str) -> Result<Cow<'_, str>, Fault> {
-        let missing = || Fault::invalid(format!("`{}` needs a string `{key}`", self.method));
+    pub(super) fn text(&self, key: &str) -> Result<Cow<'_, str>, RpcError> {
+        let missing = || RpcError::invalid(format!("`{}` needs a string `{key}`", self.method));
         self.params.view().text(key).ok_or_else(missing)
     }
 }
@@ -123,14 +123,14 @@ impl Request {
 pub(super) fn parse(bytes: Bytes) -> Parsed {
     let parsed = ByteString::try_from(bytes).map_err(|it| it.to_string()).and_then(parse_text);
     parsed.unwrap_or_else(|why| {
-        let fault = Fault::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
+        let fault = RpcError::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
         Parsed::One(Message::Invalid { id: None, fault })
     })
 }
 
 fn parse_text(text: ByteString) -> Result<Parsed, String> {
     let unmarked = text.trim_start_matches('\u{feff}');
-    let (fields, value) = Fields::of(unmarked).ok_or_else(|| wire::fault(unmarked))?;
+    let (fields, value) = EnvelopeFields::of(unmarked).ok_or_else(|| wire::fault(unmarked))?;
     // In valid JSON a line break can only stand between tokens.
     if memchr2(b'\n', b'\r', value.raw().as_bytes()).is_some() {
         return parse_text(value.raw().replace(['\n', '\r'], " ").into());
@@ -138,8 +138,10 @@ fn parse_text(text: ByteString) -> Result<Parsed, String> {
     if !value.is_array() {
         return Ok(Parsed::One(read(&text, fields)));
     }
-    let items =
-        value.items().take(MAX_BATCH_MESSAGES + 1).filter_map(|item| Fields::of(item.raw()));
+    let items = value
+        .items()
+        .take(MAX_BATCH_MESSAGES + 1)
+        .filter_map(|item| EnvelopeFields::of(item.raw()));
     let batch: Vec<_> = items.map(|(fields, _)| read(&text, fields)).collect();
     Ok(match batch.len() {
         1..=MAX_BATCH_MESSAGES => Parsed::Batch(batch),
@@ -152,14 +154,14 @@ fn parse_text(text: ByteString) -> Result<Parsed, String> {
 
 /// The top level of what may be a message.
 #[derive(Default)]
-struct Fields<'a> {
+struct EnvelopeFields<'a> {
     /// In the order of [`KEYS`].
     values: [Option<View<'a>>; KEYS.len()],
     repeated: Option<&'static str>,
     depth: usize,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> EnvelopeFields<'a> {
     /// `None` if the text is not JSON.
     fn of(text: &'a str) -> Option<(Self, View<'a>)> {
         let mut fields = Self::default();
@@ -175,7 +177,7 @@ impl<'a> Fields<'a> {
 }
 
 /// `text` is what the fields are parts of.
-fn read(text: &ByteString, fields: Fields<'_>) -> Message {
+fn read(text: &ByteString, fields: EnvelopeFields<'_>) -> Message {
     if let Some(key) = fields.repeated {
         return invalid(None, format!("the message has `{key}` twice"));
     }
@@ -203,7 +205,7 @@ fn read(text: &ByteString, fields: Fields<'_>) -> Message {
     if written_id.is_some() && id.is_none() {
         return invalid(
             None,
-            format!("an `id` is an integer, or a string of up to {MAX_ID_LENGTH} bytes"),
+            format!("an `id` is an integer, or a string of up to {MAX_ID_BYTES} bytes"),
         );
     }
     let Some(method) = method.as_str().map(String::from) else {
@@ -220,7 +222,7 @@ fn read(text: &ByteString, fields: Fields<'_>) -> Message {
         (None, Some(params), _) => Message::Notification { method, params },
         (id, ..) => {
             let why = "`params` and its `_meta` must be objects";
-            Message::Invalid { id, fault: Fault::malformed(code::INVALID_PARAMS, why) }
+            Message::Invalid { id, fault: RpcError::malformed(code::INVALID_PARAMS, why) }
         }
     }
 }
@@ -233,11 +235,11 @@ pub(super) fn empty() -> Json {
 pub(super) fn is_id(value: View<'_>) -> bool {
     let is_integer = |text: &str| text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit());
     let text = value.raw();
-    text.len() <= MAX_ID_LENGTH && (text.starts_with('"') || is_integer(text))
+    text.len() <= MAX_ID_BYTES && (text.starts_with('"') || is_integer(text))
 }
 
 fn invalid(id: Option<Json>, why: impl Into<String>) -> Message {
-    Message::Invalid { id, fault: Fault::malformed(INVALID_REQUEST, why) }
+    Message::Invalid { id, fault: RpcError::malformed(INVALID_REQUEST, why) }
 }
 
 #[cfg(test)]
@@ -246,21 +248,22 @@ mod tests {
 
     use super::*;
     use crate::error::ErrorKind;
-    use crate::gateway::seal::{Scope, Seal, Stage};
+    use crate::gateway::seal::{RoundState, SignedScope, StateSigner};
 
     #[test]
     fn a_later_round_that_fails_is_not_sent_only_if_the_call_awaited_approval() {
         let scope =
-            Scope { caller: 0, server: "shop", method: "", subject: "pay", arguments: None };
-        for (stage, verdict) in
-            [(Stage::Approving(1), "did not run"), (Stage::Held(1), "may have run")]
+            SignedScope { caller: 0, server: "shop", method: "", subject: "pay", arguments: None };
+        for (round_state, verdict) in
+            [(RoundState::Approving(1), "did not run"), (RoundState::Held(1), "may have run")]
         {
-            let params = json!({ "requestState": Seal::new().unwrap().close(&stage, scope) });
+            let params =
+                json!({ "requestState": StateSigner::new().unwrap().sign(&round_state, scope) });
             let method = "tools/call".to_owned();
             let request =
                 Request { id: json!(1).into(), method, params: params.into(), meta: empty() };
             let reply = request.failure_reply(Error::new(ErrorKind::Unavailable, "no daemon"));
-            assert!(str::from_utf8(&reply).unwrap().contains(verdict), "{stage:?}");
+            assert!(str::from_utf8(&reply).unwrap().contains(verdict), "{round_state:?}");
         }
     }
 }

@@ -9,7 +9,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use super::hub::Hub;
+use super::hub::GatewayState;
 use crate::client::{CallRequest, Intercepted, Interceptor, Next, State};
 use crate::error::{ErrorKind, Result};
 use crate::wire::Json;
@@ -50,26 +50,26 @@ impl CallMetrics {
 impl Interceptor for CallMetrics {
     fn intercept<'a>(&'a self, call: &'a CallRequest, next: Next<'a>) -> Intercepted<'a> {
         let Some(server) = call.server() else { return next.run() };
-        let mut timing =
-            Timing { metrics: self, server, began: Instant::now(), outcome: "cancelled" };
+        let mut timer =
+            CallTimer { metrics: self, server, began: Instant::now(), outcome: "cancelled" };
         Box::pin(async move {
             let result = next.run().await;
-            timing.outcome = outcome(&result);
-            drop(timing);
+            timer.outcome = outcome(&result);
+            drop(timer);
             result
         })
     }
 }
 
 /// A call in flight. Dropping it counts it.
-struct Timing<'a> {
+struct CallTimer<'a> {
     metrics: &'a CallMetrics,
     server: &'a str,
     began: Instant,
     outcome: &'static str,
 }
 
-impl Drop for Timing<'_> {
+impl Drop for CallTimer<'_> {
     fn drop(&mut self) {
         let Self { metrics, server, began, outcome } = *self;
         metrics.calls.get_or_create(&labels(server, "outcome", outcome)).inc();
@@ -86,12 +86,12 @@ fn outcome(result: &Result<Json>) -> &'static str {
     }
 }
 
-pub(super) fn render(hub: &Hub) -> String {
-    let CallMetrics { calls, durations } = &*hub.metrics;
+pub(super) fn render(gateway: &GatewayState) -> String {
+    let CallMetrics { calls, durations } = &*gateway.metrics;
     let restarts = Family::<Labels<1>, Counter>::default();
     let states = Family::<Labels<2>, Gauge>::default();
     let tools = Family::<Labels<1>, Gauge>::default();
-    for status in hub.directory.fleet().status() {
+    for status in gateway.routes.fleet().status() {
         let server = &status.name;
         // A rate needs its series to exist before the first call.
         OUTCOMES.iter().for_each(|it| _ = calls.get_or_create(&labels(server, "outcome", it)));
@@ -111,9 +111,9 @@ pub(super) fn render(hub: &Hub) -> String {
     registry.register("server_state", "1 for the state that a server is in", states);
     registry.register("server_tools", "Tools that a server has listed", tools);
     for (name, help, value) in [
-        ("sessions", "Sessions and connections of clients", hub.strays.count()),
-        ("requests_in_flight", "Requests that are being served", hub.in_flight()),
-        ("held_calls", "Calls that wait for a stateless client's input", hub.held.count()),
+        ("sessions", "Sessions and connections of clients", gateway.clients.count()),
+        ("requests_in_flight", "Requests that are being served", gateway.in_flight()),
+        ("held_calls", "Calls that wait for a stateless client's input", gateway.held.count()),
     ] {
         let gauge = Gauge::<i64>::default();
         gauge.set(value as i64);

@@ -9,7 +9,7 @@
 //!     audience        who hears of changes
 //! ```
 //!
-//! Whatever belongs to one client is in its [`peer`] or its request, never in the [`hub`], so no id
+//! Whatever belongs to one client is in its [`session`] or its request, never in the [`gateway`], so no id
 //! or token of a client is ever seen by a server or by another client.
 
 mod audience;
@@ -49,10 +49,10 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use self::frames::{FrameReader, read_frame};
-use self::hosted::Hosted;
+use self::hosted::DaemonClient;
 pub use self::hosted::{HostedSession, RELOAD, SessionSpec, USED};
 pub use self::http::Access;
-use self::hub::Hub;
+use self::hub::GatewayState;
 use self::limits::Limits;
 pub use self::message::{Message, Parsed, Request};
 pub use self::stdio::Standard;
@@ -78,7 +78,7 @@ use crate::session::ClientCapabilities;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Gateway(Arc<Hub>);
+pub struct Gateway(Arc<GatewayState>);
 
 /// The settings of a [`Gateway`] that has not started yet.
 #[derive(Debug)]
@@ -92,7 +92,7 @@ pub struct GatewayBuilder {
     /// What the one client can answer, where that is known before the servers start.
     offer: Option<ClientCapabilities>,
     /// Set in the daemon.
-    hosted: Option<Hosted>,
+    daemon_client: Option<DaemonClient>,
 }
 
 impl Gateway {
@@ -105,13 +105,13 @@ impl Gateway {
             search: false,
             limits: Limits::default(),
             offer: None,
-            hosted: None,
+            daemon_client: None,
         }
     }
 
     /// The servers behind it, for their status and events.
     pub fn fleet(&self) -> &Fleet {
-        self.0.directory.fleet()
+        self.0.routes.fleet()
     }
 
     /// Changes what differs, as [`Fleet::reload`] does, and tells the clients.
@@ -215,7 +215,7 @@ impl GatewayBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn start(self) -> Result<Gateway> {
-        Hub::start(self).map(Gateway)
+        GatewayState::start(self).map(Gateway)
     }
 }
 

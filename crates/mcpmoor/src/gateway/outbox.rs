@@ -16,42 +16,43 @@ use tokio::sync::Notify;
 use crate::client::Backpressure;
 
 /// With this much unread, a client is behind: it misses progress and logs.
-const BEHIND_BYTES: usize = 1024 * 1024;
+const MAX_LAG_BYTES: usize = 1024 * 1024;
 
 /// With this much, its calls and the questions for it wait. Two of the largest results fit.
-const FULL_BYTES: usize = 64 * 1024 * 1024;
+const MAX_QUEUED_BYTES: usize = 64 * 1024 * 1024;
 
 /// Distinct change notices that may wait: more than a client can subscribe to.
-const MAX_NOTICES: usize = 4096;
+const MAX_CHANGE_NOTIFICATIONS: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Outbox(Arc<Shared>);
+pub(super) struct ClientOutbox(Arc<OutboxInner>);
 
 #[derive(Debug, Default)]
-struct Shared {
-    queue: Mutex<Queue>,
+struct OutboxInner {
+    queue: Mutex<OutboxQueue>,
     /// Tells of the end of being full.
     room: Notify,
 }
 
-impl Backpressure for Shared {
+impl Backpressure for OutboxInner {
     fn until_room(&self) -> Option<BoxFuture<'_, ()>> {
         let queue = self.queue.lock();
-        (queue.bytes >= FULL_BYTES && !queue.closed).then(|| Box::pin(self.room.notified()) as _)
+        (queue.bytes >= MAX_QUEUED_BYTES && !queue.closed)
+            .then(|| Box::pin(self.room.notified()) as _)
     }
 }
 
 #[derive(Debug, Default)]
-struct Queue {
+struct OutboxQueue {
     messages: VecDeque<Bytes>,
     bytes: usize,
     /// Those of the messages that are change notices.
-    notices: HashSet<Bytes>,
+    change_notifications: HashSet<Bytes>,
     closed: bool,
     reader: Option<Waker>,
 }
 
-impl Queue {
+impl OutboxQueue {
     fn push(&mut self, message: Bytes) {
         self.bytes += message.len();
         self.messages.push_back(message);
@@ -61,10 +62,10 @@ impl Queue {
     }
 }
 
-impl Outbox {
+impl ClientOutbox {
     /// Adds something that the client needs, and says whether there was room.
     pub(super) fn send(&self, message: Bytes) -> bool {
-        self.add(message, FULL_BYTES)
+        self.add(message, MAX_QUEUED_BYTES)
     }
 
     /// Adds a question once there is room, and says whether the outbox was still open.
@@ -80,28 +81,28 @@ impl Outbox {
     }
 
     /// Adds something that the client can do without.
-    pub(super) fn offer(&self, message: Bytes) {
-        self.add(message, BEHIND_BYTES);
+    pub(super) fn send_droppable(&self, message: Bytes) {
+        self.add(message, MAX_LAG_BYTES);
     }
 
     /// Adds a reply, or something else whose number is limited elsewhere, however full the outbox is.
-    pub(super) fn force(&self, message: Bytes) {
+    pub(super) fn send_always(&self, message: Bytes) {
         self.add(message, usize::MAX);
     }
 
     /// Adds a change notice, unless the same one is still waiting.
-    pub(super) fn notify(&self, notice: Bytes) {
+    pub(super) fn send_deduplicated(&self, notification: Bytes) {
         let mut queue = self.0.queue.lock();
         if !queue.closed
-            && queue.notices.len() < MAX_NOTICES
-            && queue.notices.insert(notice.clone())
+            && queue.change_notifications.len() < MAX_CHANGE_NOTIFICATIONS
+            && queue.change_notifications.insert(notification.clone())
         {
-            queue.push(notice);
+            queue.push(notification);
         }
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.0.queue.lock().bytes >= BEHIND_BYTES
+        self.0.queue.lock().bytes >= MAX_LAG_BYTES
     }
 
     /// Takes no more. What is waiting can still be read.
@@ -117,13 +118,13 @@ impl Outbox {
     pub(super) fn take(&self) -> Option<Bytes> {
         let mut queue = self.0.queue.lock();
         let message = queue.messages.pop_front()?;
-        let was_full = queue.bytes >= FULL_BYTES;
+        let was_full = queue.bytes >= MAX_QUEUED_BYTES;
         queue.bytes -= message.len();
-        if was_full && queue.bytes < FULL_BYTES {
+        if was_full && queue.bytes < MAX_QUEUED_BYTES {
             self.0.room.notify_waiters();
         }
-        if !queue.notices.is_empty() {
-            queue.notices.remove(&message);
+        if !queue.change_notifications.is_empty() {
+            queue.change_notifications.remove(&message);
         }
         Some(message)
     }

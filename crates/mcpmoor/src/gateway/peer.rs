@@ -8,54 +8,54 @@ use futures_util::future::{AbortHandle, AbortRegistration};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce, oneshot};
 
-use super::audience::Listener;
-use super::caller::Terms;
-use super::outbox::Outbox;
-use super::reply::{self, Fault, INVALID_REQUEST};
+use super::audience::ChangeListener;
+use super::caller::Negotiated;
+use super::outbox::ClientOutbox;
+use super::reply::{self, INVALID_REQUEST, RpcError};
 use super::restarts::RestartTrackers;
 use crate::session::{ClientId, Refusal};
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, View, code};
 
 /// Visits to a URL whose completion the client may still be told of.
-const MAX_VISITS: usize = 64;
+const MAX_URL_ELICITATIONS: usize = 64;
 
-pub(super) struct Peer {
+pub(super) struct ClientSession {
     pub(super) id: ClientId,
     /// Takes what belongs to no request.
-    pub(super) outbox: Outbox,
+    pub(super) outbox: ClientOutbox,
     /// Hears of changes, from the handshake on.
-    pub(super) listener: Arc<Listener>,
+    pub(super) listener: Arc<ChangeListener>,
     /// Set once it can be asked questions (`true`), or it is known that it never can.
-    pub(super) can_be_asked: SetOnce<bool>,
+    pub(super) accepts_requests: SetOnce<bool>,
     /// Set once it will send nothing more.
-    pub(super) silent: SetOnce<()>,
+    pub(super) input_ended: SetOnce<()>,
     /// By server.
     pub(super) restarts: RestartTrackers,
     request_ended: Notify,
-    state: Mutex<State>,
+    state: Mutex<SessionState>,
 }
 
 #[derive(Default)]
-struct State {
-    terms: Option<Terms>,
+struct SessionState {
+    negotiated: Option<Negotiated>,
     /// By their id, as it was written.
     requests: HashMap<Box<str>, AbortHandle>,
-    questions: HashMap<u64, oneshot::Sender<Result<Json, Json>>>,
-    last_question: u64,
+    server_requests: HashMap<u64, oneshot::Sender<Result<Json, Json>>>,
+    last_request_id: u64,
     /// Server and `elicitationId`.
-    visits: VecDeque<(String, String)>,
+    url_elicitations: VecDeque<(String, String)>,
 }
 
-impl Peer {
+impl ClientSession {
     pub(super) fn new(id: ClientId) -> Arc<Self> {
-        let outbox = Outbox::default();
+        let outbox = ClientOutbox::default();
         Arc::new(Self {
             id,
-            listener: Arc::new(Listener::of_session(outbox.clone())),
+            listener: Arc::new(ChangeListener::of_session(outbox.clone())),
             outbox,
-            can_be_asked: SetOnce::new(),
-            silent: SetOnce::new(),
+            accepts_requests: SetOnce::new(),
+            input_ended: SetOnce::new(),
             restarts: RestartTrackers::default(),
             request_ended: Notify::new(),
             state: Mutex::default(),
@@ -63,28 +63,31 @@ impl Peer {
     }
 
     /// `None` before a handshake.
-    pub(super) fn terms(&self) -> Option<Terms> {
-        self.state.lock().terms.clone()
+    pub(super) fn negotiated(&self) -> Option<Negotiated> {
+        self.state.lock().negotiated.clone()
     }
 
-    pub(super) fn agree(&self, terms: Terms) {
-        self.state.lock().terms = Some(terms);
+    pub(super) fn set_negotiated(&self, negotiated: Negotiated) {
+        self.state.lock().negotiated = Some(negotiated);
     }
 
     pub(super) fn set_log_level(&self, level: LogLevel) {
-        if let Some(terms) = &mut self.state.lock().terms {
-            terms.log_level = Some(level);
+        if let Some(negotiated) = &mut self.state.lock().negotiated {
+            negotiated.log_level = Some(level);
         }
     }
 
     /// Enters a request, until [`end`](Self::end).
-    pub(super) fn begin(&self, id: &Json, limit: usize) -> Result<AbortRegistration, Fault> {
+    pub(super) fn begin(&self, id: &Json, limit: usize) -> Result<AbortRegistration, RpcError> {
         let requests = &mut self.state.lock().requests;
         if requests.len() >= limit {
-            return Err(Fault::busy(429, format!("this client has {limit} requests in flight")));
+            return Err(RpcError::busy(429, format!("this client has {limit} requests in flight")));
         }
         let Entry::Vacant(place) = requests.entry(id.as_str().into()) else {
-            return Err(Fault::malformed(INVALID_REQUEST, "a request with this id is in flight"));
+            return Err(RpcError::malformed(
+                INVALID_REQUEST,
+                "a request with this id is in flight",
+            ));
         };
         let (handle, registration) = AbortHandle::new_pair();
         place.insert(handle);
@@ -118,13 +121,13 @@ impl Peer {
     }
 
     /// Notes that no more messages will come, and so no answers.
-    pub(super) fn fall_silent(&self) {
-        let _ = (self.silent.set(()), self.can_be_asked.set(false));
+    pub(super) fn mark_input_ended(&self) {
+        let _ = (self.input_ended.set(()), self.accepts_requests.set(false));
     }
 
     /// Cancels all that it has in flight.
     pub(super) fn close(&self) {
-        self.fall_silent();
+        self.mark_input_ended();
         self.state.lock().requests.values().for_each(AbortHandle::abort);
         self.outbox.close();
     }
@@ -133,20 +136,20 @@ impl Peer {
     /// the future withdraws the question.
     pub(super) async fn ask(
         &self,
-        stream: &Outbox,
+        stream: &ClientOutbox,
         method: &str,
         params: &Json,
     ) -> Result<Json, Refusal> {
         let (sender, answer) = oneshot::channel();
         let id = {
             let mut state = self.state.lock();
-            state.last_question += 1;
-            let id = state.last_question;
-            state.questions.insert(id, sender);
+            state.last_request_id += 1;
+            let id = state.last_request_id;
+            state.server_requests.insert(id, sender);
             id
         };
-        let _open = Question { peer: self, stream, id };
-        let text = reply::question(id, method, params);
+        let _open = PendingServerRequest { session: self, stream, id };
+        let text = reply::server_request(id, method, params);
         let failed = |why| Refusal::coded(code::INTERNAL_ERROR, why);
         if !(stream.send_when_room(text.clone()).await || self.outbox.send_when_room(text).await) {
             return Err(failed("the client has gone"));
@@ -158,49 +161,51 @@ impl Peer {
                 let code = error.get("code").and_then(View::as_i64).unwrap_or(code::INTERNAL_ERROR);
                 Refusal::coded(code, error.text("message").unwrap_or_default())
             }),
-            _ = self.silent.wait() => Err(failed("the client has gone")),
+            _ = self.input_ended.wait() => Err(failed("the client has gone")),
         }
     }
 
     /// An answer to a question that is not open, or was never this client's, is dropped.
     pub(super) fn answered(&self, id: &Json, outcome: Result<Json, Json>) {
         let id = id.view().as_i64().and_then(|id| u64::try_from(id).ok());
-        if let Some(asker) = id.and_then(|id| self.state.lock().questions.remove(&id)) {
+        if let Some(asker) = id.and_then(|id| self.state.lock().server_requests.remove(&id)) {
             let _ = asker.send(outcome);
         }
     }
 
     /// Notes the `elicitationId` of a request to visit a URL.
-    pub(super) fn note_visit(&self, server: &str, elicitation: View<'_>) {
+    pub(super) fn record_url_elicitation(&self, server: &str, elicitation: View<'_>) {
         let Some(id) = elicitation.text("elicitationId") else { return };
-        let visits = &mut self.state.lock().visits;
-        if visits.len() == MAX_VISITS {
-            visits.pop_front();
+        let url_elicitations = &mut self.state.lock().url_elicitations;
+        if url_elicitations.len() == MAX_URL_ELICITATIONS {
+            url_elicitations.pop_front();
         }
-        visits.push_back((server.to_owned(), id.into_owned()));
+        url_elicitations.push_back((server.to_owned(), id.into_owned()));
     }
 
     /// Whether the visit was this client's.
-    pub(super) fn end_visit(&self, server: &str, id: &str) -> bool {
-        let visits = &mut self.state.lock().visits;
-        let at = visits.iter().position(|visit| visit.0 == server && visit.1 == id);
-        at.and_then(|at| visits.remove(at)).is_some()
+    pub(super) fn take_url_elicitation(&self, server: &str, id: &str) -> bool {
+        let url_elicitations = &mut self.state.lock().url_elicitations;
+        let at = url_elicitations
+            .iter()
+            .position(|elicitation| elicitation.0 == server && elicitation.1 == id);
+        at.and_then(|at| url_elicitations.remove(at)).is_some()
     }
 }
 
-struct Question<'a> {
-    peer: &'a Peer,
-    stream: &'a Outbox,
+struct PendingServerRequest<'a> {
+    session: &'a ClientSession,
+    stream: &'a ClientOutbox,
     id: u64,
 }
 
-impl Drop for Question<'_> {
+impl Drop for PendingServerRequest<'_> {
     fn drop(&mut self) {
-        if self.peer.state.lock().questions.remove(&self.id).is_some() {
+        if self.session.state.lock().server_requests.remove(&self.id).is_some() {
             let params = Object::default().number("requestId", self.id);
             let notice = reply::notification("notifications/cancelled", &params);
             if !self.stream.send(notice.clone()) {
-                self.peer.outbox.offer(notice);
+                self.session.outbox.send_droppable(notice);
             }
         }
     }

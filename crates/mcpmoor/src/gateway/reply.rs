@@ -7,15 +7,15 @@ use crate::wire::{Json, Object, code, encode};
 pub(super) const PARSE_ERROR: i64 = -32700;
 pub(super) const INVALID_REQUEST: i64 = -32600;
 /// The handshake era's code for a missing resource.
-pub(super) const NO_SUCH_RESOURCE: i64 = -32002;
+pub(super) const RESOURCE_NOT_FOUND: i64 = -32002;
 /// Revision 2025-11-25: the user has to visit some URLs, and the call can then be repeated.
-pub(super) const VISITS_REQUIRED: i64 = -32042;
+pub(super) const URL_ELICITATION_REQUIRED: i64 = -32042;
 
-pub(super) type Outcome = Result<Json, Fault>;
+pub(super) type RpcResult = Result<Json, RpcError>;
 
 /// A JSON-RPC error.
 #[derive(Debug, Clone)]
-pub struct Fault {
+pub struct RpcError {
     pub(super) code: i64,
     pub(super) message: String,
     pub(super) data: Option<Json>,
@@ -23,7 +23,7 @@ pub struct Fault {
     status: Option<u16>,
 }
 
-impl Fault {
+impl RpcError {
     pub(super) fn new(code: i64, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None, status: None }
     }
@@ -71,7 +71,7 @@ impl Fault {
 
     /// Adds the URI that is customary in the error for a missing resource.
     pub(super) fn about_resource(self, uri: &str) -> Self {
-        if self.data.is_some() || ![NO_SUCH_RESOURCE, code::INVALID_PARAMS].contains(&self.code) {
+        if self.data.is_some() || ![RESOURCE_NOT_FOUND, code::INVALID_PARAMS].contains(&self.code) {
             return self;
         }
         self.with_data(&Object::default().text("uri", uri))
@@ -82,7 +82,7 @@ impl Fault {
     }
 
     /// In the handshake era an error travels under 200: a 404 would say that the session is gone.
-    pub fn reply(&self, id: Option<&Json>, stateless: bool) -> Reply {
+    pub fn reply(&self, id: Option<&Json>, stateless: bool) -> EncodedReply {
         let error = Object::default().number("code", self.code).text("message", &self.message);
         let error = self.data.iter().fold(error, |error, data| error.raw("data", data.as_str()));
         let written = id.map_or("null", Json::as_str);
@@ -92,19 +92,19 @@ impl Fault {
             code if stateless && code::is_stateless(code) => 400,
             _ => 200,
         });
-        Reply { text: one_line(text.into_bytes()), status }
+        EncodedReply { text: one_line(text.into_bytes()), status }
     }
 }
 
 /// One message, or one batch of them, on one line.
 #[derive(Debug)]
-pub struct Reply {
+pub struct EncodedReply {
     pub text: Bytes,
     pub(super) status: u16,
 }
 
-impl Reply {
-    pub(super) fn to(id: Json, outcome: Outcome, stateless: bool) -> Self {
+impl EncodedReply {
+    pub(super) fn to(id: Json, outcome: RpcResult, stateless: bool) -> Self {
         match outcome {
             Ok(result) => {
                 let parts = [
@@ -138,7 +138,7 @@ pub(super) fn notification(method: &str, params: &Object) -> Bytes {
     one_line(encode::notification(method, params))
 }
 
-pub(super) fn question(id: u64, method: &str, params: &Json) -> Bytes {
+pub(super) fn server_request(id: u64, method: &str, params: &Json) -> Bytes {
     let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
     one_line(text.into_bytes())
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::client::RestartTracker;
 
 /// Clients choose their own names. Further ones count as one program, with those that give none.
-const MAX_PROGRAMS: usize = 256;
+const MAX_CLIENT_NAMES: usize = 256;
 
 /// Trackers by name.
 #[derive(Default)]
@@ -31,8 +31,8 @@ impl RestartTrackers {
         }
     }
 
-    pub(super) fn of_program(&self, name: &str) -> Arc<RestartTracker> {
-        let has_room = |all: &HashMap<_, _>| all.len() < MAX_PROGRAMS || all.contains_key(name);
+    pub(super) fn for_client_name(&self, name: &str) -> Arc<RestartTracker> {
+        let has_room = |all: &HashMap<_, _>| all.len() < MAX_CLIENT_NAMES || all.contains_key(name);
         let name = if has_room(&self.0.lock()) { name } else { "" };
         self.get_or(name, RestartTracker::default)
     }
@@ -53,9 +53,11 @@ mod tests {
     #[test]
     fn programs_beyond_the_limit_count_as_one() {
         let programs = RestartTrackers::default();
-        let has_moved_on =
-            |program: usize, serial| programs.of_program(&program.to_string()).take_restart(serial);
-        let told = |serial| (0..2 * MAX_PROGRAMS).filter(|it| has_moved_on(*it, serial)).count();
-        assert_eq!([told(1), told(2), told(2)], [0, MAX_PROGRAMS + 1, 0]);
+        let has_moved_on = |program: usize, serial| {
+            programs.for_client_name(&program.to_string()).take_restart(serial)
+        };
+        let told =
+            |serial| (0..2 * MAX_CLIENT_NAMES).filter(|it| has_moved_on(*it, serial)).count();
+        assert_eq!([told(1), told(2), told(2)], [0, MAX_CLIENT_NAMES + 1, 0]);
     }
 }

@@ -10,48 +10,48 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::conversation::Conversation;
-use super::reply::Fault;
-use super::seal::LIFETIME;
+use super::conversation::Backchannel;
+use super::reply::RpcError;
+use super::seal::REQUEST_STATE_TTL;
 use super::task::Task;
 use crate::client::CallOutcome;
 use crate::error::{Delivery, Error, ErrorKind};
 use crate::wire::Object;
 
 /// Each takes up one of its server's `max_concurrent` places, which is the tighter limit.
-const MAX_HELD: usize = 4096;
+const MAX_HELD_CALLS: usize = 4096;
 
 /// A call at its server. Dropping it cancels the call.
-pub(super) struct Running {
-    pub(super) conversation: Arc<Conversation>,
+pub(super) struct ActiveCall {
+    pub(super) backchannel: Arc<Backchannel>,
     /// `None` once it has ended.
     call: Option<BoxFuture<'static, CallOutcome>>,
 }
 
-pub(super) enum Turn {
+pub(super) enum CallStep {
     Ended(CallOutcome),
     /// The `inputRequests` for the client.
-    Asks(Object),
+    InputRequired(Object),
 }
 
-impl Running {
+impl ActiveCall {
     pub(super) fn new(
-        conversation: Arc<Conversation>,
+        backchannel: Arc<Backchannel>,
         call: BoxFuture<'static, CallOutcome>,
     ) -> Self {
-        Self { conversation, call: Some(call) }
+        Self { backchannel, call: Some(call) }
     }
 
     /// Not to be called again after the end. Only a client that `takes_rounds` is handed questions.
-    pub(super) async fn next(&mut self, takes_rounds: bool) -> Turn {
+    pub(super) async fn next(&mut self, takes_rounds: bool) -> CallStep {
         let call = self.call.as_mut().expect("a call that has ended is dropped");
         tokio::select! {
             biased;
             outcome = call => {
                 self.call = None;
-                Turn::Ended(outcome)
+                CallStep::Ended(outcome)
             }
-            questions = self.conversation.questions(), if takes_rounds => Turn::Asks(questions),
+            server_requests = self.backchannel.server_requests(), if takes_rounds => CallStep::InputRequired(server_requests),
         }
     }
 
@@ -64,49 +64,50 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for ActiveCall {
     fn drop(&mut self) {
         if self.call.is_some() {
-            self.conversation.abandon();
+            self.backchannel.abandon();
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Held(Arc<Mutex<Table>>);
+pub(super) struct HeldCalls(Arc<Mutex<HeldTable>>);
 
 #[derive(Default)]
-struct Table {
+struct HeldTable {
     /// Each with the timer that removes it.
-    calls: HashMap<u64, (Running, Task<()>)>,
+    calls: HashMap<u64, (ActiveCall, Task<()>)>,
     last: u64,
 }
 
-impl Held {
+impl HeldCalls {
     /// Returns the number to take it back by, once.
-    pub(super) fn hold(&self, mut running: Running) -> Result<u64, Fault> {
-        running.conversation.pause();
-        running.detach();
+    pub(super) fn hold(&self, mut active: ActiveCall) -> Result<u64, RpcError> {
+        active.backchannel.pause();
+        active.detach();
         let mut table = self.0.lock();
-        if table.calls.len() == MAX_HELD {
-            let why =
-                format!("the call was cancelled, because {MAX_HELD} others are waiting for input");
-            return Err(Fault::new(crate::wire::code::INTERNAL_ERROR, why));
+        if table.calls.len() == MAX_HELD_CALLS {
+            let why = format!(
+                "the call was cancelled, because {MAX_HELD_CALLS} others are waiting for input"
+            );
+            return Err(RpcError::new(crate::wire::code::INTERNAL_ERROR, why));
         }
         table.last += 1;
         let (number, shared) = (table.last, Arc::downgrade(&self.0));
         let expiry = Task::spawn(async move {
-            sleep(LIFETIME).await;
+            sleep(REQUEST_STATE_TTL).await;
             drop(shared.upgrade().and_then(|table| table.lock().calls.remove(&number)));
         });
-        table.calls.insert(number, (running, expiry));
+        table.calls.insert(number, (active, expiry));
         Ok(number)
     }
 
-    pub(super) fn take(&self, number: u64) -> Result<Running, Fault> {
-        let held = self.0.lock().calls.remove(&number).map(|(running, _)| running);
+    pub(super) fn take(&self, number: u64) -> Result<ActiveCall, RpcError> {
+        let held = self.0.lock().calls.remove(&number).map(|(active, _)| active);
         held.ok_or_else(|| {
-            Fault::invalid("the `requestState` has been used already, or has expired")
+            RpcError::invalid("the `requestState` has been used already, or has expired")
         })
     }
 
@@ -123,39 +124,39 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::gateway::caller::{Caller, Terms};
+    use crate::gateway::caller::{Caller, Negotiated};
 
     /// A call that never ends, and a receiver that fails when the call is dropped.
-    fn endless() -> (Running, oneshot::Receiver<()>) {
-        let terms = Terms::before_handshake();
+    fn endless() -> (ActiveCall, oneshot::Receiver<()>) {
+        let negotiated = Negotiated::before_handshake();
         let caller = Caller {
-            peer: None,
+            session: None,
             principal: None,
-            terms,
+            negotiated,
             progress_token: None,
-            asides: Default::default(),
+            outbox: Default::default(),
         };
         let (alive, dropped) = oneshot::channel();
         let call = Box::pin(async move {
             let _alive = alive;
             std::future::pending().await
         });
-        (Running::new(Conversation::new(caller, false), call), dropped)
+        (ActiveCall::new(Backchannel::new(caller, false), call), dropped)
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_held_call_is_cancelled_when_it_expires_and_one_that_was_taken_back_is_not() {
-        let (held, began) = (Held::default(), Instant::now());
+        let (held, began) = (HeldCalls::default(), Instant::now());
         let [(left, left_dropped), (resumed, mut resumed_dropped)] = [(); 2].map(|()| endless());
         let [left, resumed] = [left, resumed].map(|call| held.hold(call).ok().unwrap());
-        sleep(LIFETIME - Duration::from_secs(1)).await;
+        sleep(REQUEST_STATE_TTL - Duration::from_secs(1)).await;
         let _resumed = held.take(resumed).ok().unwrap();
         assert_eq!(held.count(), 1);
 
-        tokio::time::timeout(LIFETIME, left_dropped).await.unwrap().unwrap_err();
-        assert_eq!((began.elapsed(), held.count()), (LIFETIME, 0));
+        tokio::time::timeout(REQUEST_STATE_TTL, left_dropped).await.unwrap().unwrap_err();
+        assert_eq!((began.elapsed(), held.count()), (REQUEST_STATE_TTL, 0));
         assert!(held.take(left).is_err_and(|fault| fault.message.contains("expired")));
-        sleep(LIFETIME).await;
+        sleep(REQUEST_STATE_TTL).await;
         assert_eq!(resumed_dropped.try_recv(), Err(oneshot::error::TryRecvError::Empty));
     }
 }

@@ -11,17 +11,17 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use tokio::time::Instant;
 
-use super::reply::Fault;
+use super::reply::RpcError;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::View;
 
 /// Twice the time that a person has for an answer by default.
-pub(super) const LIFETIME: Duration = Duration::from_secs(600);
+pub(super) const REQUEST_STATE_TTL: Duration = Duration::from_secs(600);
 
 /// Where a call stands.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Stage {
+pub(super) enum RoundState {
     /// A stateless server ended the request, with this state of its own as JSON text.
     Relayed(String),
     /// We hold the call open under this number.
@@ -29,12 +29,12 @@ pub(super) enum Stage {
     /// Like `Held`, while the call waits for approval and its server has seen nothing of it.
     Approving(u64),
     /// The server refused the call until the user has visited some URLs.
-    Visiting,
+    AwaitingUrls,
 }
 
 /// What a state is good for.
 #[derive(Clone, Copy)]
-pub(super) struct Scope<'a> {
+pub(super) struct SignedScope<'a> {
     /// The client's connection; 0 over HTTP, where all who have the token are one caller.
     pub(super) caller: u64,
     pub(super) server: &'a str,
@@ -43,41 +43,48 @@ pub(super) struct Scope<'a> {
     pub(super) arguments: Option<View<'a>>,
 }
 
-pub(super) struct Seal {
+pub(super) struct StateSigner {
     key: Hmac<Sha256>,
     epoch: Instant,
 }
 
-impl Seal {
+impl StateSigner {
     pub(super) fn new() -> Result<Self> {
         let key =
             Hmac::new_from_slice(&random::<32>()?).expect("an HMAC takes a key of any length");
         Ok(Self { key, epoch: Instant::now() })
     }
 
-    pub(super) fn close(&self, stage: &Stage, scope: Scope<'_>) -> String {
-        let expiry = (self.epoch.elapsed() + LIFETIME).as_secs();
-        let contents = serde_json::to_vec(&(expiry, stage)).expect("a stage has no map in it");
+    pub(super) fn sign(&self, round_state: &RoundState, scope: SignedScope<'_>) -> String {
+        let expiry = (self.epoch.elapsed() + REQUEST_STATE_TTL).as_secs();
+        let contents =
+            serde_json::to_vec(&(expiry, round_state)).expect("a stage has no map in it");
         let tag = self.mac(&contents, scope).finalize().into_bytes();
         format!("{}.{}", BASE64.encode(contents), BASE64.encode(tag))
     }
 
-    pub(super) fn open(&self, state: View<'_>, scope: Scope<'_>) -> Result<Stage, Fault> {
+    pub(super) fn verify(
+        &self,
+        state: View<'_>,
+        scope: SignedScope<'_>,
+    ) -> Result<RoundState, RpcError> {
         let verified = state.as_str().and_then(|state| {
             let (contents, tag) = state.split_once('.')?;
             let contents = BASE64.decode(contents).ok()?;
             self.mac(&contents, scope).verify_slice(&BASE64.decode(tag).ok()?).ok()?;
-            serde_json::from_slice::<(u64, Stage)>(&contents).ok()
+            serde_json::from_slice::<(u64, RoundState)>(&contents).ok()
         });
         match verified {
-            Some((expiry, stage)) if self.epoch.elapsed().as_secs() <= expiry => Ok(stage),
-            Some(_) => Err(Fault::invalid("the `requestState` has expired")),
-            None => Err(Fault::invalid("the `requestState` was not issued for this request")),
+            Some((expiry, round_state)) if self.epoch.elapsed().as_secs() <= expiry => {
+                Ok(round_state)
+            }
+            Some(_) => Err(RpcError::invalid("the `requestState` has expired")),
+            None => Err(RpcError::invalid("the `requestState` was not issued for this request")),
         }
     }
 
-    fn mac(&self, contents: &[u8], scope: Scope<'_>) -> Hmac<Sha256> {
-        let Scope { caller, server, method, subject, arguments } = scope;
+    fn mac(&self, contents: &[u8], scope: SignedScope<'_>) -> Hmac<Sha256> {
+        let SignedScope { caller, server, method, subject, arguments } = scope;
         let mut mac = self.key.clone();
         for part in [
             contents,
@@ -109,9 +116,9 @@ pub(super) fn follows_server_round(params: View<'_>) -> bool {
     };
     let stated = state.as_str().and_then(|state| {
         let contents = BASE64.decode(state.split_once('.')?.0).ok()?;
-        serde_json::from_slice::<(u64, Stage)>(&contents).ok()
+        serde_json::from_slice::<(u64, RoundState)>(&contents).ok()
     });
-    !matches!(stated, Some((_, Stage::Approving(_))))
+    !matches!(stated, Some((_, RoundState::Approving(_))))
 }
 
 /// A client writes the arguments anew for each round, perhaps in another order or with other
@@ -139,7 +146,7 @@ fn feed(mac: &mut Hmac<Sha256>, kind: u8, bytes: &[u8]) {
 }
 
 /// A text that nobody can guess, for a token or a session id.
-pub(super) fn secret() -> Result<String> {
+pub(super) fn random_token() -> Result<String> {
     Ok(random::<24>()?.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
@@ -162,39 +169,39 @@ mod tests {
         let [arguments, reordered, other] =
             [r#"{"a":"é","b":[1]}"#, r#"{ "b":[1], "a":"\u00e9" }"#, r#"{"a":"é","b":[2]}"#]
                 .map(json);
-        let scope = Scope {
+        let scope = SignedScope {
             caller: 1,
             server: "s",
             method: "m",
             subject: "t",
             arguments: Some(arguments.view()),
         };
-        let seal = Seal::new().unwrap();
-        let sealed = seal.close(&Stage::Held(7), scope);
-        let state = json(&format!("{sealed:?}"));
-        let open = |scope| seal.open(state.view(), scope).ok();
+        let signer = StateSigner::new().unwrap();
+        let signed = signer.sign(&RoundState::Held(7), scope);
+        let state = json(&format!("{signed:?}"));
+        let verify = |scope| signer.verify(state.view(), scope).ok();
 
         assert_eq!(
-            open(Scope { arguments: Some(reordered.view()), ..scope }),
-            Some(Stage::Held(7))
+            verify(SignedScope { arguments: Some(reordered.view()), ..scope }),
+            Some(RoundState::Held(7))
         );
         for wrong in [
-            Scope { caller: 2, ..scope },
-            Scope { server: "z", ..scope },
-            Scope { method: "z", ..scope },
-            Scope { subject: "z", ..scope },
-            Scope { arguments: Some(other.view()), ..scope },
-            Scope { arguments: None, ..scope },
+            SignedScope { caller: 2, ..scope },
+            SignedScope { server: "z", ..scope },
+            SignedScope { method: "z", ..scope },
+            SignedScope { subject: "z", ..scope },
+            SignedScope { arguments: Some(other.view()), ..scope },
+            SignedScope { arguments: None, ..scope },
         ] {
-            assert_eq!(open(wrong), None);
+            assert_eq!(verify(wrong), None);
         }
-        for at in 0..sealed.len() {
-            let mut changed = sealed.clone();
-            changed.replace_range(at..=at, if &sealed[at..=at] == "A" { "B" } else { "A" });
-            assert!(seal.open(json(&format!("{changed:?}")).view(), scope).is_err());
+        for at in 0..signed.len() {
+            let mut changed = signed.clone();
+            changed.replace_range(at..=at, if &signed[at..=at] == "A" { "B" } else { "A" });
+            assert!(signer.verify(json(&format!("{changed:?}")).view(), scope).is_err());
         }
-        assert!(Seal::new().unwrap().open(state.view(), scope).is_err());
-        tokio::time::advance(LIFETIME + Duration::from_secs(1)).await;
-        assert!(seal.open(state.view(), scope).unwrap_err().message.contains("expired"));
+        assert!(StateSigner::new().unwrap().verify(state.view(), scope).is_err());
+        tokio::time::advance(REQUEST_STATE_TTL + Duration::from_secs(1)).await;
+        assert!(signer.verify(state.view(), scope).unwrap_err().message.contains("expired"));
     }
 }

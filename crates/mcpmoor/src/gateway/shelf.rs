@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, timeout_at};
 
-use super::audience::Audience;
+use super::audience::ChangeNotifier;
 use super::restarts::RestartTrackers;
 use super::task::Task;
 use crate::client::{Call, Client, State};
@@ -19,51 +19,51 @@ use crate::wire::model::{List, ListItem, Listing, Prompt, Resource, ResourceTemp
 const MAX_NAME_LENGTH: usize = 50;
 
 /// How long a listing waits for a server of which nothing is known.
-const FIRST_WAIT: Duration = Duration::from_secs(5);
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long it waits for a fresh list before it makes do with the last one.
-const REFRESH_WAIT: Duration = Duration::from_secs(1);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) struct Shelf {
+pub(super) struct Upstream {
     pub(super) client: Client,
     /// Those of the stateless HTTP clients.
     pub(super) restarts: RestartTrackers,
     /// A client's request has been passed to it, and may have left something there.
     pub(super) was_called: AtomicBool,
-    audience: Arc<Audience>,
+    notifier: Arc<ChangeNotifier>,
     pub(super) tool_names: NameCache<Tool>,
     pub(super) prompt_names: NameCache<Prompt>,
     /// The tools that clients last heard of; the outer `None` while they have heard nothing.
-    told_tools: Mutex<Option<Option<Listing<Tool>>>>,
-    prompts: Mutex<Slot<Prompt>>,
-    resources: Mutex<Slot<Resource>>,
-    templates: Mutex<Slot<ResourceTemplate>>,
+    announced_tools: Mutex<Option<Option<Listing<Tool>>>>,
+    prompts: Mutex<CachedList<Prompt>>,
+    resources: Mutex<CachedList<Resource>>,
+    templates: Mutex<CachedList<ResourceTemplate>>,
 }
 
 /// One of the lists that, unlike the tools, the server's client does not keep.
-pub(super) struct Slot<T> {
+pub(super) struct CachedList<T> {
     last: Option<Listing<T>>,
     /// Clients have been answered without the next listing, so they must hear if it differs.
-    is_owed: bool,
-    fetch: Option<Fetch>,
+    must_announce: bool,
+    fetch: Option<ListFetch>,
 }
 
-struct Fetch {
+struct ListFetch {
     began: Instant,
     done: Arc<SetOnce<()>>,
     _task: Task<()>,
 }
 
-pub(super) trait Kept: ListItem {
-    fn slot(shelf: &Shelf) -> &Mutex<Slot<Self>>;
+pub(super) trait CachedItem: ListItem {
+    fn cache(upstream: &Upstream) -> &Mutex<CachedList<Self>>;
     fn list(client: &Client) -> Call<Listing<Self>>;
 }
 
 macro_rules! kept {
-    ($($item:ty: $slot:ident, $list:ident;)+) => {$(
-        impl Kept for $item {
-            fn slot(shelf: &Shelf) -> &Mutex<Slot<Self>> {
-                &shelf.$slot
+    ($($item:ty: $cache:ident, $list:ident;)+) => {$(
+        impl CachedItem for $item {
+            fn cache(upstream: &Upstream) -> &Mutex<CachedList<Self>> {
+                &upstream.$cache
             }
 
             fn list(client: &Client) -> Call<Listing<Self>> {
@@ -79,27 +79,27 @@ kept! {
     ResourceTemplate: templates, resource_templates;
 }
 
-impl Shelf {
+impl Upstream {
     /// `was_listed` says whether a client has had a list without this server.
     pub(super) fn new(
         client: Client,
-        audience: Arc<Audience>,
+        notifier: Arc<ChangeNotifier>,
         was_listed: impl Fn(List) -> bool,
     ) -> Self {
-        fn slot<T: ListItem>(was_listed: impl Fn(List) -> bool) -> Mutex<Slot<T>> {
-            Mutex::new(Slot { last: None, is_owed: was_listed(T::LIST), fetch: None })
+        fn cache<T: ListItem>(was_listed: impl Fn(List) -> bool) -> Mutex<CachedList<T>> {
+            Mutex::new(CachedList { last: None, must_announce: was_listed(T::LIST), fetch: None })
         }
         Self {
             restarts: RestartTrackers::default(),
             was_called: AtomicBool::new(false),
-            audience,
+            notifier,
             tool_names: NameCache::new(client.name(), MAX_NAME_LENGTH, Tool::name),
             prompt_names: NameCache::new(client.name(), MAX_NAME_LENGTH, Prompt::name),
             client,
-            told_tools: Mutex::new(was_listed(List::Tools).then_some(None)),
-            prompts: slot(&was_listed),
-            resources: slot(&was_listed),
-            templates: slot(&was_listed),
+            announced_tools: Mutex::new(was_listed(List::Tools).then_some(None)),
+            prompts: cache(&was_listed),
+            resources: cache(&was_listed),
+            templates: cache(&was_listed),
         }
     }
 
@@ -113,34 +113,35 @@ impl Shelf {
 
     /// The tools for a listing, after a short wait if the server is on its first attempt.
     pub(super) async fn tools(&self) -> Option<Listing<Tool>> {
-        let tools = self.client.first_tools(FIRST_WAIT).await;
-        self.told_tools.lock().get_or_insert_with(|| tools.clone());
+        let tools = self.client.first_tools(FIRST_LIST_TIMEOUT).await;
+        self.announced_tools.lock().get_or_insert_with(|| tools.clone());
         tools
     }
 
-    pub(super) fn last<T: Kept>(&self) -> Option<Listing<T>> {
-        T::slot(self).lock().last.clone()
+    pub(super) fn last<T: CachedItem>(&self) -> Option<Listing<T>> {
+        T::cache(self).lock().last.clone()
     }
 
     /// A list, fresh if the server is quick. A server that is not running is not started for it.
-    pub(super) async fn listing<T: Kept>(self: &Arc<Self>) -> Option<Listing<T>> {
+    pub(super) async fn listing<T: CachedItem>(self: &Arc<Self>) -> Option<Listing<T>> {
         let asked = Instant::now();
-        self.client.first_tools(FIRST_WAIT).await;
+        self.client.first_tools(FIRST_LIST_TIMEOUT).await;
         let mut is_fresh = false;
         if self.client.status().state == State::Ready {
             let (began, done) = self.fetch::<T>();
-            let wait = if self.last::<T>().is_some() { REFRESH_WAIT } else { FIRST_WAIT };
+            let wait =
+                if self.last::<T>().is_some() { REFRESH_TIMEOUT } else { FIRST_LIST_TIMEOUT };
             is_fresh = timeout_at(began.min(asked) + wait, done.wait()).await.is_ok();
         }
-        let mut slot = T::slot(self).lock();
-        slot.is_owed |= !is_fresh || slot.last.is_none();
-        slot.last.clone()
+        let mut cache = T::cache(self).lock();
+        cache.must_announce |= !is_fresh || cache.last.is_none();
+        cache.last.clone()
     }
 
     /// Asks the server now, starting it if need be.
-    pub(super) async fn ask<T: Kept>(&self) -> crate::Result<Listing<T>> {
+    pub(super) async fn ask<T: CachedItem>(&self) -> crate::Result<Listing<T>> {
         let listing = T::list(&self.client).await?;
-        self.keep(Some(listing.clone()));
+        self.store(Some(listing.clone()));
         Ok(listing)
     }
 
@@ -148,67 +149,67 @@ impl Shelf {
     /// no news to clients that have yet to list.
     pub(super) fn tools_changed(&self) {
         let tools = self.client.known_tools();
-        let before = self.told_tools.lock().replace(tools.clone());
+        let before = self.announced_tools.lock().replace(tools.clone());
         if before.is_some_and(|before| differ(before.as_ref(), tools.as_ref())) {
-            self.audience.list_changed(List::Tools);
+            self.notifier.list_changed(List::Tools);
         }
     }
 
     /// Brings the other lists in line with the server's state.
     pub(super) fn state_changed(self: &Arc<Self>, state: State) {
-        self.follow::<Prompt>(state);
-        self.follow::<Resource>(state);
-        self.follow::<ResourceTemplate>(state);
+        self.sync_list::<Prompt>(state);
+        self.sync_list::<Resource>(state);
+        self.sync_list::<ResourceTemplate>(state);
         if state == State::Ready {
-            self.told_tools.lock().get_or_insert_with(|| self.client.known_tools());
+            self.announced_tools.lock().get_or_insert_with(|| self.client.known_tools());
         }
     }
 
-    fn follow<T: Kept>(self: &Arc<Self>, state: State) {
-        let mut slot = T::slot(self).lock();
-        if !slot.is_owed && slot.last.is_none() {
+    fn sync_list<T: CachedItem>(self: &Arc<Self>, state: State) {
+        let mut cache = T::cache(self).lock();
+        if !cache.must_announce && cache.last.is_none() {
             return;
         }
-        slot.is_owed = true;
-        drop(slot);
+        cache.must_announce = true;
+        drop(cache);
         match state {
             State::Ready => _ = self.fetch::<T>(),
             State::Disabled | State::LoginNeeded | State::Parked | State::Closed => {
-                self.keep::<T>(None)
+                self.store::<T>(None)
             }
             State::Idle | State::Connecting | State::Reconnecting => {}
         }
     }
 
     /// Joins the fetch that is running, or starts one.
-    fn fetch<T: Kept>(self: &Arc<Self>) -> (Instant, Arc<SetOnce<()>>) {
-        let mut slot = T::slot(self).lock();
-        slot.fetch.take_if(|fetch| fetch.done.initialized());
-        let fetch = slot.fetch.get_or_insert_with(|| {
+    fn fetch<T: CachedItem>(self: &Arc<Self>) -> (Instant, Arc<SetOnce<()>>) {
+        let mut cache = T::cache(self).lock();
+        cache.fetch.take_if(|fetch| fetch.done.initialized());
+        let fetch = cache.fetch.get_or_insert_with(|| {
             let done = Arc::new(SetOnce::new());
-            let (shelf, list, ended) =
+            let (upstream, list, ended) =
                 (Arc::downgrade(self), T::list(&self.client), Arc::clone(&done));
             let task = Task::spawn(async move {
-                match (list.await, shelf.upgrade()) {
-                    (Ok(listing), Some(shelf)) => shelf.keep(Some(listing)),
+                match (list.await, upstream.upgrade()) {
+                    (Ok(listing), Some(upstream)) => upstream.store(Some(listing)),
                     (Ok(_), None) => {}
                     (Err(error), _) => tracing::info!(operation = T::LIST.method(), "{error}"),
                 }
                 let _ = ended.set(());
             });
-            Fetch { began: Instant::now(), done, _task: task }
+            ListFetch { began: Instant::now(), done, _task: task }
         });
         (fetch.began, Arc::clone(&fetch.done))
     }
 
-    fn keep<T: Kept>(&self, listing: Option<Listing<T>>) {
-        let mut slot = T::slot(self).lock();
-        let is_news = slot.is_owed && differ(slot.last.as_ref(), listing.as_ref());
-        slot.is_owed &= listing.is_none();
-        slot.last = listing;
-        drop(slot);
-        if is_news {
-            self.audience.list_changed(T::LIST);
+    fn store<T: CachedItem>(&self, listing: Option<Listing<T>>) {
+        let mut cache = T::cache(self).lock();
+        let has_changed = cache.must_announce && differ(cache.last.as_ref(), listing.as_ref());
+        cache.must_announce &= listing.is_none();
+        cache.last = listing;
+        drop(cache);
+        if has_changed {
+            self.notifier.list_changed(T::LIST);
         }
     }
 }

@@ -12,14 +12,14 @@ pub use self::other::Standard;
 pub use self::unix::Standard;
 #[cfg(unix)]
 pub(super) use self::unix::serve_socket;
-use super::hub::Hub;
+use super::hub::GatewayState;
 use super::line;
 use crate::transport::stdio::Streams;
 
-pub(super) async fn serve(hub: &Arc<Hub>) -> io::Result<()> {
+pub(super) async fn serve(gateway: &Arc<GatewayState>) -> io::Result<()> {
     let standard = Standard::borrow()?;
     let (input, output) = standard.streams()?;
-    line::serve(hub, input, output, standard.hung_up()).await
+    line::serve(gateway, input, output, standard.hung_up()).await
 }
 
 #[cfg(not(unix))]
@@ -59,23 +59,23 @@ mod unix {
     use tokio::net::UnixStream;
     use tokio::net::unix::pipe;
 
-    use super::{Arc, Hub, Streams, io, line};
+    use super::{Arc, GatewayState, Streams, io, line};
 
     /// How often, once the input has ended, we look whether anyone still waits for the replies.
-    const LOOK: Duration = Duration::from_millis(100);
+    const HANGUP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
     /// To be kept for as long as its streams are in use.
     #[derive(Debug)]
     pub struct Standard {
-        stdin: Lent,
-        stdout: Lent,
+        stdin: SavedFd,
+        stdout: SavedFd,
     }
 
     impl Standard {
         /// Takes the two streams until it is dropped.
         pub fn borrow() -> io::Result<Self> {
             let (stdin, stdout) =
-                (Lent::new(io::stdin().as_fd())?, Lent::new(io::stdout().as_fd())?);
+                (SavedFd::new(io::stdin().as_fd())?, SavedFd::new(io::stdout().as_fd())?);
             Ok(Self { stdin, stdout })
         }
 
@@ -101,13 +101,13 @@ mod unix {
     }
 
     pub(in crate::gateway) async fn serve_socket(
-        hub: &Arc<Hub>,
+        gateway: &Arc<GatewayState>,
         stream: net::UnixStream,
     ) -> io::Result<()> {
         let mut stream = socket(stream)?;
         let (input, output) = stream.split();
         let watched = output.as_ref().as_fd().try_clone_to_owned()?;
-        line::serve(hub, input, output, hung_up(watched.as_fd())).await
+        line::serve(gateway, input, output, hung_up(watched.as_fd())).await
     }
 
     fn socket(stream: net::UnixStream) -> io::Result<UnixStream> {
@@ -125,27 +125,27 @@ mod unix {
             {
                 return;
             }
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(HANGUP_POLL_INTERVAL).await;
         }
     }
 
     /// A standard stream. Whoever shares it, such as the next command of a script, gets it back in
     /// the mode that it had.
     #[derive(Debug)]
-    struct Lent {
+    struct SavedFd {
         fd: OwnedFd,
         kind: FileType,
         flags: OFlags,
     }
 
-    impl Lent {
+    impl SavedFd {
         fn new(fd: BorrowedFd<'_>) -> io::Result<Self> {
             let kind = FileType::from_raw_mode(fstat(fd)?.st_mode);
             Ok(Self { fd: fd.try_clone_to_owned()?, kind, flags: fcntl_getfl(fd)? })
         }
     }
 
-    impl Drop for Lent {
+    impl Drop for SavedFd {
         fn drop(&mut self) {
             let _ = fcntl_setfl(&self.fd, self.flags);
         }

@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
-use super::conversation::{self, Question, Respondent};
-use super::peer::Peer;
+use super::conversation::{self, ServerRequest, ServerRequestSink};
+use super::peer::ClientSession;
 use super::{reply, translate};
 use crate::session::{ClientCapabilities, ClientId, Handlers, LogMessage, Notification, Refusal};
 use crate::wire::Json;
 
 /// After another client was last seen, a log may still be about its call for this long.
-const AFTERMATH: Duration = Duration::from_secs(60);
+const LATE_LOG_WINDOW: Duration = Duration::from_secs(60);
 
 /// The clients that are present.
-pub(super) struct Strays {
+pub(super) struct ClientRegistry {
     is_merged: bool,
     /// Stands for the gateway before its servers, and for its client if that is the only one.
     first_client: ClientId,
@@ -30,18 +30,18 @@ pub(super) struct Strays {
     offer: watch::Sender<Option<ClientCapabilities>>,
     /// Set when the first front opens.
     opened: SetOnce<()>,
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
 }
 
 #[derive(Default)]
-struct State {
-    peers: HashMap<u64, Arc<Peer>>,
+struct RegistryState {
+    sessions: HashMap<u64, Arc<ClientSession>>,
     /// The fronts that have ever been open; one that takes many clients counts as many.
     fronts: usize,
-    others_seen: Option<Instant>,
+    other_client_seen_at: Option<Instant>,
 }
 
-impl Strays {
+impl ClientRegistry {
     pub(super) fn new(is_merged: bool, offer: Option<ClientCapabilities>) -> Self {
         let (first_client, opened, state) = Default::default();
         Self { is_merged, first_client, offer: watch::Sender::new(offer), opened, state }
@@ -61,18 +61,18 @@ impl Strays {
     }
 
     /// Notes a front for one client, and returns that client.
-    pub(super) fn open_to_one(&self) -> Arc<Peer> {
+    pub(super) fn open_for_one_client(&self) -> Arc<ClientSession> {
         let mut state = self.state.lock();
         state.fronts += 1;
         let id = if state.fronts == 1 { self.first_client.clone() } else { ClientId::default() };
-        let peer = Peer::new(id);
-        state.peers.insert(peer.id.number(), Arc::clone(&peer));
+        let session = ClientSession::new(id);
+        state.sessions.insert(session.id.number(), Arc::clone(&session));
         let _ = self.opened.set(());
-        peer
+        session
     }
 
     /// Notes a front for any number of clients.
-    pub(super) fn open_to_many(&self) {
+    pub(super) fn open_for_many_clients(&self) {
         self.state.lock().fronts += 2;
         let _ = self.opened.set(());
     }
@@ -90,32 +90,32 @@ impl Strays {
         })
     }
 
-    pub(super) fn arrive(&self, peer: &Arc<Peer>) {
-        self.state.lock().peers.insert(peer.id.number(), Arc::clone(peer));
+    pub(super) fn register(&self, session: &Arc<ClientSession>) {
+        self.state.lock().sessions.insert(session.id.number(), Arc::clone(session));
     }
 
     /// Ends a client, and all that it has in flight.
-    pub(super) fn leave(&self, peer: &Peer) {
-        peer.close();
-        self.state.lock().peers.remove(&peer.id.number());
+    pub(super) fn unregister(&self, session: &ClientSession) {
+        session.close();
+        self.state.lock().sessions.remove(&session.id.number());
     }
 
-    /// Notes that a call begins or ends. `peer` made it.
-    pub(super) fn note_call(&self, peer: Option<&Arc<Peer>>) {
+    /// Notes that a call begins or ends. `session` made it.
+    pub(super) fn note_call(&self, session: Option<&Arc<ClientSession>>) {
         let mut state = self.state.lock();
-        if peer.is_none() || state.peers.len() > 1 {
-            state.others_seen = Some(Instant::now());
+        if session.is_none() || state.sessions.len() > 1 {
+            state.other_client_seen_at = Some(Instant::now());
         }
     }
 
     pub(super) fn count(&self) -> usize {
-        self.state.lock().peers.len()
+        self.state.lock().sessions.len()
     }
 
     /// The client that has the gateway to itself, and always has had.
-    pub(super) fn owner(&self) -> Option<Arc<Peer>> {
+    pub(super) fn exclusive_client(&self) -> Option<Arc<ClientSession>> {
         let state = self.state.lock();
-        state.peers.values().next().filter(|_| state.fronts == 1).cloned()
+        state.sessions.values().next().filter(|_| state.fronts == 1).cloned()
     }
 
     pub(super) fn notify(&self, notification: &Notification) {
@@ -125,42 +125,46 @@ impl Strays {
         }
         let id = params.text("elicitationId").unwrap_or_default();
         let state = self.state.lock();
-        if let Some(peer) = state.peers.values().find(|it| it.end_visit(notification.server(), &id))
+        if let Some(session) =
+            state.sessions.values().find(|it| it.take_url_elicitation(notification.server(), &id))
         {
-            peer.outbox.notify(reply::notification(method, &translate::without(params, &[])));
+            session
+                .outbox
+                .send_deduplicated(reply::notification(method, &translate::without(params, &[])));
         }
     }
 
     /// The only client there is at present.
-    fn alone(&self) -> Option<Arc<Peer>> {
+    fn only_client(&self) -> Option<Arc<ClientSession>> {
         let state = self.state.lock();
-        let is_alone =
-            state.peers.len() == 1 && state.others_seen.is_none_or(|at| at.elapsed() > AFTERMATH);
-        state.peers.values().next().filter(|_| is_alone).cloned()
+        let is_alone = state.sessions.len() == 1
+            && state.other_client_seen_at.is_none_or(|at| at.elapsed() > LATE_LOG_WINDOW);
+        state.sessions.values().next().filter(|_| is_alone).cloned()
     }
 }
 
-impl Respondent for Strays {
+impl ServerRequestSink for ClientRegistry {
     /// Servers start before the client has said a word, so this waits for its handshake. The
     /// asking server's own limits bound that.
-    async fn ask(&self, question: Question<'_>) -> Result<Json, Refusal> {
+    async fn ask(&self, server_request: ServerRequest<'_>) -> Result<Json, Refusal> {
         self.opened.wait().await;
-        if let Some(peer) = self.owner()
-            && *peer.can_be_asked.wait().await
-            && peer
-                .terms()
-                .is_some_and(|it| it.lacks_for(question.method, question.params.view()).is_none())
+        if let Some(session) = self.exclusive_client()
+            && *session.accepts_requests.wait().await
+            && session.negotiated().is_some_and(|it| {
+                it.missing_capability(server_request.method, server_request.params.view()).is_none()
+            })
         {
-            return conversation::ask_directly(&peer, &peer.outbox, question).await;
+            return conversation::ask_directly(&session, &session.outbox, server_request).await;
         }
-        Err(conversation::unanswerable(question))
+        Err(conversation::unanswerable(server_request))
     }
 
     fn log(&self, log: &LogMessage) {
-        if let Some(peer) = self.alone().filter(|peer| peer.can_be_asked.get() == Some(&true))
-            && let Some(terms) = peer.terms()
+        if let Some(session) =
+            self.only_client().filter(|session| session.accepts_requests.get() == Some(&true))
+            && let Some(negotiated) = session.negotiated()
         {
-            conversation::send_log(&peer.outbox, &terms, log, self.is_merged);
+            conversation::send_log(&session.outbox, &negotiated, log, self.is_merged);
         }
     }
 }

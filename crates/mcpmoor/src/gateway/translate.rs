@@ -1,7 +1,7 @@
 //! Puts a server's results and errors in the terms of the client's revision. Only the top level
 //! is ever rewritten, and only when something in it has to change.
 
-use super::reply::{self, Fault, NO_SUCH_RESOURCE, Outcome};
+use super::reply::{self, RESOURCE_NOT_FOUND, RpcError, RpcResult};
 use crate::error::{Delivery, Error, ErrorKind};
 use crate::wire::{Json, Object, Revision, View, code, meta};
 
@@ -87,26 +87,26 @@ pub(super) fn for_stateless(result: View<'_>, method: &str, identity: &Json) -> 
 /// Takes out of a stateless server's result what the handshake era does not have.
 pub(super) fn from_stateless(result: View<'_>) -> Json {
     let mut all = Object::with_capacity(result.raw().len());
-    let mut loose = None;
+    let mut non_object = None;
     for (key, value) in result.members() {
         if key.is("_meta") {
             let rest = without(value, &[meta::SERVER_INFO]);
             all = if rest.is_empty() { all } else { all.object("_meta", &rest) };
         } else if key.is("structuredContent") && !value.is_object() {
-            loose = Some(value);
+            non_object = Some(value);
         } else if !STATELESS_KEYS.iter().any(|name| key.is(name)) {
             all = all.member(key, value);
         }
     }
     // Structured content had to be an object. Servers should repeat it as text, but may not have.
-    match loose.filter(|_| result.list("content").next().is_none()) {
-        Some(value) => with_last_text(all.to_json().view(), value.raw()),
+    match non_object.filter(|_| result.list("content").next().is_none()) {
+        Some(value) => with_text_appended(all.to_json().view(), value.raw()),
         None => all.to_json(),
     }
 }
 
 /// Turns the kinds of content that a revision does not have into text.
-pub(super) fn for_older(result: Json, revision: Revision) -> Json {
+pub(super) fn downgrade_content(result: Json, revision: Revision) -> Json {
     if revision >= Revision::V2025_06_18 {
         return result;
     }
@@ -123,7 +123,7 @@ pub(super) fn for_older(result: Json, revision: Revision) -> Json {
 }
 
 /// A tool's result with one more block of text.
-pub(super) fn with_last_text(result: View<'_>, text: &str) -> Json {
+pub(super) fn with_text_appended(result: View<'_>, text: &str) -> Json {
     let last = text_block(text);
     let blocks = reply::array(result.list("content").map(View::raw).chain([last.as_str()]));
     Object::default().raw("content", &blocks).and_members(result, &["content"]).to_json()
@@ -144,14 +144,14 @@ fn text_block(text: &str) -> Json {
 }
 
 /// What a client gets for a failure. A tool's failure is a result, so that the model reads it.
-pub(super) fn failure(error: &Error, method: &str, revision: Revision) -> Outcome {
-    if let Some(fault) = relayed(error, revision) {
+pub(super) fn failure(error: &Error, method: &str, revision: Revision) -> RpcResult {
+    if let Some(fault) = server_error(error, revision) {
         return Err(fault);
     }
     if error.kind() == ErrorKind::NotFound {
         let is_resource = method.starts_with("resources/") && !revision.is_stateless();
-        let code = if is_resource { NO_SUCH_RESOURCE } else { code::INVALID_PARAMS };
-        return Err(Fault::new(code, error.to_string()));
+        let code = if is_resource { RESOURCE_NOT_FOUND } else { code::INVALID_PARAMS };
+        return Err(RpcError::new(code, error.to_string()));
     }
     let verdict = match error.delivery() {
         Delivery::NotSent
@@ -172,7 +172,7 @@ pub(super) fn failure(error: &Error, method: &str, revision: Revision) -> Outcom
         .text("delivery", error.delivery().as_str());
     let data = error.server().into_iter().fold(data, |data, server| data.text("server", server));
     if method != "tools/call" {
-        return Err(Fault::new(code::INTERNAL_ERROR, text).with_data(&data));
+        return Err(RpcError::new(code::INTERNAL_ERROR, text).with_data(&data));
     }
     let own_meta = Object::default().object("mcpmoor/error", &data);
     Ok(without(tool_error(&text).view(), &[]).object("_meta", &own_meta).to_json())
@@ -186,14 +186,14 @@ pub fn says_not_sent(reply: &Json) -> bool {
 }
 
 /// The server's own JSON-RPC error, unless it is about our connection to the server.
-fn relayed(error: &Error, revision: Revision) -> Option<Fault> {
+fn server_error(error: &Error, revision: Revision) -> Option<RpcError> {
     let code = match error.rpc_code().filter(|_| error.kind() == ErrorKind::Rpc)? {
         code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION => return None,
-        NO_SUCH_RESOURCE if revision.is_stateless() => code::INVALID_PARAMS,
+        RESOURCE_NOT_FOUND if revision.is_stateless() => code::INVALID_PARAMS,
         _ if error.delivery() == Delivery::Unknown => return None,
         code => code,
     };
-    let mut fault = Fault::new(code, error.rpc_message()?);
+    let mut fault = RpcError::new(code, error.rpc_message()?);
     // Masking a secret may have broken the JSON around it.
     let as_text = |data| Json::trusted(reply::string(data));
     fault.data = error.rpc_data().map(|data| Json::checked(data).unwrap_or_else(|_| as_text(data)));

@@ -13,7 +13,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// Links that are remembered, the oldest going first. One too long to be worth keeping is
 /// qualified instead.
 const MAX_LINKS: usize = 4096;
-const MAX_LINK_LENGTH: usize = 1024;
+const MAX_LINK_BYTES: usize = 1024;
 
 pub(super) fn qualify(server: &str, uri: &str) -> String {
     format!("{SCHEME}{}/{uri}", utf8_percent_encode(server, ESCAPED))
@@ -44,7 +44,7 @@ pub(super) fn literals(template: &str) -> Vec<&str> {
 }
 
 /// How much of a URI a template spells out, if the template can give that URI at all.
-pub(super) fn fit(template: &str, uri: &str) -> Option<usize> {
+pub(super) fn match_length(template: &str, uri: &str) -> Option<usize> {
     let literals = literals(template);
     let (first, others) = literals.split_first()?;
     let rest = uri.strip_prefix(first)?;
@@ -61,12 +61,12 @@ pub(super) fn fit(template: &str, uri: &str) -> Option<usize> {
 
 /// The servers whose results have linked to URIs, which no list need mention.
 #[derive(Default)]
-pub(super) struct Links {
+pub(super) struct LinkOwners {
     servers: HashMap<String, String>,
     order: VecDeque<String>,
 }
 
-impl Links {
+impl LinkOwners {
     pub(super) fn server_of(&self, uri: &str) -> Option<&str> {
         self.servers.get(uri).map(String::as_str)
     }
@@ -76,7 +76,7 @@ impl Links {
         if let Some(owner) = self.server_of(uri) {
             return owner == server;
         }
-        if uri.len() > MAX_LINK_LENGTH {
+        if uri.len() > MAX_LINK_BYTES {
             return false;
         }
         if self.order.len() == MAX_LINKS
@@ -112,7 +112,7 @@ mod tests {
             ("x://a{v}a", "x://a", None),
             ("x://plain", "x://plainer", None),
         ] {
-            assert_eq!(fit(template, uri), fits, "{template} {uri}");
+            assert_eq!(match_length(template, uri), fits, "{template} {uri}");
         }
     }
 

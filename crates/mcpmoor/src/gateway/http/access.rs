@@ -53,7 +53,7 @@ impl Access {
             let why = "this account has no directory for the gateway's token".to_owned();
             return Err(failure(why).with_hint("set `MCPMOOR_HOME`"));
         };
-        let fresh = format!("mcpmoor{TOKEN_VERSION}_{}\n", seal::secret()?);
+        let fresh = format!("mcpmoor{TOKEN_VERSION}_{}\n", seal::random_token()?);
         let stored = read_or_create(&path, &fresh)
             .map_err(|error| failure(format!("cannot use {}: {error}", path.display())))?;
         if let Some(version) = version_of(&stored).filter(|version| *version > TOKEN_VERSION) {
@@ -126,15 +126,16 @@ impl Access {
     /// A page that has had its own name pointed at us sends that name, and never an address.
     pub(super) fn allows_host(&self, authority: &str, listening_on: IpAddr) -> bool {
         let name = without_port(authority);
-        self.knows(name) || (!listening_on.is_loopback() && name.parse::<IpAddr>().is_ok())
+        self.is_allowed_name(name)
+            || (!listening_on.is_loopback() && name.parse::<IpAddr>().is_ok())
     }
 
     pub(super) fn allows_origin(&self, origin: &str) -> bool {
         let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
-        authority.is_some_and(|authority| self.knows(without_port(authority)))
+        authority.is_some_and(|authority| self.is_allowed_name(without_port(authority)))
     }
 
-    fn knows(&self, name: &str) -> bool {
+    fn is_allowed_name(&self, name: &str) -> bool {
         name.eq_ignore_ascii_case("localhost")
             || name.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
             || self.hosts.iter().any(|host| host.eq_ignore_ascii_case(name))

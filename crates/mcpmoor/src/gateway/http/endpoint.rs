@@ -13,17 +13,17 @@ use hyper::header::{
 use hyper::{HeaderMap, Method, StatusCode};
 use tokio::time::timeout;
 
-use super::Front;
-use super::headers::{self, SESSION, VERSION, text};
-use super::response::{self, Exchange, KEEPALIVE, Response, Source, refusal};
-use super::sessions::Session;
+use super::HttpServer;
+use super::headers::{self, SESSION_HEADER, VERSION_HEADER, text};
+use super::response::{self, KEEPALIVE_INTERVAL, Response, RunningRequest, SseSource, refusal};
+use super::sessions::HttpSession;
 use crate::client::State;
-use crate::gateway::caller::{self, Sender, Terms};
-use crate::gateway::dispatch::Work;
+use crate::gateway::caller::{self, MessageContext, Negotiated};
+use crate::gateway::dispatch::Dispatched;
 use crate::gateway::message::{self, Message, Parsed, Request};
 use crate::gateway::metrics;
-use crate::gateway::outbox::Outbox;
-use crate::gateway::reply::{Fault, INVALID_REQUEST};
+use crate::gateway::outbox::ClientOutbox;
+use crate::gateway::reply::{INVALID_REQUEST, RpcError};
 use crate::wire::{Object, Revision};
 
 /// How long a client has to send a body.
@@ -33,7 +33,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// its connection is closed sees a reset, and never the refusal.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Front {
+impl HttpServer {
     pub(super) async fn respond(&self, request: hyper::Request<Incoming>) -> Response {
         let (head, mut body) = request.into_parts();
         let headers = &head.headers;
@@ -57,7 +57,7 @@ impl Front {
                 response
             }
             ("/metrics", &Method::GET) => {
-                response::whole(200, metrics::CONTENT_TYPE, metrics::render(&self.hub))
+                response::whole(200, metrics::CONTENT_TYPE, metrics::render(&self.gateway))
             }
             ("/metrics", _) => not_allowed("GET"),
             (_, &Method::POST) => match self.read(headers, &mut body).await {
@@ -76,10 +76,10 @@ impl Front {
 
     /// It needs no token, so it names no server. A server's failure is not the gateway's.
     fn health(&self) -> Response {
-        let all = self.hub.directory.fleet().status();
+        let all = self.gateway.routes.fleet().status();
         let ready = all.iter().filter(|status| status.state == State::Ready).count();
         let (code, status) =
-            if self.hub.closing.initialized() { (503, "draining") } else { (200, "ok") };
+            if self.gateway.closing.initialized() { (503, "draining") } else { (200, "ok") };
         let body = Object::default()
             .text("status", status)
             .number("servers", all.len())
@@ -88,22 +88,22 @@ impl Front {
     }
 
     /// Insisting on the content type makes a browser ask before it posts, which we never grant.
-    async fn read(&self, headers: &HeaderMap, body: &mut Incoming) -> Result<Bytes, Fault> {
-        let refused = |status, why: &str| Fault::new(INVALID_REQUEST, why).with_status(status);
+    async fn read(&self, headers: &HeaderMap, body: &mut Incoming) -> Result<Bytes, RpcError> {
+        let refused = |status, why: &str| RpcError::new(INVALID_REQUEST, why).with_status(status);
         let media_type = text(headers, CONTENT_TYPE).and_then(|value| value.split(';').next());
         if !media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) {
             return Err(refused(415, "the `Content-Type` must be application/json"));
         }
-        let limit = self.hub.limits.message_bytes;
+        let limit = self.gateway.limits.message_bytes;
         if body.size_hint().lower() > limit as u64 {
-            return Err(Fault::too_large(limit));
+            return Err(RpcError::too_large(limit));
         }
         let collect = async {
             let mut all = Vec::new();
             while let Some(piece) = next(body).await {
                 let piece = piece.map_err(|_| refused(400, "the body was cut short"))?;
                 if all.len() + piece.len() > limit {
-                    return Err(Fault::too_large(limit));
+                    return Err(RpcError::too_large(limit));
                 }
                 // Copying lets hyper use its read buffer again, which a slice would pin.
                 all.extend_from_slice(&piece);
@@ -116,48 +116,53 @@ impl Front {
     }
 
     async fn post(&self, headers: &HeaderMap, mut parsed: Parsed) -> Response {
-        let (session, opened) = match self.place(headers, &mut parsed).await {
-            Ok(placed) => placed,
+        let (session, opened) = match self.resolve_session(headers, &mut parsed).await {
+            Ok(resolved) => resolved,
             Err(response) => return response,
         };
-        let asides = Outbox::default();
+        let outbox = ClientOutbox::default();
         let takes_events =
             text(headers, ACCEPT).is_none_or(|it| it.contains("text/") || it.contains("*/*"));
         if !takes_events {
-            asides.close();
+            outbox.close();
         }
-        let (peer, principal) = (session.as_ref().map(|it| &it.peer), self.access.principal());
-        let mut exchange =
-            match self.hub.receive(parsed, Sender { peer, principal, asides: &asides }) {
-                Work::Nothing => return response::empty(StatusCode::ACCEPTED),
-                Work::Reply(reply) => {
-                    opened.iter().for_each(|id| self.sessions.end(id));
-                    return response::json(reply);
-                }
-                Work::Run(run) => Exchange::start(run, asides, session),
-            };
-        let ready = poll_fn(|cx| exchange.poll_ready(cx));
-        let is_alone =
-            if takes_events { timeout(KEEPALIVE, ready).await == Ok(true) } else { ready.await };
-        let mut response = match is_alone.then(|| exchange.take_reply()).flatten() {
+        let (client, principal) = (session.as_ref().map(|it| &it.client), self.access.principal());
+        let mut running = match self
+            .gateway
+            .receive(parsed, MessageContext { session: client, principal, outbox: &outbox })
+        {
+            Dispatched::Nothing => return response::empty(StatusCode::ACCEPTED),
+            Dispatched::Reply(reply) => {
+                opened.iter().for_each(|id| self.sessions.end(id));
+                return response::json(reply);
+            }
+            Dispatched::Run(run) => RunningRequest::start(run, outbox, session),
+        };
+        let ready = poll_fn(|cx| running.poll_ready(cx));
+        let is_alone = if takes_events {
+            timeout(KEEPALIVE_INTERVAL, ready).await == Ok(true)
+        } else {
+            ready.await
+        };
+        let mut response = match is_alone.then(|| running.take_reply()).flatten() {
             Some(reply) => response::json(reply),
-            None if takes_events => response::events(Source::Request(exchange)),
+            None if takes_events => response::events(SseSource::Request(running)),
             None => response::empty(StatusCode::ACCEPTED),
         };
         if let Some(id) = opened.and_then(|id| HeaderValue::try_from(id).ok()) {
-            response.headers_mut().insert(SESSION, id);
+            response.headers_mut().insert(SESSION_HEADER, id);
         }
         response
     }
 
     /// The session that a message belongs to, if any, and its id if the message has opened it.
-    async fn place(
+    async fn resolve_session(
         &self,
         headers: &HeaderMap,
         parsed: &mut Parsed,
-    ) -> Result<(Option<Arc<Session>>, Option<String>), Response> {
-        let has_session = headers.contains_key(SESSION);
-        let names_handshake = text(headers, VERSION).is_none_or(has_handshake);
+    ) -> Result<(Option<Arc<HttpSession>>, Option<String>), Response> {
+        let has_session = headers.contains_key(SESSION_HEADER);
+        let names_handshake = text(headers, VERSION_HEADER).is_none_or(has_handshake);
         let request = match parsed {
             Parsed::One(Message::Request(request)) => request,
             Parsed::One(Message::Invalid { .. }) => return Ok((None, None)),
@@ -166,9 +171,9 @@ impl Front {
         };
         headers::add_trace_context(headers, request);
         let request = &*request;
-        let refuse = |fault: Fault| response::json(fault.reply(Some(&request.id), true));
+        let refuse = |fault: RpcError| response::json(fault.reply(Some(&request.id), true));
         let is_opening = request.method == "initialize";
-        if caller::stands_alone(request, has_session)
+        if caller::is_stateless_request(request, has_session)
             || !(has_session || names_handshake || is_opening)
         {
             self.check_stateless(headers, request).await.map_err(refuse)?;
@@ -177,16 +182,20 @@ impl Front {
         if !is_opening {
             return Ok((Some(self.session(headers)?), None));
         }
-        Terms::of_handshake(request).map_err(|fault| refuse(fault.with_status(400)))?;
+        Negotiated::of_handshake(request).map_err(|fault| refuse(fault.with_status(400)))?;
         let (id, session) = self.sessions.open().map_err(refuse)?;
         Ok((Some(session), Some(id)))
     }
 
-    async fn check_stateless(&self, headers: &HeaderMap, request: &Request) -> Result<(), Fault> {
+    async fn check_stateless(
+        &self,
+        headers: &HeaderMap,
+        request: &Request,
+    ) -> Result<(), RpcError> {
         headers::check(headers, request)?;
         let name = request.params.view().text("name").filter(|_| request.method == "tools/call");
         match name {
-            Some(name) => match Box::pin(self.hub.directory.definition(&name)).await {
+            Some(name) => match Box::pin(self.gateway.routes.definition(&name)).await {
                 Some(tool) => headers::check_arguments(headers, request, &tool),
                 None => Ok(()),
             },
@@ -196,7 +205,7 @@ impl Front {
 
     fn on_session(&self, method: &Method, headers: &HeaderMap) -> Response {
         // With no session this is a stateless client, or one that looks for HTTP+SSE.
-        let Some(id) = text(headers, SESSION) else { return not_allowed("POST") };
+        let Some(id) = text(headers, SESSION_HEADER) else { return not_allowed("POST") };
         let session = match self.session(headers) {
             Ok(session) => session,
             Err(response) => return response,
@@ -205,21 +214,21 @@ impl Front {
             self.sessions.end(id);
             return response::empty(StatusCode::OK);
         }
-        response::events(Source::Standing {
+        response::events(SseSource::Standalone {
             replaced: session.open_stream(),
             session,
             is_open: false,
         })
     }
 
-    fn session(&self, headers: &HeaderMap) -> Result<Arc<Session>, Response> {
-        let Some(id) = text(headers, SESSION) else {
+    fn session(&self, headers: &HeaderMap) -> Result<Arc<HttpSession>, Response> {
+        let Some(id) = text(headers, SESSION_HEADER) else {
             return Err(refusal(
                 400,
                 "send `initialize` first, and then its `Mcp-Session-Id` with every request",
             ));
         };
-        if text(headers, VERSION).is_some_and(|version| !has_handshake(version)) {
+        if text(headers, VERSION_HEADER).is_some_and(|version| !has_handshake(version)) {
             return Err(refusal(400, "a session does not support this `MCP-Protocol-Version`"));
         }
         self.sessions

@@ -7,13 +7,13 @@ use hyper::HeaderMap;
 
 use crate::gateway::caller;
 use crate::gateway::message::Request;
-use crate::gateway::reply::Fault;
+use crate::gateway::reply::RpcError;
 use crate::gateway::translate;
 use crate::wire::model::Tool;
 use crate::wire::{View, code, meta};
 
-pub(super) const VERSION: &str = "mcp-protocol-version";
-pub(super) const SESSION: &str = "mcp-session-id";
+pub(super) const VERSION_HEADER: &str = "mcp-protocol-version";
+pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 
 /// W3C trace context, which has the same names in `_meta`.
 const TRACE: [&str; 3] = ["traceparent", "tracestate", "baggage"];
@@ -24,19 +24,19 @@ pub(super) fn text(headers: &HeaderMap, name: impl hyper::header::AsHeaderName) 
 }
 
 /// Checks the headers that repeat parts of a stateless request, for whoever routes by them.
-pub(super) fn check(headers: &HeaderMap, request: &Request) -> Result<(), Fault> {
+pub(super) fn check(headers: &HeaderMap, request: &Request) -> Result<(), RpcError> {
     let version = request.meta.view().text(meta::PROTOCOL_VERSION);
-    let version = version.ok_or_else(|| caller::lacks(meta::PROTOCOL_VERSION))?;
-    agree(headers, VERSION, |given| given == version)?;
-    caller::Terms::of_request(request)?;
-    agree(headers, "mcp-method", |given| given == request.method)?;
+    let version = version.ok_or_else(|| caller::missing_meta(meta::PROTOCOL_VERSION))?;
+    check_header(headers, VERSION_HEADER, |given| given == version)?;
+    caller::Negotiated::of_request(request)?;
+    check_header(headers, "mcp-method", |given| given == request.method)?;
     let subject = match request.method.as_str() {
         "tools/call" | "prompts/get" => request.params.view().text("name"),
         "resources/read" => request.params.view().text("uri"),
         _ => None,
     };
     subject.map_or(Ok(()), |name| {
-        agree(headers, "mcp-name", |given| decode(given).is_some_and(|it| it == name))
+        check_header(headers, "mcp-name", |given| decode(given).is_some_and(|it| it == name))
     })
 }
 
@@ -45,12 +45,12 @@ pub(super) fn check_arguments(
     headers: &HeaderMap,
     request: &Request,
     tool: &Tool,
-) -> Result<(), Fault> {
+) -> Result<(), RpcError> {
     for header in tool.param_headers() {
         let name = format!("mcp-param-{}", header.name().to_ascii_lowercase());
         match header.argument(request.params.view()) {
-            Some(value) => agree(headers, &name, |given| {
-                decode(given).is_some_and(|it| stands_for(&it, value))
+            Some(value) => check_header(headers, &name, |given| {
+                decode(given).is_some_and(|it| matches_argument(&it, value))
             })?,
             None if headers.contains_key(&name) => {
                 return Err(mismatch(&name, "has no argument in the body"));
@@ -74,7 +74,11 @@ pub(super) fn add_trace_context(headers: &HeaderMap, request: &mut Request) {
         added.fold(translate::without(own, &[]), |all, (name, it)| all.text(name, it)).to_json();
 }
 
-fn agree(headers: &HeaderMap, name: &str, fits: impl Fn(&str) -> bool) -> Result<(), Fault> {
+fn check_header(
+    headers: &HeaderMap,
+    name: &str,
+    fits: impl Fn(&str) -> bool,
+) -> Result<(), RpcError> {
     let mut values = headers.get_all(name).into_iter();
     match (values.next(), values.next()) {
         (Some(value), None) if value.to_str().is_ok_and(fits) => Ok(()),
@@ -84,8 +88,8 @@ fn agree(headers: &HeaderMap, name: &str, fits: impl Fn(&str) -> bool) -> Result
     }
 }
 
-fn mismatch(name: &str, why: &str) -> Fault {
-    Fault::malformed(code::HEADER_MISMATCH, format!("the header `{name}` {why}"))
+fn mismatch(name: &str, why: &str) -> RpcError {
+    RpcError::malformed(code::HEADER_MISMATCH, format!("the header `{name}` {why}"))
 }
 
 fn decode(value: &str) -> Option<Cow<'_, str>> {
@@ -97,7 +101,7 @@ fn decode(value: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-fn stands_for(given: &str, argument: View<'_>) -> bool {
+fn matches_argument(given: &str, argument: View<'_>) -> bool {
     match argument.as_str() {
         Some(text) => given == text,
         None => {

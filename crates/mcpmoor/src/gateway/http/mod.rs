@@ -22,10 +22,10 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 pub use self::access::Access;
-use self::sessions::Sessions;
-use self::stall::Impatient;
-use super::hub::Hub;
-use super::line::LAST_WORDS;
+use self::sessions::HttpSessions;
+use self::stall::WriteTimeout;
+use super::hub::GatewayState;
+use super::line::FLUSH_TIMEOUT;
 use crate::error::Result;
 
 /// Beyond this, new connections wait in the system's queue.
@@ -40,21 +40,21 @@ const BACKLOG: i32 = 4096;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Also the largest head of a request.
-const BUFFER_BYTES: usize = 64 * 1024;
+const MAX_BUFFER_BYTES: usize = 64 * 1024;
 
 /// The pause after a failed `accept`, which mostly means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-struct Front {
-    hub: Arc<Hub>,
+struct HttpServer {
+    gateway: Arc<GatewayState>,
     access: Access,
     /// The address that we listen on.
     address: IpAddr,
-    sessions: Sessions,
+    sessions: HttpSessions,
 }
 
 pub(super) async fn serve(
-    hub: &Arc<Hub>,
+    gateway: &Arc<GatewayState>,
     listener: std::net::TcpListener,
     access: Access,
 ) -> Result<()> {
@@ -65,19 +65,24 @@ pub(super) async fn serve(
     let _ = SockRef::from(&listener).listen(BACKLOG);
     listener.set_nonblocking(true).map_err(broken)?;
     let listener = TcpListener::from_std(listener).map_err(broken)?;
-    hub.open_to_many();
-    let sessions = Sessions::new(Arc::clone(hub));
-    let front = Arc::new(Front { hub: Arc::clone(hub), access, address: address.ip(), sessions });
+    gateway.open_for_many_clients();
+    let sessions = HttpSessions::new(Arc::clone(gateway));
+    let server = Arc::new(HttpServer {
+        gateway: Arc::clone(gateway),
+        access,
+        address: address.ip(),
+        sessions,
+    });
 
-    let (mut connections, mut expiring) = (JoinSet::new(), pin!(front.sessions.expire()));
+    let (mut connections, mut expiring) = (JoinSet::new(), pin!(server.sessions.expire()));
     // Requests are refused while calls drain, but the answers that those calls need still come in.
     loop {
         tokio::select! {
             biased;
-            _ = hub.drained.wait() => break,
+            _ = gateway.drained.wait() => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => _ = connections.spawn(connect(Arc::clone(&front), stream)),
+                Ok((stream, _)) => _ = connections.spawn(connect(Arc::clone(&server), stream)),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(ACCEPT_PAUSE).await;
@@ -87,25 +92,27 @@ pub(super) async fn serve(
         }
     }
     drop(listener);
-    front.sessions.end_streams();
-    let _ = timeout(LAST_WORDS, async { while connections.join_next().await.is_some() {} }).await;
+    server.sessions.end_streams();
+    let _ =
+        timeout(FLUSH_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await;
     Ok(())
 }
 
-async fn connect(front: Arc<Front>, stream: TcpStream) {
+async fn connect(server: Arc<HttpServer>, stream: TcpStream) {
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| async { Ok::<_, Infallible>(front.respond(request).await) });
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(server.respond(request).await) });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(BUFFER_BYTES)
+        .max_buf_size(MAX_BUFFER_BYTES)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(Impatient::new(stream)), service);
+        .serve_connection(TokioIo::new(WriteTimeout::new(stream)), service);
     let mut connection = pin!(connection);
     let outcome = tokio::select! {
         biased;
         outcome = &mut connection => outcome,
-        _ = front.hub.drained.wait() => {
+        _ = server.gateway.drained.wait() => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }

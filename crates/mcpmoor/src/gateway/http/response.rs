@@ -15,110 +15,110 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::sessions::Session;
-use crate::gateway::outbox::Outbox;
-use crate::gateway::reply::{Fault, INVALID_REQUEST, Reply};
+use super::sessions::HttpSession;
+use crate::gateway::outbox::ClientOutbox;
+use crate::gateway::reply::{EncodedReply, INVALID_REQUEST, RpcError};
 
 /// How long a response may be silent. Proxies and clients give up on one after 30 s or more.
-pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
+pub(super) const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(super) type Response = hyper::Response<Body>;
 
 pub(super) enum Body {
     Whole(Option<Bytes>),
-    Events(Box<Events>),
+    Events(Box<SseBody>),
 }
 
-pub(super) struct Events {
-    source: Source,
+pub(super) struct SseBody {
+    source: SseSource,
     keepalive: Pin<Box<Sleep>>,
 }
 
-pub(super) enum Source {
-    Request(Exchange),
+pub(super) enum SseSource {
+    Request(RunningRequest),
     /// A session's standing stream, until another takes its place.
-    Standing {
-        session: Arc<Session>,
+    Standalone {
+        session: Arc<HttpSession>,
         replaced: oneshot::Receiver<Infallible>,
         is_open: bool,
     },
 }
 
 /// A request that is running, and what is said about it.
-pub(super) struct Exchange {
-    asides: Outbox,
-    stage: Stage,
+pub(super) struct RunningRequest {
+    outbox: ClientOutbox,
+    phase: RequestPhase,
     /// In the handshake era a lost connection is no cancellation.
-    session: Option<Arc<Session>>,
+    session: Option<Arc<HttpSession>>,
 }
 
-enum Stage {
-    Running(JoinHandle<Option<Reply>>),
-    Ended(Option<Reply>),
+enum RequestPhase {
+    Running(JoinHandle<Option<EncodedReply>>),
+    Ended(Option<EncodedReply>),
 }
 
-impl Exchange {
+impl RunningRequest {
     /// It runs as a task of its own, so that a client which does not read holds nothing at a server.
     pub(super) fn start(
-        run: impl Future<Output = Option<Reply>> + Send + 'static,
-        asides: Outbox,
-        session: Option<Arc<Session>>,
+        run: impl Future<Output = Option<EncodedReply>> + Send + 'static,
+        outbox: ClientOutbox,
+        session: Option<Arc<HttpSession>>,
     ) -> Self {
-        Self { asides, stage: Stage::Running(tokio::spawn(run)), session }
+        Self { outbox, phase: RequestPhase::Running(tokio::spawn(run)), session }
     }
 
     /// Waits until there is something to send, and says whether that is the reply alone.
     pub(super) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        if let Stage::Running(task) = &mut self.stage
+        if let RequestPhase::Running(task) = &mut self.phase
             && let Poll::Ready(reply) = task.poll_unpin(cx)
         {
-            self.stage = Stage::Ended(reply.ok().flatten());
+            self.phase = RequestPhase::Ended(reply.ok().flatten());
         }
-        match (self.asides.poll_ready(cx), &self.stage) {
+        match (self.outbox.poll_ready(cx), &self.phase) {
             (Poll::Ready(true), _) => Poll::Ready(false),
-            (_, Stage::Ended(_)) => Poll::Ready(true),
-            (_, Stage::Running(_)) => Poll::Pending,
+            (_, RequestPhase::Ended(_)) => Poll::Ready(true),
+            (_, RequestPhase::Running(_)) => Poll::Pending,
         }
     }
 
     /// `None` if the request is still running or was cancelled, or the reply has been taken.
-    pub(super) fn take_reply(&mut self) -> Option<Reply> {
-        match &mut self.stage {
-            Stage::Ended(reply) => reply.take(),
-            Stage::Running(_) => None,
+    pub(super) fn take_reply(&mut self) -> Option<EncodedReply> {
+        match &mut self.phase {
+            RequestPhase::Ended(reply) => reply.take(),
+            RequestPhase::Running(_) => None,
         }
     }
 }
 
-impl Drop for Exchange {
+impl Drop for RunningRequest {
     fn drop(&mut self) {
-        self.asides.close();
-        match (&self.session, &self.stage) {
+        self.outbox.close();
+        match (&self.session, &self.phase) {
             (Some(session), _) => session.touch(),
-            (None, Stage::Running(task)) => task.abort(),
-            (None, Stage::Ended(_)) => {}
+            (None, RequestPhase::Running(task)) => task.abort(),
+            (None, RequestPhase::Ended(_)) => {}
         }
     }
 }
 
-impl Source {
+impl SseSource {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         Poll::Ready(match self {
-            Self::Request(exchange) => match ready!(exchange.poll_ready(cx)) {
-                true => exchange.take_reply().map(|reply| event(&reply.text)),
-                false => exchange.asides.take().map(|message| event(&message)),
+            Self::Request(running) => match ready!(running.poll_ready(cx)) {
+                true => running.take_reply().map(|reply| event(&reply.text)),
+                false => running.outbox.take().map(|message| event(&message)),
             },
             // Some clients and proxies wait for the first byte of the body.
-            Self::Standing { is_open: is_open @ false, .. } => {
+            Self::Standalone { is_open: is_open @ false, .. } => {
                 *is_open = true;
                 Some(COMMENT)
             }
-            Self::Standing { session, replaced, .. } => {
+            Self::Standalone { session, replaced, .. } => {
                 if replaced.poll_unpin(cx).is_ready() {
                     return Poll::Ready(None);
                 }
-                ready!(session.peer.outbox.poll_ready(cx));
-                session.peer.outbox.take().map(|message| event(&message))
+                ready!(session.client.outbox.poll_ready(cx));
+                session.client.outbox.take().map(|message| event(&message))
             }
         })
     }
@@ -130,9 +130,9 @@ fn event(message: &[u8]) -> Bytes {
     [b"event: message\ndata: ", message, b"\n\n"].concat().into()
 }
 
-impl Drop for Events {
+impl Drop for SseBody {
     fn drop(&mut self) {
-        if let Source::Standing { session, .. } = &self.source {
+        if let SseSource::Standalone { session, .. } = &self.source {
             session.touch();
         }
     }
@@ -152,7 +152,7 @@ impl hyper::body::Body for Body {
                 Poll::Ready(bytes) => bytes,
                 Poll::Pending => {
                     ready!(events.keepalive.as_mut().poll(cx));
-                    events.keepalive.as_mut().reset(Instant::now() + KEEPALIVE);
+                    events.keepalive.as_mut().reset(Instant::now() + KEEPALIVE_INTERVAL);
                     Some(COMMENT)
                 }
             },
@@ -188,17 +188,17 @@ pub(super) fn whole(status: u16, content_type: &'static str, body: impl Into<Byt
     response
 }
 
-pub(super) fn json(reply: Reply) -> Response {
+pub(super) fn json(reply: EncodedReply) -> Response {
     whole(reply.status, "application/json", reply.text)
 }
 
 /// The refusal of an HTTP request as such.
 pub(super) fn refusal(status: u16, why: impl Into<String>) -> Response {
-    json(Fault::new(INVALID_REQUEST, why).with_status(status).reply(None, false))
+    json(RpcError::new(INVALID_REQUEST, why).with_status(status).reply(None, false))
 }
 
-pub(super) fn events(source: Source) -> Response {
-    let events = Events { source, keepalive: Box::pin(sleep(KEEPALIVE)) };
+pub(super) fn events(source: SseSource) -> Response {
+    let events = SseBody { source, keepalive: Box::pin(sleep(KEEPALIVE_INTERVAL)) };
     let mut response = Response::new(Body::Events(Box::new(events)));
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));

@@ -8,56 +8,56 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::gateway::hub::Hub;
-use crate::gateway::peer::Peer;
-use crate::gateway::reply::Fault;
+use crate::gateway::hub::GatewayState;
+use crate::gateway::peer::ClientSession;
+use crate::gateway::reply::RpcError;
 use crate::gateway::seal;
 use crate::session::ClientId;
 use crate::wire::code;
 
-pub(super) struct Sessions {
-    hub: Arc<Hub>,
-    by_id: Mutex<HashMap<String, Arc<Session>>>,
+pub(super) struct HttpSessions {
+    gateway: Arc<GatewayState>,
+    by_id: Mutex<HashMap<String, Arc<HttpSession>>>,
     opened: Notify,
 }
 
-pub(super) struct Session {
-    pub(super) peer: Arc<Peer>,
+pub(super) struct HttpSession {
+    pub(super) client: Arc<ClientSession>,
     used: Mutex<Instant>,
     /// Dropping it ends the standing stream; it is closed if the client has dropped that.
     stream: Mutex<Option<oneshot::Sender<Infallible>>>,
 }
 
-impl Sessions {
-    pub(super) fn new(hub: Arc<Hub>) -> Self {
-        Self { hub, by_id: Mutex::default(), opened: Notify::new() }
+impl HttpSessions {
+    pub(super) fn new(gateway: Arc<GatewayState>) -> Self {
+        Self { gateway, by_id: Mutex::default(), opened: Notify::new() }
     }
 
-    pub(super) fn open(&self) -> Result<(String, Arc<Session>), Fault> {
-        let id =
-            seal::secret().map_err(|error| Fault::new(code::INTERNAL_ERROR, error.message()))?;
-        let (mut by_id, limit) = (self.by_id.lock(), self.hub.limits.sessions);
+    pub(super) fn open(&self) -> Result<(String, Arc<HttpSession>), RpcError> {
+        let id = seal::random_token()
+            .map_err(|error| RpcError::new(code::INTERNAL_ERROR, error.message()))?;
+        let (mut by_id, limit) = (self.by_id.lock(), self.gateway.limits.sessions);
         if by_id.len() >= limit {
-            return Err(Fault::busy(503, format!("the gateway has {limit} sessions")));
+            return Err(RpcError::busy(503, format!("the gateway has {limit} sessions")));
         }
-        let session = Arc::new(Session {
-            peer: Peer::new(ClientId::default()),
+        let session = Arc::new(HttpSession {
+            client: ClientSession::new(ClientId::default()),
             used: Mutex::new(Instant::now()),
             stream: Mutex::default(),
         });
-        self.hub.strays.arrive(&session.peer);
+        self.gateway.clients.register(&session.client);
         by_id.insert(id.clone(), Arc::clone(&session));
         self.opened.notify_one();
         Ok((id, session))
     }
 
-    pub(super) fn find(&self, id: &str) -> Option<Arc<Session>> {
+    pub(super) fn find(&self, id: &str) -> Option<Arc<HttpSession>> {
         self.by_id.lock().get(id).cloned().inspect(|session| session.touch())
     }
 
     pub(super) fn end(&self, id: &str) {
         let session = self.by_id.lock().remove(id);
-        session.iter().for_each(|session| self.hub.strays.leave(&session.peer));
+        session.iter().for_each(|session| self.gateway.clients.unregister(&session.client));
     }
 
     pub(super) fn end_streams(&self) {
@@ -66,7 +66,7 @@ impl Sessions {
 
     /// Ends sessions as they fall idle. With none, it never wakes.
     pub(super) async fn expire(&self) -> Infallible {
-        let idle = self.hub.limits.session_idle;
+        let idle = self.gateway.limits.session_idle;
         loop {
             let now = Instant::now();
             let (mut expired, mut oldest) = (Vec::new(), None::<Instant>);
@@ -86,13 +86,16 @@ impl Sessions {
     }
 }
 
-impl Drop for Sessions {
+impl Drop for HttpSessions {
     fn drop(&mut self) {
-        self.by_id.get_mut().values().for_each(|session| self.hub.strays.leave(&session.peer));
+        self.by_id
+            .get_mut()
+            .values()
+            .for_each(|session| self.gateway.clients.unregister(&session.client));
     }
 }
 
-impl Session {
+impl HttpSession {
     pub(super) fn touch(&self) {
         *self.used.lock() = Instant::now();
     }
@@ -107,6 +110,6 @@ impl Session {
 
     fn idle_since(&self, now: Instant) -> Instant {
         let has_stream = self.stream.lock().as_ref().is_some_and(|stream| !stream.is_closed());
-        if has_stream || self.peer.in_flight() > 0 { now } else { *self.used.lock() }
+        if has_stream || self.client.in_flight() > 0 { now } else { *self.used.lock() }
     }
 }
