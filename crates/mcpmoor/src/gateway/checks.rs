@@ -6,10 +6,9 @@ use std::future::pending;
 use bytes::Bytes;
 use serde::de::IgnoredAny;
 
-use super::caller::Negotiated;
-use super::message::{self, Message, Parsed};
-use super::reply::EncodedReply;
-use super::{Gateway, line};
+use super::Gateway;
+use super::front::serve_stream;
+use super::message::{EncodedReply, Message, Negotiated, Parsed, empty_object, parse_message};
 use crate::config::Config;
 use crate::wire::{Frame, Json, Lines, View};
 
@@ -22,7 +21,7 @@ pub fn requests(bytes: &[u8]) {
 
 /// A reply to a message, or one that repeats any part of it, is valid JSON on one line.
 fn body(bytes: &[u8]) {
-    let messages = match message::parse(Bytes::copy_from_slice(bytes)) {
+    let messages = match parse_message(Bytes::copy_from_slice(bytes)) {
         Parsed::One(message) => vec![message],
         Parsed::Batch(messages) => messages,
     };
@@ -40,7 +39,7 @@ fn body(bytes: &[u8]) {
                 )
             }
             Message::Notification { params, .. } => {
-                EncodedReply::to(message::empty(), Ok(params), false)
+                EncodedReply::to(empty_object(), Ok(params), false)
             }
             Message::Answer { id, outcome: Ok(json) | Err(json) } => {
                 EncodedReply::to(id, Ok(json), false)
@@ -60,7 +59,7 @@ fn connection(bytes: &[u8]) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     runtime.expect("a runtime").block_on(async {
         let gateway = Gateway::builder(Config::new()).search(true).start().expect("a gateway");
-        line::serve(&gateway.0, bytes, &mut output, pending()).await.expect("writing to memory");
+        serve_stream(&gateway.0, bytes, &mut output, pending()).await.expect("writing to memory");
         assert_eq!(gateway.0.in_flight(), 0);
         gateway.shutdown().await;
     });
@@ -70,7 +69,7 @@ fn connection(bytes: &[u8]) {
         Message::Notification { method, .. } => method == "notifications/cancelled",
         _ => false,
     };
-    each_line(bytes, |line| match message::parse(line) {
+    each_line(bytes, |line| match parse_message(line) {
         Parsed::One(Message::Request(request)) => asked.push(request.id),
         Parsed::One(Message::Invalid { id, .. }) => asked.extend(id),
         Parsed::One(message) => cancels |= is_cancellation(&message),

@@ -1,12 +1,4 @@
 //! A gateway that runs in the daemon, for one host or command.
-//!
-//! It is a gateway like any other, with three messages more:
-//!
-//! | Message | From | Meaning |
-//! |---|---|---|
-//! | `mcpmoor/reload` | A relay | Replaces the configuration. |
-//! | `mcpmoor/used` | The daemon | The host has begun to use a server's session. |
-//! | `mcpmoor/delegate` | A command | Connects, lists or calls, and gives the outcome untranslated. |
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -18,26 +10,16 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::caller::Caller;
-use super::conversation::Backchannel;
-use super::hub::GatewayState;
-use super::limits::Limits;
-use super::message::{self, Request};
-use super::outbox::ClientOutbox;
-use super::reply::{self, RpcError, RpcResult};
-use super::{Gateway, GatewayBuilder, line};
-use crate::client::{DELEGATE, Host, RestartTracker, ServerRegistry, misunderstanding};
+use super::front::serve_stream;
+use super::session::{DaemonClient, Reload};
+use super::settings::{Limits, Settings};
+use super::{Gateway, GatewayBuilder};
+use crate::client::{Host, ServerRegistry};
 use crate::config::{Config, PortableConfig, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
 use crate::session::ClientCapabilities;
 use crate::transport::stdio::{MAX_DAEMON_LINE_BYTES, Streams};
-use crate::wire::{Json, Object, code, encode};
-
-/// The request whose parameters [`SessionSpec::reload`] gives.
-pub const RELOAD: &str = "mcpmoor/reload";
-
-/// The notification with a `server` and its `token`, for [`SessionSpec::resumed`].
-pub const USED: &str = "mcpmoor/used";
+use crate::wire::{Json, encode};
 
 /// All that the daemon needs to serve a client. It reads no configuration of its own.
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,25 +35,10 @@ pub struct SessionSpec {
     client: DaemonClient,
 }
 
-/// Whom a gateway in the daemon serves.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum DaemonClient {
-    /// `used` has the token that was last sent for each server, by this daemon or an earlier one.
-    Host {
-        used: BTreeMap<String, String>,
-    },
-    Command,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Reload {
-    config: PortableConfig,
-}
-
 impl SessionSpec {
     /// For a host that would otherwise have this gateway to itself. Also gives the gateway's limits.
     pub fn for_host(gateway: GatewayBuilder) -> Result<(Self, Limits)> {
-        let GatewayBuilder { config, host, bridge, search, limits, .. } = gateway;
+        let Settings { config, host, bridge, search, limits, .. } = gateway.0;
         let spec = Self::new(&host, config, DaemonClient::Host { used: BTreeMap::new() })?;
         Ok((Self { bridge, search, ..spec }, limits))
     }
@@ -139,12 +106,17 @@ impl SessionSpec {
         let is_command = !self.is_for_host();
         let host = daemon.clone().environment(self.environment);
         let host = host.workspace(self.workspace).profile(self.profile);
-        let mut builder =
-            Gateway::builder(self.config.into()).host(host.in_daemon(servers, is_command));
-        (builder.bridge, builder.search) = (self.bridge, self.search);
-        (builder.offer, builder.daemon_client) = (Some(self.offer), Some(self.client));
-        // The client has held its messages to its own limit.
-        builder.max_message_bytes(MAX_DAEMON_LINE_BYTES).start().map(HostedSession)
+        let settings = Settings {
+            config: self.config.into(),
+            host: host.in_daemon(servers, is_command),
+            bridge: self.bridge,
+            search: self.search,
+            // The client has held its messages to its own limit.
+            limits: Limits { message_bytes: MAX_DAEMON_LINE_BYTES, ..Limits::default() },
+            offer: Some(self.offer),
+            daemon_client: Some(self.client),
+        };
+        GatewayBuilder(settings).start().map(HostedSession)
     }
 }
 
@@ -171,59 +143,11 @@ impl HostedSession {
 
     /// Serves the client until it closes the connection, which cancels its calls.
     pub async fn serve(&self, (input, output): Streams) -> io::Result<()> {
-        line::serve(&self.0.0, input, output, std::future::ready(())).await
+        serve_stream(&self.0.0, input, output, std::future::ready(())).await
     }
 
     /// See [`Gateway::shutdown`].
     pub async fn shutdown(&self) {
         self.0.shutdown().await;
-    }
-}
-
-impl DaemonClient {
-    /// The tracker for one of a host's servers, which keeps the host's relay informed.
-    pub(super) fn restart_tracker(&self, server: &str, outbox: &ClientOutbox) -> RestartTracker {
-        let Self::Host { used } = self else { return RestartTracker::default() };
-        let (params, outbox) = (Object::default().text("server", server), outbox.clone());
-        RestartTracker::resumed(used.get(server).map(String::as_str), move |token| {
-            outbox.send_always(reply::notification(USED, &params.clone().text("token", &token)));
-        })
-    }
-}
-
-impl GatewayState {
-    pub(super) fn is_for_command(&self) -> bool {
-        matches!(self.daemon_client, Some(DaemonClient::Command))
-    }
-
-    /// Whether this is the request by which a client speaks to the daemon itself.
-    pub(super) fn is_daemon_method(&self, method: &str) -> bool {
-        match self.daemon_client {
-            Some(DaemonClient::Host { .. }) => method == RELOAD,
-            Some(DaemonClient::Command) => method == DELEGATE,
-            None => false,
-        }
-    }
-
-    /// Answers such a request.
-    pub(super) async fn answer_daemon_method(
-        &self,
-        request: &Request,
-        caller: &Caller,
-    ) -> RpcResult {
-        let outcome = match self.routes.upstreams().first() {
-            Some(upstream) if self.is_for_command() => {
-                let backchannel = Backchannel::new(caller.clone(), false);
-                let mut options =
-                    self.call_options(&backchannel, caller, Some(self.clients.offer()));
-                // The command has asked for approval already.
-                options.handlers = options.handlers.map(|it| it.approving_all());
-                upstream.client.serve_delegated(&request.params, options).await
-            }
-            _ => request.params.parse().map_err(|_| misunderstanding()).and_then(
-                |Reload { config }| self.reload(config.into()).map(|()| message::empty()),
-            ),
-        };
-        outcome.map_err(|error| RpcError::new(code::INTERNAL_ERROR, error.to_string()))
     }
 }

@@ -9,8 +9,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-use super::hub::GatewayState;
-use crate::client::{CallRequest, Intercepted, Interceptor, Next, State};
+use super::message::translate;
+use crate::client::{CallRequest, Intercepted, Interceptor, Next, State, Status};
 use crate::error::{ErrorKind, Result};
 use crate::wire::Json;
 
@@ -44,6 +44,46 @@ impl CallMetrics {
     pub(super) fn new() -> Arc<Self> {
         let durations = Family::new_with_constructor((|| Histogram::new(BUCKETS)) as fn() -> _);
         Arc::new(Self { calls: Family::default(), durations })
+    }
+
+    /// The page at `/metrics`. Each of `gauges` is a name, a help text and a value.
+    pub(super) fn render(&self, servers: &[Status], gauges: &[(&str, &str, usize)]) -> String {
+        let Self { calls, durations } = self;
+        let restarts = Family::<Labels<1>, Counter>::default();
+        let states = Family::<Labels<2>, Gauge>::default();
+        let tools = Family::<Labels<1>, Gauge>::default();
+        for status in servers {
+            let server = &status.name;
+            // A rate needs its series to exist before the first call.
+            for outcome in OUTCOMES {
+                drop(calls.get_or_create(&labels(server, "outcome", outcome)));
+            }
+            drop(durations.get_or_create(&label(server)));
+            restarts.get_or_create(&label(server)).inc_by(status.restarts);
+            for state in STATES {
+                let is_current = state == status.state;
+                states
+                    .get_or_create(&labels(server, "state", state.as_str()))
+                    .set(is_current.into());
+            }
+            tools.get_or_create(&label(server)).set(status.tools as i64);
+        }
+
+        let mut registry = Registry::with_prefix("mcpmoor");
+        registry.register("calls", "Calls to a server, by how they ended", calls.clone());
+        registry.register("call_duration_seconds", "How long those calls took", durations.clone());
+        registry.register("server_restarts", "Lost connections that were replaced", restarts);
+        registry.register("server_state", "1 for the state that a server is in", states);
+        registry.register("server_tools", "Tools that a server has listed", tools);
+        for &(name, help, value) in gauges {
+            let gauge = Gauge::<i64>::default();
+            gauge.set(value as i64);
+            registry.register(name, help, gauge);
+        }
+        let mut page = String::new();
+        prometheus_client::encoding::text::encode(&mut page, &registry)
+            .expect("writing to a string cannot fail");
+        page
     }
 }
 
@@ -79,50 +119,11 @@ impl Drop for CallTimer<'_> {
 
 fn outcome(result: &Result<Json>) -> &'static str {
     match result {
-        Ok(result) if super::translate::is_tool_error(result) => "tool_error",
+        Ok(result) if translate::is_tool_error(result) => "tool_error",
         Ok(_) => "ok",
         Err(error) if matches!(error.kind(), ErrorKind::Rpc | ErrorKind::NotFound) => "error",
         Err(_) => "failed",
     }
-}
-
-pub(super) fn render(gateway: &GatewayState) -> String {
-    let CallMetrics { calls, durations } = &*gateway.metrics;
-    let restarts = Family::<Labels<1>, Counter>::default();
-    let states = Family::<Labels<2>, Gauge>::default();
-    let tools = Family::<Labels<1>, Gauge>::default();
-    for status in gateway.routes.fleet().status() {
-        let server = &status.name;
-        // A rate needs its series to exist before the first call.
-        OUTCOMES.iter().for_each(|it| _ = calls.get_or_create(&labels(server, "outcome", it)));
-        _ = durations.get_or_create(&label(server));
-        restarts.get_or_create(&label(server)).inc_by(status.restarts);
-        for state in STATES {
-            let is_current = state == status.state;
-            states.get_or_create(&labels(server, "state", state.as_str())).set(is_current.into());
-        }
-        tools.get_or_create(&label(server)).set(status.tools as i64);
-    }
-
-    let mut registry = Registry::with_prefix("mcpmoor");
-    registry.register("calls", "Calls to a server, by how they ended", calls.clone());
-    registry.register("call_duration_seconds", "How long those calls took", durations.clone());
-    registry.register("server_restarts", "Lost connections that were replaced", restarts);
-    registry.register("server_state", "1 for the state that a server is in", states);
-    registry.register("server_tools", "Tools that a server has listed", tools);
-    for (name, help, value) in [
-        ("sessions", "Sessions and connections of clients", gateway.clients.count()),
-        ("requests_in_flight", "Requests that are being served", gateway.in_flight()),
-        ("held_calls", "Calls that wait for a stateless client's input", gateway.held.count()),
-    ] {
-        let gauge = Gauge::<i64>::default();
-        gauge.set(value as i64);
-        registry.register(name, help, gauge);
-    }
-    let mut page = String::new();
-    prometheus_client::encoding::text::encode(&mut page, &registry)
-        .expect("writing to a string cannot fail");
-    page
 }
 
 fn label(server: &str) -> Labels<1> {

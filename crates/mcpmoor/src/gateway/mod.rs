@@ -1,67 +1,49 @@
 //! A fleet served as one MCP server, to clients of both eras at once.
 //!
+//! Each stage uses only those below it.
+//!
 //! ```text
-//! line, http          the fronts: bytes to messages, and back
-//!   dispatch          which era a request is of, and what answers it
-//!     forward         a call to a server: conversation, rounds, translate
-//!     directory       the merged lists and the way back to a server: shelf, uris
-//!     finder          search mode: two tools in place of all
-//!     audience        who hears of changes
+//! front       stdio, sockets and HTTP: bytes to messages, and who may send them
+//! dispatch    which era a request is of, and what answers its method
+//! state       the parts below put together, with start, reload and shutdown
+//! forward     one call to a server, and what the server asks during it
+//! routing     the merged lists, and the way from a name or URI to its server
+//! session     each client: what it negotiated, and what is sent to it
+//! message     parsing, replies, and translation between revisions
 //! ```
 //!
-//! Whatever belongs to one client is in its [`session`] or its request, never in the [`gateway`], so no id
-//! or token of a client is ever seen by a server or by another client.
+//! Whatever belongs to one client is in its session or its request, so no id or token of a client
+//! is ever seen by a server or by another client.
 
-mod audience;
-mod caller;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
-mod conversation;
-mod directory;
 mod dispatch;
-mod finder;
 mod forward;
-mod frames;
-mod greeting;
+mod front;
 mod hosted;
-mod http;
-mod hub;
-mod limits;
-mod line;
 mod message;
 mod metrics;
-mod outbox;
-mod peer;
-mod reply;
-mod restarts;
-mod rounds;
-mod seal;
-mod shelf;
-mod stdio;
-mod strays;
-mod task;
-mod translate;
-mod uris;
+mod routing;
+mod session;
+mod settings;
+mod state;
 
+use std::fmt;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-pub use self::frames::{FrameReader, read_frame};
-use self::hosted::DaemonClient;
-pub use self::hosted::{HostedSession, RELOAD, SessionSpec, USED};
-pub use self::http::Access;
-use self::hub::GatewayState;
-use self::limits::Limits;
-pub use self::message::{Message, Parsed, Request};
-pub use self::stdio::Standard;
-pub use self::translate::says_not_sent;
+use self::front::cannot_serve;
+pub use self::front::{Access, Standard};
+pub use self::hosted::{HostedSession, SessionSpec};
+pub use self::message::{FrameReader, Message, Parsed, Request, read_frame, says_not_sent};
+pub use self::session::{RELOAD, USED};
+use self::settings::Settings;
+use self::state::GatewayState;
 use crate::client::Host;
 use crate::config::{Config, MAX_DURATION};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::fleet::Fleet;
-use crate::session::ClientCapabilities;
 
 /// The servers of a configuration, offered as one MCP server.
 ///
@@ -83,35 +65,17 @@ pub struct Gateway(Arc<GatewayState>);
 /// The settings of a [`Gateway`] that has not started yet.
 #[derive(Debug)]
 #[must_use]
-pub struct GatewayBuilder {
-    config: Config,
-    host: Host,
-    bridge: Option<String>,
-    search: bool,
-    limits: Limits,
-    /// What the one client can answer, where that is known before the servers start.
-    offer: Option<ClientCapabilities>,
-    /// Set in the daemon.
-    daemon_client: Option<DaemonClient>,
-}
+pub struct GatewayBuilder(Settings);
 
 impl Gateway {
     /// A gateway to the servers of a configuration, with tools named `<server>__<tool>`.
     pub fn builder(config: Config) -> GatewayBuilder {
-        GatewayBuilder {
-            config,
-            host: Host::new(),
-            bridge: None,
-            search: false,
-            limits: Limits::default(),
-            offer: None,
-            daemon_client: None,
-        }
+        GatewayBuilder(Settings::new(config))
     }
 
     /// The servers behind it, for their status and events.
     pub fn fleet(&self) -> &Fleet {
-        self.0.routes.fleet()
+        &self.0.routes.fleet
     }
 
     /// Changes what differs, as [`Fleet::reload`] does, and tells the clients.
@@ -126,13 +90,15 @@ impl Gateway {
     /// Serves one client on this process's stdin and stdout, until its input has ended and its
     /// calls are answered. Nothing else may use the two meanwhile.
     pub async fn serve_stdio(&self) -> Result<()> {
-        stdio::serve(&self.0).await.map_err(|error| broken("stdin and stdout", &error))
+        front::serve_stdio(&self.0).await.map_err(|error| cannot_serve("stdin and stdout", &error))
     }
 
     /// Serves one client on a connected socket, in the same way.
     #[cfg(unix)]
     pub async fn serve_socket(&self, socket: std::os::unix::net::UnixStream) -> Result<()> {
-        stdio::serve_socket(&self.0, socket).await.map_err(|error| broken("the socket", &error))
+        front::serve_socket(&self.0, socket)
+            .await
+            .map_err(|error| cannot_serve("the socket", &error))
     }
 
     /// Serves Streamable HTTP at `/mcp`, with `/healthz` and `/metrics`, until
@@ -142,7 +108,7 @@ impl Gateway {
     ///
     /// The listener is unusable, or `access` is [open](Access::open) and it is not on loopback.
     pub async fn serve_http(&self, listener: TcpListener, access: Access) -> Result<()> {
-        http::serve(&self.0, listener, access).await
+        front::serve_http(&self.0, listener, access).await
     }
 
     /// Takes no more requests, lets those in flight finish within the
@@ -157,50 +123,50 @@ impl GatewayBuilder {
     /// The host on whose behalf the servers run. Its handlers are not used: what a server asks
     /// goes to the gateway's clients.
     pub fn host(self, host: Host) -> Self {
-        Self { host, ..self }
+        Self(Settings { host, ..self.0 })
     }
 
     /// Serves this one server of the configuration, with its names, URIs and instructions as they
     /// are.
     pub fn bridge(self, server: impl Into<String>) -> Self {
-        Self { bridge: Some(server.into()), ..self }
+        Self(Settings { bridge: Some(server.into()), ..self.0 })
     }
 
     /// Lists only `search_tools` and `call_tool`, by which a model finds and runs the others. Off
     /// by default.
     pub fn search(self, search: bool) -> Self {
-        Self { search, ..self }
+        Self(Settings { search, ..self.0 })
     }
 
     /// The largest message that a client may send. Default: 32 MiB.
     pub fn max_message_bytes(mut self, bytes: usize) -> Self {
-        self.limits.message_bytes = bytes;
+        self.0.limits.message_bytes = bytes;
         self
     }
 
     /// Requests in flight for one session or connection; all clients together may have eight times
     /// as many. More are refused. Default: 1024.
     pub fn max_requests(mut self, requests: usize) -> Self {
-        self.limits.requests = requests;
+        self.0.limits.requests = requests;
         self
     }
 
     /// HTTP sessions at a time; more are refused. Default: 10,000.
     pub fn max_sessions(mut self, sessions: usize) -> Self {
-        self.limits.sessions = sessions;
+        self.0.limits.sessions = sessions;
         self
     }
 
     /// How long an HTTP session lasts with no request and no open stream. Default: one hour. Many
     /// clients do not recover from an expired session.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.session_idle = timeout.min(MAX_DURATION);
+        self.0.limits.session_idle = timeout.min(MAX_DURATION);
         self
     }
 
     /// How long calls may go on after a shutdown, or the end of a client's input. Default: 10 s.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.drain = timeout.min(MAX_DURATION);
+        self.0.limits.drain = timeout.min(MAX_DURATION);
         self
     }
 
@@ -215,7 +181,7 @@ impl GatewayBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn start(self) -> Result<Gateway> {
-        GatewayState::start(self).map(Gateway)
+        GatewayState::start(self.0).map(Gateway)
     }
 }
 
@@ -223,8 +189,4 @@ impl fmt::Debug for Gateway {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Gateway").field(self.fleet()).finish()
     }
-}
-
-fn broken(what: &str, error: &io::Error) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("cannot serve on {what}: {error}"))
 }

@@ -1,0 +1,181 @@
+//! The core: takes a client's message, whatever carried it, and says what is to be done.
+
+mod describe;
+mod methods;
+
+use std::sync::Arc;
+
+use futures_util::future::{Abortable, BoxFuture, join_all};
+
+use self::methods::{answer, is_daemon_method};
+use super::message::{
+    EncodedReply, INVALID_REQUEST, Message, Negotiated, Parsed, Request, RpcError, missing_meta,
+    translate,
+};
+use super::session::{Caller, ClientSession, MessageContext};
+use super::state::GatewayState;
+use crate::wire::{View, meta};
+
+/// What a front has to do about a message.
+pub(crate) enum Dispatched {
+    Nothing,
+    Reply(EncodedReply),
+    /// To be run to its end, whether or not the client reads. There is no reply if the client
+    /// cancels the request. Dropping it cancels the request too.
+    Run(BoxFuture<'static, Option<EncodedReply>>),
+}
+
+/// Whatever must take effect before the client's next message has done so when this returns.
+pub(crate) fn receive(
+    gateway: &Arc<GatewayState>,
+    parsed: Parsed,
+    context: MessageContext<'_>,
+) -> Dispatched {
+    let batch = match parsed {
+        Parsed::One(message) => return receive_one(gateway, message, context),
+        Parsed::Batch(batch) => batch,
+    };
+    if context.session.and_then(|session| session.negotiated()).is_none() {
+        let fault = RpcError::malformed(INVALID_REQUEST, "a batch needs `initialize` before it");
+        return Dispatched::Reply(fault.reply(None, false));
+    }
+    let works: Vec<_> = batch.into_iter().map(|it| receive_one(gateway, it, context)).collect();
+    if works.iter().all(|work| matches!(work, Dispatched::Nothing)) {
+        return Dispatched::Nothing;
+    }
+    let replies = join_all(works.into_iter().map(|work| async {
+        match work {
+            Dispatched::Nothing => None,
+            Dispatched::Reply(reply) => Some(reply),
+            Dispatched::Run(run) => run.await,
+        }
+    }));
+    Dispatched::Run(Box::pin(async { EncodedReply::batch(replies.await.into_iter().flatten()) }))
+}
+
+fn receive_one(
+    gateway: &Arc<GatewayState>,
+    message: Message,
+    context: MessageContext<'_>,
+) -> Dispatched {
+    match (message, context.session) {
+        (Message::Request(request), _) => return on_request(gateway, request, context),
+        (Message::Invalid { id, fault }, _) => {
+            return Dispatched::Reply(fault.reply(id.as_ref(), false));
+        }
+        (Message::Notification { method, params }, Some(session)) => {
+            on_notification(gateway, session, &method, params.view());
+        }
+        (Message::Answer { id, outcome }, Some(session)) => session.answered(&id, outcome),
+        (Message::Notification { .. } | Message::Answer { .. }, None) => {}
+    }
+    Dispatched::Nothing
+}
+
+fn on_notification(
+    gateway: &GatewayState,
+    session: &ClientSession,
+    method: &str,
+    params: View<'_>,
+) {
+    match method {
+        "notifications/cancelled" => {
+            if let Some(id) = params.get("requestId") {
+                session.cancel(id);
+            }
+        }
+        "notifications/initialized" if session.negotiated().is_some() => {
+            mark_initialized(gateway, session)
+        }
+        "notifications/roots/list_changed" if gateway.clients.exclusive_client().is_some() => {
+            gateway.routes.upstreams().iter().for_each(|upstream| upstream.client.roots_changed());
+        }
+        _ => {}
+    }
+}
+
+/// From here on, a client of the handshake era may be sent things unasked.
+fn mark_initialized(gateway: &GatewayState, session: &ClientSession) {
+    if session.accepts_requests.set(true).is_ok() {
+        gateway.routes.notifier.join(&session.listener, || {});
+    }
+}
+
+fn on_request(
+    gateway: &Arc<GatewayState>,
+    request: Request,
+    context: MessageContext<'_>,
+) -> Dispatched {
+    let session = context.session;
+    let handshake = session.and_then(|session| session.negotiated());
+    let is_stateless = request.is_stateless(handshake.is_some());
+    let admitted =
+        negotiate(gateway, &request, session, handshake, is_stateless).and_then(|negotiated| {
+            let (admitted, cancellation) =
+                gateway.admit(&request.id, session).map_err(|fault| {
+                    let is_later_round = request.follows_server_round();
+                    if is_later_round { fault.after_server_round() } else { fault }
+                })?;
+            Ok((Caller::new(context, negotiated, &request), admitted, cancellation))
+        });
+    let (caller, admitted, cancellation) = match admitted {
+        Ok(admitted) => admitted,
+        Err(fault) => return Dispatched::Reply(fault.reply(Some(&request.id), is_stateless)),
+    };
+    Dispatched::Run(Box::pin(async move {
+        let gateway = &*admitted.gateway;
+        let answer = answer(gateway, &request, &caller);
+        let mut outcome = match cancellation {
+            Some(cancellation) => Abortable::new(answer, cancellation).await.ok()?,
+            None => answer.await,
+        };
+        if is_stateless {
+            let identity = gateway.identity.lock().clone();
+            outcome =
+                outcome.map(|it| translate::for_stateless(it.view(), &request.method, &identity));
+        }
+        Some(EncodedReply::to(request.id, outcome, is_stateless))
+    }))
+}
+
+fn negotiate(
+    gateway: &GatewayState,
+    request: &Request,
+    session: Option<&Arc<ClientSession>>,
+    handshake: Option<Negotiated>,
+    is_stateless: bool,
+) -> Result<Negotiated, RpcError> {
+    if is_stateless {
+        // A client may probe with `server/discover`, and shake hands after all.
+        if let Some(session) =
+            session.filter(|_| handshake.is_none() && request.method != "server/discover")
+        {
+            let _ = session.accepts_requests.set(false);
+        }
+        let negotiated = Negotiated::of_request(request)?;
+        // Each request states its own capabilities, so servers are offered all that any has.
+        if session.is_some() {
+            gateway.update_offer(|known| Some(known.unwrap_or_default() | negotiated.offer()));
+        }
+        return Ok(negotiated);
+    }
+    match (request.method.as_str(), session, handshake) {
+        ("initialize", Some(session), _) => {
+            let negotiated = Negotiated::of_handshake(request)?;
+            session.set_negotiated(negotiated.clone());
+            gateway.update_offer(|_| Some(negotiated.offer()));
+            Ok(negotiated)
+        }
+        (method, Some(_), handshake) if method == "ping" || is_daemon_method(gateway, method) => {
+            Ok(handshake.unwrap_or_else(Negotiated::before_handshake))
+        }
+        (_, Some(session), Some(negotiated)) => {
+            // Some clients never say `notifications/initialized`.
+            if !session.accepts_requests.initialized() {
+                mark_initialized(gateway, session);
+            }
+            Ok(negotiated)
+        }
+        _ => Err(missing_meta(meta::PROTOCOL_VERSION)),
+    }
+}

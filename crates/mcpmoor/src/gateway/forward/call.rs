@@ -1,0 +1,368 @@
+//! A request on its way to the server that it is for, and the answer on its way back.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::watch;
+
+use super::backchannel::Backchannel;
+use super::held::{ActiveCall, CallStep, HeldCalls};
+use crate::client::{CallHead, CallOutcome, Forwarded, Host, Options, RestartTracker, TimeLimit};
+use crate::error::Error;
+use crate::gateway::message::{
+    RESOURCE_NOT_FOUND, Request, RoundState, RpcError, RpcResult, SignedScope, StateSigner,
+    URL_ELICITATION_REQUIRED, reply, translate,
+};
+use crate::gateway::routing::{RouteTable, RouteTarget, uris};
+use crate::gateway::session::{Caller, ClientRegistry, handlers_for, input_request, restarts};
+use crate::session::{ClientCapabilities, Handlers, Notification};
+use crate::wire::{Json, Object, View, code, meta};
+
+/// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
+const GATEWAY_PARAMS: [&str; 4] = ["_meta", "inputResponses", "requestState", "task"];
+
+/// Passes clients' requests to servers.
+pub(crate) struct Forwarder {
+    pub(crate) routes: Arc<RouteTable>,
+    pub(crate) clients: Arc<ClientRegistry>,
+    /// On whose behalf the servers run.
+    pub(crate) host: Host,
+    pub(crate) held: HeldCalls,
+    pub(crate) signer: StateSigner,
+}
+
+/// The key and the JSON value of the parameter that names a request's target for its server.
+type NameMember<'a> = Option<(&'a str, &'a str)>;
+
+impl Forwarder {
+    /// Passes a request to its `target`, which the client named `name` under `key`.
+    pub(crate) async fn forward(
+        &self,
+        request: &Request,
+        caller: &Caller,
+        (key, name): (&str, &str),
+        target: Result<RouteTarget, Error>,
+    ) -> RpcResult {
+        match target {
+            Ok(target) => {
+                let name = reply::string(&target.name);
+                self.send(request, caller, target, Some((key, &name))).await
+            }
+            Err(error) => Box::pin(self.fail_unrouted(request, caller, name, error)).await,
+        }
+    }
+
+    pub(crate) async fn send(
+        &self,
+        request: &Request,
+        caller: &Caller,
+        target: RouteTarget,
+        name_member: NameMember<'_>,
+    ) -> RpcResult {
+        target.upstream.was_called.store(true, Ordering::Relaxed);
+        self.clients.note_call(caller.session.as_ref());
+        let outcome =
+            ForwardedCall { forwarder: self, request, caller, target }.run_round(name_member).await;
+        self.clients.note_call(caller.session.as_ref());
+        outcome
+    }
+
+    /// The options for what a command asks of its server in the daemon.
+    pub(crate) fn command_options(&self, caller: &Caller) -> Options {
+        let backchannel = Backchannel::new(caller.clone(), false);
+        let options = self.call_options(&backchannel, caller, Some(self.clients.offer()));
+        // The command has asked for approval already.
+        Options { handlers: options.handlers.map(|it| it.approving_all()), ..options }
+    }
+
+    /// The options of a call whose progress, logs and questions go to `backchannel`. `offer` is
+    /// what its client can answer, if that is not what the client declared.
+    fn call_options(
+        &self,
+        backchannel: &Arc<Backchannel>,
+        caller: &Caller,
+        offer: Option<ClientCapabilities>,
+    ) -> Options {
+        let (clients, sink) = (Arc::clone(&self.clients), Arc::clone(backchannel));
+        // A stateless request over HTTP is a client of its own.
+        let client = caller.session.as_ref().map(|session| session.id.clone());
+        let handlers = Handlers::deferred(move || {
+            let (_, declared) = watch::channel(Some(offer.unwrap_or_else(|| sink.offer())));
+            handlers_for(&sink)
+                .approval(move |call| Arc::clone(&sink).approve(call))
+                .notifications(move |notification: Notification| clients.notify(&notification))
+                .on_behalf_of(client.unwrap_or_default(), declared)
+        });
+        let reporter = Arc::clone(backchannel);
+        Options {
+            limit: TimeLimit::start(None),
+            on_progress: Some(Box::new(move |progress| reporter.progress(progress))),
+            meta: None,
+            handlers: Some(handlers),
+            principal: caller.principal.clone(),
+        }
+    }
+
+    /// Fails a call whose `name` leads to no server that can take it, unless an interceptor answers.
+    pub(crate) async fn fail_unrouted(
+        &self,
+        request: &Request,
+        caller: &Caller,
+        name: &str,
+        error: Error,
+    ) -> RpcResult {
+        let options = Options {
+            limit: TimeLimit::start(None),
+            on_progress: None,
+            meta: Some(Ok(own_meta(request))),
+            handlers: None,
+            principal: caller.principal.clone(),
+        };
+        let params = translate::without(request.params.view(), &["_meta"]);
+        let head = call_head(request, caller, Some(name));
+        let answer = self.host.intercept_unrouted(head, params, options, error).await;
+        answer.or_else(|error| request.failure(error, caller.negotiated.revision))
+    }
+}
+
+/// One request of a client: a whole call, or one round of it.
+struct ForwardedCall<'a> {
+    forwarder: &'a Forwarder,
+    request: &'a Request,
+    caller: &'a Caller,
+    target: RouteTarget,
+}
+
+impl ForwardedCall<'_> {
+    async fn run_round(&self, name_member: NameMember<'_>) -> RpcResult {
+        let Some(mut active) = self.begin(name_member)? else { return self.declined() };
+        let CallOutcome { result, restarted, from_stateless } =
+            match active.next(self.caller.is_stateless()).await {
+                CallStep::Ended(outcome) => outcome,
+                CallStep::InputRequired(inputs) => return self.hold(active, &inputs),
+            };
+        // We told the server that it could ask, so it is for us to say why the call failed.
+        if self.caller.is_stateless()
+            && let Some(needed) = active.backchannel.missing_capability()
+            && result.as_ref().map_or(true, translate::is_tool_error)
+        {
+            return Err(RpcError::missing_capability(needed));
+        }
+        match result {
+            Ok(result) => self.adapt(result, from_stateless, restarted),
+            Err(error) => self
+                .adapt_error(&error, from_stateless)
+                .unwrap_or_else(|| self.request.failure(error, self.caller.negotiated.revision)),
+        }
+    }
+
+    /// Keeps a call open while a stateless client answers its questions.
+    fn hold(&self, active: ActiveCall, inputs: &Object) -> RpcResult {
+        let has_reached_server =
+            active.backchannel.server_has_asked() || self.request.follows_server_round();
+        let round_state = if has_reached_server { RoundState::Held } else { RoundState::Approving };
+        Ok(self.input_required(inputs, &round_state(self.forwarder.held.hold(active)?)))
+    }
+
+    /// Starts the call or resumes a held one. `None` if the user declined to open a required URL.
+    fn begin(&self, name_member: NameMember<'_>) -> Result<Option<ActiveCall>, RpcError> {
+        if !self.caller.is_stateless() {
+            return Ok(Some(self.start(name_member, None)));
+        }
+        let (Forwarder { signer, held, .. }, params) = (self.forwarder, self.request.params.view());
+        let (responses, mut round) = (params.get("inputResponses"), Object::default());
+        if let Some(responses) = responses {
+            round = round.raw("inputResponses", responses.raw());
+        }
+        match params.get("requestState").map(|it| signer.verify(it, self.scope())).transpose()? {
+            None => {}
+            Some(RoundState::Relayed(state)) => round = round.raw("requestState", &state),
+            Some(RoundState::AwaitingUrls) if were_declined(responses) => return Ok(None),
+            Some(RoundState::AwaitingUrls) => round = Object::default(),
+            Some(RoundState::Held(number) | RoundState::Approving(number)) => {
+                let active = held.take(number)?;
+                active.backchannel.resume(self.caller.clone(), responses);
+                return Ok(Some(active));
+            }
+        }
+        Ok(Some(self.start(name_member, Some(round))))
+    }
+
+    fn start(&self, name_member: NameMember<'_>, round: Option<Object>) -> ActiveCall {
+        let Self { forwarder, request, caller, target } = self;
+        let backchannel =
+            Backchannel::new(Caller::clone(caller), forwarder.routes.bridged.is_none());
+        let mut options = forwarder.call_options(&backchannel, caller, None);
+        options.meta = Some(Ok(own_meta(request)));
+        let forwarded = Forwarded {
+            round,
+            capabilities: caller.negotiated.capabilities.clone(),
+            log_level: caller.negotiated.log_level,
+            backpressure: caller.outbox.backpressure(),
+            restarts: self.restart_tracker(),
+        };
+        let head = call_head(request, caller, name_member.map(|_| &*target.name));
+        let (client, params) = (target.upstream.client.clone(), self.params(name_member));
+        ActiveCall::new(backchannel, Box::pin(client.forward(head, params, forwarded, options)))
+    }
+
+    fn restart_tracker(&self) -> Arc<RestartTracker> {
+        let upstream = &self.target.upstream;
+        let Some(session) = &self.caller.session else {
+            return upstream.restarts.for_client_name(&self.caller.negotiated.client);
+        };
+        session.restarts.get_or(upstream.name(), || match &self.forwarder.clients.daemon_client {
+            Some(daemon_client) => daemon_client.restart_tracker(upstream.name(), &session.outbox),
+            None => RestartTracker::default(),
+        })
+    }
+
+    /// The naming member is written once and by us. Some parsers take the last of two, or ignore
+    /// case, and would then run a tool that no filter has seen.
+    fn params(&self, name_member: NameMember<'_>) -> Object {
+        let params = self.request.params.view();
+        let is_ours = |key: &str| {
+            let mut ours = GATEWAY_PARAMS.into_iter().chain(name_member.map(|(key, _)| key));
+            ours.any(|name| key.eq_ignore_ascii_case(name))
+        };
+        let mut all = Object::with_capacity(params.raw().len());
+        if let Some((key, value)) = name_member {
+            all = all.raw(key, value);
+        }
+        let theirs =
+            params.members().filter(|(key, _)| key.as_str().is_some_and(|it| !is_ours(&it)));
+        theirs.fold(all, |all, (key, value)| all.member(key, value))
+    }
+
+    fn scope(&self) -> SignedScope<'_> {
+        SignedScope {
+            caller: self.caller.session.as_ref().map_or(0, |session| session.id.number()),
+            server: self.target.upstream.name(),
+            method: &self.request.method,
+            subject: &self.target.name,
+            arguments: self.request.params.view().get("arguments"),
+        }
+    }
+
+    fn input_required(&self, inputs: &Object, round_state: &RoundState) -> Json {
+        let result =
+            Object::default().text("resultType", "input_required").object("inputRequests", inputs);
+        result
+            .text("requestState", &self.forwarder.signer.sign(round_state, self.scope()))
+            .to_json()
+    }
+
+    fn declined(&self) -> RpcResult {
+        let why = "the user did not agree to visit the page that the server requires";
+        match self.request.method.as_str() {
+            "tools/call" => Ok(translate::tool_error(why)),
+            _ => Err(RpcError::internal(why)),
+        }
+    }
+
+    fn adapt(&self, mut result: Json, from_stateless: bool, restarted: bool) -> RpcResult {
+        let (server, revision) = (self.target.upstream.name(), self.caller.negotiated.revision);
+        if from_stateless && revision.is_stateless() {
+            if result.view().get("resultType").is_some_and(|kind| kind.is("input_required")) {
+                return self.relay_round(result);
+            }
+        } else if from_stateless {
+            result = translate::from_stateless(result.view());
+        }
+        if self.target.is_qualified {
+            let qualified = |part: View<'_>| {
+                Some(translate::with_text(part, "uri", &uris::qualify(server, &part.text("uri")?)))
+            };
+            result = translate::edit_items(result.view(), "contents", qualified).unwrap_or(result);
+        }
+        if result.as_str().contains("resource_link") {
+            result = translate::edit_blocks(result, |block| {
+                block.get("type").filter(|kind| kind.is("resource_link"))?;
+                let uri = self.forwarder.routes.link(&self.target.upstream, &block.text("uri")?)?;
+                Some(translate::with_text(block, "uri", &uri))
+            });
+        }
+        if restarted {
+            result = translate::with_text_appended(result.view(), &restarts::notice(server));
+        }
+        Ok(translate::downgrade_content(result, revision))
+    }
+
+    /// Passes on a stateless server's questions, with its state inside ours.
+    fn relay_round(&self, result: Json) -> RpcResult {
+        let view = result.view();
+        for (_, entry) in view.get("inputRequests").into_iter().flat_map(View::members) {
+            let (method, params) = (entry.text("method").unwrap_or_default(), entry.get("params"));
+            if let Some(needed) =
+                self.caller.negotiated.missing_capability(&method, params.unwrap_or(entry))
+            {
+                return Err(RpcError::missing_capability(needed));
+            }
+        }
+        let Some(state) = view.get("requestState") else { return Ok(result) };
+        let state = RoundState::Relayed(state.raw().replace(['\n', '\r'], " "));
+        let signed = self.forwarder.signer.sign(&state, self.scope());
+        Ok(translate::with_text(view, "requestState", &signed))
+    }
+
+    /// The errors that mean something else in the client's era.
+    fn adapt_error(&self, error: &Error, from_stateless: bool) -> Option<RpcResult> {
+        let Caller { session, negotiated, .. } = self.caller;
+        let is_read = self.request.method == "resources/read";
+        match error.rpc_code()? {
+            code::INVALID_PARAMS if is_read && from_stateless && !self.caller.is_stateless() => {
+                let mut fault =
+                    translate::failure(error, &self.request.method, negotiated.revision).err()?;
+                fault.code = RESOURCE_NOT_FOUND;
+                Some(Err(fault))
+            }
+            URL_ELICITATION_REQUIRED => {
+                let data = error.rpc_data().and_then(|data| Json::checked(data).ok());
+                let url_elicitations: Vec<_> =
+                    data.iter().flat_map(|it| it.view().list("elicitations")).collect();
+                if self.caller.is_stateless() {
+                    return Some(self.ask_to_open_urls(&url_elicitations, error));
+                }
+                for elicitation in url_elicitations {
+                    session
+                        .as_ref()?
+                        .record_url_elicitation(self.target.upstream.name(), elicitation);
+                }
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn ask_to_open_urls(&self, url_elicitations: &[View<'_>], error: &Error) -> RpcResult {
+        const METHOD: &str = "elicitation/create";
+        let mut inputs = Object::default();
+        for (elicitation, number) in url_elicitations.iter().zip(1..) {
+            if let Some(needed) = self.caller.negotiated.missing_capability(METHOD, *elicitation) {
+                return Err(RpcError::missing_capability(needed));
+            }
+            inputs = inputs.object(&format!("q{number}"), &input_request(METHOD, *elicitation));
+        }
+        if inputs.is_empty() {
+            return Err(RpcError::internal(error.to_string()));
+        }
+        Ok(self.input_required(&inputs, &RoundState::AwaitingUrls))
+    }
+}
+
+fn call_head(request: &Request, caller: &Caller, name: Option<&str>) -> CallHead {
+    let (client, method) =
+        (Arc::clone(&caller.negotiated.client), Cow::Owned(request.method.clone()));
+    CallHead { client, server: None, method, name: name.map(str::to_owned) }
+}
+
+fn own_meta(request: &Request) -> Json {
+    translate::without(request.meta.view(), &[meta::LOG_LEVEL]).to_json()
+}
+
+fn were_declined(responses: Option<View<'_>>) -> bool {
+    let is_refusal = |action: View<'_>| !action.is("accept");
+    let mut responses = responses.into_iter().flat_map(View::members);
+    responses.any(|(_, it)| it.get("action").is_some_and(is_refusal))
+}

@@ -1,0 +1,259 @@
+//! One HTTP request, from its checks to its response.
+
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{
+    ACCEPT, ALLOW, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE,
+};
+use hyper::{HeaderMap, Method, StatusCode};
+use tokio::time::timeout;
+
+use super::access::Access;
+use super::headers::{self, SESSION_HEADER, VERSION_HEADER, text};
+use super::response::{self, KEEPALIVE_INTERVAL, Response, RunningRequest, SseSource, refusal};
+use super::sessions::{HttpSession, HttpSessions};
+use crate::client::State;
+use crate::gateway::dispatch::{Dispatched, receive};
+use crate::gateway::message::{
+    INVALID_REQUEST, Message, Negotiated, Parsed, Request, RpcError, handshake_revision,
+    parse_message,
+};
+use crate::gateway::metrics;
+use crate::gateway::session::{ClientOutbox, MessageContext};
+use crate::gateway::state::GatewayState;
+use crate::wire::Object;
+
+/// How long a client has to send a body.
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How long the rest of a refused body is read and dropped. A client that is still sending when
+/// its connection is closed sees a reset, and never the refusal.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct HttpServer {
+    pub(super) gateway: Arc<GatewayState>,
+    pub(super) access: Access,
+    /// The address that we listen on.
+    pub(super) address: IpAddr,
+    pub(super) sessions: HttpSessions,
+}
+
+impl HttpServer {
+    pub(super) async fn respond(&self, request: hyper::Request<Incoming>) -> Response {
+        let (head, mut body) = request.into_parts();
+        let headers = &head.headers;
+        let response = match (head.uri.path(), &head.method) {
+            _ if !text(headers, HOST)
+                .is_some_and(|it| self.access.allows_host(it, self.address)) =>
+            {
+                refusal(403, "this `Host` is not allowed")
+            }
+            _ if text(headers, ORIGIN).is_some_and(|it| !self.access.allows_origin(it)) => {
+                refusal(403, "this `Origin` is not allowed")
+            }
+            ("/healthz", &Method::GET | &Method::HEAD) => self.health(),
+            (path, _) if !["/mcp", "/mcp/", "/metrics"].contains(&path) => {
+                refusal(404, "the MCP endpoint is at /mcp")
+            }
+            _ if !self.access.admits(text(headers, AUTHORIZATION)) => {
+                let mut response =
+                    refusal(401, "send the gateway's token in the `Authorization` header");
+                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+                response
+            }
+            ("/metrics", &Method::GET) => self.metrics(),
+            ("/metrics", _) => not_allowed("GET"),
+            (_, &Method::POST) => match self.read(headers, &mut body).await {
+                Ok(bytes) => return self.post(headers, parse_message(bytes)).await,
+                Err(fault) => response::json(fault.reply(None, false)),
+            },
+            (_, method @ (&Method::GET | &Method::DELETE)) => self.on_session(method, headers),
+            _ => not_allowed("GET, POST, DELETE"),
+        };
+        if !body.is_end_stream() && !headers.contains_key(hyper::header::EXPECT) {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            tokio::spawn(timeout(DISCARD_TIMEOUT, discard));
+        }
+        response
+    }
+
+    fn metrics(&self) -> Response {
+        let gateway = &self.gateway;
+        let held = gateway.forwarder.held.count();
+        let gauges = [
+            ("sessions", "Sessions and connections of clients", gateway.clients.count()),
+            ("requests_in_flight", "Requests that are being served", gateway.in_flight()),
+            ("held_calls", "Calls that wait for a stateless client's input", held),
+        ];
+        let page = gateway.metrics.render(&gateway.routes.fleet.status(), &gauges);
+        response::whole(200, metrics::CONTENT_TYPE, page)
+    }
+
+    /// It needs no token, so it names no server. A server's failure is not the gateway's.
+    fn health(&self) -> Response {
+        let all = self.gateway.routes.fleet.status();
+        let ready = all.iter().filter(|status| status.state == State::Ready).count();
+        let (code, status) =
+            if self.gateway.closing.initialized() { (503, "draining") } else { (200, "ok") };
+        let body = Object::default()
+            .text("status", status)
+            .number("servers", all.len())
+            .number("ready", ready);
+        response::whole(code, "application/json", format!("{}\n", body.to_json()))
+    }
+
+    /// Insisting on the content type makes a browser ask before it posts, which we never grant.
+    async fn read(&self, headers: &HeaderMap, body: &mut Incoming) -> Result<Bytes, RpcError> {
+        let refused = |status, why: &str| RpcError::new(INVALID_REQUEST, why).with_status(status);
+        let media_type = text(headers, CONTENT_TYPE).and_then(|value| value.split(';').next());
+        if !media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) {
+            return Err(refused(415, "the `Content-Type` must be application/json"));
+        }
+        let limit = self.gateway.limits.message_bytes;
+        if body.size_hint().lower() > limit as u64 {
+            return Err(RpcError::too_large(limit));
+        }
+        let collect = async {
+            let mut all = Vec::new();
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|_| refused(400, "the body was cut short"))?;
+                let piece = frame.into_data().unwrap_or_default();
+                if all.len() + piece.len() > limit {
+                    return Err(RpcError::too_large(limit));
+                }
+                // Copying lets hyper use its read buffer again, which a slice would pin.
+                all.extend_from_slice(&piece);
+            }
+            Ok(all.into())
+        };
+        timeout(BODY_TIMEOUT, collect)
+            .await
+            .unwrap_or_else(|_| Err(refused(408, "the body took too long")))
+    }
+
+    async fn post(&self, headers: &HeaderMap, mut parsed: Parsed) -> Response {
+        let (session, opened) = match self.resolve_session(headers, &mut parsed).await {
+            Ok(resolved) => resolved,
+            Err(response) => return response,
+        };
+        let outbox = ClientOutbox::default();
+        let takes_events =
+            text(headers, ACCEPT).is_none_or(|it| it.contains("text/") || it.contains("*/*"));
+        if !takes_events {
+            outbox.close();
+        }
+        let (client, principal) = (session.as_ref().map(|it| &it.client), self.access.principal());
+        let context = MessageContext { session: client, principal, outbox: &outbox };
+        let mut running = match receive(&self.gateway, parsed, context) {
+            Dispatched::Nothing => return response::empty(StatusCode::ACCEPTED),
+            Dispatched::Reply(reply) => {
+                if let Some(id) = opened {
+                    self.sessions.end(&id);
+                }
+                return response::json(reply);
+            }
+            Dispatched::Run(run) => RunningRequest::start(run, outbox, session),
+        };
+        let ready = poll_fn(|cx| running.poll_ready(cx));
+        let is_alone = if takes_events {
+            timeout(KEEPALIVE_INTERVAL, ready).await == Ok(true)
+        } else {
+            ready.await
+        };
+        let mut response = match is_alone.then(|| running.take_reply()).flatten() {
+            Some(reply) => response::json(reply),
+            None if takes_events => response::events(SseSource::Request(running)),
+            None => response::empty(StatusCode::ACCEPTED),
+        };
+        if let Some(id) = opened.and_then(|id| HeaderValue::try_from(id).ok()) {
+            response.headers_mut().insert(SESSION_HEADER, id);
+        }
+        response
+    }
+
+    /// The session that a message belongs to, if any, and its id if the message has opened it.
+    async fn resolve_session(
+        &self,
+        headers: &HeaderMap,
+        parsed: &mut Parsed,
+    ) -> Result<(Option<Arc<HttpSession>>, Option<String>), Response> {
+        let has_session = headers.contains_key(SESSION_HEADER);
+        let names_handshake =
+            text(headers, VERSION_HEADER).is_none_or(|it| handshake_revision(it).is_some());
+        let request = match parsed {
+            Parsed::One(Message::Request(request)) => request,
+            Parsed::One(Message::Invalid { .. }) => return Ok((None, None)),
+            _ if !has_session && !names_handshake => return Ok((None, None)),
+            _ => return Ok((Some(self.session(headers)?), None)),
+        };
+        headers::add_trace_context(headers, request);
+        let request = &*request;
+        let refuse = |fault: RpcError| response::json(fault.reply(Some(&request.id), true));
+        let is_opening = request.method == "initialize";
+        if request.is_stateless(has_session) || !(has_session || names_handshake || is_opening) {
+            self.check_stateless(headers, request).await.map_err(refuse)?;
+            return Ok((None, None));
+        }
+        if !is_opening {
+            return Ok((Some(self.session(headers)?), None));
+        }
+        Negotiated::of_handshake(request).map_err(|fault| refuse(fault.with_status(400)))?;
+        let (id, session) = self.sessions.open().map_err(refuse)?;
+        Ok((Some(session), Some(id)))
+    }
+
+    async fn check_stateless(
+        &self,
+        headers: &HeaderMap,
+        request: &Request,
+    ) -> Result<(), RpcError> {
+        headers::check(headers, request)?;
+        let name = request.params.view().text("name").filter(|_| request.method == "tools/call");
+        if let Some(name) = name
+            && let Some(tool) = Box::pin(self.gateway.routes.definition(&name)).await
+        {
+            headers::check_arguments(headers, request, &tool)?;
+        }
+        Ok(())
+    }
+
+    fn on_session(&self, method: &Method, headers: &HeaderMap) -> Response {
+        // With no session this is a stateless client, or one that looks for HTTP+SSE.
+        let Some(id) = text(headers, SESSION_HEADER) else { return not_allowed("POST") };
+        let session = match self.session(headers) {
+            Ok(session) => session,
+            Err(response) => return response,
+        };
+        if method == Method::DELETE {
+            self.sessions.end(id);
+            return response::empty(StatusCode::OK);
+        }
+        let replaced = session.open_stream();
+        response::events(SseSource::Standalone { session, replaced, is_open: false })
+    }
+
+    fn session(&self, headers: &HeaderMap) -> Result<Arc<HttpSession>, Response> {
+        let Some(id) = text(headers, SESSION_HEADER) else {
+            let why = "send `initialize` first, and then its `Mcp-Session-Id` with every request";
+            return Err(refusal(400, why));
+        };
+        if text(headers, VERSION_HEADER).is_some_and(|it| handshake_revision(it).is_none()) {
+            return Err(refusal(400, "a session does not support this `MCP-Protocol-Version`"));
+        }
+        self.sessions
+            .find(id)
+            .ok_or_else(|| refusal(404, "Session not found; send `initialize` again"))
+    }
+}
+
+fn not_allowed(allowed: &'static str) -> Response {
+    let mut response = refusal(405, format!("use {allowed}"));
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    response
+}

@@ -1,0 +1,20 @@
+//! The transports by which clients reach a gateway. A front turns bytes into messages and back.
+
+mod http;
+mod stdio;
+mod stream;
+
+use std::io;
+
+pub use self::http::Access;
+pub(super) use self::http::serve_http;
+pub use self::stdio::Standard;
+#[cfg(unix)]
+pub(super) use self::stdio::serve_socket;
+pub(super) use self::stdio::serve_stdio;
+pub(super) use self::stream::serve_stream;
+use crate::error::{Error, ErrorKind};
+
+pub(super) fn cannot_serve(on: &str, error: &io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("cannot serve on {on}: {error}"))
+}

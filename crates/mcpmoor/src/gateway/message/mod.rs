@@ -1,0 +1,26 @@
+//! What clients send and get back: parsing, replies, and translation between revisions.
+
+mod frames;
+mod negotiated;
+mod parse;
+pub(super) mod reply;
+mod request;
+mod request_state;
+pub(super) mod translate;
+
+pub(super) use self::frames::CHUNK_BYTES;
+pub use self::frames::{FrameReader, read_frame};
+pub(super) use self::negotiated::{Negotiated, STATELESS_VERSIONS, missing_meta, parse_log_level};
+pub use self::parse::{Message, Parsed};
+pub(super) use self::parse::{is_id, parse_message};
+pub(super) use self::reply::{
+    EncodedReply, INVALID_REQUEST, RESOURCE_NOT_FOUND, RpcError, RpcResult,
+    URL_ELICITATION_REQUIRED, empty_object,
+};
+pub use self::request::Request;
+pub(super) use self::request::{CALL_TOOL, SEARCH_TOOL, handshake_revision};
+pub(super) use self::request_state::{
+    REQUEST_STATE_TTL, RoundState, SignedScope, StateSigner, random_token,
+};
+pub use self::translate::says_not_sent;
+pub(super) use self::translate::tool_error;

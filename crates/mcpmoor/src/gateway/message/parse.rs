@@ -1,0 +1,176 @@
+//! Reads what a client sends. Towards servers we are lenient; a client that is wrong is told so.
+//!
+//! A message that comes out of here is valid JSON on one line, so any part of it can be passed on
+//! as it stands.
+
+use bytes::Bytes;
+use bytestring::ByteString;
+use memchr::memchr2;
+
+use super::reply::{INVALID_REQUEST, PARSE_ERROR, RpcError, empty_object};
+use super::request::Request;
+use crate::wire::{self, Json, View, code};
+
+const KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
+
+/// Below the 128 levels at which common parsers give up, and far beyond any real arguments.
+const MAX_DEPTH: usize = 100;
+
+const MAX_BATCH_MESSAGES: usize = 100;
+
+/// An id is kept for as long as its request runs.
+const MAX_ID_BYTES: usize = 1024;
+
+/// One line or one HTTP body.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Parsed {
+    One(Message),
+    Batch(Vec<Message>),
+}
+
+/// A client's message.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names are those of JSON-RPC")]
+pub enum Message {
+    Request(Request),
+    Notification {
+        method: String,
+        params: Json,
+    },
+    /// The result or the error for one of our questions.
+    Answer {
+        id: Json,
+        outcome: Result<Json, Json>,
+    },
+    /// One that is to be refused.
+    Invalid {
+        id: Option<Json>,
+        fault: RpcError,
+    },
+}
+
+impl Message {
+    /// `None` for any other kind of message.
+    pub fn as_request(&self) -> Option<&Request> {
+        if let Self::Request(request) = self { Some(request) } else { None }
+    }
+}
+
+pub(crate) fn parse_message(bytes: Bytes) -> Parsed {
+    let parsed = ByteString::try_from(bytes).map_err(|it| it.to_string()).and_then(parse_text);
+    parsed.unwrap_or_else(|why| {
+        let fault = RpcError::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
+        Parsed::One(Message::Invalid { id: None, fault })
+    })
+}
+
+fn parse_text(text: ByteString) -> Result<Parsed, String> {
+    let unmarked = text.trim_start_matches('\u{feff}');
+    let (fields, value) = EnvelopeFields::of(unmarked).ok_or_else(|| wire::fault(unmarked))?;
+    // In valid JSON a line break can only stand between tokens.
+    if memchr2(b'\n', b'\r', value.raw().as_bytes()).is_some() {
+        return parse_text(value.raw().replace(['\n', '\r'], " ").into());
+    }
+    if !value.is_array() {
+        return Ok(Parsed::One(read(&text, fields)));
+    }
+    let items = value
+        .items()
+        .take(MAX_BATCH_MESSAGES + 1)
+        .filter_map(|item| EnvelopeFields::of(item.raw()));
+    let batch: Vec<_> = items.map(|(fields, _)| read(&text, fields)).collect();
+    Ok(match batch.len() {
+        1..=MAX_BATCH_MESSAGES => Parsed::Batch(batch),
+        _ => Parsed::One(invalid(
+            None,
+            format!("a batch holds from 1 to {MAX_BATCH_MESSAGES} messages"),
+        )),
+    })
+}
+
+/// The top level of what may be a message.
+#[derive(Default)]
+struct EnvelopeFields<'a> {
+    /// In the order of [`KEYS`].
+    values: [Option<View<'a>>; KEYS.len()],
+    repeated: Option<&'static str>,
+    depth: usize,
+}
+
+impl<'a> EnvelopeFields<'a> {
+    /// `None` if the text is not JSON.
+    fn of(text: &'a str) -> Option<(Self, View<'a>)> {
+        let mut fields = Self::default();
+        let found = wire::scan_whole(text, |key, value| {
+            if let Some(at) = KEYS.iter().position(|name| key.is(name))
+                && fields.values[at].replace(value).is_some()
+            {
+                fields.repeated.get_or_insert(KEYS[at]);
+            }
+        })?;
+        Some((Self { depth: found.depth, ..fields }, found.value))
+    }
+}
+
+/// `text` is what the fields are parts of.
+fn read(text: &ByteString, fields: EnvelopeFields<'_>) -> Message {
+    if let Some(key) = fields.repeated {
+        return invalid(None, format!("the message has `{key}` twice"));
+    }
+    let share = |part: View<'_>| Json::trusted(text.slice_ref(part.raw()));
+    let [version, written_id, method, params, result, error] = fields.values;
+    let id = written_id.filter(|id| is_id(*id)).map(share);
+    if !version.is_some_and(|version| version.is("2.0")) {
+        return invalid(id, r#"a message is an object with `"jsonrpc": "2.0"`"#);
+    }
+    let too_deep = (fields.depth > MAX_DEPTH)
+        .then(|| format!("the message is nested more than {MAX_DEPTH} levels deep"));
+    let Some(method) = method else {
+        let outcome = match (result, error.filter(|error| !error.is_null()), too_deep) {
+            (None, None, _) => return invalid(id, "the message has no `method`"),
+            // An answer's id is ours, and a refusal under it would be taken for a reply.
+            (_, _, Some(why)) => return invalid(None, why),
+            (_, Some(error), None) => Err(share(error)),
+            (Some(result), None, None) => Ok(share(result)),
+        };
+        return Message::Answer { id: id.unwrap_or_else(|| Json::trusted("null")), outcome };
+    };
+    if let Some(why) = too_deep {
+        return invalid(id, why);
+    }
+    if written_id.is_some() && id.is_none() {
+        return invalid(
+            None,
+            format!("an `id` is an integer, or a string of up to {MAX_ID_BYTES} bytes"),
+        );
+    }
+    let Some(method) = method.as_str().map(String::from) else {
+        return invalid(id, "`method` must be a string");
+    };
+    let object = |value: Option<View<'_>>| match value.filter(|value| !value.is_null()) {
+        Some(value) => value.is_object().then(|| share(value)),
+        None => Some(empty_object()),
+    };
+    match (id, object(params), object(params.and_then(|params| params.get("_meta")))) {
+        (Some(id), Some(params), Some(meta)) => {
+            Message::Request(Request { id, method, params, meta })
+        }
+        (None, Some(params), _) => Message::Notification { method, params },
+        (id, ..) => {
+            let why = "`params` and its `_meta` must be objects";
+            Message::Invalid { id, fault: RpcError::malformed(code::INVALID_PARAMS, why) }
+        }
+    }
+}
+
+/// Whether a value can be an id or a progress token.
+pub(crate) fn is_id(value: View<'_>) -> bool {
+    let is_integer = |text: &str| text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit());
+    let text = value.raw();
+    text.len() <= MAX_ID_BYTES && (text.starts_with('"') || is_integer(text))
+}
+
+fn invalid(id: Option<Json>, why: impl Into<String>) -> Message {
+    Message::Invalid { id, fault: RpcError::malformed(INVALID_REQUEST, why) }
+}

@@ -1,0 +1,111 @@
+//! Telling apart the resources of several servers.
+//!
+//! A URI means something to a host (`file:`, `ui:`), so it is left alone while it leads to one
+//! server. Only one that several servers use is qualified, as `mcpmoor://<server>/<uri>`.
+
+use std::collections::{HashMap, VecDeque};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+const SCHEME: &str = "mcpmoor://";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// Links that are remembered, the oldest going first. One too long to be worth keeping is
+/// qualified instead.
+const MAX_LINKS: usize = 4096;
+const MAX_LINK_BYTES: usize = 1024;
+
+pub(crate) fn qualify(server: &str, uri: &str) -> String {
+    format!("{SCHEME}{}/{uri}", utf8_percent_encode(server, ESCAPED))
+}
+
+/// The server and its own URI.
+pub(crate) fn unqualify(uri: &str) -> Option<(String, &str)> {
+    let (server, uri) = uri.strip_prefix(SCHEME)?.split_once('/')?;
+    Some((percent_decode_str(server).decode_utf8().ok()?.into_owned(), uri))
+}
+
+/// Such a URI, from a gateway behind this one, has to be qualified again.
+pub(crate) fn looks_qualified(uri: &str) -> bool {
+    uri.starts_with(SCHEME)
+}
+
+/// The text of a template around its expressions. Templates with the same give the same URIs.
+pub(crate) fn literals(template: &str) -> Vec<&str> {
+    let parts = template.split('{');
+    parts.map(|part| part.split_once('}').map_or(part, |(_, after)| after)).collect()
+}
+
+/// How much of a URI a template spells out, if the template can give that URI at all.
+pub(crate) fn match_length(template: &str, uri: &str) -> Option<usize> {
+    let literals = literals(template);
+    let (first, others) = literals.split_first()?;
+    let rest = uri.strip_prefix(first)?;
+    match others.split_last() {
+        Some((last, between)) => {
+            let after = |rest, literal: &&str| Some(str::split_once(rest, *literal)?.1);
+            between.iter().try_fold(rest.strip_suffix(last)?, after)?;
+        }
+        None if rest.is_empty() => {}
+        None => return None,
+    }
+    Some(literals.iter().map(|literal| literal.len()).sum())
+}
+
+/// The servers whose results have linked to URIs, which no list need mention.
+#[derive(Default)]
+pub(crate) struct LinkOwners {
+    servers: HashMap<String, String>,
+    order: VecDeque<String>,
+}
+
+impl LinkOwners {
+    pub(crate) fn server_of(&self, uri: &str) -> Option<&str> {
+        self.servers.get(uri).map(String::as_str)
+    }
+
+    /// Says whether the URI now leads to this server.
+    pub(crate) fn claim(&mut self, uri: &str, server: &str) -> bool {
+        if let Some(owner) = self.server_of(uri) {
+            return owner == server;
+        }
+        if uri.len() > MAX_LINK_BYTES {
+            return false;
+        }
+        if self.order.len() == MAX_LINKS
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.servers.remove(&oldest);
+        }
+        self.order.push_back(uri.to_owned());
+        self.servers.insert(uri.to_owned(), server.to_owned());
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_server_name_survives_qualifying() {
+        for server in ["notes", "a/b c", "é%41"] {
+            let uri = qualify(server, "file:///a?b#c");
+            assert_eq!(unqualify(&uri), Some((server.to_owned(), "file:///a?b#c")));
+        }
+    }
+
+    #[test]
+    fn a_template_fits_the_uris_that_it_can_give() {
+        for (template, uri, fits) in [
+            ("db://{table}/rows/{id}", "db://users/rows/7", Some(11)),
+            ("db://{table}/rows/{id}", "db://users/7", None),
+            ("file:///{+path}", "file:///a/b.txt", Some(8)),
+            ("x://a{?q}", "x://a", Some(5)),
+            ("x://a{v}a", "x://a", None),
+            ("x://plain", "x://plainer", None),
+        ] {
+            assert_eq!(match_length(template, uri), fits, "{template} {uri}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Who hears that a list or a resource has changed. A session and a `subscriptions/listen` differ
+//! only in that the second has a filter and a tag.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::outbox::ClientOutbox;
+use crate::client::Subscription;
+use crate::gateway::message::{RpcError, reply};
+use crate::wire::model::List;
+use crate::wire::{Json, Object, View, meta};
+
+/// Resources that one listener may watch.
+pub(crate) const MAX_WATCHES: usize = 1024;
+
+/// The lists that have a notice, and their keys in a filter.
+const FILTER_KEYS: [(List, &str); 3] = [
+    (List::Tools, "toolsListChanged"),
+    (List::Prompts, "promptsListChanged"),
+    (List::Resources, "resourcesListChanged"),
+];
+
+#[derive(Default)]
+pub(crate) struct ChangeNotifier(Mutex<Vec<Weak<ChangeListener>>>);
+
+pub(crate) struct ChangeListener {
+    outbox: ClientOutbox,
+    /// The members that every notice has in its parameters.
+    tag: Object,
+    lists: Vec<List>,
+    /// By the URI that the client used.
+    watches: Mutex<HashMap<String, ResourceWatch>>,
+}
+
+pub(crate) struct ResourceWatch {
+    pub(crate) server: String,
+    /// Goes before a URI in a notification. Empty unless the client used a qualified URI.
+    pub(crate) uri_prefix: String,
+    pub(crate) subscription: Subscription,
+}
+
+impl ChangeNotifier {
+    /// Adds a listener, for as long as it lives. No notice comes before `first`, and none that
+    /// comes after it is missed.
+    pub(crate) fn join(&self, listener: &Arc<ChangeListener>, first: impl FnOnce()) {
+        let mut listeners = self.0.lock();
+        first();
+        // Tidying only before growing keeps joining cheap.
+        if listeners.len() == listeners.capacity() {
+            listeners.retain(|listener| listener.strong_count() > 0);
+        }
+        listeners.push(Arc::downgrade(listener));
+    }
+
+    pub(crate) fn list_changed(&self, list: List) {
+        let list = if list == List::Templates { List::Resources } else { list };
+        let method = format!("notifications/{}/list_changed", list.capability());
+        for listener in self.listeners().iter().filter(|it| it.lists.contains(&list)) {
+            listener.send(&method, Object::default());
+        }
+    }
+
+    pub(crate) fn resource_updated(&self, server: &str, uri: &str) {
+        for listener in self.listeners() {
+            for watch in listener.watches.lock().values() {
+                if watch.server == server && is_within(uri, watch.subscription.uri()) {
+                    let params = Object::default().text("uri", &[&watch.uri_prefix, uri].concat());
+                    listener.send("notifications/resources/updated", params);
+                }
+            }
+        }
+    }
+
+    fn listeners(&self) -> Vec<Arc<ChangeListener>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl ChangeListener {
+    pub(crate) fn of_session(outbox: ClientOutbox) -> Self {
+        let lists = FILTER_KEYS.map(|(list, _)| list).into();
+        Self { outbox, tag: Object::default(), lists, watches: Mutex::default() }
+    }
+
+    pub(crate) fn of_listen(outbox: ClientOutbox, id: &Json, filter: View<'_>) -> Self {
+        let wanted = FILTER_KEYS.into_iter().filter(|(_, key)| filter.flag(key));
+        let tag = Object::default().raw(meta::SUBSCRIPTION_ID, id.as_str());
+        Self {
+            outbox,
+            tag: Object::default().object("_meta", &tag),
+            lists: wanted.map(|(list, _)| list).collect(),
+            watches: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn watch(&self, uri: &str, watch: ResourceWatch) -> Result<(), RpcError> {
+        let mut watches = self.watches.lock();
+        if watches.len() == MAX_WATCHES && !watches.contains_key(uri) {
+            return Err(RpcError::busy(
+                429,
+                format!("this client watches {MAX_WATCHES} resources"),
+            ));
+        }
+        watches.insert(uri.to_owned(), watch);
+        Ok(())
+    }
+
+    pub(crate) fn unwatch(&self, uri: &str) {
+        self.watches.lock().remove(uri);
+    }
+
+    /// Says which part of its filter was accepted.
+    pub(crate) fn acknowledge(&self, filter: View<'_>) {
+        let lists = FILTER_KEYS.into_iter().filter(|(list, _)| self.lists.contains(list));
+        let mut accepted = lists.fold(Object::default(), |all, (_, key)| all.raw(key, "true"));
+        let watches = self.watches.lock();
+        if !watches.is_empty() {
+            let is_watched =
+                |uri: &View<'_>| uri.as_str().is_some_and(|it| watches.contains_key(&*it));
+            let uris = filter.list("resourceSubscriptions").filter(is_watched).map(View::raw);
+            accepted = accepted.raw("resourceSubscriptions", &reply::array(uris));
+        }
+        let params = Object::default().object("notifications", &accepted).and(&self.tag);
+        self.outbox
+            .send_always(reply::notification("notifications/subscriptions/acknowledged", &params));
+    }
+
+    /// The result by which we end a listen.
+    pub(crate) fn final_result(&self) -> Json {
+        self.tag.to_json()
+    }
+
+    fn send(&self, method: &str, params: Object) {
+        self.outbox.send_deduplicated(reply::notification(method, &params.and(&self.tag)));
+    }
+}
+
+/// Whether `uri` is `resource` or a part of it.
+fn is_within(uri: &str, resource: &str) -> bool {
+    uri.strip_prefix(resource).is_some_and(|rest| {
+        rest.is_empty() || resource.ends_with('/') || rest.starts_with(['/', '#', '?'])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_longer_name_is_not_a_part() {
+        assert!(is_within("x://items/1/tags", "x://items/1"));
+        assert!(!is_within("x://items/10", "x://items/1"));
+    }
+}
