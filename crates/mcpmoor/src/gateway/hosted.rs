@@ -1,4 +1,4 @@
-//! A gateway that runs in the daemon, for one host or command.
+//! A gateway that runs in the daemon: how its client describes it, and how the daemon starts it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -76,13 +76,13 @@ impl SessionSpec {
         })
     }
 
-    /// Whether it is for a host.
+    /// Whether the client is a host and not a command.
     pub fn is_for_host(&self) -> bool {
         matches!(self.client, DaemonClient::Host { .. })
     }
 
-    /// The same for a host that has said what it can answer, and has been sent these tokens. One
-    /// that has not said may be able to answer anything.
+    /// A copy for a new daemon, with the host's capabilities and the [`USED`](super::USED) tokens
+    /// that it has been sent. Unknown capabilities count as all.
     #[must_use]
     pub fn resumed(
         &self,
@@ -101,7 +101,7 @@ impl SessionSpec {
         Ok(params)
     }
 
-    /// Starts the session in the daemon, whose own host and servers these are.
+    /// Starts the session, given the daemon's own host and its registry of servers.
     pub fn start(self, daemon: &Host, servers: &Arc<ServerRegistry>) -> Result<HostedSession> {
         let is_command = !self.is_for_host();
         let host = daemon.clone().environment(self.environment);
@@ -111,7 +111,7 @@ impl SessionSpec {
             host: host.in_daemon(servers, is_command),
             bridge: self.bridge,
             search: self.search,
-            // The client has held its messages to its own limit.
+            // The client has already applied its own limit.
             limits: Limits { message_bytes: MAX_DAEMON_LINE_BYTES, ..Limits::default() },
             offer: Some(self.offer),
             daemon_client: Some(self.client),
@@ -132,7 +132,8 @@ impl std::fmt::Debug for SessionSpec {
 pub struct HostedSession(Gateway);
 
 impl HostedSession {
-    /// Those of these tools that are safe to call again. One that is not found in time is not.
+    /// Keeps the tools that are safe to call again. One that is not found within `bound` is left
+    /// out.
     pub async fn repeatable(&self, tools: Vec<String>, bound: Duration) -> Vec<String> {
         let check = async |name: String| {
             let route = timeout(bound, self.0.0.routes.tool(&name)).await.ok()?.ok()?;

@@ -1,4 +1,4 @@
-//! What all clients of a gateway have in common, from its start to its shutdown.
+//! The state that all clients of a gateway share, from its start to its shutdown.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -24,7 +24,8 @@ use crate::session::ClientCapabilities;
 use crate::wire::Json;
 use crate::wire::model::{List, ServerInfo};
 
-/// The experimental capability by which a gateway knows itself among its remote servers.
+/// The experimental capability that holds a gateway's id, so that it can detect a remote server
+/// that is itself.
 pub(super) const INSTANCE_CAPABILITY: &str = "mcpmoor/gateway";
 
 pub(super) struct GatewayState {
@@ -35,13 +36,13 @@ pub(super) struct GatewayState {
     pub(super) clients: Arc<ClientRegistry>,
     pub(super) forwarder: Forwarder,
     pub(super) metrics: Arc<CallMetrics>,
-    /// Our `serverInfo`. A bridge takes on its server's.
+    /// Our `serverInfo`. A bridge uses that of its server.
     pub(super) identity: Mutex<Json>,
-    /// Tells this gateway from every other.
+    /// A random id for [`INSTANCE_CAPABILITY`].
     pub(super) instance: String,
     /// Set once no new request is taken.
     pub(super) closing: SetOnce<()>,
-    /// Set once the requests in flight have ended, or have had their time.
+    /// Set once the requests in flight have ended, or the drain timeout has passed.
     pub(super) drained: SetOnce<()>,
     in_flight: AtomicUsize,
     idle: Notify,
@@ -112,7 +113,7 @@ impl GatewayState {
         Ok(())
     }
 
-    /// Opens a front for one client, and returns that client.
+    /// Registers a front that serves one client, and returns that client's session.
     pub(super) fn open_for_one_client(&self) -> Arc<ClientSession> {
         let session = self.clients.open_for_one_client();
         self.update_offer(|known| known);
@@ -124,8 +125,8 @@ impl GatewayState {
         self.update_offer(|known| known);
     }
 
-    /// See [`ClientRegistry::update_offer`]. A server that was offered something else is started again, if
-    /// nothing is lost by that.
+    /// See [`ClientRegistry::update_offer`]. A server that was offered other capabilities is
+    /// restarted, if that loses no state.
     pub(super) fn update_offer(
         &self,
         own: impl FnOnce(Option<ClientCapabilities>) -> Option<ClientCapabilities>,

@@ -28,8 +28,8 @@ pub(super) async fn describe(gateway: &GatewayState, revision: Revision) -> RpcR
     Ok(result.to_json())
 }
 
-/// A host does not try again after a failed handshake, so only a failure that will not mend
-/// is passed on. A server that comes later is announced.
+/// A host does not try again after a failed handshake, so only a permanent failure is passed on. A
+/// server that becomes ready later is announced with `list_changed`.
 async fn bridged_info(gateway: &GatewayState) -> Result<Option<ServerInfo>, RpcError> {
     let Some(upstream) = gateway.routes.bridge() else { return Ok(None) };
     match upstream.client.ready().await {
@@ -76,7 +76,7 @@ fn capabilities(gateway: &GatewayState, bridged: Option<&ServerInfo>) -> Object 
     all.object("experimental", &experimental.raw(INSTANCE_CAPABILITY, &mark))
 }
 
-/// Those of the servers that are ready: the greeting waits for none.
+/// The instructions of the servers that are ready. The handshake waits for none.
 fn merged_instructions(gateway: &GatewayState) -> Option<String> {
     let sections = gateway.routes.fleet.status().into_iter().filter_map(|status| {
         Some(format!("## {}\n\n{}", status.name, status.info?.instructions()?.trim()))

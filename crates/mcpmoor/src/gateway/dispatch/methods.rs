@@ -32,7 +32,7 @@ pub(super) async fn answer(
     request: &Request,
     caller: &Caller,
 ) -> RpcResult {
-    // Calls are the hot path, and the state of all the others would weigh down its future.
+    // Calls are the hot path. Boxing the other methods keeps a call's future small.
     if request.method != "tools/call" {
         return Box::pin(answer_other(gateway, request, caller)).await;
     }
@@ -168,7 +168,8 @@ async fn listen(gateway: &GatewayState, request: &Request, caller: &Caller) -> R
     Ok(listener.final_result())
 }
 
-/// A model's slips come back as tool errors, which it is shown, and not as protocol errors.
+/// The `call_tool` of search mode. A model's mistakes are tool errors, because hosts show it those
+/// and not protocol errors.
 async fn call_tool(gateway: &GatewayState, request: &Request, caller: &Caller) -> RpcResult {
     let given = |key| request.params.view().get("arguments")?.get(key);
     let Some(name) = given("name").and_then(View::as_str) else {
@@ -182,7 +183,7 @@ async fn call_tool(gateway: &GatewayState, request: &Request, caller: &Caller) -
     let inner = Request { params, ..request.clone() };
     let target = gateway.routes.tool(&name).await;
     match gateway.forwarder.forward(&inner, caller, ("name", &name), target).await {
-        // In a later round the fault may be about the client's state instead.
+        // In a later round the error may be about the `requestState` instead.
         Err(RpcError { code: code::INVALID_PARAMS, message, .. })
             if request.params.view().get("requestState").is_none() =>
         {

@@ -1,4 +1,4 @@
-//! The core: takes a client's message, whatever carried it, and says what is to be done.
+//! Takes a client's message from any front: negotiates, admits, and starts what answers it.
 
 mod describe;
 mod methods;
@@ -94,7 +94,7 @@ fn on_notification(
     }
 }
 
-/// From here on, a client of the handshake era may be sent things unasked.
+/// From here on, a client of the handshake era may be sent requests and notifications.
 fn mark_initialized(gateway: &GatewayState, session: &ClientSession) {
     if session.accepts_requests.set(true).is_ok() {
         gateway.routes.notifier.join(&session.listener, || {});
@@ -146,7 +146,7 @@ fn negotiate(
     is_stateless: bool,
 ) -> Result<Negotiated, RpcError> {
     if is_stateless {
-        // A client may probe with `server/discover`, and shake hands after all.
+        // A client may probe with `server/discover`, and then send `initialize` after all.
         if let Some(session) =
             session.filter(|_| handshake.is_none() && request.method != "server/discover")
         {

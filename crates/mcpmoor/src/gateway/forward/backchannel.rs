@@ -1,7 +1,7 @@
-//! What passes between a server and a client during one call: progress, logs and questions.
+//! Carries a server's progress, logs and requests to the client during one call.
 //!
-//! A client of the handshake era is asked at once. For a stateless one the questions wait here
-//! until [`rounds`](super::rounds) hands them out.
+//! A client of the handshake era is sent a request at once. For a stateless client it waits here,
+//! to be returned in `inputRequests` while the call is [held](super::held).
 
 use std::sync::Arc;
 
@@ -31,9 +31,9 @@ pub(crate) struct Backchannel {
 struct BackchannelState {
     pending: Vec<InputRequest>,
     count: u64,
-    /// A question came from the server, which therefore has the call.
+    /// The server has sent a request, which proves that it has the call.
     server_has_asked: bool,
-    /// Capabilities for want of which a question was refused.
+    /// The capability whose absence made us refuse a server request.
     missing_capability: Option<&'static str>,
 }
 
@@ -64,7 +64,7 @@ impl Backchannel {
         caller.outbox.send_droppable(reply::notification("notifications/progress", &params));
     }
 
-    /// Notes that the client no longer wants the call, which ends its questions.
+    /// Notes that the client no longer wants the call, which fails its pending server requests.
     pub(crate) fn abandon(&self) {
         let _ = self.abandoned.set(());
     }
@@ -82,12 +82,12 @@ impl Backchannel {
         self.state.lock().server_has_asked
     }
 
-    /// Waits until there are questions for a stateless client, and gives them as `inputRequests`.
+    /// Waits for server requests to a stateless client, and returns them as `inputRequests`.
     pub(crate) async fn input_requests(&self) -> Object {
         loop {
             let asked = self.asked.notified();
             if !self.entries().is_empty() {
-                // Questions that were sent together should go out together.
+                // Requests that the server sent together should go out in one round.
                 tokio::task::yield_now().await;
                 let entries = self.entries();
                 if !entries.is_empty() {
@@ -105,7 +105,8 @@ impl Backchannel {
         caller.outbox.close();
     }
 
-    /// Goes on under a new request. A question that it does not answer will be asked again.
+    /// Continues under the next round's request. Inputs that it does not answer are asked for
+    /// again.
     pub(crate) fn resume(&self, caller: Caller, responses: Option<View<'_>>) {
         *self.caller.lock() = caller;
         let answer = |open: &InputRequest| responses?.get(&open.key).filter(|it| it.is_object());

@@ -19,7 +19,8 @@ use crate::gateway::session::{Caller, ClientRegistry, handlers_for, input_reques
 use crate::session::{ClientCapabilities, Handlers, Notification};
 use crate::wire::{Json, Object, View, code, meta};
 
-/// What we write ourselves, or leave out. Tasks are followed to their end here, so none is asked for.
+/// The parameters that are not copied from the client. `task` is among them because we follow a
+/// task to its end ourselves.
 const GATEWAY_PARAMS: [&str; 4] = ["_meta", "inputResponses", "requestState", "task"];
 
 /// Passes clients' requests to servers.
@@ -76,8 +77,8 @@ impl Forwarder {
         Options { handlers: options.handlers.map(|it| it.approving_all()), ..options }
     }
 
-    /// The options of a call whose progress, logs and questions go to `backchannel`. `offer` is
-    /// what its client can answer, if that is not what the client declared.
+    /// The options of a call whose progress, logs and server requests go to `backchannel`. `offer`
+    /// overrides the capabilities that the client declared.
     fn call_options(
         &self,
         backchannel: &Arc<Backchannel>,
@@ -142,7 +143,8 @@ impl ForwardedCall<'_> {
                 CallStep::Ended(outcome) => outcome,
                 CallStep::InputRequired(inputs) => return self.hold(active, &inputs),
             };
-        // We told the server that it could ask, so it is for us to say why the call failed.
+        // The server was offered this capability, so only we can tell the client that it is
+        // missing.
         if self.caller.is_stateless()
             && let Some(needed) = active.backchannel.missing_capability()
             && result.as_ref().map_or(true, translate::is_tool_error)
@@ -157,7 +159,7 @@ impl ForwardedCall<'_> {
         }
     }
 
-    /// Keeps a call open while a stateless client answers its questions.
+    /// Keeps a call open while a stateless client answers its input requests.
     fn hold(&self, active: ActiveCall, inputs: &Object) -> RpcResult {
         let has_reached_server =
             active.backchannel.server_has_asked() || self.request.follows_server_round();
@@ -218,8 +220,8 @@ impl ForwardedCall<'_> {
         })
     }
 
-    /// The naming member is written once and by us. Some parsers take the last of two, or ignore
-    /// case, and would then run a tool that no filter has seen.
+    /// The parameter that names the target is written once, by us. Some parsers take the last of
+    /// two, or ignore case, and would then run a tool that no filter has seen.
     fn params(&self, name_member: NameMember<'_>) -> Object {
         let params = self.request.params.view();
         let is_ours = |key: &str| {
@@ -289,7 +291,7 @@ impl ForwardedCall<'_> {
         Ok(translate::downgrade_content(result, revision))
     }
 
-    /// Passes on a stateless server's questions, with its state inside ours.
+    /// Passes on a stateless server's input requests, with its state inside our signed one.
     fn relay_round(&self, result: Json) -> RpcResult {
         let view = result.view();
         for (_, entry) in view.get("inputRequests").into_iter().flat_map(View::members) {

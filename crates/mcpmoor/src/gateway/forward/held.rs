@@ -1,4 +1,4 @@
-//! Calls that are held open at their server while a stateless client answers its questions.
+//! Calls that are held open at their server while a stateless client answers input requests.
 //!
 //! For the client the request ends with `input_required`, and the call goes on under the request
 //! that brings the answers. A client need never come back, so a held call expires.
@@ -41,7 +41,7 @@ impl ActiveCall {
         Self { backchannel, call: Some(call) }
     }
 
-    /// Not to be called again after the end. Only a client that `takes_rounds` is handed questions.
+    /// Not to be called after the end. Input requests are returned only if `takes_rounds` is set.
     pub(crate) async fn next(&mut self, takes_rounds: bool) -> CallStep {
         let call = self.call.as_mut().expect("a call that has ended is dropped");
         tokio::select! {
@@ -86,7 +86,7 @@ struct HeldTable {
 }
 
 impl HeldCalls {
-    /// Returns the number to take it back by, once.
+    /// Returns the number for [`take`](Self::take), which works once.
     pub(crate) fn hold(&self, mut active: ActiveCall) -> Result<u64, RpcError> {
         active.backchannel.pause();
         active.detach();

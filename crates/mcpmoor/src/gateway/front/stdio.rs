@@ -62,7 +62,7 @@ mod unix {
 
     use super::{Arc, GatewayState, Streams, io, serve_stream};
 
-    /// How often, once the input has ended, we look whether anyone still waits for the replies.
+    /// How often, once the input has ended, we check whether stdout still has a reader.
     const HANGUP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
     /// To be kept for as long as its streams are in use.

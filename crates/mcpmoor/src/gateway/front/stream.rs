@@ -17,18 +17,18 @@ use crate::gateway::message::{CHUNK_BYTES, FrameReader, Message, Parsed, read_fr
 use crate::gateway::session::{ClientSession, MessageContext};
 use crate::gateway::state::GatewayState;
 
-/// A burst of requests from a script waits this long for room, before its rest is refused. It
-/// cannot wait for ever: what would make room, a cancellation or an answer, may be behind it.
+/// At the limit of requests in flight, a burst waits this long before its rest is refused. It
+/// cannot wait for ever: a cancellation or a response that would make room may be behind it.
 const CAPACITY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long the last replies have to get out.
+/// How long the last replies may take to be written after a shutdown.
 pub(crate) const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct StreamConnection<'a> {
     gateway: &'a Arc<GatewayState>,
     session: Arc<ClientSession>,
     written: Notify,
-    /// Tells that the client has taken another chunk of a backlog.
+    /// Notified when the client has read another chunk of a backlog.
     catching_up: Notify,
 }
 
@@ -110,7 +110,7 @@ impl StreamConnection<'_> {
         match receive(self.gateway, parsed, context) {
             Dispatched::Nothing => {}
             Dispatched::Reply(reply) => outbox.send_always(reply.text),
-            // Closing the peer ends it.
+            // Closing the session aborts the request.
             Dispatched::Run(run) => {
                 let (outbox, running) = (outbox.clone(), running.clone());
                 tokio::spawn(async move {

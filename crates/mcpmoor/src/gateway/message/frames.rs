@@ -9,7 +9,7 @@ use super::parse::{Message, Parsed, is_id, parse_message};
 use super::reply::RpcError;
 use crate::wire::{Frame, Lines};
 
-/// What a pipe holds.
+/// The capacity of a pipe on Linux.
 pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
 
 /// Gives the lines of a stream one at a time.

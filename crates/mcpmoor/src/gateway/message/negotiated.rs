@@ -1,4 +1,5 @@
-//! Who made a request, and on what terms: from its handshake, or from the request's own `_meta`.
+//! The revision and capabilities that apply to a request: from its client's `initialize`, or from
+//! the request's own `_meta`.
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ impl Negotiated {
         }
     }
 
-    /// The terms that `initialize` agrees on.
+    /// From an `initialize` request. An unknown revision is answered with the newest that has one.
     pub(crate) fn of_handshake(request: &Request) -> Result<Self, RpcError> {
         let offered = handshake_revision(&request.text("protocolVersion")?);
         let capabilities = request.params.view().get("capabilities").filter(|it| it.is_object());
@@ -46,7 +47,7 @@ impl Negotiated {
         })
     }
 
-    /// The terms that a stateless request states.
+    /// From the `_meta` of a stateless request.
     pub(crate) fn of_request(request: &Request) -> Result<Self, RpcError> {
         let stated = request.meta.view();
         let version = stated
@@ -67,12 +68,12 @@ impl Negotiated {
         Ok(Self { revision, capabilities, log_level, client })
     }
 
-    /// What the client can answer.
+    /// The server requests that the client can answer.
     pub(crate) fn offer(&self) -> ClientCapabilities {
         ClientCapabilities::declared_in(self.capabilities.view())
     }
 
-    /// The capabilities that the client would have to declare to be asked this, if it has not.
+    /// The capability that this server request needs and the client has not declared, as JSON.
     pub(crate) fn missing_capability(
         &self,
         method: &str,

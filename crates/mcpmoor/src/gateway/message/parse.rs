@@ -1,4 +1,5 @@
-//! Reads what a client sends. Towards servers we are lenient; a client that is wrong is told so.
+//! Parses and validates what a client sends. Unlike a server's, a client's invalid message is
+//! refused.
 //!
 //! A message that comes out of here is valid JSON on one line, so any part of it can be passed on
 //! as it stands.
@@ -38,7 +39,7 @@ pub enum Message {
         method: String,
         params: Json,
     },
-    /// The result or the error for one of our questions.
+    /// The response to a request that we sent to the client.
     Answer {
         id: Json,
         outcome: Result<Json, Json>,

@@ -1,4 +1,4 @@
-//! What a client gets back: a result, or a fault with the HTTP status that goes with it.
+//! Encodes what is sent to a client. A reply also has the HTTP status that goes with it.
 
 use bytes::Bytes;
 use bytestring::ByteString;
@@ -46,7 +46,8 @@ impl RpcError {
         Self::new(code::BUSY, message).with_data(&data).with_status(status)
     }
 
-    /// Takes back the "not sent" of [`busy`](Self::busy), for a call that a server has seen.
+    /// Changes the "not sent" of [`busy`](Self::busy) to "unknown", for a call that a server has
+    /// seen.
     pub(crate) fn after_server_round(self) -> Self {
         match self.code {
             code::BUSY => self.with_data(&Object::default().text("delivery", "unknown")),
@@ -82,7 +83,7 @@ impl RpcError {
         Self { status: Some(status), ..self }
     }
 
-    /// In the handshake era an error travels under 200: a 404 would say that the session is gone.
+    /// In the handshake era an error has status 200: a 404 would say that the session is gone.
     pub fn reply(&self, id: Option<&Json>, stateless: bool) -> EncodedReply {
         let mut error = Object::default().number("code", self.code).text("message", &self.message);
         if let Some(data) = &self.data {
@@ -118,7 +119,7 @@ impl EncodedReply {
         }
     }
 
-    /// `None` if there is nothing to say.
+    /// `None` if there are no replies.
     pub(crate) fn batch(replies: impl Iterator<Item = Self>) -> Option<Self> {
         let mut text = Vec::new();
         for reply in replies {

@@ -28,18 +28,18 @@ pub struct Request {
 }
 
 impl Request {
-    /// What its client can answer, if it says.
+    /// The client capabilities that it declares, if any.
     pub fn declared_offer(&self) -> Option<ClientCapabilities> {
         let stated = || self.meta.view().get(meta::CLIENT_CAPABILITIES);
         self.params.view().get("capabilities").or_else(stated).map(ClientCapabilities::declared_in)
     }
 
-    /// Whether it goes on with a call that an earlier request began.
+    /// Whether it continues a call that an earlier request began.
     pub fn is_later_round(&self) -> bool {
         ["inputResponses", "requestState"].iter().any(|key| self.params.view().get(key).is_some())
     }
 
-    /// The same, if a server has seen that call.
+    /// Whether it continues a call of which a server has seen an earlier round.
     pub fn follows_server_round(&self) -> bool {
         self.is_later_round() && request_state::follows_server_round(self.params.view())
     }

@@ -1,7 +1,7 @@
-//! The `requestState` that clients carry between the rounds of a call.
+//! Signs and verifies the `requestState` that clients carry between the rounds of a call.
 //!
-//! It comes back from the client, so it is believed only under an HMAC that also covers who is
-//! asking and what for. The key lives as long as the gateway does.
+//! It comes back from the client, so an HMAC covers it, together with the caller and the request.
+//! The key lives as long as the gateway does.
 
 use std::time::Duration;
 
@@ -32,10 +32,10 @@ pub(crate) enum RoundState {
     AwaitingUrls,
 }
 
-/// What a state is good for.
+/// The request that a state is valid for. The signature covers all of it.
 #[derive(Clone, Copy)]
 pub(crate) struct SignedScope<'a> {
-    /// The client's connection; 0 over HTTP, where all who have the token are one caller.
+    /// The client's session; 0 over HTTP, where all who have the token are one caller.
     pub(crate) caller: u64,
     pub(crate) server: &'a str,
     pub(crate) method: &'a str,
@@ -116,8 +116,8 @@ pub(crate) fn follows_server_round(params: View<'_>) -> bool {
     !matches!(stated, Some((_, RoundState::Approving(_))))
 }
 
-/// A client writes the arguments anew for each round, perhaps in another order or with other
-/// escapes. The parser has bounded their depth.
+/// Hashes a canonical form, because a client may reorder keys or change escapes between rounds. The
+/// parser has bounded the depth.
 fn feed_value(mac: &mut Hmac<Sha256>, value: View<'_>) {
     if let Some(text) = value.as_str() {
         return feed(mac, b's', text.as_bytes());

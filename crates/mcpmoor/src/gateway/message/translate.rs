@@ -1,5 +1,5 @@
-//! Puts a server's results and errors in the terms of the client's revision. Only the top level
-//! is ever rewritten, and only when something in it has to change.
+//! Translates a server's results and errors to the client's revision. Only the top level is ever
+//! rewritten, and only when something in it has to change.
 
 use super::reply::{self, RESOURCE_NOT_FOUND, RpcError, RpcResult};
 use crate::error::{Delivery, Error, ErrorKind};

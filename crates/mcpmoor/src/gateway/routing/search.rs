@@ -1,5 +1,5 @@
-//! Search mode: two tools that stand for all the others, so that a model pays only for those that
-//! it needs. A search sees what a listing would, and a call takes the path of any other.
+//! Search mode: `search_tools` and `call_tool` are listed in place of all other tools, so that only
+//! the schemas that a model needs take up its context. A search covers what a listing would.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ const MAX_SERVER_NAMES_BYTES: usize = 400;
 const SEARCH_SCHEMA: &str = r#"{"type":"object","properties":{"query":{"type":"string","description":"The task in a few words, or a tool's name."},"limit":{"type":"integer","minimum":1,"maximum":50,"default":5}},"required":["query"]}"#;
 const CALL_SCHEMA: &str = r#"{"type":"object","properties":{"name":{"type":"string"},"arguments":{"type":"object","description":"As the tool's inputSchema describes.","additionalProperties":true}},"required":["name"]}"#;
 
-/// The index, and the listings that it was made from. Searches take turns at making a new one.
+/// The index, and the listings that it was built from. Only one search rebuilds it at a time.
 #[derive(Default)]
 pub(crate) struct ToolSearch(Mutex<Option<(Listings<Tool>, SharedIndex)>>);
 
@@ -87,7 +87,7 @@ impl ToolSearch {
         let found = index.search(&query, limit.min(MAX_LIMIT) as usize);
         let found: Vec<_> = found.into_iter().map(describe).collect();
         let found = Object::default().raw("tools", &reply::array(found.iter().map(Json::as_str)));
-        // As structured content too, it would cost some hosts' models twice.
+        // Text only: some hosts would pass structured content to the model as a second copy.
         let found = found.to_json();
         Ok(translate::with_text_appended(empty_object().view(), &without_hidden(found.as_str())))
     }

@@ -1,4 +1,4 @@
-//! The servers' lists as one, and the way back from a name or a URI to its server.
+//! Merges the servers' lists, and resolves a name or a URI to its server.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl RouteTable {
         self.upstream(self.bridged.as_deref()?)
     }
 
-    /// Follows the fleet's members.
+    /// Adds and removes upstreams to match the fleet's members.
     pub(crate) fn update(&self) {
         let mut upstreams = self.upstreams.write();
         if self.fleet.consists_of(upstreams.iter().map(|upstream| &upstream.client)) {
@@ -205,7 +205,7 @@ impl RouteTable {
         }
     }
 
-    /// What nearly every call needs, with no waiting.
+    /// The fast path: looks only at cached tools.
     fn known_tool(&self, name: &str) -> Option<RouteTarget> {
         if let Some(upstream) = self.bridge() {
             return Some(RouteTarget::new(&upstream, name));
@@ -328,7 +328,8 @@ impl RouteTable {
         (!stays).then(|| uris::qualify(from.name(), uri))
     }
 
-    /// The servers that list a URI or, failing that, whose templates spell out most of it.
+    /// The servers that list a URI or, failing that, whose templates match the most of it
+    /// literally.
     fn owners(&self, uri: &str) -> Vec<Arc<Upstream>> {
         let claim = |upstream: &Upstream| {
             if upstream.last::<Resource>().is_some_and(|resources| resources.find(uri).is_some()) {

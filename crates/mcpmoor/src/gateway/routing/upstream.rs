@@ -1,4 +1,4 @@
-//! One server as the gateway knows it: what it last listed, and under which names.
+//! One server behind the gateway, with its cached lists and their prefixed names.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,29 +20,30 @@ const MAX_NAME_LENGTH: usize = 50;
 /// How long a listing waits for a server of which nothing is known.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long it waits for a fresh list before it makes do with the last one.
+/// How long a listing waits for a fresh list before it uses the cached one.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Upstream {
     pub(crate) client: Client,
-    /// Those of the stateless HTTP clients.
+    /// The restart trackers of stateless HTTP clients, by client name.
     pub(crate) restarts: RestartTrackers,
-    /// A client's request has been passed to it, and may have left something there.
+    /// A client's request has been passed to it, so a restart may lose state.
     pub(crate) was_called: AtomicBool,
     notifier: Arc<ChangeNotifier>,
     pub(crate) tool_names: NameCache<Tool>,
     pub(crate) prompt_names: NameCache<Prompt>,
-    /// The tools that clients last heard of; the outer `None` while they have heard nothing.
+    /// The tools that clients were last told of. The outer `None` means that they were told
+    /// nothing.
     announced_tools: Mutex<Option<Option<Listing<Tool>>>>,
     prompts: Mutex<CachedList<Prompt>>,
     resources: Mutex<CachedList<Resource>>,
     templates: Mutex<CachedList<ResourceTemplate>>,
 }
 
-/// One of the lists that, unlike the tools, the server's client does not keep.
+/// The cache of prompts, resources or templates. The server's client caches only the tools.
 pub(crate) struct CachedList<T> {
     last: Option<Listing<T>>,
-    /// Clients have been answered without the next listing, so they must hear if it differs.
+    /// Clients have had a stale or missing list, so they must be notified if the next one differs.
     must_announce: bool,
     fetch: Option<ListFetch>,
 }
@@ -145,8 +146,8 @@ impl Upstream {
         Ok(listing)
     }
 
-    /// Tells clients if the tools differ from those that they know. The server's first ones are
-    /// no news to clients that have yet to list.
+    /// Notifies clients if the tools differ from those that they know. Clients that have not listed
+    /// yet need no notification of the server's first tools.
     pub(crate) fn tools_changed(&self) {
         let tools = self.client.known_tools();
         let before = self.announced_tools.lock().replace(tools.clone());

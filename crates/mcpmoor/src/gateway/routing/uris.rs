@@ -36,7 +36,7 @@ pub(crate) fn literals(template: &str) -> Vec<&str> {
     parts.map(|part| part.split_once('}').map_or(part, |(_, after)| after)).collect()
 }
 
-/// How much of a URI a template spells out, if the template can give that URI at all.
+/// The length of a template's literal text, if the template matches the URI at all.
 pub(crate) fn match_length(template: &str, uri: &str) -> Option<usize> {
     let literals = literals(template);
     let (first, others) = literals.split_first()?;
@@ -52,7 +52,7 @@ pub(crate) fn match_length(template: &str, uri: &str) -> Option<usize> {
     Some(literals.iter().map(|literal| literal.len()).sum())
 }
 
-/// The servers whose results have linked to URIs, which no list need mention.
+/// The server of each URI that a result has linked to. Such a URI may be in no list.
 #[derive(Default)]
 pub(crate) struct LinkOwners {
     servers: HashMap<String, String>,
@@ -64,7 +64,7 @@ impl LinkOwners {
         self.servers.get(uri).map(String::as_str)
     }
 
-    /// Says whether the URI now leads to this server.
+    /// Assigns the URI to this server unless another has it. Returns whether it now leads there.
     pub(crate) fn claim(&mut self, uri: &str, server: &str) -> bool {
         if let Some(owner) = self.server_of(uri) {
             return owner == server;

@@ -14,11 +14,11 @@ pub(crate) struct MessageContext<'a> {
     pub(crate) session: Option<&'a Arc<ClientSession>>,
     /// Who has authenticated, if anyone.
     pub(crate) principal: Option<&'a Arc<str>>,
-    /// Takes what goes to the client ahead of the reply.
+    /// Takes the progress, logs and server requests that go to the client ahead of the reply.
     pub(crate) outbox: &'a ClientOutbox,
 }
 
-/// The [`MessageContext`] of one request, and its terms.
+/// The [`MessageContext`] of one request, owned, and what applies to that request.
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) session: Option<Arc<ClientSession>>,

@@ -1,5 +1,5 @@
-//! Who hears that a list or a resource has changed. A session and a `subscriptions/listen` differ
-//! only in that the second has a filter and a tag.
+//! Notifies clients that a list or a resource has changed. A session and a `subscriptions/listen`
+//! differ only in that the second has a filter and a subscription id.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -15,7 +15,7 @@ use crate::wire::{Json, Object, View, meta};
 /// Resources that one listener may watch.
 pub(crate) const MAX_WATCHES: usize = 1024;
 
-/// The lists that have a notice, and their keys in a filter.
+/// The lists that have a `list_changed` notification, and their keys in a filter.
 const FILTER_KEYS: [(List, &str); 3] = [
     (List::Tools, "toolsListChanged"),
     (List::Prompts, "promptsListChanged"),
@@ -27,7 +27,7 @@ pub(crate) struct ChangeNotifier(Mutex<Vec<Weak<ChangeListener>>>);
 
 pub(crate) struct ChangeListener {
     outbox: ClientOutbox,
-    /// The members that every notice has in its parameters.
+    /// Added to the parameters of every notification: the subscription id, if there is one.
     tag: Object,
     lists: Vec<List>,
     /// By the URI that the client used.
@@ -42,12 +42,12 @@ pub(crate) struct ResourceWatch {
 }
 
 impl ChangeNotifier {
-    /// Adds a listener, for as long as it lives. No notice comes before `first`, and none that
-    /// comes after it is missed.
+    /// Adds a listener until it is dropped. `first` runs under the lock, so no notification comes
+    /// before it and none after it is missed.
     pub(crate) fn join(&self, listener: &Arc<ChangeListener>, first: impl FnOnce()) {
         let mut listeners = self.0.lock();
         first();
-        // Tidying only before growing keeps joining cheap.
+        // Removing dropped listeners only when the vector would grow keeps this cheap.
         if listeners.len() == listeners.capacity() {
             listeners.retain(|listener| listener.strong_count() > 0);
         }
@@ -127,7 +127,7 @@ impl ChangeListener {
             .send_always(reply::notification("notifications/subscriptions/acknowledged", &params));
     }
 
-    /// The result by which we end a listen.
+    /// The result of a `subscriptions/listen` that we end.
     pub(crate) fn final_result(&self) -> Json {
         self.tag.to_json()
     }

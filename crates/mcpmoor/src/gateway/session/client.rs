@@ -16,18 +16,18 @@ use crate::session::{ClientId, Refusal};
 use crate::wire::model::LogLevel;
 use crate::wire::{Json, Object, View, code};
 
-/// Visits to a URL whose completion the client may still be told of.
+/// URL elicitations that are remembered, so that their completion reaches the right client.
 const MAX_URL_ELICITATIONS: usize = 64;
 
 pub(crate) struct ClientSession {
     pub(crate) id: ClientId,
-    /// Takes what belongs to no request.
+    /// Takes the messages that are not about a request.
     pub(crate) outbox: ClientOutbox,
-    /// Hears of changes, from the handshake on.
+    /// Gets change notifications, from the handshake on.
     pub(crate) listener: Arc<ChangeListener>,
-    /// Set once it can be asked questions (`true`), or it is known that it never can.
+    /// Set once the client can be sent requests (`true`), or it is known that it never can.
     pub(crate) accepts_requests: SetOnce<bool>,
-    /// Set once it will send nothing more.
+    /// Set once the client will send nothing more.
     pub(crate) input_ended: SetOnce<()>,
     /// By server.
     pub(crate) restarts: RestartTrackers,
@@ -76,7 +76,7 @@ impl ClientSession {
         }
     }
 
-    /// Enters a request, until [`end`](Self::end).
+    /// Registers a request in flight, until [`end`](Self::end).
     pub(crate) fn begin(&self, id: &Json, limit: usize) -> Result<AbortRegistration, RpcError> {
         let requests = &mut self.state.lock().requests;
         if requests.len() >= limit {
@@ -131,8 +131,8 @@ impl ClientSession {
         self.outbox.close();
     }
 
-    /// Puts a question, on the stream of the call that caused it if that is still open. Dropping
-    /// the future withdraws the question.
+    /// Sends a server's request, on the stream of the call that caused it if that is still open,
+    /// and waits for the response. Dropping the future cancels the request.
     pub(crate) async fn ask(
         &self,
         stream: &ClientOutbox,
@@ -164,7 +164,7 @@ impl ClientSession {
         }
     }
 
-    /// An answer to a question that is not open, or was never this client's, is dropped.
+    /// Delivers a response. One to a request that is not pending in this session is dropped.
     pub(crate) fn answered(&self, id: &Json, outcome: Result<Json, Json>) {
         let id = id.view().as_i64().and_then(|id| u64::try_from(id).ok());
         if let Some(asker) = id.and_then(|id| self.state.lock().server_requests.remove(&id)) {
@@ -172,7 +172,7 @@ impl ClientSession {
         }
     }
 
-    /// Notes the `elicitationId` of a request to visit a URL.
+    /// Remembers the `elicitationId` of a URL elicitation.
     pub(crate) fn record_url_elicitation(&self, server: &str, elicitation: View<'_>) {
         let Some(id) = elicitation.text("elicitationId") else { return };
         let url_elicitations = &mut self.state.lock().url_elicitations;
@@ -182,7 +182,7 @@ impl ClientSession {
         url_elicitations.push_back((server.to_owned(), id.into_owned()));
     }
 
-    /// Whether the visit was this client's.
+    /// Forgets a URL elicitation, and returns whether it was this client's.
     pub(crate) fn take_url_elicitation(&self, server: &str, id: &str) -> bool {
         let url_elicitations = &mut self.state.lock().url_elicitations;
         let at = url_elicitations

@@ -24,7 +24,7 @@ pub const RELOAD: &str = "mcpmoor/reload";
 /// The notification with a `server` and its `token`, which the relay gives to the next daemon.
 pub const USED: &str = "mcpmoor/used";
 
-/// Whom a gateway in the daemon serves.
+/// The kind of client that a gateway in the daemon serves.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum DaemonClient {
     /// `used` has the token that was last sent for each server, by this daemon or an earlier one.
@@ -48,7 +48,7 @@ impl DaemonClient {
         }
     }
 
-    /// The tracker for one of a host's servers, which keeps the host's relay informed.
+    /// The restart tracker for one of a host's servers. It sends [`USED`] to the host's relay.
     pub(crate) fn restart_tracker(&self, server: &str, outbox: &ClientOutbox) -> RestartTracker {
         let Self::Host { used } = self else { return RestartTracker::default() };
         let (params, outbox) = (Object::default().text("server", server), outbox.clone());

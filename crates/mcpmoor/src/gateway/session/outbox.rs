@@ -1,7 +1,7 @@
-//! Messages on their way to one client.
+//! The queue of messages for one client.
 //!
 //! A reply is never dropped and never waits, so a client that does not read holds up neither a
-//! server nor another client. Its own further calls wait instead, and what it can do without is
+//! server nor another client. Instead its further calls wait, and its progress and logs are
 //! dropped.
 
 use std::collections::{HashSet, VecDeque};
@@ -18,10 +18,10 @@ use crate::client::Backpressure;
 /// With this much unread, a client is behind: it misses progress and logs.
 const MAX_LAG_BYTES: usize = 1024 * 1024;
 
-/// With this much, its calls and the questions for it wait. Two of the largest results fit.
+/// With this much, its calls and the server requests for it wait. Two of the largest results fit.
 const MAX_QUEUED_BYTES: usize = 64 * 1024 * 1024;
 
-/// Distinct change notices that may wait: more than a client can subscribe to.
+/// Distinct change notifications that may be queued: more than a client can subscribe to.
 const MAX_CHANGE_NOTIFICATIONS: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
@@ -30,7 +30,7 @@ pub(crate) struct ClientOutbox(Arc<OutboxInner>);
 #[derive(Debug, Default)]
 struct OutboxInner {
     queue: Mutex<OutboxQueue>,
-    /// Tells of the end of being full.
+    /// Notified when the queue stops being full.
     room: Notify,
 }
 
@@ -46,7 +46,7 @@ impl Backpressure for OutboxInner {
 struct OutboxQueue {
     messages: VecDeque<Bytes>,
     bytes: usize,
-    /// Those of the messages that are change notices.
+    /// The queued change notifications, to detect duplicates.
     change_notifications: HashSet<Bytes>,
     closed: bool,
     reader: Option<Waker>,
@@ -63,12 +63,12 @@ impl OutboxQueue {
 }
 
 impl ClientOutbox {
-    /// Adds something that the client needs, and says whether there was room.
+    /// Adds a message unless the queue is full or closed, and returns whether it did.
     pub(crate) fn send(&self, message: Bytes) -> bool {
         self.add(message, MAX_QUEUED_BYTES)
     }
 
-    /// Adds a question once there is room, and says whether the outbox was still open.
+    /// Adds a message once there is room, and returns whether the outbox was still open.
     pub(crate) async fn send_when_room(&self, message: Bytes) -> bool {
         while let Some(room) = self.0.until_room() {
             room.await;
@@ -80,7 +80,7 @@ impl ClientOutbox {
         Arc::clone(&self.0) as _
     }
 
-    /// Adds something that the client can do without.
+    /// Adds progress or a log, unless the client is behind.
     pub(crate) fn send_droppable(&self, message: Bytes) {
         self.add(message, MAX_LAG_BYTES);
     }
@@ -90,7 +90,7 @@ impl ClientOutbox {
         self.add(message, usize::MAX);
     }
 
-    /// Adds a change notice, unless the same one is still waiting.
+    /// Adds a change notification, unless the same one is still queued.
     pub(crate) fn send_deduplicated(&self, notification: Bytes) {
         let mut queue = self.0.queue.lock();
         if !queue.closed

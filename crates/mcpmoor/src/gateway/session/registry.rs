@@ -1,6 +1,6 @@
-//! What servers ask or say outside any call, or when nothing tells whose call it is about.
+//! Tracks the clients, to deliver the server requests and logs that cannot be tied to a call.
 //!
-//! That goes to a client only if it can be nobody else's. Above all, a server that asks for roots
+//! Those go to a client only if they can be for no other. Above all, a server that asks for roots
 //! as it starts keeps them, so it gets them only from a client that has the gateway to itself.
 
 use std::collections::HashMap;
@@ -20,7 +20,7 @@ use crate::gateway::message::{reply, translate};
 use crate::session::{ClientCapabilities, ClientId, Handlers, LogMessage, Notification, Refusal};
 use crate::wire::Json;
 
-/// After another client was last seen, a log may still be about its call for this long.
+/// A server's log may be about another client's call for this long after that call.
 const LATE_LOG_WINDOW: Duration = Duration::from_secs(60);
 
 /// The clients that are present.
@@ -28,9 +28,10 @@ pub(crate) struct ClientRegistry {
     is_merged: bool,
     /// Set in the daemon.
     pub(crate) daemon_client: Option<DaemonClient>,
-    /// Stands for the gateway before its servers, and for its client if that is the only one.
+    /// The identity under which servers start. The client of the first single-client front shares
+    /// it.
     first_client: ClientId,
-    /// What servers are offered: what the only client can answer, or else everything. `None`
+    /// The capabilities that servers are offered: those of the only client, or else all. `None`
     /// until that is known.
     offer: watch::Sender<Option<ClientCapabilities>>,
     /// Set when the first front opens.
@@ -41,7 +42,7 @@ pub(crate) struct ClientRegistry {
 #[derive(Default)]
 struct RegistryState {
     sessions: HashMap<u64, Arc<ClientSession>>,
-    /// The fronts that have ever been open; one that takes many clients counts as many.
+    /// How many fronts have ever been open. One that takes many clients counts as two.
     fronts: usize,
     other_client_seen_at: Option<Instant>,
 }
@@ -57,7 +58,7 @@ impl ClientRegistry {
         Self { is_merged, daemon_client, first_client, offer, opened, state }
     }
 
-    /// The handlers for what belongs to no call.
+    /// The handlers for server requests and logs that belong to no call.
     pub(crate) fn handlers(self: &Arc<Self>) -> Handlers {
         let notified = Arc::clone(self);
         handlers_for(self)
@@ -65,7 +66,6 @@ impl ClientRegistry {
             .on_behalf_of(self.first_client.clone(), self.offer.subscribe())
     }
 
-    /// What servers are offered.
     pub(crate) fn offer(&self) -> ClientCapabilities {
         self.offer.borrow().unwrap_or(ClientCapabilities::all())
     }
@@ -87,8 +87,8 @@ impl ClientRegistry {
         let _ = self.opened.set(());
     }
 
-    /// Works out what servers are to be offered, and returns whether that has changed. `own` gives
-    /// what the only client can answer, from what it was known to.
+    /// Recomputes the capabilities that servers are offered, and returns whether they have changed.
+    /// If there is only one client, `own` maps the old ones to the new.
     pub(crate) fn update_offer(
         &self,
         own: impl FnOnce(Option<ClientCapabilities>) -> Option<ClientCapabilities>,
@@ -114,7 +114,7 @@ impl ClientRegistry {
         self.state.lock().sessions.remove(&session.id.number());
     }
 
-    /// Notes that a call begins or ends. `session` made it.
+    /// Called as a call begins and ends, to record the activity of several clients.
     pub(crate) fn note_call(&self, session: Option<&Arc<ClientSession>>) {
         let mut state = self.state.lock();
         if session.is_none() || state.sessions.len() > 1 {
@@ -158,8 +158,8 @@ impl ClientRegistry {
 }
 
 impl ServerRequestSink for ClientRegistry {
-    /// Servers start before the client has said a word, so this waits for its handshake. The
-    /// asking server's own limits bound that.
+    /// Servers start before the client has sent anything, so this waits for its handshake. The
+    /// requesting server's own timeouts bound the wait.
     async fn ask(&self, request: ServerRequest<'_>) -> Result<Json, Refusal> {
         self.opened.wait().await;
         if let Some(session) = self.exclusive_client()

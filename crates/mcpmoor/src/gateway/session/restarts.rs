@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::client::RestartTracker;
 
-/// Clients choose their own names. Further ones count as one program, with those that give none.
+/// Clients choose their own names. Further ones share a tracker with those that give none.
 const MAX_CLIENT_NAMES: usize = 256;
 
 /// Trackers by name.

@@ -11,7 +11,7 @@ use crate::session::{
 };
 use crate::wire::{Json, Object, View, code};
 
-/// Whoever a server's questions go to.
+/// Where a server's requests and logs go: to the client of one call, or to the only client.
 pub(crate) trait ServerRequestSink: Send + Sync + 'static {
     fn ask(&self, request: ServerRequest<'_>)
     -> impl Future<Output = Result<Json, Refusal>> + Send;
@@ -25,7 +25,7 @@ pub(crate) struct ServerRequest<'a> {
     pub(crate) params: &'a Json,
 }
 
-/// Handlers that take everything to a respondent, which refuses what its client cannot do.
+/// Handlers that pass everything to `sink`, which refuses what its client cannot do.
 pub(crate) fn handlers_for(sink: &Arc<impl ServerRequestSink>) -> Handlers {
     let [sampler, asker, rooter, logger] = [(); 4].map(|()| Arc::clone(sink));
     Handlers::new()
@@ -66,7 +66,7 @@ async fn list_roots(
     Ok(answer.view().list("roots").filter_map(root).collect())
 }
 
-/// Sends a question as a request of ours.
+/// Sends a server's request to a client of the handshake era, as a JSON-RPC request.
 pub(crate) async fn ask_directly(
     session: &ClientSession,
     stream: &ClientOutbox,
@@ -74,7 +74,7 @@ pub(crate) async fn ask_directly(
 ) -> Result<Json, Refusal> {
     let mut params = request.params.clone();
     let view = request.params.view();
-    // The stateless era has no id for a visit, and revision 2025-11-25 requires one.
+    // The stateless era has no `elicitationId`, and revision 2025-11-25 requires one for a URL.
     if view.get("mode").is_some_and(|mode| mode.is("url")) && view.get("elicitationId").is_none() {
         let id = random_token()
             .map_err(|error| Refusal::coded(code::INTERNAL_ERROR, error.message()))?;

@@ -88,7 +88,7 @@ impl Access {
         self.file.as_deref()
     }
 
-    /// Who a client is that has been let in. All who have the token count as one.
+    /// The principal of an admitted client. All who have the token count as one.
     pub(super) fn principal(&self) -> Option<&Arc<str>> {
         static DEFAULT: LazyLock<Arc<str>> = LazyLock::new(|| "default".into());
         self.token.as_ref().map(|_| &*DEFAULT)
@@ -123,7 +123,7 @@ impl Access {
         })
     }
 
-    /// A page that has had its own name pointed at us sends that name, and never an address.
+    /// Blocks DNS rebinding. Such a page sends its own name as `Host`, and never an IP address.
     pub(super) fn allows_host(&self, authority: &str, listening_on: IpAddr) -> bool {
         let name = without_port(authority);
         self.is_allowed_name(name)

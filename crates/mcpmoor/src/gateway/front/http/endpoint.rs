@@ -108,7 +108,7 @@ impl HttpServer {
         response::whole(code, "application/json", format!("{}\n", body.to_json()))
     }
 
-    /// Insisting on the content type makes a browser ask before it posts, which we never grant.
+    /// Requiring the content type forces a browser into a CORS preflight, which we never grant.
     async fn read(&self, headers: &HeaderMap, body: &mut Incoming) -> Result<Bytes, RpcError> {
         let refused = |status, why: &str| RpcError::new(INVALID_REQUEST, why).with_status(status);
         let media_type = text(headers, CONTENT_TYPE).and_then(|value| value.split(';').next());

@@ -32,7 +32,7 @@ pub(super) struct SseBody {
 
 pub(super) enum SseSource {
     Request(RunningRequest),
-    /// A session's standing stream, until another takes its place.
+    /// A session's GET stream, until another replaces it.
     Standalone {
         session: Arc<HttpSession>,
         replaced: oneshot::Receiver<Infallible>,
@@ -40,7 +40,7 @@ pub(super) enum SseSource {
     },
 }
 
-/// A request that is running, and what is said about it.
+/// A request that is running, and the messages about it that go ahead of its reply.
 pub(super) struct RunningRequest {
     outbox: ClientOutbox,
     phase: RequestPhase,
@@ -174,7 +174,7 @@ pub(super) fn json(reply: EncodedReply) -> Response {
     whole(reply.status, "application/json", reply.text)
 }
 
-/// The refusal of an HTTP request as such.
+/// Refuses a request at the HTTP level, with no JSON-RPC id.
 pub(super) fn refusal(status: u16, why: impl Into<String>) -> Response {
     json(RpcError::new(INVALID_REQUEST, why).with_status(status).reply(None, false))
 }

@@ -22,7 +22,7 @@ pub(super) struct HttpSessions {
 pub(super) struct HttpSession {
     pub(super) client: Arc<ClientSession>,
     used: Mutex<Instant>,
-    /// Dropping it ends the standing stream; it is closed if the client has dropped that.
+    /// Dropping it ends the GET stream. It is closed if the client has dropped that stream.
     stream: Mutex<Option<oneshot::Sender<Infallible>>>,
 }
 
@@ -99,8 +99,8 @@ impl HttpSession {
         *self.used.lock() = Instant::now();
     }
 
-    /// Takes the place of the standing stream before it, whose client may be long gone. The
-    /// receiver ends when the next one does the same.
+    /// Replaces the previous GET stream, whose client may be long gone. The receiver ends when this
+    /// one is replaced in turn.
     pub(super) fn open_stream(&self) -> oneshot::Receiver<Infallible> {
         let (sender, replaced) = oneshot::channel();
         *self.stream.lock() = Some(sender);
