@@ -2,12 +2,11 @@
 
 use std::io;
 
+use mcpmoor::daemon_support::{MAX_DAEMON_LINE_BYTES, Streams};
+use mcpmoor_wire::encode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-
-use mcpmoor::daemon_support::{MAX_DAEMON_LINE_BYTES, Streams};
-use mcpmoor_wire::encode;
 
 pub(crate) struct Channel {
     reader: BufReader<Box<dyn AsyncRead + Send + Unpin>>,

@@ -14,10 +14,10 @@
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 
 mod channel;
-mod place;
+mod paths;
 mod protocol;
 mod relay;
-mod service;
+mod server;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -29,30 +29,30 @@ use std::time::Duration;
 
 use futures_core::Stream;
 use futures_util::future::BoxFuture;
-use tokio::process::Child;
-use tokio::time::{Instant, sleep, timeout};
-
-use self::place::Place;
-use self::protocol::{GREETING_TIMEOUT, Purpose};
-use self::service::Service;
-pub use self::status::{DaemonStatus, SharedServer};
 use mcpmoor::daemon_support::{
     self, Dialer, Heartbeat, RegisteredServer, SessionSpec, Standard, Streams, delegating_client,
 };
 use mcpmoor::{Client, Config, GatewayBuilder, Host, ServerConfig};
 use mcpmoor_wire::error::{Error, ErrorKind, Result};
+use tokio::process::Child;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::paths::DaemonPaths;
+use self::protocol::{ControlRequest, HANDSHAKE_TIMEOUT};
+use self::server::DaemonServer;
+pub use self::status::{DaemonStatus, SharedServer};
 
 /// Covers a predecessor's drain and the stopping of its servers.
-const HANDOVER: Duration = Duration::from_secs(40);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// A daemon is up within a few of these.
-const POLL: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// How often a stop looks whether the daemon is unable to take its greeting.
-const BUSY_POLL: Duration = Duration::from_millis(250);
+const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Every step of an attempt has its own bound. This one is for a daemon that freezes meanwhile.
-const RESTART: Duration = Duration::from_secs(600);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A log that has grown past this is emptied by the next daemon.
 const MAX_LOG_BYTES: u64 = 1024 * 1024;
@@ -64,7 +64,7 @@ const MAX_LOG_BYTES: u64 = 1024 * 1024;
 #[derive(Debug, Clone)]
 pub struct Daemon {
     host: Host,
-    place: Place,
+    paths: DaemonPaths,
 }
 
 impl Daemon {
@@ -78,7 +78,7 @@ impl Daemon {
             Error::new(ErrorKind::Config, "this account has no directory for the daemon")
                 .with_hint("set `MCPMOOR_HOME`")
         })?;
-        Ok(Self { place: Place::of(dirs), host: host.clone() })
+        Ok(Self { paths: DaemonPaths::of(dirs), host: host.clone() })
     }
 
     /// Makes this process the daemon until `stop` ends or a client stops it, and returns once its
@@ -87,17 +87,17 @@ impl Daemon {
     pub async fn run(&self, on_demand: bool, stop: impl Future<Output = ()>) -> Result<bool> {
         let failed = |error| self.failed("run", &error);
         // Whoever looks whether the lock is taken holds it for an instant.
-        let mut lock = self.place.lock().map_err(failed)?;
-        if lock.is_none() && !self.place.is_taken() {
-            sleep(POLL).await;
-            lock = self.place.lock().map_err(failed)?;
+        let mut lock = self.paths.lock().map_err(failed)?;
+        if lock.is_none() && !self.paths.is_locked() {
+            sleep(POLL_INTERVAL).await;
+            lock = self.paths.lock().map_err(failed)?;
         }
         let Some(lock) = lock else { return Ok(false) };
-        if self.place.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
-            let _ = File::create(self.place.log());
+        if self.paths.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+            let _ = File::create(self.paths.log());
         }
-        let service = Service::new(self.host.clone(), on_demand);
-        service.run(&self.place, lock, stop).await.map(|()| true).map_err(failed)
+        let daemon = DaemonServer::new(self.host.clone(), on_demand);
+        daemon.run(&self.paths, lock, stop).await.map(|()| true).map_err(failed)
     }
 
     /// Makes sure that a daemon is running, and returns once it answers. `launch` gives a command
@@ -110,7 +110,7 @@ impl Daemon {
     ) -> Result<DaemonStatus> {
         let (mut child, mut give_up) = (None::<Child>, None);
         loop {
-            let status = self.look(!on_demand).await?;
+            let status = self.query_status(!on_demand).await?;
             let exit = child.as_mut().and_then(|child| child.try_wait().ok().flatten());
             match (status, exit) {
                 // A rival that is slow to find itself beaten must not outlive this call.
@@ -121,7 +121,7 @@ impl Daemon {
                 }
                 (None, Some(exit)) if !exit.success() => return Err(self.did_not_start()),
                 (_, Some(_)) => child = None,
-                (None, None) if child.is_none() && !self.place.is_taken() => {
+                (None, None) if child.is_none() && !self.paths.is_locked() => {
                     let mut command = launch();
                     // Each client brings its own. Ours must not switch the check off for the others.
                     if on_demand {
@@ -131,16 +131,16 @@ impl Daemon {
                 }
                 (_, None) => {}
             }
-            if Instant::now() >= *give_up.get_or_insert_with(|| Instant::now() + HANDOVER) {
-                return Err(Heartbeat::silent_for(HANDOVER));
+            if Instant::now() >= *give_up.get_or_insert_with(|| Instant::now() + HANDOVER_TIMEOUT) {
+                return Err(Heartbeat::silent_for(HANDOVER_TIMEOUT));
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
     /// `None` if it is not running. This starts nothing.
     pub async fn status(&self) -> Result<Option<DaemonStatus>> {
-        self.look(false).await
+        self.query_status(false).await
     }
 
     /// Stops it, whatever its version, and returns when it and its servers are gone. Calls in flight
@@ -149,26 +149,28 @@ impl Daemon {
         // A daemon that is out of file handles cannot take the greeting, and SIGTERM does the same.
         let terminated = async {
             loop {
-                sleep(BUSY_POLL).await;
-                if self.place.is_busy() && place::terminate(&self.place).await {
+                sleep(BUSY_POLL_INTERVAL).await;
+                if self.paths.is_busy() && paths::terminate(&self.paths).await {
                     return;
                 }
             }
         };
         let was_running = tokio::select! {
-            reply = protocol::ask::<()>(&self.place, &Purpose::Stop, GREETING_TIMEOUT) => reply?.is_some(),
+            reply = protocol::ask::<()>(&self.paths, &ControlRequest::Stop, HANDSHAKE_TIMEOUT) => reply?.is_some(),
             () = terminated => true,
         };
         let gone = async {
             // One that answers again is a successor.
-            while self.place.is_taken()
-                && (self.place.is_busy()
-                    || !matches!(place::connect(&self.place).await, Ok(Some(_))))
+            while self.paths.is_locked()
+                && (self.paths.is_busy()
+                    || !matches!(paths::connect(&self.paths).await, Ok(Some(_))))
             {
-                sleep(POLL).await;
+                sleep(POLL_INTERVAL).await;
             }
         };
-        timeout(HANDOVER, gone).await.map_err(|_| Heartbeat::silent_for(HANDOVER))?;
+        timeout(HANDOVER_TIMEOUT, gone)
+            .await
+            .map_err(|_| Heartbeat::silent_for(HANDOVER_TIMEOUT))?;
         Ok(was_running)
     }
 
@@ -180,8 +182,9 @@ impl Daemon {
         server: &str,
         id: Option<u64>,
     ) -> Result<Option<Vec<SharedServer>>> {
-        let purpose = Purpose::Restart { server: server.to_owned(), id };
-        let reply = protocol::ask::<Vec<RegisteredServer>>(&self.place, &purpose, RESTART).await?;
+        let purpose = ControlRequest::Restart { server: server.to_owned(), id };
+        let reply =
+            protocol::ask::<Vec<RegisteredServer>>(&self.paths, &purpose, RESTART_TIMEOUT).await?;
         Ok(reply.map(|(rows, _)| rows.into_iter().map(SharedServer).collect()))
     }
 
@@ -197,10 +200,10 @@ impl Daemon {
     /// Outside a tokio runtime.
     pub fn client(&self, name: &str, server: ServerConfig) -> Client {
         let spec =
-            self.place.is_taken().then(|| SessionSpec::for_command(&self.host, name, &server));
+            self.paths.is_locked().then(|| SessionSpec::for_command(&self.host, name, &server));
         match spec.flatten() {
             Some(spec) => {
-                let dialer = CommandDialer { place: self.place.clone(), spec };
+                let dialer = CommandDialer { paths: self.paths.clone(), spec };
                 delegating_client(name, server, &self.host, dialer)
             }
             None => Client::start_with(name, server, &self.host),
@@ -228,47 +231,48 @@ impl Daemon {
         relay::run(self, gateway, streams, reloads, &launch, stop).await
     }
 
-    async fn look(&self, stay: bool) -> Result<Option<DaemonStatus>> {
-        let reply = protocol::ask(&self.place, &Purpose::Status { stay }, GREETING_TIMEOUT).await?;
+    async fn query_status(&self, stay: bool) -> Result<Option<DaemonStatus>> {
+        let reply =
+            protocol::ask(&self.paths, &ControlRequest::Status { stay }, HANDSHAKE_TIMEOUT).await?;
         Ok(reply.map(|(overview, _)| DaemonStatus(overview)))
     }
 
     /// The daemon gets none of our streams and not our directory, or it would keep them in use.
     fn spawn(&self, command: Command) -> io::Result<Child> {
-        self.place.create()?;
-        let log = File::options().create(true).append(true).open(self.place.log())?;
+        self.paths.create()?;
+        let log = File::options().create(true).append(true).open(self.paths.log())?;
         let mut command = tokio::process::Command::from(command);
         if let Some(dirs) = daemon_support::dirs(&self.host).filter(|dirs| dirs.config == dirs.data)
         {
             command.env("MCPMOOR_HOME", &dirs.data);
         }
-        command.current_dir(&self.place.0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
-        place::detach(&mut command);
+        command.current_dir(&self.paths.0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        paths::detach(&mut command);
         command.spawn()
     }
 
     fn did_not_start(&self) -> Error {
-        let log = std::fs::read(self.place.log()).unwrap_or_default();
+        let log = std::fs::read(self.paths.log()).unwrap_or_default();
         let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(1024)..]);
         Error::new(ErrorKind::Unavailable, "the daemon did not start").with_stderr(&tail)
     }
 
     fn failed(&self, to: &str, error: &io::Error) -> Error {
-        let at = self.place.0.display();
+        let at = self.paths.0.display();
         Error::new(ErrorKind::Unavailable, format!("cannot {to} the daemon in {at}: {error}"))
             .with_hint("check that directory's owner and permissions, or set `MCPMOOR_HOME`")
     }
 }
 
 struct CommandDialer {
-    place: Place,
+    paths: DaemonPaths,
     spec: SessionSpec,
 }
 
 impl Dialer for CommandDialer {
     fn dial(&self) -> BoxFuture<'_, Result<Option<Streams>>> {
         Box::pin(async {
-            let opened = protocol::open_session(&self.place, self.spec.clone(), Vec::new()).await?;
+            let opened = protocol::open_session(&self.paths, self.spec.clone(), Vec::new()).await?;
             Ok(opened.map(|(_, channel)| channel.into_streams()))
         })
     }

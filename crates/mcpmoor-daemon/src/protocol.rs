@@ -2,47 +2,47 @@
 //!
 //! The daemon speaks first, so that a client learns its version before handing over an environment,
 //! and knows that nothing was run if the connection ends sooner. The client answers with one
-//! [`Greeting`], and the daemon with one reply. [`Hello`] and a greeting to [stop](Purpose::Stop)
+//! [`ClientHello`], and the daemon with one reply. [`DaemonHello`] and a greeting to [stop](ControlRequest::Stop)
 //! never change, so that any version can stop any other.
 
 use std::pin::pin;
 use std::time::Duration;
 
+use mcpmoor::daemon_support::{Heartbeat, SessionSpec, misunderstanding};
+use mcpmoor_wire::error::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::Channel;
-use super::place::{self, Place};
-use mcpmoor::daemon_support::{Heartbeat, SessionSpec, misunderstanding};
-use mcpmoor_wire::error::{Error, ErrorKind, Result};
+use super::paths::{self, DaemonPaths};
 
 /// The release, and the revision of what is said on the socket.
 pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 
 /// A daemon greets within a millisecond, unless it is frozen or cannot take the connection.
-pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a restored session waits to learn whether a call may be repeated.
 pub(crate) const REPEATABLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a newcomer waits for a daemon that is alive and has no room for it.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(600);
+const CAPACITY_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Hello {
+pub(crate) struct DaemonHello {
     pub(crate) version: String,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Greeting<P> {
+pub(crate) struct ClientHello<P> {
     pub(crate) version: String,
     pub(crate) purpose: P,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Purpose {
+pub(crate) enum ControlRequest {
     Stop,
     /// With `stay`, a daemon that was started on demand no longer goes with its last server.
     Status {
@@ -63,13 +63,13 @@ pub(crate) enum Purpose {
 /// Greets the daemon and reads its reply, which has `bound` to come. `Ok(None)` if there is no
 /// daemon, or it ended first.
 pub(crate) async fn ask<T: DeserializeOwned>(
-    place: &Place,
-    purpose: &Purpose,
+    paths: &DaemonPaths,
+    purpose: &ControlRequest,
     bound: Duration,
 ) -> Result<Option<(T, Channel)>> {
-    let give_up = Instant::now() + ROOM_TIMEOUT;
+    let give_up = Instant::now() + CAPACITY_TIMEOUT;
     loop {
-        let Some(mut channel) = greet_when_taken(place, purpose, give_up).await? else {
+        let Some(mut channel) = handshake_with_retries(paths, purpose, give_up).await? else {
             return Ok(None);
         };
         let reply = timeout(bound, channel.receive::<Result<T>>()).await;
@@ -88,44 +88,47 @@ pub(crate) async fn ask<T: DeserializeOwned>(
 
 /// Opens a session, and returns the tools among `cut_off` that are safe to call again.
 pub(crate) async fn open_session(
-    place: &Place,
+    paths: &DaemonPaths,
     spec: SessionSpec,
     cut_off: Vec<String>,
 ) -> Result<Option<(Vec<String>, Channel)>> {
-    let purpose = Purpose::Session { spec: Box::new(spec), cut_off };
-    ask(place, &purpose, GREETING_TIMEOUT + REPEATABLE_TIMEOUT).await
+    let purpose = ControlRequest::Session { spec: Box::new(spec), cut_off };
+    ask(paths, &purpose, HANDSHAKE_TIMEOUT + REPEATABLE_TIMEOUT).await
 }
 
 /// A daemon that is out of file handles leaves a connection in the socket's queue.
-async fn greet_when_taken(
-    place: &Place,
-    purpose: &Purpose,
+async fn handshake_with_retries(
+    paths: &DaemonPaths,
+    purpose: &ControlRequest,
     give_up: Instant,
 ) -> Result<Option<Channel>> {
-    let mut greeting = pin!(greet(place, purpose));
+    let mut attempt = pin!(handshake(paths, purpose));
     loop {
-        match timeout(GREETING_TIMEOUT, &mut greeting).await {
-            Ok(greeted) => return greeted,
-            Err(_) if !place.is_busy() => return Err(Heartbeat::silent_for(GREETING_TIMEOUT)),
-            Err(_) if Instant::now() >= give_up => return Err(no_room("has no file handle left")),
+        match timeout(HANDSHAKE_TIMEOUT, &mut attempt).await {
+            Ok(result) => return result,
+            Err(_) if !paths.is_busy() => return Err(Heartbeat::silent_for(HANDSHAKE_TIMEOUT)),
+            Err(_) if Instant::now() >= give_up => {
+                return Err(at_capacity("has no file handle left"));
+            }
             Err(_) => {}
         }
     }
 }
 
-async fn greet(place: &Place, purpose: &Purpose) -> Result<Option<Channel>> {
-    let connected = place::connect(place).await.map_err(|error| {
-        let at = place.0.display();
+async fn handshake(paths: &DaemonPaths, purpose: &ControlRequest) -> Result<Option<Channel>> {
+    let connected = paths::connect(paths).await.map_err(|error| {
+        let at = paths.0.display();
         Error::new(ErrorKind::Unavailable, format!("cannot reach the daemon in {at}: {error}"))
     });
     let Some(mut channel) = connected? else { return Ok(None) };
-    let Some(Hello { version }) = channel.receive().await.map_err(|_| misunderstanding())? else {
+    let Some(DaemonHello { version }) = channel.receive().await.map_err(|_| misunderstanding())?
+    else {
         return Ok(None);
     };
-    if version != VERSION && !matches!(purpose, Purpose::Stop) {
-        return Err(mismatch(&version, VERSION));
+    if version != VERSION && !matches!(purpose, ControlRequest::Stop) {
+        return Err(version_mismatch(&version, VERSION));
     }
-    match channel.send(&Greeting { version: VERSION.to_owned(), purpose }).await {
+    match channel.send(&ClientHello { version: VERSION.to_owned(), purpose }).await {
         Ok(()) => Ok(Some(channel)),
         Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
             Err(Error::new(ErrorKind::Config, format!("cannot tell the daemon: {error}")))
@@ -134,14 +137,14 @@ async fn greet(place: &Place, purpose: &Purpose) -> Result<Option<Channel>> {
     }
 }
 
-pub(crate) fn mismatch(daemon: &str, client: &str) -> Error {
+pub(crate) fn version_mismatch(daemon: &str, client: &str) -> Error {
     let why = format!("the running daemon is mcpmoor {daemon}, and this is mcpmoor {client}");
     Error::new(ErrorKind::Unavailable, why).with_hint(
         "run `mcpmoor daemon stop`; the next daemon will be of the version that starts it",
     )
 }
 
-pub(crate) fn no_room(why: &str) -> Error {
+pub(crate) fn at_capacity(why: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("the daemon {why}"))
         .with_hint("close some of the hosts that use it, or run `mcpmoor daemon stop`")
 }

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use mcpmoor::Status;
 use mcpmoor::daemon_support::RegisteredServer;
+use serde::{Deserialize, Serialize};
 
 /// A running [`Daemon`](super::Daemon) at one moment.
 #[derive(Debug, Clone)]

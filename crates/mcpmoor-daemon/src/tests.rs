@@ -3,79 +3,79 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use mcpmoor::daemon_support::SessionSpec;
+use mcpmoor::{Config, Gateway, Host};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::Channel;
-use super::service::Service;
-use mcpmoor::daemon_support::SessionSpec;
-use mcpmoor::{Config, Gateway, Host};
+use super::server::DaemonServer;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Greets the service, and returns its reply and the connection.
-async fn connect(service: &Arc<Service>, greeting: Value) -> (Value, Channel) {
+async fn connect(daemon: &Arc<DaemonServer>, greeting: Value) -> (Value, Channel) {
     let [mut ours, theirs] = <[_; 2]>::from(tokio::io::duplex(4096)).map(|end| {
         let (reader, writer) = tokio::io::split(end);
         Channel::new(reader, writer)
     });
-    tokio::spawn(Arc::clone(service).attend(theirs));
+    tokio::spawn(Arc::clone(daemon).handle_connection(theirs));
     ours.receive::<Value>().await.unwrap().unwrap();
     ours.send(&greeting).await.unwrap();
     (ours.receive().await.unwrap().unwrap(), ours)
 }
 
-async fn greet(service: &Arc<Service>, greeting: Value) -> Value {
-    connect(service, greeting).await.0
+async fn greet(daemon: &Arc<DaemonServer>, greeting: Value) -> Value {
+    connect(daemon, greeting).await.0
 }
 
 #[tokio::test(start_paused = true)]
 async fn beyond_512_clients_a_newcomer_is_told_to_come_again_and_a_stop_gets_in() {
-    let service = Service::new(Host::new(), false);
+    let daemon = DaemonServer::new(Host::new(), false);
     let gateway = Gateway::builder(Config::new()).host(Host::new().environment([("A", "b")]));
     let spec = SessionSpec::for_host(gateway).unwrap().0;
     let greeting = |purpose| json!({ "version": super::protocol::VERSION, "purpose": purpose });
     let session = || greeting(json!({ "session": { "spec": spec, "cut_off": [] } }));
     let mut clients = Vec::new();
     for _ in 0..512 {
-        clients.push(connect(&service, session()).await);
+        clients.push(connect(&daemon, session()).await);
     }
     assert!(clients.iter().all(|(reply, _)| *reply == json!({ "Ok": [] })));
-    assert!(greet(&service, session()).await["Err"]["retry_after_seconds"].is_number());
-    let status = greet(&service, greeting(json!({ "status": { "stay": false } }))).await;
+    assert!(greet(&daemon, session()).await["Err"]["retry_after_seconds"].is_number());
+    let status = greet(&daemon, greeting(json!({ "status": { "stay": false } }))).await;
     assert_eq!(status["Ok"]["hosts"], 512);
 
     clients.pop();
     sleep(Duration::from_secs(1)).await;
-    let (reply, _last) = connect(&service, session()).await;
+    let (reply, _last) = connect(&daemon, session()).await;
     assert_eq!(reply, json!({ "Ok": [] }));
-    assert_eq!(greet(&service, greeting(json!("stop"))).await, json!({ "Ok": null }));
+    assert_eq!(greet(&daemon, greeting(json!("stop"))).await, json!({ "Ok": null }));
 }
 
 #[tokio::test]
 async fn another_version_is_told_so_and_may_only_stop_it() {
-    let service = Service::new(Host::new(), false);
-    let refusal = greet(&service, json!({ "version": "9.0.0+7", "purpose": { "new": 1 } })).await;
+    let daemon = DaemonServer::new(Host::new(), false);
+    let refusal = greet(&daemon, json!({ "version": "9.0.0+7", "purpose": { "new": 1 } })).await;
     assert!(refusal["Err"]["message"].as_str().unwrap().contains("this is mcpmoor 9.0.0+7"));
     assert!(refusal["Err"]["hint"].as_str().unwrap().contains("mcpmoor daemon stop"));
-    assert!(greet(&service, json!("nonsense")).await["Err"].is_object());
-    let stopped = greet(&service, json!({ "version": "9.0.0+7", "purpose": "stop" })).await;
+    assert!(greet(&daemon, json!("nonsense")).await["Err"].is_object());
+    let stopped = greet(&daemon, json!({ "version": "9.0.0+7", "purpose": "stop" })).await;
     assert_eq!(stopped, json!({ "Ok": null }));
 }
 
 #[tokio::test(start_paused = true)]
 async fn started_on_demand_it_goes_if_nobody_comes_unless_it_is_told_to_stay() {
     let status = |stay| json!({ "version": super::protocol::VERSION, "purpose": { "status": { "stay": stay } } });
-    let (service, started) = (Service::new(Host::new(), true), Instant::now());
+    let (daemon, started) = (DaemonServer::new(Host::new(), true), Instant::now());
     let look = async {
         sleep(Duration::from_secs(20)).await;
-        greet(&service, status(false)).await
+        greet(&daemon, status(false)).await
     };
-    tokio::join!(service.unwanted(), look);
+    tokio::join!(daemon.until_idle(), look);
     assert_eq!(started.elapsed().as_secs(), 30, "looking at it does not keep it");
 
-    let service = Service::new(Host::new(), true);
+    let daemon = DaemonServer::new(Host::new(), true);
     let (waited, _) =
-        tokio::join!(timeout(HOUR, service.unwanted()), greet(&service, status(true)));
+        tokio::join!(timeout(HOUR, daemon.until_idle()), greet(&daemon, status(true)));
     assert!(waited.is_err());
 }

@@ -75,9 +75,9 @@ fn frame(frame: Frame, limit: usize) {
     if let Frame::Whole(bytes) = &frame {
         assert!(bytes.len() <= limit);
         scanned(&String::from_utf8_lossy(bytes));
-        let mut skim = OversizedMessage::default();
-        skim.feed(bytes);
-        if let Some(ReplyTo::Foreign(id)) = skim.reply_to() {
+        let mut oversized = OversizedMessage::default();
+        oversized.feed(bytes);
+        if let Some(ReplyTo::Foreign(id)) = oversized.reply_to() {
             valid(&id);
         }
     }
@@ -150,9 +150,13 @@ fn listed<T: ListItem>(page: &Json, check: impl Fn(&T)) {
 }
 
 fn mended_schema(schema: View<'_>) {
-    if let Ok(Some(mended)) = schema::mend(Some(schema)) {
+    if let Ok(Some(mended)) = schema::repair_input(Some(schema)) {
         valid(&mended.schema);
-        assert!(matches!(schema::mend(Some(mended.schema.view())), Ok(None)), "{}", mended.schema);
+        assert!(
+            matches!(schema::repair_input(Some(mended.schema.view())), Ok(None)),
+            "{}",
+            mended.schema
+        );
     }
 }
 

@@ -4,12 +4,12 @@ use std::fmt;
 
 use bytestring::ByteString;
 
-use super::scan::{fault, scan, scan_whole};
+use super::scan::{scan, scan_whole, syntax_error};
 use super::{Frame, Json, OversizedMessage, RequestId, View, code, repair};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 
 /// How many opening braces of a line of log output are tried as the start of a reply.
-const EMBEDDED_TRIES: usize = 4;
+const MAX_EMBEDDED_STARTS: usize = 4;
 
 /// Something that a server sent.
 #[derive(Debug)]
@@ -78,9 +78,9 @@ pub fn too_large(limit: usize) -> Error {
 
 impl Incoming {
     /// What to make of a frame that passed `limit`.
-    pub fn oversized(skim: &OversizedMessage, limit: usize) -> Self {
+    pub fn oversized(oversized: &OversizedMessage, limit: usize) -> Self {
         let error = too_large(limit).with_delivery(Delivery::Answered);
-        match skim.reply_to() {
+        match oversized.reply_to() {
             Some(to) => Self::Reply(Reply { to, outcome: Err(error) }),
             None => oversized_junk(limit),
         }
@@ -96,13 +96,15 @@ fn oversized_junk(limit: usize) -> Incoming {
 pub fn decode(frame: Frame, limit: usize, emit: &mut impl FnMut(Incoming)) {
     let text = match frame {
         Frame::Whole(bytes) => repair::unicode(bytes),
-        Frame::Oversized(skim) if skim.may_be_log() => return emit(oversized_junk(limit)),
-        Frame::Oversized(skim) => return emit(Incoming::oversized(&skim, limit)),
+        Frame::Oversized(oversized) if oversized.may_be_log() => {
+            return emit(oversized_junk(limit));
+        }
+        Frame::Oversized(oversized) => return emit(Incoming::oversized(&oversized, limit)),
     };
     let Err(rest) = decode_all(&text, emit) else { return };
-    let mended = repair::control_characters(rest.trim_end()).unwrap_or(rest);
-    if let Err(rest) = decode_all(&mended, emit) {
-        emit(salvage(rest));
+    let repaired = repair::control_characters(rest.trim_end()).unwrap_or(rest);
+    if let Err(rest) = decode_all(&repaired, emit) {
+        emit(recover_reply(rest));
     }
 }
 
@@ -116,11 +118,11 @@ fn decode_all(text: &ByteString, emit: &mut impl FnMut(Incoming)) -> Result<(), 
             return Ok(());
         }
         let mut envelope = Envelope::default();
-        let found = scan(rest, |key, value| envelope.note(key, value));
+        let found = scan(rest, |key, value| envelope.record(key, value));
         let found = found.filter(|it| it.depth > 0).ok_or_else(|| text.slice_ref(rest))?;
         match found.value.is_array() {
             true => decode_batch(text, found.value, emit),
-            false => emit(envelope.open(text, found.value)),
+            false => emit(envelope.into_incoming(text, found.value)),
         }
         rest = &rest[found.end..];
     }
@@ -131,21 +133,21 @@ fn decode_batch(text: &ByteString, batch: View<'_>, emit: &mut impl FnMut(Incomi
     let mut messages = batch
         .items()
         .filter(|item| item.is_object())
-        .map(|item| Envelope::of(item).open(text, item))
+        .map(|item| Envelope::of(item).into_incoming(text, item))
         .filter(|message| !matches!(message, Incoming::Junk(_)));
     emit(messages.next().unwrap_or_else(|| Incoming::Junk(text.slice_ref(batch.raw()))));
     messages.for_each(emit);
 }
 
-fn salvage(text: ByteString) -> Incoming {
-    let mut skim = OversizedMessage::default();
-    skim.feed(text.as_bytes());
-    let to = skim.reply_to().and_then(|to| match to {
-        ReplyTo::Nobody => trailing_id(&text).or((!skim.may_be_log()).then_some(to)),
+fn recover_reply(text: ByteString) -> Incoming {
+    let mut oversized = OversizedMessage::default();
+    oversized.feed(text.as_bytes());
+    let to = oversized.reply_to().and_then(|to| match to {
+        ReplyTo::Nobody => trailing_id(&text).or((!oversized.may_be_log()).then_some(to)),
         ReplyTo::Id(_) | ReplyTo::Foreign(_) => Some(to),
     });
     if let Some(to) = to {
-        let why = format!("its reply is not valid JSON: {}", fault(&text));
+        let why = format!("its reply is not valid JSON: {}", syntax_error(&text));
         let error = Error::new(ErrorKind::Protocol, why);
         let outcome = Err(error.with_delivery(Delivery::Answered));
         return Incoming::Reply(Reply { to, outcome });
@@ -153,16 +155,16 @@ fn salvage(text: ByteString) -> Incoming {
     // A log line sets off what it quotes, which may be another server's reply under the same id.
     // Output that merely lacked its line feed runs straight into the real reply.
     let is_set_off = |at| text[..at].ends_with([' ', '\t', ':', '=', '>', ']']);
-    let starts = text.match_indices('{').take(EMBEDDED_TRIES).map(|(at, _)| at);
-    let embedded = starts.filter(|at| !is_set_off(*at)).find_map(|at| evident_reply(&text, at));
+    let starts = text.match_indices('{').take(MAX_EMBEDDED_STARTS).map(|(at, _)| at);
+    let embedded = starts.filter(|at| !is_set_off(*at)).find_map(|at| unambiguous_reply(&text, at));
     embedded.map_or_else(|| Incoming::Junk(text.clone()), Incoming::Embedded)
 }
 
 /// The text from `at` to its end, if that is a reply which names both JSON-RPC and a request.
-pub(super) fn evident_reply(text: &ByteString, at: usize) -> Option<Reply> {
+pub(super) fn unambiguous_reply(text: &ByteString, at: usize) -> Option<Reply> {
     let mut envelope = Envelope::default();
-    let found = scan_whole(&text[at..], |key, value| envelope.note(key, value))?;
-    match envelope.has_version.then(|| envelope.open(text, found.value))? {
+    let found = scan_whole(&text[at..], |key, value| envelope.record(key, value))?;
+    match envelope.has_version.then(|| envelope.into_incoming(text, found.value))? {
         Incoming::Reply(reply @ Reply { to: ReplyTo::Id(_), .. }) => Some(reply),
         _ => None,
     }
@@ -189,11 +191,11 @@ struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     fn of(object: View<'a>) -> Self {
         let mut envelope = Self::default();
-        object.members().for_each(|(key, value)| envelope.note(key, value));
+        object.members().for_each(|(key, value)| envelope.record(key, value));
         envelope
     }
 
-    fn note(&mut self, key: View<'_>, value: View<'a>) {
+    fn record(&mut self, key: View<'_>, value: View<'a>) {
         match key.as_str().as_deref() {
             Some("jsonrpc") => self.has_version = true,
             Some("id") => self.id = Some(value),
@@ -206,7 +208,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// `source` is the part of `text` that this was read from.
-    fn open(self, text: &ByteString, source: View<'_>) -> Incoming {
+    fn into_incoming(self, text: &ByteString, source: View<'_>) -> Incoming {
         let share = |view: View<'_>| Json::trusted(text.slice_ref(view.raw()));
         // Servers that write every member of a struct send null, or an empty error, for "none".
         let [id, params, result, error] = [self.id, self.params, self.result, self.error]

@@ -136,7 +136,7 @@ fn write_object(out: &mut Vec<u8>, value: &impl Serialize, what: &str) -> Result
     let invalid = |why: &str| Error::new(ErrorKind::InvalidInput, format!("the {what} {why}"));
     let start = out.len();
     serde_json::to_writer(&mut *out, value)
-        .map_err(|fault| invalid(&format!("cannot be written as JSON: {fault}")))?;
+        .map_err(|error| invalid(&format!("cannot be written as JSON: {error}")))?;
     make_one_line(&mut out[start..]);
     match out.get(start) {
         Some(b'{') => {}

@@ -10,7 +10,7 @@ use crate::duration;
 use crate::redact::{self, Secrets};
 
 /// Enough for the cause of a crash; [`Error::stderr`] has the rest.
-const STDERR_LINES_SHOWN: usize = 12;
+const MAX_STDERR_LINES: usize = 12;
 
 /// A `Result` whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -124,10 +124,10 @@ impl ErrorKind {
 /// It serialises as `{"kind", "server", "delivery", "message"}`, and where they apply `"hint"`,
 /// `"stderr"`, `"rpc"`, `"http_status"`, `"retry_after_seconds"` and `"permanent"`.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Error(Box<Details>);
+pub struct Error(Box<ErrorDetails>);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Details {
+struct ErrorDetails {
     kind: ErrorKind,
     server: Option<String>,
     delivery: Delivery,
@@ -207,7 +207,7 @@ impl Error {
 
     /// A failure of something that was never sent. Text that looks like a credential is masked.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self(Box::new(Details {
+        Self(Box::new(ErrorDetails {
             kind,
             delivery: Delivery::NotSent,
             server: None,
@@ -296,7 +296,7 @@ impl Error {
 
     /// Masks the values that one connection knows to be secret.
     pub fn redact(mut self, secrets: &Secrets) -> Self {
-        let Details { message, hint, stderr, rpc, .. } = &mut *self.0;
+        let ErrorDetails { message, hint, stderr, rpc, .. } = &mut *self.0;
         let rpc = rpc.iter_mut().flat_map(|rpc| rpc.data.iter_mut().chain([&mut rpc.message]));
         for text in [message].into_iter().chain(hint).chain(stderr).chain(rpc) {
             *text = secrets.redact(text);
@@ -314,7 +314,7 @@ impl fmt::Display for Error {
         if let Some(stderr) = self.stderr() {
             let lines: Vec<_> = stderr.lines().filter(|line| !line.trim().is_empty()).collect();
             f.write_str("\n  its stderr ends:")?;
-            for line in &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..] {
+            for line in &lines[lines.len().saturating_sub(MAX_STDERR_LINES)..] {
                 write!(f, "\n    {}", end_of(line))?;
             }
         }

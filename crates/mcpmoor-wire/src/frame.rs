@@ -17,20 +17,20 @@ pub enum Frame {
 pub struct FrameBuffer {
     limit: usize,
     bytes: Vec<u8>,
-    skim: Option<Box<OversizedMessage>>,
+    oversized: Option<Box<OversizedMessage>>,
 }
 
 impl FrameBuffer {
     pub fn new(limit: usize) -> Self {
-        Self { limit, bytes: Vec::new(), skim: None }
+        Self { limit, bytes: Vec::new(), oversized: None }
     }
 
     pub fn extend(&mut self, more: &[u8]) {
-        if self.skim.is_none() && more.len() > self.limit - self.bytes.len() {
-            self.skim.insert(Box::default()).feed(&std::mem::take(&mut self.bytes));
+        if self.oversized.is_none() && more.len() > self.limit - self.bytes.len() {
+            self.oversized.insert(Box::default()).feed(&std::mem::take(&mut self.bytes));
         }
-        match &mut self.skim {
-            Some(skim) => skim.feed(more),
+        match &mut self.oversized {
+            Some(oversized) => oversized.feed(more),
             None => {
                 // Most frames arrive in one piece, and an exact fit becomes `Bytes` for free.
                 if self.bytes.is_empty() {
@@ -42,19 +42,19 @@ impl FrameBuffer {
     }
 
     pub fn take(&mut self) -> Frame {
-        match self.skim.take() {
-            Some(skim) => Frame::Oversized(skim),
+        match self.oversized.take() {
+            Some(oversized) => Frame::Oversized(oversized),
             None => Frame::Whole(std::mem::take(&mut self.bytes).into_boxed_slice().into()),
         }
     }
 
     /// What has been skimmed, once the frame being collected has passed the limit.
     pub fn overflow(&self) -> Option<&OversizedMessage> {
-        self.skim.as_deref()
+        self.oversized.as_deref()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty() && self.skim.is_none()
+        self.bytes.is_empty() && self.oversized.is_none()
     }
 
     pub(super) fn bytes(&self) -> &[u8] {

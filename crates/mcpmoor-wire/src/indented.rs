@@ -2,7 +2,7 @@
 //!
 //! It only watches the lines go by, so a stray brace in log output can hold up no other message.
 
-use super::decode::evident_reply;
+use super::decode::unambiguous_reply;
 use super::{Frame, Reply, repair};
 
 #[derive(Debug)]
@@ -27,7 +27,7 @@ impl IndentedReplies {
             line if text.is_empty() || text.len() + line.len() >= self.limit => {}
             b"}" => {
                 text.push(b'}');
-                return evident_reply(&repair::unicode(text.into()), 0);
+                return unambiguous_reply(&repair::unicode(text.into()), 0);
             }
             line @ [b' ' | b'\t', ..] => {
                 text.push(b' ');

@@ -19,12 +19,12 @@ mod invisible;
 mod json;
 mod lines;
 pub mod model;
+mod oversized;
 pub mod redact;
 mod repair;
 mod revision;
 mod scan;
 pub mod schema;
-mod skim;
 mod sse;
 pub mod suggest;
 #[cfg(test)]
@@ -38,9 +38,9 @@ pub use invisible::{show_invisible, without_hidden};
 pub use json::Json;
 pub use json::View;
 pub use lines::Lines;
+pub use oversized::OversizedMessage;
 pub use revision::Revision;
-pub use scan::{fault, scan_whole};
-pub use skim::OversizedMessage;
+pub use scan::{scan_whole, syntax_error};
 pub use sse::{Event, Events};
 
 /// The id of one of our requests. It is never used twice on a connection.

@@ -12,11 +12,11 @@ use super::{Frame, FrameBuffer, OversizedMessage};
 #[derive(Debug)]
 pub struct Lines {
     buffer: FrameBuffer,
-    expecting: Expecting,
+    expecting: LineState,
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Expecting {
+enum LineState {
     Line,
     /// The blank line that ends the headers.
     Blank {
@@ -29,7 +29,7 @@ enum Expecting {
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { buffer: FrameBuffer::new(limit), expecting: Expecting::Line }
+        Self { buffer: FrameBuffer::new(limit), expecting: LineState::Line }
     }
 
     pub fn push(&mut self, mut chunk: &[u8], emit: &mut impl FnMut(Frame)) {
@@ -37,7 +37,7 @@ impl Lines {
             let newline = memchr(b'\n', chunk);
             let line = &chunk[..newline.unwrap_or(chunk.len())];
             let through = line.len() + usize::from(newline.is_some());
-            if let Expecting::Body { left } = self.expecting {
+            if let LineState::Body { left } = self.expecting {
                 let (piece, rest) = chunk.split_at(through.min(left));
                 self.push_body(piece, left - piece.len(), emit);
                 chunk = rest;
@@ -64,17 +64,17 @@ impl Lines {
         self.buffer.overflow()
     }
 
-    fn after_line(&self) -> Expecting {
+    fn after_line(&self) -> LineState {
         let line = self.buffer.bytes().trim_ascii();
         if let Some(length) = header(line, "content-length:").and_then(|text| text.parse().ok())
             && length > 0
         {
-            return Expecting::Blank { length };
+            return LineState::Blank { length };
         }
         match self.expecting {
-            Expecting::Blank { length } if line.is_empty() => Expecting::Body { left: length },
-            blank @ Expecting::Blank { .. } if header(line, "content-type:").is_some() => blank,
-            Expecting::Line | Expecting::Blank { .. } | Expecting::Body { .. } => Expecting::Line,
+            LineState::Blank { length } if line.is_empty() => LineState::Body { left: length },
+            blank @ LineState::Blank { .. } if header(line, "content-type:").is_some() => blank,
+            LineState::Line | LineState::Blank { .. } | LineState::Body { .. } => LineState::Line,
         }
     }
 
@@ -84,10 +84,10 @@ impl Lines {
         let complete = left == 0;
         let pretty = body.starts_with(b"{\n") || body.starts_with(b"{\r\n");
         if !complete && (pretty || !piece.ends_with(b"\n")) {
-            self.expecting = Expecting::Body { left };
+            self.expecting = LineState::Body { left };
             return;
         }
-        self.expecting = Expecting::Line;
+        self.expecting = LineState::Line;
         let is_message = complete && serde_json::from_slice::<IgnoredAny>(body).is_ok();
         match self.buffer.take() {
             // The header was only log output, so these are ordinary lines after all.

@@ -19,7 +19,7 @@ pub const MASK: &str = "***";
 const MIN_SECRET_LENGTH: usize = 4;
 
 /// The Base64 of a shorter value is short enough to turn up by chance.
-const SHORTEST_IN_BASE64: usize = 8;
+const MIN_LENGTH_FOR_BASE64: usize = 8;
 
 /// All but the unreserved characters of RFC 3986.
 pub const URL_RESERVED: &AsciiSet =
@@ -31,7 +31,7 @@ const MAX_SECRETS: usize = 512;
 
 /// A value after a bare colon is a credential if it has a digit this near its start. Looking further
 /// would take quadratic time over `token:token:…`.
-const TELLING_CHARS: usize = 128;
+const MAX_DIGIT_DISTANCE: usize = 128;
 
 /// A name that ends in one of these holds a credential.
 const SECRET_ENDINGS: [&str; 12] = [
@@ -130,7 +130,7 @@ fn spellings(secret: &str) -> Vec<String> {
 
     let mut all = vec![secret.to_owned(), in_json.to_owned(), in_json.replace('/', r"\/")];
     all.extend(in_urls.into_iter().flat_map(|text| [lower_case_escapes(&text), text]));
-    if secret.len() >= SHORTEST_IN_BASE64 {
+    if secret.len() >= MIN_LENGTH_FOR_BASE64 {
         for text in (0..3).map(|offset| in_base64(secret, offset)) {
             all.extend([text.replace('+', "-").replace('/', "_"), text]);
         }
@@ -235,7 +235,7 @@ fn assigned_value(text: &str, name_end: usize) -> Option<Range<usize>> {
         _ if assigns => Some(sign + 1..end_of(text, sign + 1, |c| ends_value(c) || c == '&')),
         // After a bare colon comes prose ("invalid token: expired") as often as a value.
         _ if sign == name_end => {
-            let start = text[opening..].chars().take(TELLING_CHARS);
+            let start = text[opening..].chars().take(MAX_DIGIT_DISTANCE);
             start.take_while(|c| !ends_value(*c)).find(char::is_ascii_digit)?;
             Some(opening..end_of(text, opening, ends_value)).filter(|value| value.len() >= 8)
         }

@@ -12,7 +12,7 @@ use super::json::{code_unit, unicode_escape};
 pub(super) fn unicode(bytes: Bytes) -> ByteString {
     let text = ByteString::try_from(bytes.clone())
         .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned().into());
-    let mut mended = String::new();
+    let mut repaired = String::new();
     let (mut at, mut copied) = (0, 0);
     while let Some(offset) = text.as_bytes().get(at..).and_then(|rest| memchr(b'\\', rest)) {
         at += offset;
@@ -21,20 +21,20 @@ pub(super) fn unicode(bytes: Bytes) -> ByteString {
             (None, _) => 2,
             (Some(_), Some((_, length))) => length,
             (Some(_), None) => {
-                mended.push_str(&text[copied..at]);
-                mended.push_str("\\ufffd");
+                repaired.push_str(&text[copied..at]);
+                repaired.push_str("\\ufffd");
                 copied = at + 6;
                 6
             }
         };
     }
-    if copied == 0 { text } else { (mended + &text[copied..]).into() }
+    if copied == 0 { text } else { (repaired + &text[copied..]).into() }
 }
 
 /// Escapes raw control characters inside strings, as hand-written serialisers leave them. `None`
 /// if there are none.
 pub(super) fn control_characters(text: &str) -> Option<ByteString> {
-    let mut mended = String::new();
+    let mut repaired = String::new();
     let (mut in_string, mut escaped, mut copied) = (false, false, 0);
     for (at, byte) in text.bytes().enumerate() {
         match byte {
@@ -42,12 +42,12 @@ pub(super) fn control_characters(text: &str) -> Option<ByteString> {
             b'\\' => escaped = in_string,
             b'"' => in_string = !in_string,
             ..b' ' if in_string => {
-                mended.push_str(&text[copied..at]);
-                mended.push_str(&format!("\\u{byte:04x}"));
+                repaired.push_str(&text[copied..at]);
+                repaired.push_str(&format!("\\u{byte:04x}"));
                 copied = at + 1;
             }
             _ => {}
         }
     }
-    (copied > 0).then(|| (mended + &text[copied..]).into())
+    (copied > 0).then(|| (repaired + &text[copied..]).into())
 }

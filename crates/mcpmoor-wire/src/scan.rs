@@ -1,7 +1,7 @@
 //! Checks that text is JSON, in the one pass that also finds the members of a message.
 //!
 //! It accepts exactly what `serde_json` does, which the fuzz targets hold it to. It builds nothing
-//! and words no error: for text that it refuses, [`fault`] asks `serde_json` why.
+//! and words no error: for text that it refuses, [`syntax_error`] asks `serde_json` why.
 
 use serde::de::IgnoredAny;
 
@@ -52,7 +52,7 @@ pub fn scan_whole<'a>(
 }
 
 /// Why a text is not one JSON value.
-pub fn fault(text: &str) -> String {
+pub fn syntax_error(text: &str) -> String {
     serde_json::from_str::<IgnoredAny>(text).err().map(|it| it.to_string()).unwrap_or_default()
 }
 

@@ -58,22 +58,22 @@ fn descend<'a>(
 }
 
 /// An input schema that had to be changed, and why.
-pub(super) struct Mended {
+pub(super) struct RepairedSchema {
     pub(super) schema: Json,
     pub(super) reason: String,
 }
 
 /// Mends an input schema. `Ok(None)` means that it is sound, and an error that it is beyond repair.
-pub(super) fn mend(schema: Option<View<'_>>) -> Result<Option<Mended>, String> {
+pub(super) fn repair_input(schema: Option<View<'_>>) -> Result<Option<RepairedSchema>, String> {
     let Some(schema) = schema else {
         let schema = Json::trusted(r#"{"type":"object"}"#);
-        return Ok(Some(Mended { schema, reason: "it has no `inputSchema`".to_owned() }));
+        return Ok(Some(RepairedSchema { schema, reason: "it has no `inputSchema`".to_owned() }));
     };
     if !schema.is_object() {
         return Err("its `inputSchema` is not an object".to_owned());
     }
-    let mut mended = respell_types(schema)?;
-    let schema = mended.as_ref().map_or(schema, |mended| mended.schema.view());
+    let mut repaired = repair_type_names(schema)?;
+    let schema = repaired.as_ref().map_or(schema, |repaired| repaired.schema.view());
     match schema.get("type") {
         Some(kind) if kind.is("object") => {}
         Some(kind) if !kind.items().any(|one| one.is("object")) => {
@@ -83,14 +83,14 @@ pub(super) fn mend(schema: Option<View<'_>>) -> Result<Option<Mended>, String> {
             let schema =
                 Object::default().text("type", "object").and_members(schema, &["type"]).to_json();
             let reason = "its `inputSchema` does not say that it is an object".to_owned();
-            mended = Some(Mended { schema, reason });
+            repaired = Some(RepairedSchema { schema, reason });
         }
     }
-    Ok(mended)
+    Ok(repaired)
 }
 
 /// Replaces the type names of programming languages, such as `int`, with those of JSON Schema.
-fn respell_types(schema: View<'_>) -> Result<Option<Mended>, String> {
+fn repair_type_names(schema: View<'_>) -> Result<Option<RepairedSchema>, String> {
     let mut wrong = Vec::new();
     walk(schema, &mut |part, _| {
         let names = part.get("type").into_iter().flat_map(|kind| kind.items().chain([kind]));
@@ -111,7 +111,7 @@ fn respell_types(schema: View<'_>) -> Result<Option<Mended>, String> {
         text.extend([&schema.raw()[copied..schema.offset_of(name)], "\"", right, "\""]);
         copied = schema.offset_of(name) + name.raw().len();
     }
-    Ok(Some(Mended { schema: Json::trusted(text + &schema.raw()[copied..]), reason }))
+    Ok(Some(RepairedSchema { schema: Json::trusted(text + &schema.raw()[copied..]), reason }))
 }
 
 fn proper_type(name: &str) -> Option<&'static str> {

@@ -7,7 +7,7 @@ use memchr::{memchr, memchr2};
 use super::{Frame, FrameBuffer, OversizedMessage};
 
 /// For a field's name, and for any value but `data`. An id has to fit in a request header.
-const FIELD_BYTES: usize = 8 * 1024;
+const MAX_FIELD_BYTES: usize = 8 * 1024;
 
 /// An event that has data.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct Event {
 
 #[derive(Debug)]
 pub struct Events {
-    reading: Reading,
+    reading: FieldState,
     after_cr: bool,
     at_start: bool,
     /// The line so far, unless it is a `data` line: those go straight into `data`.
@@ -34,7 +34,7 @@ pub struct Events {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Reading {
+enum FieldState {
     Name,
     /// Just after `data:`, where one space is dropped.
     DataStart,
@@ -46,7 +46,7 @@ impl Events {
     /// `limit` bounds the data of one event.
     pub fn new(limit: usize) -> Self {
         Self {
-            reading: Reading::Name,
+            reading: FieldState::Name,
             after_cr: false,
             at_start: true,
             field: Vec::new(),
@@ -95,51 +95,52 @@ impl Events {
     }
 
     fn extend_line(&mut self, mut bytes: &[u8]) {
-        if self.reading == Reading::Name {
+        if self.reading == FieldState::Name {
             let Some(colon) = memchr(b':', bytes) else { return self.extend_field(bytes) };
             self.extend_field(&bytes[..colon]);
             self.end_name();
             bytes = &bytes[colon..];
-            if self.reading == Reading::DataStart {
+            if self.reading == FieldState::DataStart {
                 bytes = &bytes[1..];
             }
         }
-        if self.reading == Reading::DataStart && !bytes.is_empty() {
+        if self.reading == FieldState::DataStart && !bytes.is_empty() {
             bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
-            self.reading = Reading::Data;
+            self.reading = FieldState::Data;
         }
         match self.reading {
-            Reading::Data => self.data.extend(bytes),
-            Reading::OtherValue => self.extend_field(bytes),
-            Reading::Name | Reading::DataStart => {}
+            FieldState::Data => self.data.extend(bytes),
+            FieldState::OtherValue => self.extend_field(bytes),
+            FieldState::Name | FieldState::DataStart => {}
         }
     }
 
     fn extend_field(&mut self, bytes: &[u8]) {
-        self.field.extend_from_slice(&bytes[..bytes.len().min(FIELD_BYTES - self.field.len())]);
+        self.field.extend_from_slice(&bytes[..bytes.len().min(MAX_FIELD_BYTES - self.field.len())]);
     }
 
     fn end_name(&mut self) {
         if std::mem::take(&mut self.at_start) && self.field.starts_with("\u{feff}".as_bytes()) {
             self.field.drain(..3);
         }
-        self.reading = if self.field == b"data" { Reading::DataStart } else { Reading::OtherValue };
-        if self.reading == Reading::DataStart && std::mem::replace(&mut self.has_data, true) {
+        self.reading =
+            if self.field == b"data" { FieldState::DataStart } else { FieldState::OtherValue };
+        if self.reading == FieldState::DataStart && std::mem::replace(&mut self.has_data, true) {
             self.data.extend(b"\n");
         }
     }
 
     fn end_line(&mut self, emit: &mut impl FnMut(Event)) {
-        if self.reading == Reading::Name {
+        if self.reading == FieldState::Name {
             self.end_name();
         }
         if self.field.is_empty() {
             self.end_event(emit);
-        } else if self.reading == Reading::OtherValue && self.field.len() < FIELD_BYTES {
+        } else if self.reading == FieldState::OtherValue && self.field.len() < MAX_FIELD_BYTES {
             self.set_field();
         }
         self.field.clear();
-        self.reading = Reading::Name;
+        self.reading = FieldState::Name;
     }
 
     fn set_field(&mut self) {

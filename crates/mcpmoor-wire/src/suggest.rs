@@ -6,14 +6,14 @@ const MAX_NAME_LENGTH: usize = 256;
 /// The known name that `wrong` is most likely a slip for.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = fold(wrong);
-    let slips = |name: &str| {
+    let distance = |name: &str| {
         let name = fold(name);
         let shorter = name.len().min(wrong.len());
         let edits = strsim::damerau_levenshtein(&wrong, &name);
         let is_part = shorter >= 3 && (name.contains(&wrong) || wrong.starts_with(&name));
         (edits <= name.len().max(wrong.len()) / 3 || is_part).then_some(edits)
     };
-    let scored = known.into_iter().filter_map(|name| Some((slips(name)?, name)));
+    let scored = known.into_iter().filter_map(|name| Some((distance(name)?, name)));
     scored.min_by_key(|(edits, _)| *edits).map(|(_, name)| name)
 }
 

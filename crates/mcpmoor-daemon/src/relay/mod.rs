@@ -15,23 +15,23 @@ use std::process::Command;
 
 use futures_core::Stream;
 use futures_util::StreamExt;
-use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, sleep_until};
-
-use self::replay::ReplayState;
-use super::channel::Channel;
-use super::{Daemon, protocol};
 use mcpmoor::daemon_support::{
     FrameReader, Heartbeat, MAX_DAEMON_LINE_BYTES, RELOAD, SessionSpec, Streams,
 };
 use mcpmoor::{Config, GatewayBuilder};
 use mcpmoor_wire::error::{Error, ErrorKind, Result};
 use mcpmoor_wire::{Frame, Json};
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, sleep_until};
+
+use self::replay::ReplayState;
+use super::channel::Channel;
+use super::{Daemon, protocol};
 
 /// A daemon can end between its start and our greeting, as one with nothing to do does.
-const MAX_GREETINGS: usize = 3;
+const MAX_HANDSHAKES: usize = 3;
 
-enum Event {
+enum RelayEvent {
     /// `None` at the end, as for the next.
     Host(Option<Frame>),
     Daemon(Option<Frame>),
@@ -93,34 +93,34 @@ pub(crate) async fn run(
         };
         let event = tokio::select! {
             biased;
-            () = until(drain_until) => Event::TimeUp,
-            () = &mut stop, if !is_stopping => Event::Stop,
-            wrote = write_to_host, if to_host.is_some() || !is_flushed => Event::WroteToHost(wrote),
-            Some(wrote) = async { Some(AsyncWriteExt::write(writer?, to_daemon?).await) } => Event::WroteToDaemon(wrote),
-            frame = input.next(), if drain_until.is_none() && state.has_room() => Event::Host(frame.ok().flatten()),
-            Some(frame) = async { Some(reader?.next().await) }, if !state.to_host.is_full() => Event::Daemon(frame.ok().flatten()),
-            Some(connected) = async { Some(connecting.as_mut()?.await) } => Event::Connected(connected),
-            Some(config) = reloads.next() => Event::Reload(config),
-            () = until(next_beat) => Event::Heartbeat,
+            () = until(drain_until) => RelayEvent::TimeUp,
+            () = &mut stop, if !is_stopping => RelayEvent::Stop,
+            wrote = write_to_host, if to_host.is_some() || !is_flushed => RelayEvent::WroteToHost(wrote),
+            Some(wrote) = async { Some(AsyncWriteExt::write(writer?, to_daemon?).await) } => RelayEvent::WroteToDaemon(wrote),
+            frame = input.next(), if drain_until.is_none() && state.has_room() => RelayEvent::Host(frame.ok().flatten()),
+            Some(frame) = async { Some(reader?.next().await) }, if !state.to_host.is_full() => RelayEvent::Daemon(frame.ok().flatten()),
+            Some(connected) = async { Some(connecting.as_mut()?.await) } => RelayEvent::Connected(connected),
+            Some(config) = reloads.next() => RelayEvent::Reload(config),
+            () = until(next_beat) => RelayEvent::Heartbeat,
         };
         match event {
-            Event::Host(Some(frame)) => state.on_host(frame),
-            Event::Host(None) | Event::Stop => {
-                is_stopping |= matches!(event, Event::Stop);
-                state.host_fell_silent();
+            RelayEvent::Host(Some(frame)) => state.on_host(frame),
+            RelayEvent::Host(None) | RelayEvent::Stop => {
+                is_stopping |= matches!(event, RelayEvent::Stop);
+                state.on_host_eof();
                 drain_until.get_or_insert_with(|| Instant::now() + limits.drain);
             }
-            Event::Daemon(Some(Frame::Whole(line))) => {
+            RelayEvent::Daemon(Some(Frame::Whole(line))) => {
                 heartbeat.heard();
                 if !state.on_daemon(line) {
                     link = None;
                 }
             }
-            Event::Daemon(Some(Frame::Oversized(_)) | None) => {
+            RelayEvent::Daemon(Some(Frame::Oversized(_)) | None) => {
                 link = None;
                 state.disconnected();
             }
-            Event::WroteToHost(Ok(count)) => {
+            RelayEvent::WroteToHost(Ok(count)) => {
                 is_flushed = count == 0;
                 // A host that is working off a backlog gets the rest of it.
                 if state.to_host.is_full() {
@@ -128,10 +128,10 @@ pub(crate) async fn run(
                 }
                 state.to_host.advance(count);
             }
-            Event::WroteToDaemon(Ok(count)) => state.wrote_to_daemon(count),
+            RelayEvent::WroteToDaemon(Ok(count)) => state.wrote_to_daemon(count),
             // Replies may still be waiting to be read, and after them comes the end.
-            Event::WroteToDaemon(Err(_)) => state.cannot_write(),
-            Event::Connected(connected) => {
+            RelayEvent::WroteToDaemon(Err(_)) => state.cannot_write(),
+            RelayEvent::Connected(connected) => {
                 connecting = None;
                 match connected {
                     Ok((repeatable, channel)) => {
@@ -144,27 +144,27 @@ pub(crate) async fn run(
                     Err(error) => state.unreachable(&error),
                 }
             }
-            Event::Reload(config) => {
+            RelayEvent::Reload(config) => {
                 // A greeting that is under way has the old configuration.
                 connecting = None;
                 match spec.reload(config) {
-                    Ok(params) => state.ask_daemon(RELOAD, &params),
+                    Ok(params) => state.send_own_request(RELOAD, &params),
                     Err(error) => {
                         tracing::warn!("could not reload, and the servers keep running: {error}")
                     }
                 }
             }
-            Event::Heartbeat => {
+            RelayEvent::Heartbeat => {
                 next_beat = None;
                 match heartbeat.tick() {
-                    Ok(()) => state.ask_daemon("ping", &Json::trusted("{}")),
+                    Ok(()) => state.send_own_request("ping", &Json::trusted("{}")),
                     Err(frozen) => {
                         link = None;
                         state.frozen(&frozen);
                     }
                 }
             }
-            Event::WroteToHost(Err(_)) | Event::TimeUp => break,
+            RelayEvent::WroteToHost(Err(_)) | RelayEvent::TimeUp => break,
         }
     }
     Ok(())
@@ -183,13 +183,13 @@ async fn connect(
     cut_off: Vec<String>,
     launch: &impl Fn() -> Command,
 ) -> Result<(Vec<String>, Channel)> {
-    for _ in 0..MAX_GREETINGS {
-        let opened = protocol::open_session(&daemon.place, spec.clone(), cut_off.clone()).await?;
+    for _ in 0..MAX_HANDSHAKES {
+        let opened = protocol::open_session(&daemon.paths, spec.clone(), cut_off.clone()).await?;
         if let Some(opened) = opened {
             return Ok(opened);
         }
         daemon.start(true, launch).await?;
     }
     Err(Error::new(ErrorKind::Unavailable, "the daemon keeps ending")
-        .with_hint(format!("see {}", daemon.place.log().display())))
+        .with_hint(format!("see {}", daemon.paths.log().display())))
 }

@@ -8,7 +8,7 @@ pub(super) struct PendingRequest {
     pub(super) request: Request,
     pub(super) is_sent: bool,
     /// Its server may have asked a question about it, so it never starts over.
-    pub(super) has_asked: bool,
+    pub(super) has_server_request: bool,
     resend_state: ResendState,
 }
 
@@ -18,7 +18,7 @@ impl PendingRequest {
             order,
             request,
             is_sent: false,
-            has_asked: false,
+            has_server_request: false,
             resend_state: ResendState::default(),
         }
     }
@@ -35,15 +35,15 @@ impl PendingRequest {
 
     /// Whether the resend rule lets it go to the next daemon. Every tool counts as harmless here,
     /// because only that daemon can say which are.
-    pub(super) fn survives(&mut self, cause: &Error) -> bool {
-        let may_be_harmless = !self.has_asked
+    pub(super) fn may_resend(&mut self, cause: &Error) -> bool {
+        let may_be_harmless = !self.has_server_request
             && !self.request.is_later_round()
             && (self.request.method == "tools/call" || is_harmless_method(&self.request.method));
         let cause = cause.clone().with_delivery(self.delivery());
-        let survives =
+        let may_resend =
             self.is_listen() || self.resend_state.decide(&cause, || may_be_harmless) != Resend::No;
-        self.is_sent &= !survives;
-        survives
+        self.is_sent &= !may_resend;
+        may_resend
     }
 
     /// The reply to it if it fails now.

@@ -5,23 +5,23 @@ use std::collections::VecDeque;
 use mcpmoor_wire::encode;
 
 /// Whoever fills a queue is not read from while it holds more than this.
-const FULL_BYTES: usize = 256 * 1024;
+const MAX_QUEUED_BYTES: usize = 256 * 1024;
 
 /// Each line has a tag, which comes back when its last byte has been written.
-pub(super) struct Queue<T = ()> {
+pub(super) struct LineQueue<T = ()> {
     lines: VecDeque<(Vec<u8>, T)>,
     /// Of the first line.
     written: usize,
     bytes: usize,
 }
 
-impl<T> Default for Queue<T> {
+impl<T> Default for LineQueue<T> {
     fn default() -> Self {
         Self { lines: VecDeque::new(), written: 0, bytes: 0 }
     }
 }
 
-impl<T> Queue<T> {
+impl<T> LineQueue<T> {
     /// Adds a message, and its line feed.
     pub(super) fn push(&mut self, message: impl Into<Vec<u8>>, tag: T) {
         let mut line = message.into();
@@ -32,7 +32,7 @@ impl<T> Queue<T> {
     }
 
     /// Puts what is left of another queue ahead of this one, of which nothing has been written.
-    pub(super) fn put_first(&mut self, other: Queue)
+    pub(super) fn put_first(&mut self, other: LineQueue)
     where
         T: Default,
     {
@@ -64,6 +64,6 @@ impl<T> Queue<T> {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.bytes > FULL_BYTES
+        self.bytes > MAX_QUEUED_BYTES
     }
 }

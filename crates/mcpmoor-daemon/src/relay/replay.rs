@@ -8,33 +8,33 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
-
-use super::pending::PendingRequest;
-use super::queue::Queue;
 use mcpmoor::daemon_support::{
     ClientCapabilities, Message, Parsed, RELOAD, Request, USED, read_frame, says_not_sent,
 };
 use mcpmoor_wire::error::{Error, ErrorKind};
 use mcpmoor_wire::{Frame, Json, Object, View, code, encode};
 
+use super::pending::PendingRequest;
+use super::queue::LineQueue;
+
 /// The start of the ids of the relay's own requests. Their replies are not the host's business.
-const OWN_ID: &str = "mcpmoor-relay-";
+const OWN_ID_PREFIX: &str = "mcpmoor-relay-";
 
 /// Twice what a gateway takes at a time. Beyond it, requests are refused here.
 const MAX_PENDING: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct ReplayState {
-    pub(super) to_host: Queue,
+    pub(super) to_host: LineQueue,
     /// Each line is tagged with the ids of the requests in it.
-    to_daemon: Queue<Vec<String>>,
-    link: Link,
+    to_daemon: LineQueue<Vec<String>>,
+    link: DaemonLink,
     /// By their id, as it was written.
     pending: HashMap<String, PendingRequest>,
     serial: u64,
     /// The daemon's ids of its open questions, by ours. Each daemon numbers its own from the start.
-    questions: BTreeMap<i64, Json>,
-    is_host_silent: bool,
+    server_requests: BTreeMap<i64, Json>,
+    has_host_ended: bool,
     max_message_bytes: usize,
     search: bool,
     /// What the host can answer, once it has said.
@@ -47,11 +47,11 @@ pub(super) struct ReplayState {
 }
 
 #[derive(Default)]
-enum Link {
+enum DaemonLink {
     #[default]
     Down,
     /// The handshake is being repeated, and the host's messages wait for its reply.
-    Restoring(Queue),
+    Restoring(LineQueue),
     Up,
     /// A write has failed. What the daemon had already written is still to be read.
     Ending,
@@ -85,14 +85,14 @@ impl ReplayState {
 
     pub(super) fn for_daemon(&self) -> Option<&[u8]> {
         match &self.link {
-            Link::Restoring(handshake) => handshake.front(),
-            Link::Up => self.to_daemon.front(),
-            Link::Down | Link::Ending => None,
+            DaemonLink::Restoring(handshake) => handshake.front(),
+            DaemonLink::Up => self.to_daemon.front(),
+            DaemonLink::Down | DaemonLink::Ending => None,
         }
     }
 
     pub(super) fn wrote_to_daemon(&mut self, count: usize) {
-        if let Link::Restoring(handshake) = &mut self.link {
+        if let DaemonLink::Restoring(handshake) = &mut self.link {
             handshake.advance(count);
             return;
         }
@@ -104,52 +104,55 @@ impl ReplayState {
     }
 
     pub(super) fn cannot_write(&mut self) {
-        self.link = Link::Ending;
+        self.link = DaemonLink::Ending;
     }
 
     /// Sends a request of the relay's own, if there is a daemon to send it to.
-    pub(super) fn ask_daemon(&mut self, method: &str, params: &Json) {
+    pub(super) fn send_own_request(&mut self, method: &str, params: &Json) {
         self.serial += 1;
         let line = request_line(&own_id(&format!("{method} {}", self.serial)), method, params);
         match &mut self.link {
-            Link::Restoring(handshake) => handshake.push(line, ()),
-            Link::Up => self.to_daemon.push(line, Vec::new()),
-            Link::Down | Link::Ending => {}
+            DaemonLink::Restoring(handshake) => handshake.push(line, ()),
+            DaemonLink::Up => self.to_daemon.push(line, Vec::new()),
+            DaemonLink::Down | DaemonLink::Ending => {}
         }
     }
 
     pub(super) fn on_host(&mut self, frame: Frame) {
         let messages = match read_frame(frame.clone(), self.max_message_bytes) {
             None => return,
-            Some(Parsed::One(Message::Invalid { id, fault })) => {
-                return self.to_host.push(fault.reply(id.as_ref(), false).text, ());
+            Some(Parsed::One(Message::Invalid { id, error })) => {
+                return self.to_host.push(error.reply(id.as_ref(), false).text, ());
             }
             Some(Parsed::One(message)) => vec![message],
             Some(Parsed::Batch(messages)) => messages,
         };
         let Frame::Whole(line) = frame else { return };
-        if messages.iter().all(|it| matches!(it, Message::Answer { .. })) {
-            return messages.into_iter().for_each(|answer| self.pass_answer(answer));
+        if messages.iter().all(|it| matches!(it, Message::Response { .. })) {
+            return messages.into_iter().for_each(|answer| self.forward_response(answer));
         }
         let requests = || messages.iter().filter_map(Message::as_request);
-        if let Some(why) = requests().find_map(|request| self.objection(request)) {
+        if let Some(why) = requests().find_map(|request| self.reason_to_refuse(request)) {
             let error = Error::new(ErrorKind::Unavailable, why);
             return requests()
                 .for_each(|it| self.to_host.push(it.failure_reply(error.clone()), ()));
         }
-        let is_notice = messages.iter().all(|it| matches!(it, Message::Notification { .. }));
-        let ids = messages.into_iter().filter_map(|message| self.note(message)).collect();
+        let is_notification = messages.iter().all(|it| matches!(it, Message::Notification { .. }));
+        let ids = messages.into_iter().filter_map(|message| self.record(message)).collect();
         // A new daemon has no use for a notification, and none is started for one.
-        if !is_notice || !matches!(self.link, Link::Down) || self.to_daemon.front().is_some() {
+        if !is_notification
+            || !matches!(self.link, DaemonLink::Down)
+            || self.to_daemon.front().is_some()
+        {
             self.to_daemon.push(line, ids);
         }
     }
 
     /// Its calls still get their replies, but nobody is left to answer a question.
-    pub(super) fn host_fell_silent(&mut self) {
-        self.is_host_silent = true;
-        for id in std::mem::take(&mut self.questions).into_values() {
-            self.refuse_question(&id);
+    pub(super) fn on_host_eof(&mut self) {
+        self.has_host_ended = true;
+        for id in std::mem::take(&mut self.server_requests).into_values() {
+            self.refuse_server_request(&id);
         }
     }
 
@@ -159,21 +162,22 @@ impl ReplayState {
         let message = Json::trusted(text);
         let view = message.view();
         match (view.get("id"), view.text("method").as_deref()) {
-            (Some(id), Some(_)) => self.pass_question(&message, message.share(id)),
-            (None, Some("notifications/cancelled")) => self.pass_withdrawal(&message),
+            (Some(id), Some(_)) => self.forward_server_request(&message, message.share(id)),
+            (None, Some("notifications/cancelled")) => self.forward_cancellation(&message),
             (None, Some(USED)) => {
                 let text = |key| Some(view.get("params")?.text(key)?.into_owned());
                 self.used.extend(text("server").zip(text("token")));
             }
             (None, Some(_)) => self.to_host.push(line, ()),
-            (Some(id), None) => match id.as_str().as_deref().and_then(|id| id.strip_prefix(OWN_ID))
-            {
-                Some(name) => return self.on_own_reply(name, view.get("error")),
-                None => {
-                    let reply = self.finish(&message).map_or(line, Bytes::from);
-                    self.to_host.push(reply, ());
+            (Some(id), None) => {
+                match id.as_str().as_deref().and_then(|id| id.strip_prefix(OWN_ID_PREFIX)) {
+                    Some(name) => return self.on_own_reply(name, view.get("error")),
+                    None => {
+                        let reply = self.finish(&message).map_or(line, Bytes::from);
+                        self.to_host.push(reply, ());
+                    }
                 }
-            },
+            }
             (None, None) => {
                 view.items().for_each(|reply| _ = self.finish(&message.share(reply)));
                 self.to_host.push(line, ());
@@ -184,7 +188,7 @@ impl ReplayState {
 
     pub(super) fn disconnected(&mut self) {
         self.cut_link();
-        self.give_up(&ended(), |it| !it.survives(&ended()));
+        self.fail_requests(&daemon_ended(), |it| !it.may_resend(&daemon_ended()));
     }
 
     /// The daemon has stopped answering, and no other can take its place.
@@ -198,7 +202,7 @@ impl ReplayState {
 
     pub(super) fn unreachable(&mut self, cause: &Error) {
         self.cut_link();
-        self.give_up(cause, |_| true);
+        self.fail_requests(cause, |_| true);
     }
 
     /// `repeatable` names the tools whose calls may be sent again.
@@ -206,15 +210,15 @@ impl ReplayState {
         let search = self.search;
         let is_unsafe =
             |it: &Request| it.tool(search).is_some_and(|tool| !repeatable.contains(&tool));
-        self.give_up(&ended(), |it| it.was_cut_off() && is_unsafe(&it.request));
+        self.fail_requests(&daemon_ended(), |it| it.was_cut_off() && is_unsafe(&it.request));
 
         let waiting = self.to_daemon.take();
         let as_own = |it: &Request, id: &str| request_line(&own_id(id), &it.method, &it.params);
-        self.link = Link::Up;
+        self.link = DaemonLink::Up;
         if let Some(handshake) = &self.handshake {
-            let mut first = Queue::default();
+            let mut first = LineQueue::default();
             first.push(as_own(handshake, "initialize"), ());
-            self.link = Link::Restoring(first);
+            self.link = DaemonLink::Restoring(first);
             let initialized = encode::notification("notifications/initialized", Object::EMPTY);
             self.to_daemon.push(initialized, Vec::new());
         }
@@ -233,7 +237,7 @@ impl ReplayState {
 
     fn cut_link(&mut self) {
         (self.link, self.to_daemon) = Default::default();
-        for id in std::mem::take(&mut self.questions).into_keys() {
+        for id in std::mem::take(&mut self.server_requests).into_keys() {
             let params =
                 Object::default().number("requestId", id).text("reason", "the daemon ended");
             self.to_host.push(encode::notification("notifications/cancelled", &params), ());
@@ -241,7 +245,7 @@ impl ReplayState {
     }
 
     /// Why a request is not passed on. A reload names programs to run, so it is the relay's alone.
-    fn objection(&self, request: &Request) -> Option<String> {
+    fn reason_to_refuse(&self, request: &Request) -> Option<String> {
         if request.method == RELOAD {
             return Some(format!("a host cannot send `{RELOAD}`"));
         }
@@ -249,7 +253,7 @@ impl ReplayState {
     }
 
     /// Records a message of the host's, and returns its id if it is a request.
-    fn note(&mut self, message: Message) -> Option<String> {
+    fn record(&mut self, message: Message) -> Option<String> {
         match message {
             Message::Request(request) => {
                 let id = request.id.to_string();
@@ -262,7 +266,9 @@ impl ReplayState {
                 self.pending.remove(params.view().get("requestId")?.raw());
                 None
             }
-            Message::Notification { .. } | Message::Answer { .. } | Message::Invalid { .. } => None,
+            Message::Notification { .. } | Message::Response { .. } | Message::Invalid { .. } => {
+                None
+            }
         }
     }
 
@@ -270,7 +276,7 @@ impl ReplayState {
     fn finish(&mut self, reply: &Json) -> Option<Vec<u8>> {
         let pending = self.pending.remove(reply.view().get("id")?.raw())?;
         if pending.was_cut_off() && says_not_sent(reply) {
-            return Some(pending.failure(&ended()));
+            return Some(pending.failure(&daemon_ended()));
         }
         let request = pending.request;
         let uri = request.params.view().text("uri").map(String::from);
@@ -294,9 +300,9 @@ impl ReplayState {
                 return false;
             }
             ("initialize", None) => {
-                if let Link::Restoring(rest) = &mut self.link {
+                if let DaemonLink::Restoring(rest) = &mut self.link {
                     self.to_daemon.put_first(std::mem::take(rest));
-                    self.link = Link::Up;
+                    self.link = DaemonLink::Up;
                 }
             }
             (RELOAD, Some(why)) => {
@@ -307,24 +313,25 @@ impl ReplayState {
         true
     }
 
-    fn pass_question(&mut self, question: &Json, id: Json) {
-        if self.is_host_silent {
-            return self.refuse_question(&id);
+    fn forward_server_request(&mut self, request: &Json, id: Json) {
+        if self.has_host_ended {
+            return self.refuse_server_request(&id);
         }
         // Nothing says which call it is about. Roots are asked for at any time, and change nothing.
-        if !question.view().get("method").is_some_and(|it| it.is("roots/list") || it.is("ping")) {
+        if !request.view().get("method").is_some_and(|it| it.is("roots/list") || it.is("ping")) {
             let sent = self.pending.values_mut().filter(|it| it.is_sent);
-            sent.filter(|it| it.request.method == "tools/call").for_each(|it| it.has_asked = true);
+            sent.filter(|it| it.request.method == "tools/call")
+                .for_each(|it| it.has_server_request = true);
         }
         self.serial += 1;
         let own = self.serial.cast_signed();
-        self.questions.insert(own, id);
-        self.to_host.push(question.with_member("id", &Json::trusted(own.to_string())).as_str(), ());
+        self.server_requests.insert(own, id);
+        self.to_host.push(request.with_member("id", &Json::trusted(own.to_string())).as_str(), ());
     }
 
-    fn pass_withdrawal(&mut self, notice: &Json) {
-        let theirs = notice.view().get("params").and_then(|it| it.get("requestId"));
-        let own = self.questions.extract_if(.., |_, id| Some(id.view()) == theirs).next();
+    fn forward_cancellation(&mut self, notification: &Json) {
+        let theirs = notification.view().get("params").and_then(|it| it.get("requestId"));
+        let own = self.server_requests.extract_if(.., |_, id| Some(id.view()) == theirs).next();
         if let Some((own, _)) = own {
             let params = Object::default().number("requestId", own);
             self.to_host.push(encode::notification("notifications/cancelled", &params), ());
@@ -332,9 +339,9 @@ impl ReplayState {
     }
 
     /// An answer to a question that is no longer open is dropped.
-    fn pass_answer(&mut self, answer: Message) {
-        let Message::Answer { id: own, outcome } = answer else { return };
-        let Some(id) = own.view().as_i64().and_then(|own| self.questions.remove(&own)) else {
+    fn forward_response(&mut self, answer: Message) {
+        let Message::Response { id: own, outcome } = answer else { return };
+        let Some(id) = own.view().as_i64().and_then(|own| self.server_requests.remove(&own)) else {
             return;
         };
         let line = match outcome {
@@ -344,12 +351,12 @@ impl ReplayState {
         self.to_daemon.push(line, Vec::new());
     }
 
-    fn refuse_question(&mut self, id: &Json) {
+    fn refuse_server_request(&mut self, id: &Json) {
         let refusal = encode::error(id, code::INTERNAL_ERROR, "the client has gone");
         self.to_daemon.push(refusal, Vec::new());
     }
 
-    fn give_up(&mut self, cause: &Error, mut on: impl FnMut(&mut PendingRequest) -> bool) {
+    fn fail_requests(&mut self, cause: &Error, mut on: impl FnMut(&mut PendingRequest) -> bool) {
         let mut failed: Vec<_> =
             self.pending.extract_if(|_, it| on(it)).map(|(_, it)| it).collect();
         failed.sort_by_key(|pending| pending.order);
@@ -358,7 +365,7 @@ impl ReplayState {
 }
 
 fn own_id(name: &str) -> String {
-    format!("\"{OWN_ID}{name}\"")
+    format!("\"{OWN_ID_PREFIX}{name}\"")
 }
 
 /// `id` is JSON.
@@ -367,6 +374,6 @@ fn request_line(id: &str, method: &str, params: &Json) -> String {
     request.raw("params", params.as_str()).to_json().to_string()
 }
 
-fn ended() -> Error {
+fn daemon_ended() -> Error {
     Error::new(ErrorKind::Disconnected, "the daemon that runs the servers ended")
 }

@@ -1,11 +1,11 @@
 //! The replay state as a transcript: what the host and each daemon get to see.
 
-use serde_json::{Value, json};
-
-use super::replay::ReplayState;
 use mcpmoor::daemon_support::ClientCapabilities;
 use mcpmoor_wire::Frame;
 use mcpmoor_wire::error::{Error, ErrorKind};
+use serde_json::{Value, json};
+
+use super::replay::ReplayState;
 
 struct Rig(ReplayState);
 

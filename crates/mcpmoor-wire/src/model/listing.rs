@@ -75,10 +75,10 @@ pub trait ListItem: Sized + Send + Sync + 'static {
     }
 
     /// For an item that another process has mended already.
-    fn note_repair(&mut self, _: &str) {}
+    fn set_repair(&mut self, _: &str) {}
 
     /// Why it cannot be used where requests carry routing headers.
-    fn header_fault(&self) -> Option<&str> {
+    fn header_error(&self) -> Option<&str> {
         None
     }
 }
@@ -198,7 +198,7 @@ impl SerializedListing {
         for (item, repair) in &self.items {
             pages.add_item(Json::checked(item).ok()?);
             if let Some(repair) = repair {
-                pages.contents.items.last_mut()?.note_repair(repair);
+                pages.contents.items.last_mut()?.set_repair(repair);
             }
         }
         self.set_aside.into_iter().for_each(|(name, reason)| pages.set_aside(name, reason));
@@ -279,8 +279,8 @@ impl<T: ListItem> Pages<T> {
         if self.contents.positions.contains_key(&key) {
             return;
         }
-        let item = T::read(json, Arc::clone(&key)).and_then(|item| match item.header_fault() {
-            Some(fault) if self.with_headers => Err(fault.to_owned()),
+        let item = T::read(json, Arc::clone(&key)).and_then(|item| match item.header_error() {
+            Some(error) if self.with_headers => Err(error.to_owned()),
             _ => Ok(item),
         });
         match item {

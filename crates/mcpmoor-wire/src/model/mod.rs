@@ -34,7 +34,7 @@ macro_rules! text_fields {
 
 mod content;
 mod listing;
-mod notice;
+mod notification;
 mod prompt;
 mod resource;
 mod server;
@@ -43,7 +43,7 @@ mod tool;
 pub use content::Content;
 pub use listing::{List, ListItem, Pages, SerializedListing};
 pub use listing::{Listing, SetAside};
-pub use notice::{LogLevel, Progress};
+pub use notification::{LogLevel, Progress};
 pub use prompt::{Completion, Prompt, PromptArgument, PromptMessage, PromptResult};
 pub use resource::{ReadResult, Resource, ResourceContents, ResourceTemplate};
 pub use server::ServerInfo;

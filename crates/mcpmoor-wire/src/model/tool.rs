@@ -83,7 +83,7 @@ impl ListItem for Tool {
 
     fn read(mut json: Json, name: Arc<str>) -> Result<Self, String> {
         let mut mended = None;
-        if let Some(repair) = schema::mend(json.view().get("inputSchema"))? {
+        if let Some(repair) = schema::repair_input(json.view().get("inputSchema"))? {
             json = json.with_member("inputSchema", &repair.schema);
             mended = Some(repair.reason.into());
         }
@@ -101,11 +101,11 @@ impl ListItem for Tool {
         self.mended()
     }
 
-    fn note_repair(&mut self, reason: &str) {
+    fn set_repair(&mut self, reason: &str) {
         self.mended = Some(reason.into());
     }
 
-    fn header_fault(&self) -> Option<&str> {
+    fn header_error(&self) -> Option<&str> {
         self.headers.as_ref().err().map(String::as_str)
     }
 }

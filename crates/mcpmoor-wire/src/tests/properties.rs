@@ -97,9 +97,9 @@ proptest! {
 
     #[test]
     fn a_skim_finds_the_id_around_any_result(id in 0..1000_usize, result in value()) {
-        let mut skim = OversizedMessage::default();
-        reply(id, &result).as_bytes().chunks(3).for_each(|piece| skim.feed(piece));
-        prop_assert_eq!(skim.reply_to(), Some(ReplyTo::Id(id as u64)));
+        let mut oversized = OversizedMessage::default();
+        reply(id, &result).as_bytes().chunks(3).for_each(|piece| oversized.feed(piece));
+        prop_assert_eq!(oversized.reply_to(), Some(ReplyTo::Id(id as u64)));
     }
 
     #[test]

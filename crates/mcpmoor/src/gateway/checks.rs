@@ -41,10 +41,10 @@ fn body(bytes: &[u8]) {
             Message::Notification { params, .. } => {
                 EncodedReply::to(empty_object(), Ok(params), false)
             }
-            Message::Answer { id, outcome: Ok(json) | Err(json) } => {
+            Message::Response { id, outcome: Ok(json) | Err(json) } => {
                 EncodedReply::to(id, Ok(json), false)
             }
-            Message::Invalid { id, fault } => fault.reply(id.as_ref(), false),
+            Message::Invalid { id, error } => error.reply(id.as_ref(), false),
         };
         assert!(
             serde_json::from_slice::<IgnoredAny>(&reply.text).is_ok()

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::front::serve_stream;
 use super::session::{DaemonClient, Reload};
-use super::settings::{Limits, Settings};
+use super::settings::{GatewaySettings, Limits};
 use super::{Gateway, GatewayBuilder};
 use crate::client::{Host, ServerRegistry};
 use crate::config::{Config, PortableConfig, ServerConfig};
@@ -38,7 +38,7 @@ pub struct SessionSpec {
 impl SessionSpec {
     /// For a host that would otherwise have this gateway to itself. Also gives the gateway's limits.
     pub fn for_host(gateway: GatewayBuilder) -> Result<(Self, Limits)> {
-        let Settings { config, host, bridge, search, limits, .. } = gateway.0;
+        let GatewaySettings { config, host, bridge, search, limits, .. } = gateway.0;
         let spec = Self::new(&host, config, DaemonClient::Host { used: BTreeMap::new() })?;
         Ok((Self { bridge, search, ..spec }, limits))
     }
@@ -106,7 +106,7 @@ impl SessionSpec {
         let is_command = !self.is_for_host();
         let host = daemon.clone().environment(self.environment);
         let host = host.workspace(self.workspace).profile(self.profile);
-        let settings = Settings {
+        let settings = GatewaySettings {
             config: self.config.into(),
             host: host.in_daemon(servers, is_command),
             bridge: self.bridge,

@@ -38,7 +38,7 @@ pub use self::front::{Access, Standard};
 pub use self::hosted::{HostedSession, SessionSpec};
 pub use self::message::{FrameReader, Message, Parsed, Request, read_frame, says_not_sent};
 pub use self::session::{RELOAD, USED};
-use self::settings::Settings;
+use self::settings::GatewaySettings;
 use self::state::GatewayState;
 use crate::client::Host;
 use crate::config::{Config, MAX_DURATION};
@@ -65,12 +65,12 @@ pub struct Gateway(Arc<GatewayState>);
 /// The settings of a [`Gateway`] that has not started yet.
 #[derive(Debug)]
 #[must_use]
-pub struct GatewayBuilder(Settings);
+pub struct GatewayBuilder(GatewaySettings);
 
 impl Gateway {
     /// A gateway to the servers of a configuration, with tools named `<server>__<tool>`.
     pub fn builder(config: Config) -> GatewayBuilder {
-        GatewayBuilder(Settings::new(config))
+        GatewayBuilder(GatewaySettings::new(config))
     }
 
     /// The servers behind it, for their status and events.
@@ -123,19 +123,19 @@ impl GatewayBuilder {
     /// The host on whose behalf the servers run. Its handlers are not used: what a server asks
     /// goes to the gateway's clients.
     pub fn host(self, host: Host) -> Self {
-        Self(Settings { host, ..self.0 })
+        Self(GatewaySettings { host, ..self.0 })
     }
 
     /// Serves this one server of the configuration, with its names, URIs and instructions as they
     /// are.
     pub fn bridge(self, server: impl Into<String>) -> Self {
-        Self(Settings { bridge: Some(server.into()), ..self.0 })
+        Self(GatewaySettings { bridge: Some(server.into()), ..self.0 })
     }
 
     /// Lists only `search_tools` and `call_tool`, by which a model finds and runs the others. Off
     /// by default.
     pub fn search(self, search: bool) -> Self {
-        Self(Settings { search, ..self.0 })
+        Self(GatewaySettings { search, ..self.0 })
     }
 
     /// The largest message that a client may send. Default: 32 MiB.

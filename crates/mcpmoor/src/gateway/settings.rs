@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::session::ClientCapabilities;
 
 #[derive(Debug)]
-pub(super) struct Settings {
+pub(super) struct GatewaySettings {
     pub(super) config: Config,
     pub(super) host: Host,
     pub(super) bridge: Option<String>,
@@ -20,7 +20,7 @@ pub(super) struct Settings {
     pub(super) daemon_client: Option<DaemonClient>,
 }
 
-impl Settings {
+impl GatewaySettings {
     pub(super) fn new(config: Config) -> Self {
         let (host, limits) = (Host::new(), Limits::default());
         Self { config, host, bridge: None, search: false, limits, offer: None, daemon_client: None }

@@ -15,7 +15,7 @@ use super::message::{RpcError, StateSigner, random_token, reply};
 use super::metrics::CallMetrics;
 use super::routing::{RouteTable, ToolSearch};
 use super::session::{ClientRegistry, ClientSession, DaemonClient};
-use super::settings::{Limits, Settings};
+use super::settings::{GatewaySettings, Limits};
 use crate::client::{Chain, Event, Events, State};
 use crate::config::{Config, ResolveContext};
 use crate::error::{Error, ErrorKind, Result};
@@ -69,8 +69,9 @@ impl Drop for RequestPermit {
 }
 
 impl GatewayState {
-    pub(super) fn start(settings: Settings) -> Result<Arc<Self>> {
-        let Settings { config, mut host, bridge, search, limits, offer, daemon_client } = settings;
+    pub(super) fn start(settings: GatewaySettings) -> Result<Arc<Self>> {
+        let GatewaySettings { config, mut host, bridge, search, limits, offer, daemon_client } =
+            settings;
         host.resolve_context.is_gateway = !matches!(daemon_client, Some(DaemonClient::Command));
         let config = servable_config(config, bridge.as_deref(), &host.resolve_context)?;
         let (signer, instance) = (StateSigner::new()?, random_token()?);

@@ -80,7 +80,7 @@ async fn answer_other(gateway: &GatewayState, request: &Request, caller: &Caller
             let uri = request.text("uri")?;
             let target = gateway.routes.resource(&uri).await;
             let outcome = gateway.forwarder.forward(request, caller, ("uri", &uri), target).await;
-            outcome.map_err(|fault| fault.about_resource(&uri))
+            outcome.map_err(|error| error.about_resource(&uri))
         }
         ("completion/complete", _) => complete(gateway, request, caller).await,
         ("logging/setLevel", Some(session)) => set_log_level(gateway, request, session),
@@ -125,7 +125,7 @@ async fn complete(gateway: &GatewayState, request: &Request, caller: &Caller) ->
     let reference = translate::with_text(reference, key, &target.name);
     match gateway.forwarder.send(request, caller, target, Some(("ref", reference.as_str()))).await {
         // The merged view offers completion on behalf of servers that have none.
-        Err(fault) if fault.code == code::METHOD_NOT_FOUND && gateway.routes.bridged.is_none() => {
+        Err(error) if error.code == code::METHOD_NOT_FOUND && gateway.routes.bridged.is_none() => {
             Ok(Json::trusted(r#"{"completion":{"values":[]}}"#))
         }
         outcome => outcome,

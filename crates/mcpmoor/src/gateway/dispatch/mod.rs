@@ -36,8 +36,8 @@ pub(crate) fn receive(
         Parsed::Batch(batch) => batch,
     };
     if context.session.and_then(|session| session.negotiated()).is_none() {
-        let fault = RpcError::malformed(INVALID_REQUEST, "a batch needs `initialize` before it");
-        return Dispatched::Reply(fault.reply(None, false));
+        let error = RpcError::malformed(INVALID_REQUEST, "a batch needs `initialize` before it");
+        return Dispatched::Reply(error.reply(None, false));
     }
     let works: Vec<_> = batch.into_iter().map(|it| receive_one(gateway, it, context)).collect();
     if works.iter().all(|work| matches!(work, Dispatched::Nothing)) {
@@ -60,14 +60,14 @@ fn receive_one(
 ) -> Dispatched {
     match (message, context.session) {
         (Message::Request(request), _) => return on_request(gateway, request, context),
-        (Message::Invalid { id, fault }, _) => {
-            return Dispatched::Reply(fault.reply(id.as_ref(), false));
+        (Message::Invalid { id, error }, _) => {
+            return Dispatched::Reply(error.reply(id.as_ref(), false));
         }
         (Message::Notification { method, params }, Some(session)) => {
             on_notification(gateway, session, &method, params.view());
         }
-        (Message::Answer { id, outcome }, Some(session)) => session.answered(&id, outcome),
-        (Message::Notification { .. } | Message::Answer { .. }, None) => {}
+        (Message::Response { id, outcome }, Some(session)) => session.on_response(&id, outcome),
+        (Message::Notification { .. } | Message::Response { .. }, None) => {}
     }
     Dispatched::Nothing
 }
@@ -112,15 +112,15 @@ fn on_request(
     let admitted =
         negotiate(gateway, &request, session, handshake, is_stateless).and_then(|negotiated| {
             let (admitted, cancellation) =
-                gateway.admit(&request.id, session).map_err(|fault| {
+                gateway.admit(&request.id, session).map_err(|error| {
                     let is_later_round = request.follows_server_round();
-                    if is_later_round { fault.after_server_round() } else { fault }
+                    if is_later_round { error.after_server_round() } else { error }
                 })?;
             Ok((Caller::new(context, negotiated, &request), admitted, cancellation))
         });
     let (caller, admitted, cancellation) = match admitted {
         Ok(admitted) => admitted,
-        Err(fault) => return Dispatched::Reply(fault.reply(Some(&request.id), is_stateless)),
+        Err(error) => return Dispatched::Reply(error.reply(Some(&request.id), is_stateless)),
     };
     Dispatched::Run(Box::pin(async move {
         let gateway = &*admitted.gateway;

@@ -314,10 +314,10 @@ impl ForwardedCall<'_> {
         let is_read = self.request.method == "resources/read";
         match error.rpc_code()? {
             code::INVALID_PARAMS if is_read && from_stateless && !self.caller.is_stateless() => {
-                let mut fault =
+                let mut rpc_error =
                     translate::failure(error, &self.request.method, negotiated.revision).err()?;
-                fault.code = RESOURCE_NOT_FOUND;
-                Some(Err(fault))
+                rpc_error.code = RESOURCE_NOT_FOUND;
+                Some(Err(rpc_error))
             }
             URL_ELICITATION_REQUIRED => {
                 let data = error.rpc_data().and_then(|data| Json::checked(data).ok());

@@ -160,7 +160,7 @@ mod tests {
 
         tokio::time::timeout(REQUEST_STATE_TTL, left_dropped).await.unwrap().unwrap_err();
         assert_eq!((began.elapsed(), held.count()), (REQUEST_STATE_TTL, 0));
-        assert!(held.take(left).is_err_and(|fault| fault.message.contains("expired")));
+        assert!(held.take(left).is_err_and(|error| error.message.contains("expired")));
         sleep(REQUEST_STATE_TTL).await;
         assert_eq!(resumed_dropped.try_recv(), Err(oneshot::error::TryRecvError::Empty));
     }

@@ -63,7 +63,7 @@ pub fn read_frame(frame: Frame, limit: usize) -> Option<Parsed> {
         Frame::Whole(line) => (!line.trim_ascii().is_empty()).then(|| parse_message(line)),
         Frame::Oversized(skim) => Some(Parsed::One(Message::Invalid {
             id: skim.request_id().filter(|id| is_id(id.view())),
-            fault: RpcError::too_large(limit),
+            error: RpcError::too_large(limit),
         })),
     }
 }

@@ -56,9 +56,9 @@ impl Negotiated {
         let Some(revision) = Revision::parse(&version).filter(|it| it.is_stateless()) else {
             let data =
                 Object::default().raw("supported", STATELESS_VERSIONS).text("requested", &version);
-            let fault =
+            let error =
                 RpcError::malformed(code::UNSUPPORTED_VERSION, "Unsupported protocol version");
-            return Err(fault.with_data(&data));
+            return Err(error.with_data(&data));
         };
         let capabilities = stated.get(meta::CLIENT_CAPABILITIES).filter(|it| it.is_object());
         let capabilities =

@@ -40,14 +40,14 @@ pub enum Message {
         params: Json,
     },
     /// The response to a request that we sent to the client.
-    Answer {
+    Response {
         id: Json,
         outcome: Result<Json, Json>,
     },
     /// One that is to be refused.
     Invalid {
         id: Option<Json>,
-        fault: RpcError,
+        error: RpcError,
     },
 }
 
@@ -61,14 +61,15 @@ impl Message {
 pub(crate) fn parse_message(bytes: Bytes) -> Parsed {
     let parsed = ByteString::try_from(bytes).map_err(|it| it.to_string()).and_then(parse_text);
     parsed.unwrap_or_else(|why| {
-        let fault = RpcError::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
-        Parsed::One(Message::Invalid { id: None, fault })
+        let error = RpcError::malformed(PARSE_ERROR, format!("the message is not JSON: {why}"));
+        Parsed::One(Message::Invalid { id: None, error })
     })
 }
 
 fn parse_text(text: ByteString) -> Result<Parsed, String> {
     let unmarked = text.trim_start_matches('\u{feff}');
-    let (fields, value) = EnvelopeFields::of(unmarked).ok_or_else(|| wire::fault(unmarked))?;
+    let (fields, value) =
+        EnvelopeFields::of(unmarked).ok_or_else(|| wire::syntax_error(unmarked))?;
     // In valid JSON a line break can only stand between tokens.
     if memchr2(b'\n', b'\r', value.raw().as_bytes()).is_some() {
         return parse_text(value.raw().replace(['\n', '\r'], " ").into());
@@ -135,7 +136,7 @@ fn read(text: &ByteString, fields: EnvelopeFields<'_>) -> Message {
             (_, Some(error), None) => Err(share(error)),
             (Some(result), None, None) => Ok(share(result)),
         };
-        return Message::Answer { id: id.unwrap_or_else(|| Json::trusted("null")), outcome };
+        return Message::Response { id: id.unwrap_or_else(|| Json::trusted("null")), outcome };
     };
     if let Some(why) = too_deep {
         return invalid(id, why);
@@ -160,7 +161,7 @@ fn read(text: &ByteString, fields: EnvelopeFields<'_>) -> Message {
         (None, Some(params), _) => Message::Notification { method, params },
         (id, ..) => {
             let why = "`params` and its `_meta` must be objects";
-            Message::Invalid { id, fault: RpcError::malformed(code::INVALID_PARAMS, why) }
+            Message::Invalid { id, error: RpcError::malformed(code::INVALID_PARAMS, why) }
         }
     }
 }
@@ -173,5 +174,5 @@ pub(crate) fn is_id(value: View<'_>) -> bool {
 }
 
 fn invalid(id: Option<Json>, why: impl Into<String>) -> Message {
-    Message::Invalid { id, fault: RpcError::malformed(INVALID_REQUEST, why) }
+    Message::Invalid { id, error: RpcError::malformed(INVALID_REQUEST, why) }
 }

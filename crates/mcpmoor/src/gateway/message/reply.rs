@@ -115,7 +115,7 @@ impl EncodedReply {
                 let text = [r#"{"jsonrpc":"2.0","id":"#, id, r#","result":"#, result, "}"].concat();
                 Self { text: one_line(text.into_bytes()), status: 200 }
             }
-            Err(fault) => fault.reply(Some(&id), stateless),
+            Err(error) => error.reply(Some(&id), stateless),
         }
     }
 

@@ -145,8 +145,8 @@ fn text_block(text: &str) -> Json {
 
 /// What a client gets for a failure. A tool's failure is a result, so that the model reads it.
 pub(crate) fn failure(error: &Error, method: &str, revision: Revision) -> RpcResult {
-    if let Some(fault) = server_error(error, revision) {
-        return Err(fault);
+    if let Some(rpc_error) = server_error(error, revision) {
+        return Err(rpc_error);
     }
     if error.kind() == ErrorKind::NotFound {
         let is_resource = method.starts_with("resources/") && !revision.is_stateless();
@@ -195,9 +195,10 @@ fn server_error(error: &Error, revision: Revision) -> Option<RpcError> {
         _ if error.delivery() == Delivery::Unknown => return None,
         code => code,
     };
-    let mut fault = RpcError::new(code, error.rpc_message()?);
+    let mut rpc_error = RpcError::new(code, error.rpc_message()?);
     // Masking a secret may have broken the JSON around it.
     let as_text = |data| Json::trusted(reply::string(data));
-    fault.data = error.rpc_data().map(|data| Json::checked(data).unwrap_or_else(|_| as_text(data)));
-    Some(fault)
+    rpc_error.data =
+        error.rpc_data().map(|data| Json::checked(data).unwrap_or_else(|_| as_text(data)));
+    Some(rpc_error)
 }

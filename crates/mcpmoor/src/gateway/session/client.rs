@@ -32,11 +32,11 @@ pub(crate) struct ClientSession {
     /// By server.
     pub(crate) restarts: RestartTrackers,
     request_ended: Notify,
-    state: Mutex<SessionState>,
+    state: Mutex<ClientState>,
 }
 
 #[derive(Default)]
-struct SessionState {
+struct ClientState {
     negotiated: Option<Negotiated>,
     /// By their id, as it was written.
     requests: HashMap<Box<str>, AbortHandle>,
@@ -165,7 +165,7 @@ impl ClientSession {
     }
 
     /// Delivers a response. One to a request that is not pending in this session is dropped.
-    pub(crate) fn answered(&self, id: &Json, outcome: Result<Json, Json>) {
+    pub(crate) fn on_response(&self, id: &Json, outcome: Result<Json, Json>) {
         let id = id.view().as_i64().and_then(|id| u64::try_from(id).ok());
         if let Some(asker) = id.and_then(|id| self.state.lock().server_requests.remove(&id)) {
             let _ = asker.send(outcome);

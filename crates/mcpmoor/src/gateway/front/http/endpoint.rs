@@ -71,7 +71,7 @@ impl HttpServer {
             ("/metrics", _) => not_allowed("GET"),
             (_, &Method::POST) => match self.read(headers, &mut body).await {
                 Ok(bytes) => return self.post(headers, parse_message(bytes)).await,
-                Err(fault) => response::json(fault.reply(None, false)),
+                Err(error) => response::json(error.reply(None, false)),
             },
             (_, method @ (&Method::GET | &Method::DELETE)) => self.on_session(method, headers),
             _ => not_allowed("GET, POST, DELETE"),
@@ -194,7 +194,7 @@ impl HttpServer {
         };
         headers::add_trace_context(headers, request);
         let request = &*request;
-        let refuse = |fault: RpcError| response::json(fault.reply(Some(&request.id), true));
+        let refuse = |error: RpcError| response::json(error.reply(Some(&request.id), true));
         let is_opening = request.method == "initialize";
         if request.is_stateless(has_session) || !(has_session || names_handshake || is_opening) {
             self.check_stateless(headers, request).await.map_err(refuse)?;
@@ -203,7 +203,7 @@ impl HttpServer {
         if !is_opening {
             return Ok((Some(self.session(headers)?), None));
         }
-        Negotiated::of_handshake(request).map_err(|fault| refuse(fault.with_status(400)))?;
+        Negotiated::of_handshake(request).map_err(|error| refuse(error.with_status(400)))?;
         let (id, session) = self.sessions.open().map_err(refuse)?;
         Ok((Some(session), Some(id)))
     }

@@ -6,7 +6,7 @@ use memchr::memchr2;
 use super::{Json, ReplyTo};
 
 /// Longer than any key that we look for and any id that we send.
-const TOKEN_BYTES: usize = 32;
+const MAX_TOKEN_BYTES: usize = 32;
 
 /// Follows the top level of a JSON object in constant memory.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl OversizedMessage {
     }
 
     fn keeps_token(&self) -> bool {
-        self.depth == 1 && self.token.len() < TOKEN_BYTES
+        self.depth == 1 && self.token.len() < MAX_TOKEN_BYTES
     }
 
     fn step(&mut self, byte: u8) {

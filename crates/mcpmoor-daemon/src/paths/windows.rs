@@ -10,26 +10,26 @@ use std::os::windows::io::AsRawHandle;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use mcpmoor_config::store;
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeServer, ServerOptions};
 use windows_sys::Win32::Foundation::{ERROR_PIPE_BUSY, HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS};
 
-use super::Place;
+use super::DaemonPaths;
 use crate::channel::Channel;
-use mcpmoor_config::store;
 
-pub(crate) struct Listener {
+pub(crate) struct DaemonListener {
     name: String,
     file: PathBuf,
     /// The instance that the next client gets.
     next: NamedPipeServer,
 }
 
-impl Listener {
+impl DaemonListener {
     /// For the holder of the lock alone, since it replaces whatever is there.
-    pub(crate) fn bind(place: &Place) -> io::Result<Self> {
+    pub(crate) fn bind(paths: &DaemonPaths) -> io::Result<Self> {
         let (name, file) =
-            (format!(r"\\.\pipe\mcpmoor-{:032x}", fastrand::u128(..)), name_file(place));
+            (format!(r"\\.\pipe\mcpmoor-{:032x}", fastrand::u128(..)), name_file(paths));
         let next = ServerOptions::new().first_pipe_instance(true).create(&name)?;
         store::replace(&file, name.as_bytes())?;
         Ok(Self { name, file, next })
@@ -48,14 +48,14 @@ impl Listener {
     }
 }
 
-fn name_file(place: &Place) -> PathBuf {
-    place.0.join("pipe")
+fn name_file(paths: &DaemonPaths) -> PathBuf {
+    paths.0.join("pipe")
 }
 
 /// `None` if nothing listens. The caller sets the deadline.
-pub(crate) async fn connect(place: &Place) -> io::Result<Option<Channel>> {
-    while place.is_taken() {
-        match fs::read_to_string(name_file(place)).and_then(|name| ClientOptions::new().open(name))
+pub(crate) async fn connect(paths: &DaemonPaths) -> io::Result<Option<Channel>> {
+    while paths.is_locked() {
+        match fs::read_to_string(name_file(paths)).and_then(|name| ClientOptions::new().open(name))
         {
             Ok(pipe) => {
                 let (reader, writer) = tokio::io::split(pipe);
@@ -86,6 +86,6 @@ pub(crate) fn detach(command: &mut tokio::process::Command) {
 }
 
 /// Windows has no limit on handles that a daemon would reach, and so needs no other way to stop one.
-pub(crate) async fn terminate(_: &Place) -> bool {
+pub(crate) async fn terminate(_: &DaemonPaths) -> bool {
     false
 }

@@ -7,6 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use mcpmoor::Host;
+use mcpmoor::daemon_support::{ServerRegistry, SessionSpec, misunderstanding};
+use mcpmoor_wire::error::Result;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::{SetOnce, watch};
@@ -14,26 +17,24 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::Channel;
-use super::place::{self, Listener, Place};
+use super::paths::{self, DaemonListener, DaemonPaths};
 use super::protocol::{
-    GREETING_TIMEOUT, Greeting, Hello, Purpose, REPEATABLE_TIMEOUT, VERSION, mismatch, no_room,
+    ClientHello, ControlRequest, DaemonHello, HANDSHAKE_TIMEOUT, REPEATABLE_TIMEOUT, VERSION,
+    at_capacity, version_mismatch,
 };
 use super::status::{DaemonStatus, Overview};
-use mcpmoor::Host;
-use mcpmoor::daemon_support::{ServerRegistry, SessionSpec, misunderstanding};
-use mcpmoor_wire::error::Result;
 
 /// How long a daemon that was started on demand waits for the client that started it.
-const FIRST_CLIENT: Duration = Duration::from_secs(30);
+const FIRST_CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long it then stays with nothing to do. A script's next command is rarely further off.
-const LAST_CLIENT: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long a stop waits for connections. A gateway's own drain is shorter.
-const DRAIN: Duration = Duration::from_secs(12);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(12);
 
 /// How often it makes sure that its directory has not been deleted, leaving it out of reach.
-const REACHABLE: Duration = Duration::from_secs(30);
+const LOCK_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Hosts and commands at a time. Each takes a file handle, as does each server's pipe. Further ones
 /// are told to come again, so that `status` and `stop` always get in.
@@ -43,25 +44,25 @@ const MAX_CLIENTS: usize = 512;
 const MAX_CONNECTIONS: usize = 2 * MAX_CLIENTS;
 
 /// How soon a client that found no room comes again, and how soon we try again to accept one.
-const RETRY: Duration = Duration::from_millis(250);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(super) struct Service {
+pub(super) struct DaemonServer {
     host: Host,
     registry: Arc<ServerRegistry>,
     started: Instant,
     on_demand: AtomicBool,
     stopping: SetOnce<()>,
     /// The hosts and commands that are connected. Those who only look do not count.
-    clients: watch::Sender<Clients>,
+    clients: watch::Sender<ClientCounts>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Clients {
+struct ClientCounts {
     all: usize,
     hosts: usize,
 }
 
-impl Service {
+impl DaemonServer {
     pub(super) fn new(host: Host, on_demand: bool) -> Arc<Self> {
         Arc::new(Self {
             host: host.on_demand(false),
@@ -76,22 +77,22 @@ impl Service {
     /// Returns when nothing is left of any server. The lock is given up last.
     pub(super) async fn run(
         self: Arc<Self>,
-        place: &Place,
+        paths: &DaemonPaths,
         lock: File,
         stop: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let mut listener = Listener::bind(place)?;
+        let mut listener = DaemonListener::bind(paths)?;
         let (mut connections, mut is_stuck) = (JoinSet::new(), false);
         let mut ended = pin!(async {
             let unreachable = async {
-                while place.is_held_by(&lock) {
-                    sleep(REACHABLE).await;
+                while paths.is_held_by(&lock) {
+                    sleep(LOCK_CHECK_INTERVAL).await;
                 }
             };
             tokio::select! {
                 () = stop => {}
                 _ = self.stopping.wait() => {}
-                () = self.unwanted() => {}
+                () = self.until_idle() => {}
                 () = unreachable => {}
             }
         });
@@ -111,80 +112,84 @@ impl Service {
             match accepted {
                 Ok(channel) => {
                     is_stuck = false;
-                    connections.spawn(Arc::clone(&self).attend(channel));
+                    connections.spawn(Arc::clone(&self).handle_connection(channel));
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut is_stuck, true) {
                         tracing::warn!("cannot take a connection: {error}");
                     }
-                    place::mark_busy(&lock);
+                    paths::mark_busy(&lock);
                     tokio::select! {
                         () = &mut ended => break,
-                        () = sleep(RETRY) => {}
+                        () = sleep(RETRY_INTERVAL) => {}
                     }
                 }
             }
         }
-        if place.is_held_by(&lock) {
+        if paths.is_held_by(&lock) {
             listener.unlink();
         }
         drop(listener);
         let _ = self.stopping.set(());
-        let _ = timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await;
+        let _ = timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} })
+            .await;
         connections.shutdown().await;
         self.registry.close().await;
         Ok(())
     }
 
     /// Returns when a daemon that was started on demand has had no server and no client for a while.
-    pub(super) async fn unwanted(&self) {
+    pub(super) async fn until_idle(&self) {
         let mut clients = self.clients.subscribe();
-        let mut patience = FIRST_CLIENT;
+        let mut idle_timeout = FIRST_CLIENT_TIMEOUT;
         while self.on_demand.load(Ordering::Relaxed) {
             let _ = clients.wait_for(|clients| clients.all == 0).await;
             self.registry.emptied().await;
-            let is_quiet = timeout(patience, clients.changed()).await.is_err();
+            let is_quiet = timeout(idle_timeout, clients.changed()).await.is_err();
             if is_quiet && self.registry.is_empty() && self.on_demand.load(Ordering::Relaxed) {
                 return;
             }
-            patience = LAST_CLIENT;
+            idle_timeout = IDLE_TIMEOUT;
         }
         std::future::pending().await
     }
 
     /// A connection that breaks concerns nobody else.
-    pub(super) async fn attend(self: Arc<Self>, mut channel: Channel) -> io::Result<()> {
-        let greeted = async {
-            channel.send(&Hello { version: VERSION.to_owned() }).await?;
-            Ok::<_, io::Error>(channel.receive::<Greeting<Box<RawValue>>>().await)
+    pub(super) async fn handle_connection(self: Arc<Self>, mut channel: Channel) -> io::Result<()> {
+        let handshake = async {
+            channel.send(&DaemonHello { version: VERSION.to_owned() }).await?;
+            Ok::<_, io::Error>(channel.receive::<ClientHello<Box<RawValue>>>().await)
         };
-        let greeting = tokio::select! {
-            greeting = timeout(GREETING_TIMEOUT, greeted) => greeting??,
+        let hello = tokio::select! {
+            hello = timeout(HANDSHAKE_TIMEOUT, handshake) => hello??,
             _ = self.stopping.wait() => return Ok(()),
         };
-        let purpose = match greeting {
+        let purpose = match hello {
             Ok(None) => return Ok(()),
-            Ok(Some(Greeting { version, purpose })) => match serde_json::from_str(purpose.get()) {
-                Ok(Purpose::Stop) => Ok(Purpose::Stop),
-                _ if version != VERSION => Err(mismatch(VERSION, &version)),
+            Ok(Some(ClientHello { version, purpose })) => match serde_json::from_str(purpose.get())
+            {
+                Ok(ControlRequest::Stop) => Ok(ControlRequest::Stop),
+                _ if version != VERSION => Err(version_mismatch(VERSION, &version)),
                 purpose => purpose.map_err(|_| misunderstanding()),
             },
             Err(_) => Err(misunderstanding()),
         };
         match purpose {
             Err(error) => reply::<()>(&mut channel, Err(error)).await,
-            Ok(Purpose::Stop) => {
+            Ok(ControlRequest::Stop) => {
                 let _ = self.stopping.set(());
                 reply(&mut channel, Ok(())).await
             }
-            Ok(Purpose::Status { stay }) => {
+            Ok(ControlRequest::Status { stay }) => {
                 self.on_demand.fetch_and(!stay, Ordering::Relaxed);
                 reply(&mut channel, Ok(self.status().0)).await
             }
-            Ok(Purpose::Restart { server, id }) => {
+            Ok(ControlRequest::Restart { server, id }) => {
                 reply(&mut channel, Ok(self.registry.restart(&server, id).await)).await
             }
-            Ok(Purpose::Session { spec, cut_off }) => self.serve(channel, *spec, cut_off).await,
+            Ok(ControlRequest::Session { spec, cut_off }) => {
+                self.serve(channel, *spec, cut_off).await
+            }
         }
     }
 
@@ -205,10 +210,11 @@ impl Service {
         cut_off: Vec<String>,
     ) -> io::Result<()> {
         if self.clients.borrow().all >= MAX_CLIENTS {
-            let full = no_room(&format!("has {MAX_CLIENTS} clients")).with_retry_after(RETRY);
+            let full =
+                at_capacity(&format!("has {MAX_CLIENTS} clients")).with_retry_after(RETRY_INTERVAL);
             return reply::<()>(&mut channel, Err(full)).await;
         }
-        let _present = Present::new(&self.clients, spec.is_for_host());
+        let _counted = ClientCountGuard::new(&self.clients, spec.is_for_host());
         let session = match spec.start(&self.host, &self.registry) {
             Ok(session) => session,
             Err(error) => return reply::<()>(&mut channel, Err(error)).await,
@@ -227,26 +233,26 @@ impl Service {
 }
 
 async fn reply<T: Serialize>(channel: &mut Channel, reply: Result<T>) -> io::Result<()> {
-    timeout(GREETING_TIMEOUT, channel.send(&reply)).await?
+    timeout(HANDSHAKE_TIMEOUT, channel.send(&reply)).await?
 }
 
 /// Counts a client until it is dropped.
-struct Present<'a> {
-    clients: &'a watch::Sender<Clients>,
+struct ClientCountGuard<'a> {
+    clients: &'a watch::Sender<ClientCounts>,
     hosts: usize,
 }
 
-impl<'a> Present<'a> {
-    fn new(clients: &'a watch::Sender<Clients>, is_host: bool) -> Self {
+impl<'a> ClientCountGuard<'a> {
+    fn new(clients: &'a watch::Sender<ClientCounts>, is_host: bool) -> Self {
         let hosts = usize::from(is_host);
-        clients.send_modify(|it| *it = Clients { all: it.all + 1, hosts: it.hosts + hosts });
+        clients.send_modify(|it| *it = ClientCounts { all: it.all + 1, hosts: it.hosts + hosts });
         Self { clients, hosts }
     }
 }
 
-impl Drop for Present<'_> {
+impl Drop for ClientCountGuard<'_> {
     fn drop(&mut self) {
         self.clients
-            .send_modify(|it| *it = Clients { all: it.all - 1, hosts: it.hosts - self.hosts });
+            .send_modify(|it| *it = ClientCounts { all: it.all - 1, hosts: it.hosts - self.hosts });
     }
 }

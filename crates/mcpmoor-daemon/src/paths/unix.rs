@@ -7,51 +7,51 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use mcpmoor_config::store;
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
 
-use super::Place;
+use super::DaemonPaths;
 use crate::channel::Channel;
-use mcpmoor_config::store;
 
 /// `sun_path` has 104 bytes on macOS and 108 on Linux, the terminator included.
-const MAX_PATH_LENGTH: usize = 100;
+const MAX_PATH_BYTES: usize = 100;
 
 /// A path to the socket that is short enough to bind and to dial.
-struct Address {
+struct SocketPath {
     path: PathBuf,
     /// Keeps a path under `/proc/self/fd` valid.
     _directory: Option<File>,
 }
 
-impl Address {
-    fn of(place: &Place) -> io::Result<Self> {
-        let path = place.0.join("socket");
-        if path.as_os_str().len() <= MAX_PATH_LENGTH {
+impl SocketPath {
+    fn of(paths: &DaemonPaths) -> io::Result<Self> {
+        let path = paths.0.join("socket");
+        if path.as_os_str().len() <= MAX_PATH_BYTES {
             return Ok(Self { path, _directory: None });
         }
         if cfg!(target_os = "linux") {
-            let directory = File::open(&place.0)?;
+            let directory = File::open(&paths.0)?;
             let path = format!("/proc/self/fd/{}/socket", directory.as_raw_fd()).into();
             return Ok(Self { path, _directory: Some(directory) });
         }
         // On macOS the temporary directory is the user's own.
-        let hash = store::fingerprint([place.0.as_os_str().as_encoded_bytes()]);
+        let hash = store::fingerprint([paths.0.as_os_str().as_encoded_bytes()]);
         let path = std::env::temp_dir().join(format!("mcpmoor-{}", &hash[..24]));
         Ok(Self { path, _directory: None })
     }
 }
 
-pub(crate) struct Listener {
+pub(crate) struct DaemonListener {
     socket: UnixListener,
-    address: Address,
+    address: SocketPath,
 }
 
-impl Listener {
+impl DaemonListener {
     /// For the holder of the lock alone, since it replaces whatever is there.
-    pub(crate) fn bind(place: &Place) -> io::Result<Self> {
-        let address = Address::of(place)?;
+    pub(crate) fn bind(paths: &DaemonPaths) -> io::Result<Self> {
+        let address = SocketPath::of(paths)?;
         let _ = fs::remove_file(&address.path);
         let socket = UnixListener::bind(&address.path)?;
         fs::set_permissions(&address.path, Permissions::from_mode(0o600))?;
@@ -69,23 +69,23 @@ impl Listener {
 }
 
 /// `None` if nothing listens. The caller sets the deadline.
-pub(crate) async fn connect(place: &Place) -> io::Result<Option<Channel>> {
-    dial(place).await?.map(same_user).transpose()
+pub(crate) async fn connect(paths: &DaemonPaths) -> io::Result<Option<Channel>> {
+    dial(paths).await?.map(same_user).transpose()
 }
 
 /// Sends SIGTERM to whoever listens, and says whether that worked. The system names that process
 /// even if it never takes the connection.
-pub(crate) async fn terminate(place: &Place) -> bool {
-    let peer = dial(place).await.ok().flatten().and_then(|stream| stream.peer_cred().ok());
+pub(crate) async fn terminate(paths: &DaemonPaths) -> bool {
+    let peer = dial(paths).await.ok().flatten().and_then(|stream| stream.peer_cred().ok());
     let own = peer.filter(|peer| check_user(peer.uid(), geteuid().as_raw()).is_ok());
     let pid = own.and_then(|peer| Pid::from_raw(peer.pid()?));
     pid.is_some_and(|pid| kill_process(pid, Signal::TERM).is_ok())
 }
 
-async fn dial(place: &Place) -> io::Result<Option<UnixStream>> {
+async fn dial(paths: &DaemonPaths) -> io::Result<Option<UnixStream>> {
     use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
     loop {
-        let dial = async { UnixStream::connect(&Address::of(place)?.path).await };
+        let dial = async { UnixStream::connect(&SocketPath::of(paths)?.path).await };
         match dial.await {
             Ok(stream) => return Ok(Some(stream)),
             // The socket's queue is full.

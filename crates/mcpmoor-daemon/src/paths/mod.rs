@@ -13,14 +13,15 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-#[cfg(unix)]
-pub(super) use self::unix::{Listener, connect, detach, terminate};
-#[cfg(windows)]
-pub(super) use self::windows::{Listener, connect, detach, terminate};
 use mcpmoor_config::store::{self, Dirs};
 
+#[cfg(unix)]
+pub(super) use self::unix::{DaemonListener, connect, detach, terminate};
+#[cfg(windows)]
+pub(super) use self::windows::{DaemonListener, connect, detach, terminate};
+
 /// For this long after [`mark_busy`], a daemon counts as alive although it greets nobody.
-const BUSY_FOR: Duration = Duration::from_secs(2);
+const BUSY_MARK_TTL: Duration = Duration::from_secs(2);
 
 /// Shows that the daemon is alive and cannot take a connection. It needs no further file handle.
 pub(super) fn mark_busy(lock: &File) {
@@ -29,9 +30,9 @@ pub(super) fn mark_busy(lock: &File) {
 
 /// The daemon's directory, which only its owner can enter.
 #[derive(Debug, Clone)]
-pub(super) struct Place(pub(super) PathBuf);
+pub(super) struct DaemonPaths(pub(super) PathBuf);
 
-impl Place {
+impl DaemonPaths {
     pub(super) fn of(dirs: &Dirs) -> Self {
         Self(dirs.data.join("daemon"))
     }
@@ -62,7 +63,7 @@ impl Place {
     }
 
     /// Whether a daemon is starting, running or stopping.
-    pub(super) fn is_taken(&self) -> bool {
+    pub(super) fn is_locked(&self) -> bool {
         File::open(self.lock_file())
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
@@ -70,7 +71,7 @@ impl Place {
     /// See [`mark_busy`].
     pub(super) fn is_busy(&self) -> bool {
         let marked = self.lock_file().metadata().and_then(|file| file.modified());
-        marked.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < BUSY_FOR))
+        marked.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < BUSY_MARK_TTL))
     }
 
     /// Whether `lock` is still the file that others try. If not, nobody can reach its holder.
