@@ -1,4 +1,4 @@
-//! A connection to the daemon, for as long as it carries the greeting.
+//! A connection to the daemon during its handshake, with one JSON value to a line.
 
 use std::io;
 
@@ -37,7 +37,7 @@ impl Channel {
         self.writer.write_all(&line).await
     }
 
-    /// What is left of it, for MCP.
+    /// The connection after the handshake, for MCP.
     pub(crate) fn into_streams(self) -> Streams {
         (Box::new(self.reader), self.writer)
     }

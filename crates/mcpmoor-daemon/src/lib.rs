@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! host -- relay --+                                                    +-- server
-//!                 +-- socket -- service -- a gateway for each client --+
+//!                 +-- socket -- daemon  -- a gateway for each client --+
 //! command --------+                                                    +-- server
 //! ```
 //!
@@ -30,7 +30,7 @@ use std::time::Duration;
 use futures_core::Stream;
 use futures_util::future::BoxFuture;
 use mcpmoor::daemon_support::{
-    self, Dialer, Heartbeat, RegisteredServer, SessionSpec, Standard, Streams, delegating_client,
+    self, Dialer, Heartbeat, SessionSpec, Standard, Streams, delegating_client,
 };
 use mcpmoor::{Client, Config, GatewayBuilder, Host, ServerConfig};
 use mcpmoor_wire::error::{Error, ErrorKind, Result};
@@ -42,13 +42,14 @@ use self::protocol::{ControlRequest, HANDSHAKE_TIMEOUT};
 use self::server::DaemonServer;
 pub use self::status::{DaemonStatus, SharedServer};
 
-/// Covers a predecessor's drain and the stopping of its servers.
+/// How long a start or a stop waits. It covers the old daemon's drain and the stopping of its
+/// servers.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(40);
 
-/// A daemon is up within a few of these.
+/// How often a start or a stop checks on the daemon, which is up within a few of these.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// How often a stop looks whether the daemon is unable to take its greeting.
+/// How often a stop checks whether the daemon is out of file handles.
 const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Every step of an attempt has its own bound. This one is for a daemon that freezes meanwhile.
@@ -82,11 +83,11 @@ impl Daemon {
     }
 
     /// Makes this process the daemon until `stop` ends or a client stops it, and returns once its
-    /// servers are gone. With `on_demand` it also goes with its last server. Returns `false`, at
-    /// once, if another process is the daemon.
+    /// servers are gone. With `on_demand` it also exits when it has no server and no client.
+    /// Returns `false`, at once, if another process is the daemon.
     pub async fn run(&self, on_demand: bool, stop: impl Future<Output = ()>) -> Result<bool> {
         let failed = |error| self.failed("run", &error);
-        // Whoever looks whether the lock is taken holds it for an instant.
+        // A process that checks whether the lock is taken holds it for an instant.
         let mut lock = self.paths.lock().map_err(failed)?;
         if lock.is_none() && !self.paths.is_locked() {
             sleep(POLL_INTERVAL).await;
@@ -113,7 +114,7 @@ impl Daemon {
             let status = self.query_status(!on_demand).await?;
             let exit = child.as_mut().and_then(|child| child.try_wait().ok().flatten());
             match (status, exit) {
-                // A rival that is slow to find itself beaten must not outlive this call.
+                // If another daemon has won the lock, our child must have exited before we return.
                 (Some(status), _)
                     if child.as_ref().and_then(Child::id).is_none_or(|pid| pid == status.pid()) =>
                 {
@@ -146,7 +147,8 @@ impl Daemon {
     /// Stops it, whatever its version, and returns when it and its servers are gone. Calls in flight
     /// get 10 s to finish. Returns whether it was running.
     pub async fn stop(&self) -> Result<bool> {
-        // A daemon that is out of file handles cannot take the greeting, and SIGTERM does the same.
+        // A daemon that is out of file handles cannot accept us, and SIGTERM stops it in the same
+        // way.
         let terminated = async {
             loop {
                 sleep(BUSY_POLL_INTERVAL).await;
@@ -183,9 +185,8 @@ impl Daemon {
         id: Option<u64>,
     ) -> Result<Option<Vec<SharedServer>>> {
         let purpose = ControlRequest::Restart { server: server.to_owned(), id };
-        let reply =
-            protocol::ask::<Vec<RegisteredServer>>(&self.paths, &purpose, RESTART_TIMEOUT).await?;
-        Ok(reply.map(|(rows, _)| rows.into_iter().map(SharedServer).collect()))
+        let reply = protocol::ask(&self.paths, &purpose, RESTART_TIMEOUT).await?;
+        Ok(reply.map(|(servers, _)| servers))
     }
 
     /// A client for a program that does one thing and exits. If the daemon is running, the server
@@ -234,7 +235,7 @@ impl Daemon {
     async fn query_status(&self, stay: bool) -> Result<Option<DaemonStatus>> {
         let reply =
             protocol::ask(&self.paths, &ControlRequest::Status { stay }, HANDSHAKE_TIMEOUT).await?;
-        Ok(reply.map(|(overview, _)| DaemonStatus(overview)))
+        Ok(reply.map(|(status, _)| status))
     }
 
     /// The daemon gets none of our streams and not our directory, or it would keep them in use.

@@ -1,9 +1,9 @@
-//! The greeting with which every connection to the daemon begins. A session then speaks MCP.
+//! The handshake with which every connection to the daemon begins. A session then speaks MCP.
 //!
 //! The daemon speaks first, so that a client learns its version before handing over an environment,
 //! and knows that nothing was run if the connection ends sooner. The client answers with one
-//! [`ClientHello`], and the daemon with one reply. [`DaemonHello`] and a greeting to [stop](ControlRequest::Stop)
-//! never change, so that any version can stop any other.
+//! [`ClientHello`], and the daemon with one reply. [`DaemonHello`] and the request to
+//! [stop](ControlRequest::Stop) never change, so that any version can stop any other.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -20,13 +20,13 @@ use super::paths::{self, DaemonPaths};
 /// The release, and the revision of what is said on the socket.
 pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 
-/// A daemon greets within a millisecond, unless it is frozen or cannot take the connection.
+/// A daemon says hello within a millisecond, unless it is frozen or cannot accept the connection.
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a restored session waits to learn whether a call may be repeated.
 pub(crate) const REPEATABLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long a newcomer waits for a daemon that is alive and has no room for it.
+/// How long a new client waits for a daemon that is alive but at its limit of clients.
 const CAPACITY_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub(crate) struct ClientHello<P> {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ControlRequest {
     Stop,
-    /// With `stay`, a daemon that was started on demand no longer goes with its last server.
+    /// With `stay`, a daemon that was started on demand no longer exits when it is idle.
     Status {
         stay: bool,
     },
@@ -60,8 +60,8 @@ pub(crate) enum ControlRequest {
     },
 }
 
-/// Greets the daemon and reads its reply, which has `bound` to come. `Ok(None)` if there is no
-/// daemon, or it ended first.
+/// Sends one request and waits up to `bound` for its reply. `Ok(None)` if there is no daemon, or it
+/// ended first.
 pub(crate) async fn ask<T: DeserializeOwned>(
     paths: &DaemonPaths,
     purpose: &ControlRequest,

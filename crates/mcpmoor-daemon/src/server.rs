@@ -22,7 +22,7 @@ use super::protocol::{
     ClientHello, ControlRequest, DaemonHello, HANDSHAKE_TIMEOUT, REPEATABLE_TIMEOUT, VERSION,
     at_capacity, version_mismatch,
 };
-use super::status::{DaemonStatus, Overview};
+use super::status::{DaemonStatus, SharedServer};
 
 /// How long a daemon that was started on demand waits for the client that started it.
 const FIRST_CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,14 +33,14 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a stop waits for connections. A gateway's own drain is shorter.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// How often it makes sure that its directory has not been deleted, leaving it out of reach.
+/// How often it checks its lock file. If that was deleted, no client can find this daemon.
 const LOCK_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Hosts and commands at a time. Each takes a file handle, as does each server's pipe. Further ones
 /// are told to come again, so that `status` and `stop` always get in.
 const MAX_CLIENTS: usize = 512;
 
-/// Those, and connections that have yet to greet. More wait in the socket's queue.
+/// Clients, and connections still in their handshake. More wait in the socket's queue.
 const MAX_CONNECTIONS: usize = 2 * MAX_CLIENTS;
 
 /// How soon a client that found no room comes again, and how soon we try again to accept one.
@@ -52,7 +52,7 @@ pub(super) struct DaemonServer {
     started: Instant,
     on_demand: AtomicBool,
     stopping: SetOnce<()>,
-    /// The hosts and commands that are connected. Those who only look do not count.
+    /// The hosts and commands that have a session. Requests for the status do not count.
     clients: watch::Sender<ClientCounts>,
 }
 
@@ -182,7 +182,7 @@ impl DaemonServer {
             }
             Ok(ControlRequest::Status { stay }) => {
                 self.on_demand.fetch_and(!stay, Ordering::Relaxed);
-                reply(&mut channel, Ok(self.status().0)).await
+                reply(&mut channel, Ok(self.status())).await
             }
             Ok(ControlRequest::Restart { server, id }) => {
                 reply(&mut channel, Ok(self.registry.restart(&server, id).await)).await
@@ -194,13 +194,13 @@ impl DaemonServer {
     }
 
     pub(super) fn status(&self) -> DaemonStatus {
-        DaemonStatus(Overview {
+        DaemonStatus {
             pid: std::process::id(),
             uptime: self.started.elapsed(),
             on_demand: self.on_demand.load(Ordering::Relaxed),
             hosts: self.clients.borrow().hosts,
-            servers: self.registry.list(),
-        })
+            servers: self.registry.list().into_iter().map(SharedServer).collect(),
+        }
     }
 
     async fn serve(

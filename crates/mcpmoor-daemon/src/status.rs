@@ -6,52 +6,49 @@ use mcpmoor::Status;
 use mcpmoor::daemon_support::RegisteredServer;
 use serde::{Deserialize, Serialize};
 
-/// A running [`Daemon`](super::Daemon) at one moment.
-#[derive(Debug, Clone)]
-pub struct DaemonStatus(pub(super) Overview);
-
 /// One process or connection of the daemon. Several can have one name, if their inputs differ.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SharedServer(pub(super) RegisteredServer);
 
+/// A running [`Daemon`](super::Daemon) at one moment.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Overview {
+pub struct DaemonStatus {
     pub(super) pid: u32,
     pub(super) uptime: Duration,
     pub(super) on_demand: bool,
     pub(super) hosts: usize,
-    pub(super) servers: Vec<RegisteredServer>,
+    pub(super) servers: Vec<SharedServer>,
 }
 
 impl DaemonStatus {
     /// Its process id.
     pub fn pid(&self) -> u32 {
-        self.0.pid
+        self.pid
     }
 
     /// How long it has been running.
     pub fn uptime(&self) -> Duration {
-        self.0.uptime
+        self.uptime
     }
 
-    /// Whether it goes with its last server.
+    /// Whether it exits when it has no server and no client.
     pub fn is_on_demand(&self) -> bool {
-        self.0.on_demand
+        self.on_demand
     }
 
     /// How many hosts it serves as a gateway.
     pub fn hosts(&self) -> usize {
-        self.0.hosts
+        self.hosts
     }
 
     /// Its servers, the oldest first.
     pub fn servers(&self) -> Vec<SharedServer> {
-        self.0.servers.iter().cloned().map(SharedServer).collect()
+        self.servers.clone()
     }
 }
 
 impl SharedServer {
-    /// Tells it from others of the same name, for as long as the daemon runs.
+    /// Distinguishes it from others of the same name, for as long as the daemon runs.
     pub fn id(&self) -> u64 {
         self.0.id
     }

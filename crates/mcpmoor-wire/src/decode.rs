@@ -152,8 +152,8 @@ fn recover_reply(text: ByteString) -> Incoming {
         let outcome = Err(error.with_delivery(Delivery::Answered));
         return Incoming::Reply(Reply { to, outcome });
     }
-    // A log line sets off what it quotes, which may be another server's reply under the same id.
-    // Output that merely lacked its line feed runs straight into the real reply.
+    // A log line puts a separator before what it quotes, which may be another server's reply under
+    // the same id. Output that merely lacked its line feed runs straight into the real reply.
     let is_set_off = |at| text[..at].ends_with([' ', '\t', ':', '=', '>', ']']);
     let starts = text.match_indices('{').take(MAX_EMBEDDED_STARTS).map(|(at, _)| at);
     let embedded = starts.filter(|at| !is_set_off(*at)).find_map(|at| unambiguous_reply(&text, at));
@@ -170,7 +170,7 @@ pub(super) fn unambiguous_reply(text: &ByteString, at: usize) -> Option<Reply> {
     }
 }
 
-/// The TypeScript SDK writes the id last, where a stray quote before it hides it from a skim.
+/// The TypeScript SDK writes the id last, where a stray quote before it hides it from a scan.
 fn trailing_id(text: &str) -> Option<ReplyTo> {
     let (_, id) = text.trim_end().strip_suffix('}')?.rsplit_once("\"id\":")?;
     id.trim().parse().ok().map(ReplyTo::Id)

@@ -140,7 +140,7 @@ fn write_object(out: &mut Vec<u8>, value: &impl Serialize, what: &str) -> Result
     make_one_line(&mut out[start..]);
     match out.get(start) {
         Some(b'{') => {}
-        Some(b'n') => _ = out.splice(start.., *b"{}"),
+        Some(b'n') => drop(out.splice(start.., *b"{}")),
         _ => return Err(invalid("must be a JSON object")),
     }
     Ok(())

@@ -274,7 +274,7 @@ impl Error {
         self
     }
 
-    /// Records how long the server asked us to stay away.
+    /// Records how long the server asked us to wait before the next attempt.
     pub fn with_retry_after(mut self, delay: Duration) -> Self {
         self.0.retry_after = Some(delay);
         self
@@ -284,7 +284,7 @@ impl Error {
         self.0.retry_after
     }
 
-    /// Marks a failure that trying again cannot mend, such as a missing program.
+    /// Marks a failure that trying again cannot fix, such as a missing program.
     pub fn permanent(mut self) -> Self {
         self.0.permanent = true;
         self

@@ -8,7 +8,7 @@ use super::OversizedMessage;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Frame {
     Whole(Bytes),
-    /// It passed the limit, and only what could be skimmed from it is left.
+    /// It passed the limit, and only its id and its kind are left.
     Oversized(Box<OversizedMessage>),
 }
 
@@ -48,7 +48,7 @@ impl FrameBuffer {
         }
     }
 
-    /// What has been skimmed, once the frame being collected has passed the limit.
+    /// What is known of the frame being collected, once it has passed the limit.
     pub fn overflow(&self) -> Option<&OversizedMessage> {
         self.oversized.as_deref()
     }

@@ -58,7 +58,7 @@ fn encode(value: &str) -> String {
     if plain { value.to_owned() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(value)) }
 }
 
-/// The arguments that an input schema wants repeated as headers, or why its wish is invalid.
+/// The arguments that an input schema marks with `x-mcp-header`, or why a mark is invalid.
 pub fn param_headers(schema: View<'_>) -> Result<Vec<ParamHeader>, String> {
     let mut found = Vec::new();
     if schema.raw().contains(ANNOTATION) {

@@ -1,5 +1,5 @@
-//! Finds whose reply a message is when it cannot be parsed, because it is too large to keep or is
-//! not valid JSON. Then that call can fail at once instead of at its deadline.
+//! Finds the id of a message that cannot be parsed, because it is too large to keep or is not valid
+//! JSON. Then its call can fail at once instead of at its deadline.
 
 use memchr::memchr2;
 

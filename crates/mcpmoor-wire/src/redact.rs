@@ -1,7 +1,8 @@
 //! Keeps secrets out of errors, logs and status. Results are never passed through here.
 //!
-//! Two nets: values that we know to be secret ([`Secrets`]), and text that is shaped like a
-//! credential ([`patterns`]). Redact first and shorten afterwards, or half a secret gets through.
+//! Two kinds of text are masked: values that we know to be secret ([`Secrets`]), and text that is
+//! shaped like a credential ([`patterns`]). Redact first and shorten afterwards, or half a secret
+//! gets through.
 
 use std::collections::HashSet;
 use std::fmt;

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::View;
 
-/// A sound value.
+/// A valid JSON value.
 #[derive(Debug, Clone, Copy)]
 pub struct Scanned<'a> {
     pub value: View<'a>,
@@ -78,7 +78,7 @@ fn is_space(byte: &u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
 }
 
-/// Methods that pass something return where it ends, or `None` if it is not sound.
+/// A method that skips a piece of JSON returns where it ends, or `None` if it is invalid.
 struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,

@@ -1,4 +1,4 @@
-//! Walks a tool's JSON Schema, and mends the faults for which a model's API would refuse it.
+//! Walks a tool's JSON Schema, and repairs the errors for which a model's API would refuse it.
 
 use super::{Json, Object, View};
 
@@ -63,7 +63,8 @@ pub(super) struct RepairedSchema {
     pub(super) reason: String,
 }
 
-/// Mends an input schema. `Ok(None)` means that it is sound, and an error that it is beyond repair.
+/// Repairs an input schema. `Ok(None)` means that it is valid, and an error that it is beyond
+/// repair.
 pub(super) fn repair_input(schema: Option<View<'_>>) -> Result<Option<RepairedSchema>, String> {
     let Some(schema) = schema else {
         let schema = Json::trusted(r#"{"type":"object"}"#);

@@ -3,7 +3,7 @@
 /// Nobody mistypes a longer name by hand, and comparing is quadratic.
 const MAX_NAME_LENGTH: usize = 256;
 
-/// The known name that `wrong` is most likely a slip for.
+/// The known name that `wrong` is most likely a typo of.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = fold(wrong);
     let distance = |name: &str| {

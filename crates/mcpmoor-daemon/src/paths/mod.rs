@@ -20,7 +20,7 @@ pub(super) use self::unix::{DaemonListener, connect, detach, terminate};
 #[cfg(windows)]
 pub(super) use self::windows::{DaemonListener, connect, detach, terminate};
 
-/// For this long after [`mark_busy`], a daemon counts as alive although it greets nobody.
+/// For this long after [`mark_busy`], a daemon counts as alive although it accepts no connection.
 const BUSY_MARK_TTL: Duration = Duration::from_secs(2);
 
 /// Shows that the daemon is alive and cannot take a connection. It needs no further file handle.

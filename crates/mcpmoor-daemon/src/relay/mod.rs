@@ -28,11 +28,11 @@ use self::replay::ReplayState;
 use super::channel::Channel;
 use super::{Daemon, protocol};
 
-/// A daemon can end between its start and our greeting, as one with nothing to do does.
+/// A daemon can exit between its start and our handshake, as an idle one does.
 const MAX_HANDSHAKES: usize = 3;
 
 enum RelayEvent {
-    /// `None` at the end, as for the next.
+    /// A line from the host, or `None` at the end of its input. The same for `Daemon`.
     Host(Option<Frame>),
     Daemon(Option<Frame>),
     WroteToHost(io::Result<usize>),
@@ -145,7 +145,7 @@ pub(crate) async fn run(
                 }
             }
             RelayEvent::Reload(config) => {
-                // A greeting that is under way has the old configuration.
+                // A handshake that is under way has the old configuration.
                 connecting = None;
                 match spec.reload(config) {
                     Ok(params) => state.send_own_request(RELOAD, &params),

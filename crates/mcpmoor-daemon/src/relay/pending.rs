@@ -7,7 +7,7 @@ pub(super) struct PendingRequest {
     pub(super) order: u64,
     pub(super) request: Request,
     pub(super) is_sent: bool,
-    /// Its server may have asked a question about it, so it never starts over.
+    /// Its server may have sent the host a request about it, so it is never resent.
     pub(super) has_server_request: bool,
     resend_state: ResendState,
 }
@@ -23,7 +23,7 @@ impl PendingRequest {
         }
     }
 
-    /// A standing subscription, which is simply made again.
+    /// A long-lived subscription, which is simply made again.
     pub(super) fn is_listen(&self) -> bool {
         self.request.method == "subscriptions/listen"
     }

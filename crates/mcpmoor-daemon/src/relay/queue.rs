@@ -4,44 +4,36 @@ use std::collections::VecDeque;
 
 use mcpmoor_wire::encode;
 
-/// Whoever fills a queue is not read from while it holds more than this.
+/// The side that fills a queue is not read from while the queue holds more than this.
 const MAX_QUEUED_BYTES: usize = 256 * 1024;
 
-/// Each line has a tag, which comes back when its last byte has been written.
-pub(super) struct LineQueue<T = ()> {
-    lines: VecDeque<(Vec<u8>, T)>,
-    /// Of the first line.
+#[derive(Default)]
+pub(super) struct LineQueue {
+    /// Each with the ids of the host's requests in it.
+    pub(super) lines: VecDeque<(Vec<u8>, Vec<String>)>,
+    /// How much of the first line has been written.
     written: usize,
     bytes: usize,
 }
 
-impl<T> Default for LineQueue<T> {
-    fn default() -> Self {
-        Self { lines: VecDeque::new(), written: 0, bytes: 0 }
+impl LineQueue {
+    pub(super) fn push(&mut self, message: impl Into<Vec<u8>>) {
+        self.push_requests(message, Vec::new());
     }
-}
 
-impl<T> LineQueue<T> {
     /// Adds a message, and its line feed.
-    pub(super) fn push(&mut self, message: impl Into<Vec<u8>>, tag: T) {
+    pub(super) fn push_requests(&mut self, message: impl Into<Vec<u8>>, ids: Vec<String>) {
         let mut line = message.into();
         encode::make_one_line(&mut line);
         line.push(b'\n');
         self.bytes += line.len();
-        self.lines.push_back((line, tag));
+        self.lines.push_back((line, ids));
     }
 
-    /// Puts what is left of another queue ahead of this one, of which nothing has been written.
-    pub(super) fn put_first(&mut self, other: LineQueue)
-    where
-        T: Default,
-    {
-        (self.written, self.bytes) = (other.written, self.bytes + other.bytes);
-        other
-            .lines
-            .into_iter()
-            .rev()
-            .for_each(|(line, ())| self.lines.push_front((line, T::default())));
+    /// Adds the lines of a queue of which nothing has been written.
+    pub(super) fn append(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.lines.extend(other.lines);
     }
 
     /// What is to be written next.
@@ -49,18 +41,12 @@ impl<T> LineQueue<T> {
         self.lines.front().map(|(line, _)| &line[self.written..])
     }
 
-    pub(super) fn advance(&mut self, count: usize) -> Option<T> {
+    /// Records written bytes. If they end a line, returns the ids of the requests in it.
+    pub(super) fn advance(&mut self, count: usize) -> Option<Vec<String>> {
         self.written += count;
-        let (line, tag) = self.lines.pop_front_if(|(line, _)| line.len() == self.written)?;
+        let (line, ids) = self.lines.pop_front_if(|(line, _)| line.len() == self.written)?;
         (self.written, self.bytes) = (0, self.bytes - line.len());
-        Some(tag)
-    }
-
-    /// Empties it, and returns the messages.
-    pub(super) fn take(&mut self) -> VecDeque<(Vec<u8>, T)> {
-        let mut lines = std::mem::take(self).lines;
-        lines.iter_mut().for_each(|(line, _)| _ = line.pop());
-        lines
+        Some(ids)
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -26,18 +26,18 @@ const MAX_PENDING: usize = 2048;
 #[derive(Default)]
 pub(super) struct ReplayState {
     pub(super) to_host: LineQueue,
-    /// Each line is tagged with the ids of the requests in it.
-    to_daemon: LineQueue<Vec<String>>,
+    to_daemon: LineQueue,
     link: DaemonLink,
     /// By their id, as it was written.
     pending: HashMap<String, PendingRequest>,
     serial: u64,
-    /// The daemon's ids of its open questions, by ours. Each daemon numbers its own from the start.
+    /// The daemon's ids of its pending requests to the host, by the ids that the host sees. Each
+    /// daemon numbers from 1, so its ids cannot be passed on.
     server_requests: BTreeMap<i64, Json>,
     has_host_ended: bool,
     max_message_bytes: usize,
     search: bool,
-    /// What the host can answer, once it has said.
+    /// The host's capabilities, once it has declared them.
     pub(super) offer: Option<ClientCapabilities>,
     /// For each server, the daemon's token for the session that the host has used.
     pub(super) used: BTreeMap<String, String>,
@@ -62,7 +62,7 @@ impl ReplayState {
         Self { max_message_bytes, search, ..Self::default() }
     }
 
-    /// A standing subscription alone starts no daemon, or none could be stopped.
+    /// A `subscriptions/listen` alone starts no daemon, or none could ever be stopped.
     pub(super) fn wants_daemon(&self) -> bool {
         self.to_daemon.front().is_some() || self.pending.values().any(|it| !it.is_listen())
     }
@@ -112,17 +112,22 @@ impl ReplayState {
         self.serial += 1;
         let line = request_line(&own_id(&format!("{method} {}", self.serial)), method, params);
         match &mut self.link {
-            DaemonLink::Restoring(handshake) => handshake.push(line, ()),
-            DaemonLink::Up => self.to_daemon.push(line, Vec::new()),
+            DaemonLink::Restoring(handshake) => handshake.push(line),
+            DaemonLink::Up => self.to_daemon.push(line),
             DaemonLink::Down | DaemonLink::Ending => {}
         }
     }
 
     pub(super) fn on_host(&mut self, frame: Frame) {
-        let messages = match read_frame(frame.clone(), self.max_message_bytes) {
+        let has_handshake = || {
+            self.handshake.is_some()
+                || self.pending.values().any(|it| it.request.method == "initialize")
+        };
+        let parsed = read_frame(frame.clone(), self.max_message_bytes);
+        let messages = match parsed.map(|it| it.refuse_early_batch(has_handshake)) {
             None => return,
             Some(Parsed::One(Message::Invalid { id, error })) => {
-                return self.to_host.push(error.reply(id.as_ref(), false).text, ());
+                return self.to_host.push(error.reply(id.as_ref(), false).text);
             }
             Some(Parsed::One(message)) => vec![message],
             Some(Parsed::Batch(messages)) => messages,
@@ -134,8 +139,7 @@ impl ReplayState {
         let requests = || messages.iter().filter_map(Message::as_request);
         if let Some(why) = requests().find_map(|request| self.reason_to_refuse(request)) {
             let error = Error::new(ErrorKind::Unavailable, why);
-            return requests()
-                .for_each(|it| self.to_host.push(it.failure_reply(error.clone()), ()));
+            return requests().for_each(|it| self.to_host.push(it.failure_reply(error.clone())));
         }
         let is_notification = messages.iter().all(|it| matches!(it, Message::Notification { .. }));
         let ids = messages.into_iter().filter_map(|message| self.record(message)).collect();
@@ -144,11 +148,11 @@ impl ReplayState {
             || !matches!(self.link, DaemonLink::Down)
             || self.to_daemon.front().is_some()
         {
-            self.to_daemon.push(line, ids);
+            self.to_daemon.push_requests(line, ids);
         }
     }
 
-    /// Its calls still get their replies, but nobody is left to answer a question.
+    /// The host's calls still get their replies, but it can no longer answer a server's request.
     pub(super) fn on_host_eof(&mut self) {
         self.has_host_ended = true;
         for id in std::mem::take(&mut self.server_requests).into_values() {
@@ -168,19 +172,22 @@ impl ReplayState {
                 let text = |key| Some(view.get("params")?.text(key)?.into_owned());
                 self.used.extend(text("server").zip(text("token")));
             }
-            (None, Some(_)) => self.to_host.push(line, ()),
+            (None, Some(_)) => self.to_host.push(line),
             (Some(id), None) => {
                 match id.as_str().as_deref().and_then(|id| id.strip_prefix(OWN_ID_PREFIX)) {
                     Some(name) => return self.on_own_reply(name, view.get("error")),
                     None => {
                         let reply = self.finish(&message).map_or(line, Bytes::from);
-                        self.to_host.push(reply, ());
+                        self.to_host.push(reply);
                     }
                 }
             }
             (None, None) => {
-                view.items().for_each(|reply| _ = self.finish(&message.share(reply)));
-                self.to_host.push(line, ());
+                // A request that was cut off is resent alone, so no reply here needs correcting.
+                for reply in view.items() {
+                    self.finish(&message.share(reply));
+                }
+                self.to_host.push(line);
             }
         }
         true
@@ -193,7 +200,7 @@ impl ReplayState {
 
     /// The daemon has stopped answering, and no other can take its place.
     pub(super) fn frozen(&mut self, cause: &Error) {
-        // If it thaws, it takes a last line that lacks only its line feed.
+        // If it resumes, it reads a last line that lacks only its line feed as a whole message.
         if self.for_daemon().is_some_and(|rest| rest == b"\n") {
             self.wrote_to_daemon(1);
         }
@@ -212,27 +219,27 @@ impl ReplayState {
             |it: &Request| it.tool(search).is_some_and(|tool| !repeatable.contains(&tool));
         self.fail_requests(&daemon_ended(), |it| it.was_cut_off() && is_unsafe(&it.request));
 
-        let waiting = self.to_daemon.take();
+        let waiting = std::mem::take(&mut self.to_daemon);
         let as_own = |it: &Request, id: &str| request_line(&own_id(id), &it.method, &it.params);
         self.link = DaemonLink::Up;
         if let Some(handshake) = &self.handshake {
             let mut first = LineQueue::default();
-            first.push(as_own(handshake, "initialize"), ());
+            first.push(as_own(handshake, "initialize"));
             self.link = DaemonLink::Restoring(first);
             let initialized = encode::notification("notifications/initialized", Object::EMPTY);
-            self.to_daemon.push(initialized, Vec::new());
+            self.to_daemon.push(initialized);
         }
         for (setting, number) in self.settings.values().zip(1..) {
-            self.to_daemon.push(as_own(setting, &format!("{number}")), Vec::new());
+            self.to_daemon.push(as_own(setting, &format!("{number}")));
         }
-        let is_waiting = |id: &String| waiting.iter().any(|(_, ids)| ids.contains(id));
+        let is_waiting = |id: &String| waiting.lines.iter().any(|(_, ids)| ids.contains(id));
         let mut earlier: Vec<_> = self.pending.iter().filter(|(id, _)| !is_waiting(id)).collect();
         earlier.sort_by_key(|(_, pending)| pending.order);
         for (id, PendingRequest { request, .. }) in earlier {
-            self.to_daemon
-                .push(request_line(id, &request.method, &request.params), vec![id.clone()]);
+            let line = request_line(id, &request.method, &request.params);
+            self.to_daemon.push_requests(line, vec![id.clone()]);
         }
-        waiting.into_iter().for_each(|(line, ids)| self.to_daemon.push(line, ids));
+        self.to_daemon.append(waiting);
     }
 
     fn cut_link(&mut self) {
@@ -240,7 +247,7 @@ impl ReplayState {
         for id in std::mem::take(&mut self.server_requests).into_keys() {
             let params =
                 Object::default().number("requestId", id).text("reason", "the daemon ended");
-            self.to_host.push(encode::notification("notifications/cancelled", &params), ());
+            self.to_host.push(encode::notification("notifications/cancelled", &params));
         }
     }
 
@@ -272,7 +279,8 @@ impl ReplayState {
         }
     }
 
-    /// Ends the request that this is the reply to. Returns another reply, if this one is untrue.
+    /// Ends the request that this is the reply to. Returns a corrected reply if this one says "not
+    /// sent" of a call that may have run on an earlier daemon.
     fn finish(&mut self, reply: &Json) -> Option<Vec<u8>> {
         let pending = self.pending.remove(reply.view().get("id")?.raw())?;
         if pending.was_cut_off() && says_not_sent(reply) {
@@ -284,9 +292,9 @@ impl ReplayState {
             "tools/call" => {}
             _ if reply.view().get("result").is_none() => {}
             "initialize" => self.handshake = Some(request),
-            "logging/setLevel" => _ = self.settings.insert(None, request),
-            "resources/subscribe" => _ = self.settings.insert(Some(uri?), request),
-            "resources/unsubscribe" => _ = self.settings.remove(&Some(uri?)),
+            "logging/setLevel" => drop(self.settings.insert(None, request)),
+            "resources/subscribe" => drop(self.settings.insert(Some(uri?), request)),
+            "resources/unsubscribe" => drop(self.settings.remove(&Some(uri?))),
             _ => {}
         }
         None
@@ -301,7 +309,8 @@ impl ReplayState {
             }
             ("initialize", None) => {
                 if let DaemonLink::Restoring(rest) = &mut self.link {
-                    self.to_daemon.put_first(std::mem::take(rest));
+                    let waiting = std::mem::replace(&mut self.to_daemon, std::mem::take(rest));
+                    self.to_daemon.append(waiting);
                     self.link = DaemonLink::Up;
                 }
             }
@@ -326,7 +335,7 @@ impl ReplayState {
         self.serial += 1;
         let own = self.serial.cast_signed();
         self.server_requests.insert(own, id);
-        self.to_host.push(request.with_member("id", &Json::trusted(own.to_string())).as_str(), ());
+        self.to_host.push(request.with_member("id", &Json::trusted(own.to_string())).as_str());
     }
 
     fn forward_cancellation(&mut self, notification: &Json) {
@@ -334,11 +343,11 @@ impl ReplayState {
         let own = self.server_requests.extract_if(.., |_, id| Some(id.view()) == theirs).next();
         if let Some((own, _)) = own {
             let params = Object::default().number("requestId", own);
-            self.to_host.push(encode::notification("notifications/cancelled", &params), ());
+            self.to_host.push(encode::notification("notifications/cancelled", &params));
         }
     }
 
-    /// An answer to a question that is no longer open is dropped.
+    /// A response to a request that is no longer pending is dropped.
     fn forward_response(&mut self, answer: Message) {
         let Message::Response { id: own, outcome } = answer else { return };
         let Some(id) = own.view().as_i64().and_then(|own| self.server_requests.remove(&own)) else {
@@ -348,19 +357,19 @@ impl ReplayState {
             Ok(result) => encode::result(&id, &result),
             Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#).into(),
         };
-        self.to_daemon.push(line, Vec::new());
+        self.to_daemon.push(line);
     }
 
     fn refuse_server_request(&mut self, id: &Json) {
         let refusal = encode::error(id, code::INTERNAL_ERROR, "the client has gone");
-        self.to_daemon.push(refusal, Vec::new());
+        self.to_daemon.push(refusal);
     }
 
     fn fail_requests(&mut self, cause: &Error, mut on: impl FnMut(&mut PendingRequest) -> bool) {
         let mut failed: Vec<_> =
             self.pending.extract_if(|_, it| on(it)).map(|(_, it)| it).collect();
         failed.sort_by_key(|pending| pending.order);
-        failed.iter().for_each(|pending| self.to_host.push(pending.failure(cause), ()));
+        failed.iter().for_each(|pending| self.to_host.push(pending.failure(cause)));
     }
 }
 

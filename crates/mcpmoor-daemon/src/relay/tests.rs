@@ -40,8 +40,8 @@ impl Rig {
     }
 
     fn heard(&mut self) -> Vec<Value> {
-        let lines = self.0.to_host.take().into_iter();
-        lines.map(|(line, ())| serde_json::from_slice(&line).unwrap()).collect()
+        let lines = std::mem::take(&mut self.0.to_host).lines.into_iter();
+        lines.map(|(line, _)| serde_json::from_slice(&line).unwrap()).collect()
     }
 
     /// Lets a new daemon accept the handshake, and returns what it gets after `initialized`.
@@ -196,4 +196,18 @@ fn in_search_mode_it_is_the_inner_tool_that_has_to_be_repeatable() {
     rig.0.disconnected();
     assert_eq!(rig.0.cut_off(), ["shop__pay"]);
     assert_eq!(rig.restore(&[]), [call(1, "search_tools")]);
+}
+
+#[test]
+fn a_batch_before_the_handshake_is_refused_and_leaves_nothing_to_resend() {
+    let mut rig = Rig(ReplayState::new(1 << 20, true));
+    let batch = json!([{ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }]).to_string();
+    rig.0.on_host(Frame::Whole(batch.clone().into()));
+    assert_eq!(rig.heard()[0]["error"]["message"], "a batch needs `initialize` before it");
+    assert!(rig.0.is_settled());
+
+    rig.host(request(0, "initialize", json!({})));
+    rig.0.on_host(Frame::Whole(batch.into()));
+    rig.0.connected(&[]);
+    assert_eq!((rig.sent().len(), rig.heard().len()), (2, 0));
 }

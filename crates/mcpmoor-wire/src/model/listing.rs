@@ -69,12 +69,12 @@ pub trait ListItem: Sized + Send + Sync + 'static {
 
     fn source(&self) -> &Json;
 
-    /// What had to be mended in it.
+    /// What had to be repaired in it.
     fn repair(&self) -> Option<&str> {
         None
     }
 
-    /// For an item that another process has mended already.
+    /// For an item that another process has repaired already.
     fn set_repair(&mut self, _: &str) {}
 
     /// Why it cannot be used where requests carry routing headers.

@@ -41,8 +41,7 @@ mod server;
 mod tool;
 
 pub use content::Content;
-pub use listing::{List, ListItem, Pages, SerializedListing};
-pub use listing::{Listing, SetAside};
+pub use listing::{List, ListItem, Listing, Pages, SerializedListing, SetAside};
 pub use notification::{LogLevel, Progress};
 pub use prompt::{Completion, Prompt, PromptArgument, PromptMessage, PromptResult};
 pub use resource::{ReadResult, Resource, ResourceContents, ResourceTemplate};
@@ -66,9 +65,11 @@ fn items<'a>(json: &'a Json, key: &str) -> impl Iterator<Item = View<'a>> + use<
 /// Joins the plain text of several parts with line feeds.
 fn join<T>(parts: impl Iterator<Item = T>, append: impl Fn(T, &mut String)) -> Option<String> {
     let mut joined: Option<String> = None;
-    parts.for_each(|part| {
-        joined.iter_mut().for_each(|text| text.push('\n'));
+    for part in parts {
+        if let Some(text) = &mut joined {
+            text.push('\n');
+        }
         append(part, joined.get_or_insert_default());
-    });
+    }
     joined
 }

@@ -1,4 +1,4 @@
-//! What a server says while it works.
+//! The contents of progress and log notifications.
 
 use crate::View;
 

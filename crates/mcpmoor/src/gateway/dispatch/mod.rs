@@ -9,8 +9,7 @@ use futures_util::future::{Abortable, BoxFuture, join_all};
 
 use self::methods::{answer, is_daemon_method};
 use super::message::{
-    EncodedReply, INVALID_REQUEST, Message, Negotiated, Parsed, Request, RpcError, missing_meta,
-    translate,
+    EncodedReply, Message, Negotiated, Parsed, Request, RpcError, missing_meta, translate,
 };
 use super::session::{Caller, ClientSession, MessageContext};
 use super::state::GatewayState;
@@ -31,14 +30,11 @@ pub(crate) fn receive(
     parsed: Parsed,
     context: MessageContext<'_>,
 ) -> Dispatched {
-    let batch = match parsed {
+    let has_handshake = || context.session.is_some_and(|it| it.negotiated().is_some());
+    let batch = match parsed.refuse_early_batch(has_handshake) {
         Parsed::One(message) => return receive_one(gateway, message, context),
         Parsed::Batch(batch) => batch,
     };
-    if context.session.and_then(|session| session.negotiated()).is_none() {
-        let error = RpcError::malformed(INVALID_REQUEST, "a batch needs `initialize` before it");
-        return Dispatched::Reply(error.reply(None, false));
-    }
     let works: Vec<_> = batch.into_iter().map(|it| receive_one(gateway, it, context)).collect();
     if works.iter().all(|work| matches!(work, Dispatched::Nothing)) {
         return Dispatched::Nothing;
@@ -109,21 +105,18 @@ fn on_request(
     let session = context.session;
     let handshake = session.and_then(|session| session.negotiated());
     let is_stateless = request.is_stateless(handshake.is_some());
-    let admitted =
-        negotiate(gateway, &request, session, handshake, is_stateless).and_then(|negotiated| {
-            let (admitted, cancellation) =
-                gateway.admit(&request.id, session).map_err(|error| {
-                    let is_later_round = request.follows_server_round();
-                    if is_later_round { error.after_server_round() } else { error }
-                })?;
-            Ok((Caller::new(context, negotiated, &request), admitted, cancellation))
-        });
-    let (caller, admitted, cancellation) = match admitted {
+    let refuse = |error: RpcError| Dispatched::Reply(error.reply(Some(&request.id), is_stateless));
+    let caller = match negotiate(gateway, &request, session, handshake, is_stateless) {
+        Ok(negotiated) => Caller::new(context, negotiated, &request),
+        Err(error) => return refuse(error),
+    };
+    let (permit, cancellation) = match gateway.admit(&request.id, session) {
         Ok(admitted) => admitted,
-        Err(error) => return Dispatched::Reply(error.reply(Some(&request.id), is_stateless)),
+        Err(error) if request.follows_server_round() => return refuse(error.after_server_round()),
+        Err(error) => return refuse(error),
     };
     Dispatched::Run(Box::pin(async move {
-        let gateway = &*admitted.gateway;
+        let gateway = &*permit.gateway;
         let answer = answer(gateway, &request, &caller);
         let mut outcome = match cancellation {
             Some(cancellation) => Abortable::new(answer, cancellation).await.ok()?,

@@ -51,6 +51,17 @@ pub enum Message {
     },
 }
 
+impl Parsed {
+    /// Makes a batch invalid unless its client has sent `initialize`: the stateless era has none.
+    #[must_use]
+    pub fn refuse_early_batch(self, has_handshake: impl FnOnce() -> bool) -> Self {
+        if matches!(self, Self::Batch(_)) && !has_handshake() {
+            return Self::One(invalid(None, "a batch needs `initialize` before it"));
+        }
+        self
+    }
+}
+
 impl Message {
     /// `None` for any other kind of message.
     pub fn as_request(&self) -> Option<&Request> {
