@@ -37,27 +37,31 @@ fn memory(report: &mut Report) {
         (0..HOSTS).map(|_| Host::start(ours(&sandbox, words))).collect()
     };
     let unshared = mebibytes(hosts(&["serve"]).iter().map(Host::process));
-    let _daemon = Stopper(ours(&sandbox, &["daemon", "stop"]));
+    let _daemon = Stopper::of_daemon(&sandbox);
     let relays = hosts(&["serve", "--shared"]);
-    let status = output(&mut ours(&sandbox, &["daemon", "status", "--json"]));
-    let pid = serde_json::from_str::<Value>(&status).ok().and_then(|status| status["pid"].as_u64());
-    let daemon = Proc(pid.expect("the daemon is running") as u32);
+    let daemon = running_daemon(&sandbox);
     let shared = mebibytes(relays.iter().map(Host::process).chain([daemon]));
-    let largest = relays.iter().map(|host| host.process().peak()).fold(0.0, f64::max);
+    let largest = relays.iter().map(|host| host.process().anonymous()).fold(0.0, f64::max);
 
     report.beside("Ten hosts with three real servers, shared", "unshared");
-    report.compare("Resident MiB in all", [shared[0], unshared[0]], Some(AtMost(1.0 / 6.0)));
-    report.compare("The same, with common pages counted once", [shared[1], unshared[1]], None);
-    report.alone("The processes of sharing");
-    report.figure("Peak MiB of the largest `serve --shared`", largest / 1024.0, Some(AtMost(8.0)));
-    report.figure("Resident MiB of the daemon", daemon.resident() / 1024.0, None);
+    report.compare("Proportional MiB in all", [shared, unshared], Some(AtMost(1.0 / 6.0)));
+    report.alone("Private MiB");
+    report.figure("The largest `serve --shared`", largest / 1024.0, Some(AtMost(2.0)));
+    report.figure("The daemon", daemon.anonymous() / 1024.0, None);
 }
 
-/// Resident and proportional memory of these processes and all that they started.
-fn mebibytes(roots: impl Iterator<Item = Proc>) -> [f64; 2] {
-    let all: Vec<_> = roots.flat_map(|root| root.descendants().into_iter().chain([root])).collect();
-    [Proc::resident, Proc::proportional]
-        .map(|kind| all.iter().copied().map(kind).sum::<f64>() / 1024.0)
+/// The process of the daemon whose data directory is in this sandbox.
+pub fn running_daemon(sandbox: &Sandbox) -> Proc {
+    let status = output(&mut ours(sandbox, &["daemon", "status", "--json"]));
+    let pid = serde_json::from_str::<Value>(&status).ok().and_then(|status| status["pid"].as_u64());
+    Proc(pid.expect("the daemon is running") as u32)
+}
+
+/// The proportional set size of these processes and all that they started. A sum of resident sets
+/// would count a shared page once for each process.
+fn mebibytes(roots: impl Iterator<Item = Proc>) -> f64 {
+    let all = roots.flat_map(|root| root.descendants().into_iter().chain([root]));
+    all.map(Proc::proportional).sum::<f64>() / 1024.0
 }
 
 /// A host whose servers have all listed their tools. Dropping it ends its input.
@@ -139,8 +143,7 @@ fn calls(report: &mut Report) {
     let alone = rates(&files[0]);
     report.compare("With no daemon", alone, Some(AtLeast(50.0)));
     report.chart.add("Command line, no daemon: calls per second", "mcporter", alone);
-    let stop = ["daemon", "stop"];
-    let _daemons = [Stopper(ours(&sandbox, &stop)), Stopper(theirs(&files[1], &stop))];
+    let _daemons = [Stopper::of_daemon(&sandbox), Stopper(theirs(&files[1], &["daemon", "stop"]))];
     output(&mut ours(&sandbox, &["daemon", "start"]));
     output(&mut theirs(&files[1], &["daemon", "start"]));
     report.compare("Through a warm daemon", rates(&files[1]), Some(AtLeast(50.0)));
@@ -167,7 +170,13 @@ fn output(command: &mut Command) -> String {
 }
 
 /// Runs the command that stops a daemon, also after a panic.
-struct Stopper(Command);
+pub struct Stopper(Command);
+
+impl Stopper {
+    pub fn of_daemon(sandbox: &Sandbox) -> Self {
+        Self(ours(sandbox, &["daemon", "stop"]))
+    }
+}
 
 impl Drop for Stopper {
     fn drop(&mut self) {

@@ -13,10 +13,10 @@ use crate::{numbers, runtime, worker};
 const IDLE: Duration = Duration::from_secs(5);
 
 pub fn guardian(report: &mut Report) {
-    let [_, _, guardians, resident] = fleet("100");
+    let [_, _, guardians, private] = fleet("100");
     report.alone("The guardian of 100 servers");
     report.figure("Processes", guardians, Some(AtMost(1.0)));
-    report.figure("Resident MiB", resident / 1024.0, Some(AtMost(3.0)));
+    report.figure("Private MiB", private / 1024.0, Some(AtMost(1.0)));
 }
 
 pub fn idle(report: &mut Report) {
@@ -37,7 +37,7 @@ fn fleet(servers: &str) -> [f64; 4] {
     numbers(worker(&["fleet", servers])).try_into().expect("four numbers")
 }
 
-/// `SERVERS` gives KiB per server, idle milliseconds of CPU, and the guardians' count and KiB.
+/// `SERVERS` gives KiB per server, idle milliseconds of CPU, and the guardians' count and private KiB.
 pub fn fleet_worker(arguments: &[String]) -> Vec<f64> {
     let servers: usize = arguments[0].parse().expect("a count");
     runtime("current-thread").block_on(async {
@@ -57,9 +57,9 @@ pub fn fleet_worker(arguments: &[String]) -> Vec<f64> {
         let mut guardians = Proc::this().descendants();
         guardians.retain(|process| !pids.contains(&process.0));
         assert!(!guardians.is_empty(), "there is a guardian");
-        let resident = guardians.iter().map(|guardian| guardian.resident()).sum();
+        let private = guardians.iter().map(|guardian| guardian.anonymous()).sum();
         fleet.shutdown().await;
-        vec![each, cpu.as_secs_f64() * 1000.0, guardians.len() as f64, resident]
+        vec![each, cpu.as_secs_f64() * 1000.0, guardians.len() as f64, private]
     })
 }
 

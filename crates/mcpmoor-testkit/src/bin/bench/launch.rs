@@ -29,7 +29,7 @@ pub fn npx(report: &mut Report) {
     report.beside("server-everything from a warm `npx -y`", "plain npx");
     report.compare("Seconds to the first listing", seconds, Some(AtMost(0.5)));
     report.compare("npx processes left resident", latest.map(|start| start[1]), Some(AtMost(0.0)));
-    report.compare("Resident MiB of what was started", latest.map(|start| start[2]), None);
+    report.compare("Proportional MiB of what was started", latest.map(|start| start[2]), None);
 }
 
 async fn ours() -> Start {
@@ -62,6 +62,6 @@ fn look(started: Instant) -> Start {
     let is_npx = |process: &&Proc| {
         ["npm exec", "bin/npx"].iter().any(|name| process.command_line().contains(name))
     };
-    let resident: f64 = processes.iter().map(|process| process.resident()).sum();
-    [seconds, processes.iter().filter(is_npx).count() as f64, resident / 1024.0]
+    let memory: f64 = processes.iter().map(|process| process.proportional()).sum();
+    [seconds, processes.iter().filter(is_npx).count() as f64, memory / 1024.0]
 }

@@ -30,6 +30,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("idle", footprint::idle),
     ("gateway", gateway::gateway),
     ("relay", gateway::relay),
+    ("shared", gateway::shared),
     ("search", search::search),
     ("daemon", daemon::daemon),
     ("scaling", scaling::scaling),

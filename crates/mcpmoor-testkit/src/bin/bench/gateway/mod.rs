@@ -1,5 +1,5 @@
 //! The gateway in front of the echo server: over HTTP beside other gateways, and over stdio beside
-//! a Node.js script.
+//! a Node.js script and beside `serve --shared`.
 
 mod load;
 mod relay;
@@ -15,7 +15,7 @@ use crate::report::Target::{AtLeast, AtMost};
 use crate::subject::{Door, Running, Subject, echo_server};
 use crate::{isolation, numbers, runtime};
 
-pub use self::relay::relay;
+pub use self::relay::{relay, shared};
 
 /// Each peer, with the targets for our CPU per call and our calls per second, as ratios to its own.
 const PEERS: [(Subject, f64, f64); 3] =

@@ -1,28 +1,74 @@
-//! The gateway over stdio, beside a Node.js script that only parses and reprints each line.
+//! The gateway over stdio: beside a Node.js script that only parses and reprints each line, and
+//! with and without the daemon.
 
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::process::{ChildStdin, ChildStdout};
+use std::time::Instant;
 
-use mcpmoor_testkit::{CommandLine, binary, real};
+use mcpmoor_testkit::{CommandLine, binary, median, real};
 
 use super::{IN_FLIGHT, ROUNDS};
+use crate::daemon::{Stopper, running_daemon};
 use crate::in_turn;
 use crate::report::Report;
 use crate::report::Target::AtMost;
 use crate::subject::messages::{ECHOED, call, handshake};
 use crate::subject::{Running, serve};
 
+/// Calls in flight, and the calls of one round.
+const LOADS: [(u64, u64); 2] = [(1, 10_000), (IN_FLIGHT as u64, 64_000)];
+
 pub fn relay(report: &mut Report) {
     let script = CommandLine::new("node").arg(real::testbed("node/bench/relay.cjs"));
     let script = script.arg(binary("echo-server"));
     let mut both = [Relay::start(&serve(), "echo__echo"), Relay::start(&script, "echo")];
     report.beside("Microseconds of CPU per call over stdio", "Node.js relay");
-    for (in_flight, calls) in [(1, 10_000), (IN_FLIGHT as u64, 64_000)] {
-        let mut measure = |which: usize| both[which].measure(in_flight, calls);
+    for (in_flight, calls) in LOADS {
+        let mut measure = |which: usize| both[which].measure(in_flight, calls).cpu_micros;
         let _warm_up = [0, 1].map(&mut measure);
         let cpu = in_turn(ROUNDS, [0, 1], measure);
         report.compare(&format!("{in_flight} in flight"), cpu, Some(AtMost(1.0)));
     }
+}
+
+/// What the daemon adds to a call: `serve --shared` beside plain `serve` and a direct connection.
+pub fn shared(report: &mut Report) {
+    let mut all = [
+        Relay::start(&serve().arg("--shared"), "echo__echo"),
+        Relay::start(&serve(), "echo__echo"),
+        Relay::start(&CommandLine::new(binary("echo-server")), "echo"),
+    ];
+    let _daemon = Stopper::of_daemon(&all[0].process.files);
+    all[0].process.daemon = Some(running_daemon(&all[0].process.files));
+
+    let results = LOADS.map(|(in_flight, calls)| {
+        let mut round = || all.each_mut().map(|relay| relay.measure(in_flight, calls));
+        let _warm_up = round();
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
+        let medians = [0, 1, 2].map(|which| Cost {
+            cpu_micros: median(rounds.iter().map(|round| round[which].cpu_micros)),
+            rate: median(rounds.iter().map(|round| round[which].rate)),
+        });
+        (in_flight, medians)
+    });
+    report.ratios("Calls over stdio", ["`serve --shared`", "`serve`"]);
+    for (in_flight, [shared, plain, _]) in &results {
+        let (rates, cpu) = ([shared.rate, plain.rate], [shared.cpu_micros, plain.cpu_micros]);
+        report.compare(&format!("Calls per second, {in_flight} in flight"), rates, None);
+        report.compare(&format!("Microseconds of CPU per call, {in_flight} in flight"), cpu, None);
+    }
+    report.ratios("Calls over stdio", ["`serve --shared`", "direct"]);
+    for (in_flight, [shared, _, direct]) in &results {
+        let rates = [shared.rate, direct.rate];
+        report.compare(&format!("Calls per second, {in_flight} in flight"), rates, None);
+    }
+}
+
+struct Cost {
+    /// Microseconds of CPU per call.
+    cpu_micros: f64,
+    /// Calls per second.
+    rate: f64,
 }
 
 struct Relay {
@@ -46,9 +92,8 @@ impl Relay {
         relay
     }
 
-    /// Microseconds of CPU per call.
-    fn measure(&mut self, in_flight: u64, calls: u64) -> f64 {
-        let cpu = self.process.cpu();
+    fn measure(&mut self, in_flight: u64, calls: u64) -> Cost {
+        let (cpu, started) = (self.process.cpu(), Instant::now());
         for turn in 1..calls + in_flight {
             if turn <= calls {
                 self.last_id += 1;
@@ -58,7 +103,9 @@ impl Relay {
                 self.expect(ECHOED);
             }
         }
-        self.process.cpu().saturating_sub(cpu).as_secs_f64() * 1e6 / calls as f64
+        let rate = calls as f64 / started.elapsed().as_secs_f64();
+        let cpu = self.process.cpu().saturating_sub(cpu);
+        Cost { cpu_micros: cpu.as_secs_f64() * 1e6 / calls as f64, rate }
     }
 
     fn send(&mut self, message: &str) {

@@ -17,7 +17,9 @@ const LOG: &str = "stderr.log";
 /// Dropping it kills the subject, and an echo server ends with its input.
 pub struct Running {
     pub child: Child,
-    files: Sandbox,
+    pub files: Sandbox,
+    /// A daemon that works for the subject and is not among its descendants.
+    pub daemon: Option<Proc>,
 }
 
 impl Running {
@@ -36,7 +38,7 @@ impl Running {
         // supergateway ends when its input does, so that stays open.
         files.apply(&mut command).stdin(Stdio::piped()).stdout(stdout);
         command.stderr(File::create(files.join(LOG)).expect("a writable sandbox"));
-        Self { child: command.spawn().expect("the subject starts"), files }
+        Self { child: command.spawn().expect("the subject starts"), files, daemon: None }
     }
 
     pub fn cpu(&self) -> Duration {
@@ -47,12 +49,13 @@ impl Running {
         self.processes().map(Proc::resident).sum::<f64>() / 1024.0
     }
 
-    /// The subject and all that it has started, but for echo servers.
+    /// The subject, its daemon and all that they have started, but for echo servers.
     pub fn processes(&self) -> impl Iterator<Item = Proc> {
-        let subject = Proc(self.child.id());
-        let mut helpers = subject.descendants();
-        helpers.retain(|process| !process.command_line().contains("echo-server"));
-        helpers.into_iter().chain([subject])
+        [Proc(self.child.id())].into_iter().chain(self.daemon).flat_map(|root| {
+            let mut helpers = root.descendants();
+            helpers.retain(|process| !process.command_line().contains("echo-server"));
+            helpers.into_iter().chain([root])
+        })
     }
 }
 
