@@ -6,12 +6,13 @@
 use std::io::{self, Read};
 use std::{fs, iter};
 
+use indexmap::IndexMap;
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::blocking::blocking;
 use crate::failure::{Failure, Result};
-use crate::json::{self, Members};
-use crate::schema::{Schema, Shape};
+use crate::schema::{Members, Schema, Shape};
 use crate::{output, suggest};
 
 /// Eight times what a server usually accepts, and a bound on `--args @/dev/zero`.
@@ -33,7 +34,7 @@ pub struct ArgumentWords {
 pub struct Arguments {
     base: Members,
     /// Each key once, with all the values that it was given.
-    pairs: Vec<(String, Vec<Written>)>,
+    pairs: IndexMap<String, Vec<Written>>,
 }
 
 #[derive(Debug)]
@@ -44,13 +45,10 @@ enum Written {
 
 impl ArgumentWords {
     pub async fn read(self) -> Result<Arguments> {
-        let mut pairs: Vec<(String, Vec<Written>)> = Vec::new();
+        let mut pairs = IndexMap::<_, Vec<_>>::new();
         for (position, word) in iter::zip(1.., &self.pairs) {
             let (key, value) = pair(word, position)?;
-            match pairs.iter_mut().find(|(known, _)| known == key) {
-                Some((_, values)) => values.push(value),
-                None => pairs.push((key.to_owned(), vec![value])),
-            }
+            pairs.entry(key.to_owned()).or_default().push(value);
         }
         let base = match self.args {
             Some(source) => object(&blocking(move || load(source)).await?)?,
@@ -118,7 +116,8 @@ impl Arguments {
         let Self { mut base, pairs } = self;
         for (key, values) in pairs {
             check_name(&key, owner, schema)?;
-            base.set(&key, value_of(&key, values, &schema.argument(&key))?);
+            let value = value_of(&key, values, &schema.argument(&key))?;
+            base.insert(key, value);
         }
         Ok(base)
     }
@@ -127,7 +126,7 @@ impl Arguments {
 /// Many servers drop an argument that they do not know, and would run without a misspelt `dry_run`.
 fn check_name(key: &str, owner: &str, schema: &Schema) -> Result<()> {
     let names = schema.names();
-    if names.contains(&key) {
+    if names.contains(key) {
         return Ok(());
     }
     if schema.is_closed() {
@@ -146,7 +145,7 @@ fn value_of(key: &str, values: Vec<Written>, shape: &Shape<'_>) -> Result<Box<Ra
         Written::Text(text) => coerce(&text, shape).unwrap_or_else(|| {
             let wanted = shape.describe();
             output::warn(&format!("`{key}` takes {wanted}; sending its value as a string"));
-            json::raw(&text)
+            raw(&text)
         }),
     };
     let is_list = shape.types().contains(&"array");
@@ -162,7 +161,7 @@ fn value_of(key: &str, values: Vec<Written>, shape: &Shape<'_>) -> Result<Box<Ra
         Err(_) => return Err(Failure::usage(format!("argument `{key}` is given more than once"))),
     };
     let shape = shape.items();
-    Ok(json::raw(&items.into_iter().map(|item| convert(item, &shape)).collect::<Vec<_>>()))
+    Ok(raw(&items.into_iter().map(|item| convert(item, &shape)).collect::<Vec<_>>()))
 }
 
 /// The value that `text` spells in one of the shape's types. A string is the last choice, since any
@@ -185,7 +184,12 @@ fn coerce(text: &str, shape: &Shape<'_>) -> Option<Box<RawValue>> {
     };
     let json = serde_json::from_str::<Box<RawValue>>(&spelt).ok();
     json.filter(|json| fits(json.get()) && !shape.lists(text))
-        .or_else(|| takes_text.then(|| json::raw(text)))
+        .or_else(|| takes_text.then(|| raw(text)))
+}
+
+/// The JSON for a string, or for a list of values that are JSON already.
+fn raw(value: &(impl Serialize + ?Sized)) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("strings and raw JSON always serialise")
 }
 
 /// Respells what people write and JSON forbids: `True`, `+5`, `.5` and `007`.

@@ -1,15 +1,21 @@
-//! Reads the command line.
+//! Reads the command line, and runs the command that it names.
 
+use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::{env, iter};
 
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, value_parser};
-use mcpmoor::Dialect;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use futures_util::FutureExt;
 
-use crate::commands::Command;
-use crate::failure::{Exit, Failure};
+use crate::commands::listing::ListKind;
+use crate::commands::{
+    call, completions, daemon, demo, doctor, listing, lock, login, logout, logs, man, prompt, read,
+    restart, search, serve, setup, status, tools,
+};
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::globals::Globals;
+use crate::signals::Signals;
 
 const AFTER_HELP: &str = "\
 SERVER is a configured name, an http(s) URL, or 'stdio:COMMAND LINE'.
@@ -36,88 +42,123 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Debug)]
-pub struct Invocation {
-    pub command: Command,
-    pub globals: Globals,
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List tools, with their signatures
+    Tools(tools::Args),
+    /// Find the tools for a task
+    Search(search::Args),
+    /// Call a tool and print its result
+    Call(call::Args),
+    /// List resources and resource templates
+    Resources(listing::Args),
+    /// Print a resource
+    Read(read::Args),
+    /// List prompts, with their arguments
+    Prompts(listing::Args),
+    /// Fill in a prompt and print its messages
+    Prompt(prompt::Args),
+    /// Offer the servers as one MCP server, on stdio or HTTP
+    Serve(serve::Args),
+    /// Pin the tools as they are, so that changed or new ones are withheld
+    Lock(lock::Args),
+    /// Log in to a remote server
+    Login(login::Args),
+    /// Delete a login, and have its tokens revoked
+    Logout(logout::Args),
+    /// Start, stop or ask after the daemon that keeps servers running
+    #[command(subcommand)]
+    Daemon(daemon::Action),
+    /// Show each server's state, clients, calls and memory
+    Status(status::Args),
+    /// Restart a server that runs in the daemon
+    Restart(restart::Args),
+    /// Print what a local server has written to stderr
+    Logs(logs::Args),
+    /// Try each stage of connecting, and say what to fix
+    Doctor(doctor::Args),
+    /// Copy the servers of Claude, Cursor, VS Code, Codex and other hosts
+    Import(setup::import::Args),
+    /// Add a server by its command, its URL or the JSON from its README
+    Add(setup::add::Args),
+    /// Remove a server
+    Remove(setup::remove::Args),
+    /// Point a host at the gateway
+    Install(setup::install::Args),
+    /// Show what this project's servers run, and allow it
+    Trust(setup::trust::Args),
+    /// Show the configuration
+    #[command(subcommand)]
+    Config(setup::show::Command),
+    /// Watch a built-in sample server be called, killed and recovered
+    Demo,
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
+    /// Print the manual page, as roff
+    Man,
+    /// The server that `demo` starts
+    #[command(hide = true)]
+    SampleServer,
 }
 
-/// The flags that may stand before or after the command.
-#[derive(Debug, Default)]
-pub struct Globals {
-    pub configs: Vec<PathBuf>,
-    pub dialect: Option<Dialect>,
-    pub json: bool,
-    pub verbosity: u8,
-}
-
-impl Globals {
-    /// Gives each level its own copy of the flags. With clap's `global`, a `--config` after the
-    /// command would silently discard the ones before it.
-    fn add_to(command: clap::Command, is_wanted: &impl Fn(&str) -> bool) -> clap::Command {
-        let flag = |name| Arg::new(name).long(name).help_heading("Global options");
-        let below = |it: clap::Command| {
-            if is_wanted(it.get_name()) { Self::add_to(it, is_wanted) } else { it }
+impl Command {
+    pub async fn run(self, context: &Context, signals: &mut Signals) -> Result<Exit> {
+        let work = match self {
+            // These two handle signals themselves.
+            Self::Serve(args) => return serve::run(args, context, signals).await,
+            Self::Daemon(action) => return daemon::run(action, context, signals).await,
+            Self::Demo | Self::Completions(_) | Self::Man if context.json() => {
+                let failure = Failure::usage("this command has no JSON form");
+                return Err(failure.with_hint("leave out `--json`"));
+            }
+            Self::Status(args) => status::run(args, context).boxed_local(),
+            Self::Restart(args) => restart::run(args, context).boxed_local(),
+            Self::Tools(args) => tools::run(args, context).boxed_local(),
+            Self::Search(args) => search::run(args, context).boxed_local(),
+            Self::Call(args) => call::run(args, context).boxed_local(),
+            Self::Resources(args) => {
+                listing::run(args, &[ListKind::Resources, ListKind::Templates], context)
+                    .boxed_local()
+            }
+            Self::Read(args) => read::run(args, context).boxed_local(),
+            Self::Prompts(args) => listing::run(args, &[ListKind::Prompts], context).boxed_local(),
+            Self::Prompt(args) => prompt::run(args, context).boxed_local(),
+            Self::Lock(args) => lock::run(args, context).boxed_local(),
+            Self::Login(args) => login::run(args, context).boxed_local(),
+            Self::Logout(args) => logout::run(args, context).boxed_local(),
+            Self::Logs(args) => logs::run(args, context).boxed_local(),
+            Self::Doctor(args) => doctor::run(args, context).boxed_local(),
+            Self::Import(args) => setup::import::run(args, context).boxed_local(),
+            Self::Add(args) => setup::add::run(args, context).boxed_local(),
+            Self::Remove(args) => setup::remove::run(args, context).boxed_local(),
+            Self::Install(args) => setup::install::run(args, context).boxed_local(),
+            Self::Trust(args) => setup::trust::run(args, context).boxed_local(),
+            Self::Config(command) => setup::show::run(command, context).boxed_local(),
+            Self::Demo => demo::run(context).boxed_local(),
+            Self::Completions(args) => completions::run(args, definition()).boxed_local(),
+            Self::Man => man::run(definition()).boxed_local(),
+            Self::SampleServer => demo::sample::serve().boxed_local(),
         };
-        command.mut_subcommands(below).args([
-            flag("config")
-                .value_name("FILE")
-                .value_parser(value_parser!(PathBuf))
-                .action(ArgAction::Append)
-                .help("Read servers from this file and no other; may be repeated"),
-            flag("dialect")
-                .value_name("HOST")
-                .value_parser(dialect)
-                .overrides_with("dialect")
-                .help("Read the named files as this host's, whatever their paths say"),
-            flag("json")
-                .action(ArgAction::SetTrue)
-                .overrides_with("json")
-                .help("Print one JSON document, also on failure"),
-            flag("verbose")
-                .short('v')
-                .action(ArgAction::Count)
-                .help("Say on stderr what is happening; twice for more"),
-        ])
+        context.interruptible(signals, work).await
     }
-
-    fn gather(matches: &ArgMatches) -> Self {
-        let mut globals = Self::default();
-        for level in iter::successors(Some(matches), |level| Some(level.subcommand()?.1)) {
-            globals.configs.extend(level.get_many("config").into_iter().flatten().cloned());
-            globals.dialect = level.get_one("dialect").copied().or(globals.dialect);
-            globals.json |= level.get_flag("json");
-            globals.verbosity = globals.verbosity.saturating_add(level.get_count("verbose"));
-        }
-        globals
-    }
-}
-
-fn dialect(name: &str) -> Result<Dialect, String> {
-    name.parse().map_err(|error: mcpmoor::Error| error.hint().unwrap_or_default().to_owned())
 }
 
 /// Every command and flag.
-pub fn definition() -> clap::Command {
+fn definition() -> clap::Command {
     Globals::add_to(Cli::command(), &|_| true)
 }
 
 /// An `Err` means that help, the version or a usage error has been printed.
-pub fn parse() -> Result<Invocation, Exit> {
-    read(env::args_os()).map_err(|error| report(&error))
-}
-
-/// The first word is the program's name.
-pub fn read(words: impl Iterator<Item: Into<OsString>>) -> Result<Invocation, clap::Error> {
-    let words: Vec<OsString> = words.map(Into::into).collect();
+pub fn parse() -> Result<(Command, Globals), Exit> {
+    let words: Vec<OsString> = env::args_os().collect();
     // Copying the flags to commands that are not named would take longer than all the parsing.
     let definition = Globals::add_to(Cli::command(), &|name| words.iter().any(|word| word == name));
-    let matches = definition.try_get_matches_from(words)?;
-    let Cli { command } = Cli::from_arg_matches(&matches)?;
-    Ok(Invocation { command, globals: Globals::gather(&matches) })
+    let matches = definition.try_get_matches_from(words).map_err(report)?;
+    let Cli { command } = Cli::from_arg_matches(&matches).map_err(report)?;
+    Ok((command, Globals::gather(&matches)))
 }
 
-fn report(error: &clap::Error) -> Exit {
+fn report(error: clap::Error) -> Exit {
     if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
         let _ = error.print();
         return Exit::Success;
@@ -127,15 +168,5 @@ fn report(error: &clap::Error) -> Exit {
         let _ = error.print();
         return Exit::Usage;
     }
-    misuse(error).report(true)
-}
-
-/// What is wrong with a command line, in one line.
-pub fn misuse(error: &clap::Error) -> Failure {
-    let text = error.render().to_string();
-    let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-    // This list has the hidden commands too.
-    let cause = cause.split("[subcommands:").next().unwrap_or_default();
-    let tip = text.lines().find_map(|line| line.trim().strip_prefix("tip: "));
-    Failure::usage(crate::output::one_line(cause)).with_hint(tip.unwrap_or("see `mcpmoor --help`"))
+    Failure::from(error).report(true)
 }

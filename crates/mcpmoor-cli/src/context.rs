@@ -3,8 +3,8 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::env;
 use std::path::PathBuf;
-use std::{env, fmt};
 
 use futures_util::future::join_all;
 use mcpmoor::{Call, Client, Config, Dialect, Handlers, Host, ServerConfig};
@@ -12,12 +12,15 @@ use mcpmoor_config::Project;
 use mcpmoor_daemon::Daemon;
 
 use crate::blocking::blocking;
-use crate::cli::Globals;
 use crate::failure::{Failure, Result};
+use crate::globals::Globals;
+use crate::logins;
 use crate::output::{self, Spinner};
+use crate::questions::{self, Dialogue};
 use crate::server::{self, Server};
-use crate::{inputs, logins, questions};
+use crate::signals::Signals;
 
+#[derive(Default)]
 pub struct Context {
     globals: Globals,
     host: Host,
@@ -29,24 +32,9 @@ pub struct Context {
     answers: RefCell<BTreeMap<String, String>>,
 }
 
-/// Leaves out the answers, which may be secrets.
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("globals", &self.globals).finish_non_exhaustive()
-    }
-}
-
 impl Context {
     pub fn new(globals: Globals) -> Self {
-        let host = Host::new().on_demand(true);
-        Self {
-            globals,
-            host,
-            clients: RefCell::default(),
-            awaited: RefCell::default(),
-            chosen: RefCell::default(),
-            answers: RefCell::default(),
-        }
+        Self { globals, host: Host::new().on_demand(true), ..Self::default() }
     }
 
     pub fn json(&self) -> bool {
@@ -107,7 +95,9 @@ impl Context {
             for input in config.definition(&server.name).map_or(&[][..], |it| it.inputs()) {
                 let is_known = env::var_os(&input.variable).is_some()
                     || self.answers.borrow().contains_key(&input.variable);
-                if !is_known && let Some(answer) = inputs::ask(&server.name, input).await {
+                if !is_known
+                    && let Some(answer) = Dialogue::begin().await.input(&server.name, input).await
+                {
                     self.answers.borrow_mut().insert(input.variable.clone(), answer);
                 }
             }
@@ -119,6 +109,11 @@ impl Context {
         words.is_empty()
             || !self.globals.configs.is_empty()
             || !words.iter().all(|word| server::is_ad_hoc(word))
+    }
+
+    /// The configuration, or an empty one if these `SERVER` arguments do not need it.
+    pub async fn config_for(&self, words: &[String]) -> Result<Config> {
+        if self.needs_config(words) { self.config().await } else { Ok(Config::new()) }
     }
 
     /// The servers that `SERVER` arguments stand for; with none, all that are configured. Prints
@@ -136,17 +131,13 @@ impl Context {
     }
 
     async fn select(&self, words: &[String]) -> Result<(Vec<Server>, Config)> {
-        let config = if self.needs_config(words) { self.config().await? } else { Config::new() };
+        let config = self.config_for(words).await?;
         let servers = server::select(words, &config);
         let distinct = words.iter().enumerate().filter(|(at, word)| !words[..*at].contains(word));
         let named = servers.iter().flatten().zip(distinct);
         self.chosen.replace(named.map(|(it, (_, word))| (it.name.clone(), word.clone())).collect());
         let is_chosen = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
-        for warning in config.warnings() {
-            if warning.server().is_none_or(is_chosen) {
-                output::warn(&warning.to_string());
-            }
-        }
+        output::warn_all(config.warnings().iter().filter(|it| it.server().is_none_or(is_chosen)));
         Ok((servers?, config))
     }
 
@@ -213,8 +204,8 @@ impl Context {
         }
     }
 
-    /// Awaits a request. If the future is dropped, the server stays on record as
-    /// [awaited](Self::awaited_server), so that an interruption is reported honestly.
+    /// Awaits a request. If the future is dropped, the server's name stays in `awaited`, so that
+    /// the interruption is reported with an unknown delivery.
     pub async fn send<T>(&self, client: &Client, call: Call<T>) -> mcpmoor::Result<T> {
         self.awaited.replace(Some(client.name().to_owned()));
         let outcome = call.await;
@@ -222,8 +213,18 @@ impl Context {
         outcome
     }
 
-    pub fn awaited_server(&self) -> Option<String> {
-        self.awaited.borrow().clone().filter(|_| !questions::lacks_approval())
+    /// Runs `work` until a signal arrives. Dropping it then cancels whatever it has in flight.
+    pub async fn interruptible<T, E: Into<Failure>>(
+        &self,
+        signals: &mut Signals,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let signal = tokio::select! {
+            outcome = work => return outcome.map_err(Into::into),
+            signal = signals.next() => signal,
+        };
+        let awaited = self.awaited.take().filter(|_| !questions::lacks_approval());
+        Err(Failure::interrupted(signal, awaited))
     }
 
     /// Stops every server that was started, side by side.
@@ -232,4 +233,10 @@ impl Context {
         let _spinner = Spinner::start("stopping");
         join_all(clients.iter().map(Client::close)).await;
     }
+}
+
+/// The path of this program.
+pub fn current_exe() -> Result<PathBuf> {
+    env::current_exe()
+        .map_err(|error| Failure::unavailable(format!("cannot find this program: {error}")))
 }

@@ -6,16 +6,10 @@ use std::process::ExitCode;
 
 use console::style;
 use mcpmoor::{Delivery, ErrorKind};
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::Serialize;
 
-use crate::output::{self, Stream};
+use crate::output::{self, StdoutError, Stream};
 use crate::signals::Signal;
-
-/// Enough for the cause of a crash; `mcpmoor logs` has the rest.
-const STDERR_LINES_SHOWN: usize = 12;
-
-/// A minified stack frame or an error's `data` can be kilobytes on one line.
-const MAX_DETAIL_LENGTH: usize = 400;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -44,19 +38,23 @@ impl From<Exit> for ExitCode {
     }
 }
 
-#[derive(Debug)]
-pub struct Failure(Box<Details>);
+/// Unlike a [`mcpmoor::Error`], it can be an interruption, and its message includes the stderr excerpt.
+#[derive(Debug, Serialize)]
+pub struct Failure(Box<FailureDetails>);
 
-#[derive(Debug)]
-struct Details {
+#[derive(Debug, Serialize)]
+struct FailureDetails {
     kind: &'static str,
-    delivery: Delivery,
-    exit: Exit,
     server: Option<String>,
-    /// What could not be done, when the message gives only the cause.
-    headline: Option<String>,
+    delivery: Delivery,
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
+    /// What could not be done, when the message gives only the cause.
+    #[serde(skip)]
+    headline: Option<String>,
+    #[serde(skip)]
+    exit: Exit,
 }
 
 impl Failure {
@@ -72,7 +70,7 @@ impl Failure {
         };
         let (kind, message) = (kind.as_str(), message.into());
         let (server, headline, hint) = (None, None, None);
-        Self(Box::new(Details { kind, delivery, exit, server, headline, message, hint }))
+        Self(Box::new(FailureDetails { kind, delivery, exit, server, headline, message, hint }))
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -118,14 +116,17 @@ impl Failure {
         self
     }
 
+    /// Replaces the hint, if there is a better one.
+    pub fn with_better_hint(mut self, hint: Option<String>) -> Self {
+        self.0.hint = hint.or(self.0.hint);
+        self
+    }
+
     /// Adds the hint that `find` gives, if the server refused the request.
     pub fn if_refused(self, find: impl FnOnce() -> Option<String>) -> Self {
         let refused = self.0.delivery != Delivery::Unknown
             && [ErrorKind::Rpc.as_str(), ErrorKind::Http.as_str()].contains(&self.0.kind);
-        match refused.then(find).flatten() {
-            Some(hint) => self.with_hint(hint),
-            None => self,
-        }
+        self.with_better_hint(refused.then(find).flatten())
     }
 
     pub fn message(&self) -> &str {
@@ -136,29 +137,21 @@ impl Failure {
         self.0.hint.as_deref()
     }
 
-    pub fn exit(&self) -> Exit {
-        self.0.exit
-    }
-
     /// Says it on stderr and, for `--json`, as the document, unless one has been begun already.
     pub fn report(&self, json: bool) -> Exit {
-        #[derive(serde::Serialize)]
-        struct Document<'a> {
-            error: &'a Failure,
-        }
         // Whoever pressed Ctrl-C needs telling only if a request is now in doubt.
         if !matches!((self.0.exit, self.0.delivery), (Exit::Signalled(_), Delivery::NotSent)) {
-            output::note(&self.render(Stream::Stderr));
+            output::write_stderr(&self.render(Stream::Stderr));
         }
         if json {
-            output::last_document(&Document { error: self });
+            output::last_document(&output::keyed("error", self));
         }
-        self.exit()
+        self.0.exit
     }
 
     /// The form for people, with no line feed at its end.
     pub fn render(&self, stream: Stream) -> String {
-        let Details { headline, message, hint, .. } = &*self.0;
+        let FailureDetails { headline, message, hint, .. } = &*self.0;
         let mut text = format!("{} ", stream.paint(style("error:").red().bold()));
         if let Some(headline) = headline {
             let _ = write!(text, "{}\n  caused by: ", stream.clean(headline));
@@ -172,20 +165,16 @@ impl Failure {
     }
 }
 
+/// Reports each failure, and returns the one exit code for all of them.
+pub fn report_all<'a>(failures: impl IntoIterator<Item = &'a Failure>) -> Exit {
+    let exits = failures.into_iter().map(|failure| failure.report(false));
+    let exit = exits.reduce(|one, other| if one == other { one } else { Exit::NotSent });
+    exit.unwrap_or(Exit::Success)
+}
+
 impl From<mcpmoor::Error> for Failure {
     fn from(error: mcpmoor::Error) -> Self {
-        let mut message = error.message().to_owned();
-        if let Some(data) = error.rpc_data() {
-            let _ = write!(message, "\n  its data: {}", shortened(data));
-        }
-        if let Some(stderr) = error.stderr() {
-            let lines: Vec<_> = stderr.lines().filter(|line| !line.trim().is_empty()).collect();
-            message.push_str("\n  its stderr ends:");
-            for line in &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..] {
-                let _ = write!(message, "\n    {}", shortened(line));
-            }
-        }
-        let mut failure = Self::new(error.kind(), error.delivery(), message);
+        let mut failure = Self::new(error.kind(), error.delivery(), error.detailed_message());
         failure.0.server = error.server().map(str::to_owned);
         failure.0.headline = error.server().map(|name| format!("could not use server `{name}`"));
         failure.0.hint = error.hint().map(str::to_owned);
@@ -193,26 +182,20 @@ impl From<mcpmoor::Error> for Failure {
     }
 }
 
-/// Both ends of a long line: either may hold the cause.
-fn shortened(line: &str) -> String {
-    if line.len() <= MAX_DETAIL_LENGTH {
-        return line.to_owned();
+impl From<clap::Error> for Failure {
+    /// Keeps one line of clap's message.
+    fn from(error: clap::Error) -> Self {
+        let text = error.render().to_string();
+        let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        // This list has the hidden commands too.
+        let cause = cause.split("[subcommands:").next().unwrap_or_default();
+        let tip = text.lines().find_map(|line| line.trim().strip_prefix("tip: "));
+        Self::usage(output::one_line(cause)).with_hint(tip.unwrap_or("see `mcpmoor --help`"))
     }
-    let head = &line[..line.floor_char_boundary(MAX_DETAIL_LENGTH / 2)];
-    let tail = &line[line.ceil_char_boundary(line.len() - MAX_DETAIL_LENGTH / 2)..];
-    format!("{head}…{tail}")
 }
 
-impl Serialize for Failure {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("kind", self.0.kind)?;
-        map.serialize_entry("server", &self.0.server)?;
-        map.serialize_entry("delivery", self.0.delivery.as_str())?;
-        map.serialize_entry("message", &self.0.message)?;
-        if let Some(hint) = &self.0.hint {
-            map.serialize_entry("hint", hint)?;
-        }
-        map.end()
+impl From<StdoutError> for Failure {
+    fn from(StdoutError(error): StdoutError) -> Self {
+        Self::new(ErrorKind::Closed, Delivery::Answered, format!("cannot write to stdout: {error}"))
     }
 }

@@ -6,21 +6,20 @@ use std::process::{Command, Stdio};
 
 use mcpmoor::{LoginPrompt, LoginReply};
 
-use crate::output::{self, Stream};
+use crate::output;
 use crate::questions::Dialogue;
 use crate::server;
 
 /// Tells the user where to log in. `may_open` allows starting a browser.
 pub async fn prompt(prompt: LoginPrompt, may_open: bool) -> LoginReply {
-    let show = |text: String| output::note(&Stream::Stderr.clean(&text));
     match prompt {
         LoginPrompt::Browser { server, url, .. } => {
             let mut dialogue = Dialogue::begin().await;
-            show(format!("To log in to server `{server}`, open:\n\n  {url}\n"));
+            output::note(&format!("To log in to server `{server}`, open:\n\n  {url}\n"));
             if may_open {
                 open(&url);
             }
-            show("If the browser is on another machine, its last page will not load.".into());
+            output::note("If the browser is on another machine, its last page will not load.");
             while let Some(line) = dialogue.ask("Then paste that page's URL here:").await {
                 if line.contains("state=") {
                     return LoginReply::Redirected(line);
@@ -28,10 +27,14 @@ pub async fn prompt(prompt: LoginPrompt, may_open: bool) -> LoginReply {
             }
         }
         LoginPrompt::Device { server, url, code, .. } => {
-            show(format!("To log in to server `{server}`, enter the code {code} at:\n\n  {url}\n"));
+            output::note(&format!(
+                "To log in to server `{server}`, enter the code {code} at:\n\n  {url}\n"
+            ));
         }
         LoginPrompt::Elsewhere { server, .. } => {
-            show(format!("Another process is logging in to server `{server}`; waiting for it."));
+            output::note(&format!(
+                "Another process is logging in to server `{server}`; waiting for it."
+            ));
         }
         _ => return LoginReply::Declined,
     }

@@ -10,8 +10,7 @@ mod commands;
 mod context;
 mod deadline;
 mod failure;
-mod inputs;
-mod json;
+mod globals;
 mod logins;
 mod output;
 mod questions;
@@ -23,18 +22,17 @@ mod suggest;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use crate::cli::Invocation;
+use crate::cli::Command;
 use crate::context::Context;
 use crate::failure::{Exit, Failure};
 use crate::signals::Signals;
 
 fn main() -> ExitCode {
-    let invocation = match cli::parse() {
-        Ok(invocation) => invocation,
+    let (command, globals) = match cli::parse() {
+        Ok(parsed) => parsed,
         Err(exit) => return exit.into(),
     };
-    output::install_logger(invocation.globals.verbosity);
-    let json = invocation.globals.json;
+    output::install_logger(globals.verbosity);
     let started =
         tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
             let signals = runtime.block_on(async { Signals::listen() })?;
@@ -42,19 +40,18 @@ fn main() -> ExitCode {
         });
     match started {
         Ok((runtime, signals)) => {
-            let exit = runtime.block_on(run(invocation, signals));
+            let exit = runtime.block_on(run(command, Context::new(globals), signals));
             // A thread may still be waiting on stdin or stdout, which must not hold the exit.
             runtime.shutdown_background();
             exit.into()
         }
         Err(error) => Failure::unavailable(format!("cannot set up input and output: {error}"))
-            .report(json)
+            .report(globals.json)
             .into(),
     }
 }
 
-async fn run(Invocation { command, globals }: Invocation, mut signals: Signals) -> Exit {
-    let context = Context::new(globals);
+async fn run(command: Command, context: Context, mut signals: Signals) -> Exit {
     let outcome = command.run(&context, &mut signals).await;
     let mut exit = outcome.unwrap_or_else(|failure| failure.report(context.json()));
 

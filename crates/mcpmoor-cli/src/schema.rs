@@ -5,9 +5,11 @@
 
 use std::collections::HashSet;
 
+use indexmap::{IndexMap, IndexSet};
 use serde_json::value::RawValue;
 
-use crate::json::Members;
+/// A JSON object whose members keep their order and their exact text.
+pub type Members = IndexMap<String, Box<RawValue>>;
 
 /// Deeper than any schema whose arguments could be typed on a command line.
 const MAX_DEPTH: usize = 24;
@@ -33,7 +35,7 @@ impl Node {
         let inner = |value: &RawValue| Self::read(value.get(), depth + 1);
         let node = match json.trim_start().as_bytes().first() {
             _ if depth > MAX_DEPTH => return Self::Unread,
-            Some(b'{') => serde_json::from_str(json).map(|Members(members)| {
+            Some(b'{') => serde_json::from_str(json).map(|members: Members| {
                 Self::Object(members.into_iter().map(|(key, value)| (key, inner(&value))).collect())
             }),
             Some(b'[') => serde_json::from_str(json)
@@ -122,9 +124,8 @@ impl Schema {
     }
 
     /// The arguments that it names, in its own order.
-    pub fn names(&self) -> Vec<&str> {
-        let mut seen = HashSet::new();
-        self.properties().map(|(name, _)| name.as_str()).filter(|name| seen.insert(*name)).collect()
+    pub fn names(&self) -> IndexSet<&str> {
+        self.properties().map(|(name, _)| name.as_str()).collect()
     }
 
     /// The arguments that every call needs.
@@ -170,7 +171,7 @@ pub struct Shape<'a> {
 impl<'a> Shape<'a> {
     /// The JSON Schema types that it allows. None at all means any.
     pub fn types(&self) -> Vec<&'a str> {
-        let mut types = Vec::new();
+        let mut types = IndexSet::new();
         for node in &self.branches {
             types.extend(node.list("type").iter().filter_map(Node::text));
             if node.get("type").is_none() {
@@ -181,9 +182,7 @@ impl<'a> Shape<'a> {
             // OpenAPI's spelling, which generated servers pass on.
             types.extend(node.is("nullable", "true").then_some("null"));
         }
-        let mut seen = HashSet::new();
-        types.retain(|name| seen.insert(*name));
-        types
+        types.into_iter().collect()
     }
 
     /// Whether this very string is one of its listed values.

@@ -12,6 +12,9 @@ use crate::redact::{self, Secrets};
 /// Enough for the cause of a crash; [`Error::stderr`] has the rest.
 const MAX_STDERR_LINES: usize = 12;
 
+/// A minified stack frame or an error's `data` can be kilobytes on one line.
+const MAX_DETAIL_BYTES: usize = 400;
+
 /// A `Result` whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -175,6 +178,21 @@ impl Error {
         &self.0.message
     }
 
+    /// The [message](Self::message), and below it the `data` of a JSON-RPC error and the last lines
+    /// of stderr, where there are any. Long lines are shortened.
+    pub fn detailed_message(&self) -> String {
+        let data = self.rpc_data().map(|data| format!("\n  its data: {}", shortened(data)));
+        [self.message(), &data.unwrap_or_default(), &self.stderr_excerpt()].concat()
+    }
+
+    fn stderr_excerpt(&self) -> String {
+        let Some(stderr) = self.stderr() else { return String::new() };
+        let lines: Vec<_> = stderr.lines().filter(|line| !line.trim().is_empty()).collect();
+        let last = &lines[lines.len().saturating_sub(MAX_STDERR_LINES)..];
+        let last: String = last.iter().map(|line| format!("\n    {}", shortened(line))).collect();
+        format!("\n  its stderr ends:{last}")
+    }
+
     /// What a person could do about it.
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
@@ -310,21 +328,18 @@ impl fmt::Display for Error {
         if let Some(server) = self.server() {
             write!(f, "server `{server}`: ")?;
         }
-        f.write_str(self.message())?;
-        if let Some(stderr) = self.stderr() {
-            let lines: Vec<_> = stderr.lines().filter(|line| !line.trim().is_empty()).collect();
-            f.write_str("\n  its stderr ends:")?;
-            for line in &lines[lines.len().saturating_sub(MAX_STDERR_LINES)..] {
-                write!(f, "\n    {}", end_of(line))?;
-            }
-        }
-        Ok(())
+        write!(f, "{}{}", self.message(), self.stderr_excerpt())
     }
 }
 
-/// The end of a line that may be kilobytes long.
-fn end_of(line: &str) -> &str {
-    &line[line.ceil_char_boundary(line.len().saturating_sub(400))..]
+/// Both ends of a long line: either may hold the cause.
+fn shortened(line: &str) -> String {
+    if line.len() <= MAX_DETAIL_BYTES {
+        return line.to_owned();
+    }
+    let head = &line[..line.floor_char_boundary(MAX_DETAIL_BYTES / 2)];
+    let tail = &line[line.ceil_char_boundary(line.len() - MAX_DETAIL_BYTES / 2)..];
+    format!("{head}…{tail}")
 }
 
 impl fmt::Debug for Error {

@@ -9,8 +9,7 @@ use crate::arguments::ArgumentWords;
 use crate::context::Context;
 use crate::deadline::Timeout;
 use crate::failure::{Exit, Failure, Result};
-use crate::json::Members;
-use crate::schema::Schema;
+use crate::schema::{Members, Schema};
 use crate::{output, suggest};
 
 #[derive(Debug, clap::Args)]
@@ -78,6 +77,6 @@ fn advise(
         let instead = suggest::instead_of(tool, "tool", tools.iter().map(Tool::name));
         return Some(format!("the server lists no tool `{tool}`; {instead}"));
     }
-    let missing = suggest::some_of(schema.required().filter(|name| !arguments.has(name)));
+    let missing = suggest::some_of(schema.required().filter(|name| !arguments.contains_key(*name)));
     (!missing.is_empty()).then(|| format!("give {missing}: {}", schema.signature(tool)))
 }

@@ -1,12 +1,9 @@
 //! `mcpmoor completions SHELL`
 
-use std::sync::LazyLock;
-
 use clap_complete::Shell;
 
-use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
-use crate::{cli, output};
+use crate::failure::{Exit, Result};
+use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -14,15 +11,10 @@ pub struct Args {
     shell: Shell,
 }
 
-pub async fn run(args: Args, context: &Context) -> Result<Exit> {
-    if context.json() {
-        return Err(
-            Failure::usage("a shell script has no JSON form").with_hint("leave out `--json`")
-        );
-    }
-    static DEFINITION: LazyLock<clap::Command> = LazyLock::new(cli::definition);
+pub async fn run(args: Args, definition: clap::Command) -> Result<Exit> {
+    let mut command = visible(Box::leak(Box::new(definition)));
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut visible(&DEFINITION), "mcpmoor", &mut script);
+    clap_complete::generate(args.shell, &mut command, "mcpmoor", &mut script);
     output::print(script).await?;
     Ok(Exit::Success)
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use mcpmoor_daemon::DaemonStatus;
 use serde_json::json;
 
-use crate::context::Context;
+use crate::context::{Context, current_exe};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, count};
 use crate::signals::Signals;
@@ -51,10 +51,10 @@ pub async fn run(action: Action, context: &Context, signals: &mut Signals) -> Re
         Action::Start { on_demand } => {
             let flags = ["run", "--detach", "--on-demand"];
             let launch = launcher(&flags[..2 + usize::from(on_demand)])?;
-            Some(interruptible(daemon.start(on_demand, launch), signals).await?)
+            Some(context.interruptible(signals, daemon.start(on_demand, launch)).await?)
         }
         Action::Stop => {
-            let was_running = interruptible(daemon.stop(), signals).await?;
+            let was_running = context.interruptible(signals, daemon.stop()).await?;
             match (context.json(), was_running) {
                 (true, _) => {
                     output::print_json(&json!({ "running": false, "stopped": was_running })).await?
@@ -64,23 +64,13 @@ pub async fn run(action: Action, context: &Context, signals: &mut Signals) -> Re
             }
             return Ok(Exit::Success);
         }
-        Action::Status => interruptible(daemon.status(), signals).await?,
+        Action::Status => context.interruptible(signals, daemon.status()).await?,
     };
     match context.json() {
         true => output::print_json(&document(status.as_ref())).await?,
         false => output::print(summary(status.as_ref()) + "\n").await?,
     }
     Ok(Exit::Success)
-}
-
-async fn interruptible<T>(
-    work: impl Future<Output = mcpmoor::Result<T>>,
-    signals: &mut Signals,
-) -> Result<T> {
-    tokio::select! {
-        outcome = work => Ok(outcome?),
-        signal = signals.next() => Err(Failure::interrupted(signal, None)),
-    }
 }
 
 /// How `serve --shared` starts a daemon: by way of a command that exits, so that the daemon is not
@@ -91,8 +81,7 @@ pub fn on_demand() -> Result<impl Fn() -> Command> {
 
 /// The path is taken now: once an upgrade has replaced the file, Linux no longer gives it.
 fn launcher<'a>(words: &'a [&str]) -> Result<impl Fn() -> Command + 'a> {
-    let program = std::env::current_exe()
-        .map_err(|error| Failure::unavailable(format!("cannot find this program: {error}")))?;
+    let program = current_exe()?;
     Ok(move || {
         let mut command = Command::new(&program);
         command.arg("daemon").args(words);

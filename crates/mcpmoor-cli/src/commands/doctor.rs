@@ -5,9 +5,8 @@ use std::time::Duration;
 use console::style;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use mcpmoor::Config;
-use mcpmoor::{Checkup, CheckupStep, ConnectStage};
-use serde::{Serialize, Serializer};
+use mcpmoor::{Checkup, CheckupStep, Config, ConnectStage};
+use serde::Serialize;
 
 use super::setup::show::origin;
 use crate::context::Context;
@@ -30,11 +29,6 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Document {
-    servers: Vec<Finding>,
-}
-
-#[derive(Serialize)]
 struct Finding {
     name: String,
     state: State,
@@ -51,8 +45,7 @@ enum State {
 
 #[derive(Serialize)]
 struct Row {
-    #[serde(serialize_with = "by_name")]
-    stage: ConnectStage,
+    stage: &'static str,
     seconds: Option<f64>,
     detail: Option<String>,
     warnings: Vec<String>,
@@ -60,16 +53,9 @@ struct Row {
     error: Option<Failure>,
 }
 
-fn by_name<S: Serializer>(stage: &ConnectStage, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(stage.as_str())
-}
-
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
-    let config =
-        if context.needs_config(&args.servers) { context.config().await? } else { Config::new() };
-    for warning in config.warnings().iter().filter(|warning| warning.server().is_none()) {
-        output::warn(&warning.to_string());
-    }
+    let config = context.config_for(&args.servers).await?;
+    output::warn_all(config.warnings().iter().filter(|warning| warning.server().is_none()));
     let servers = server::select(&args.servers, &config)?;
     context.ask_for_inputs(&servers, &config).await;
 
@@ -92,7 +78,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let (ready, failed, disabled) =
         (with(State::Ready), with(State::Failed), with(State::Disabled));
     if context.json() {
-        output::print_json(&Document { servers: findings }).await?;
+        output::print_json(&output::keyed("servers", findings)).await?;
     } else if total == 0 {
         output::note("no servers are configured");
         output::hint(
@@ -113,9 +99,10 @@ async fn check(
     limit: Option<Duration>,
     context: &Context,
 ) -> Finding {
-    let entry = entry.map(|entry| {
-        limit.into_iter().fold(entry, |it, limit| it.connect_timeout(limit).list_timeout(limit))
-    });
+    let entry = match limit {
+        Some(limit) => entry.map(|entry| entry.connect_timeout(limit).list_timeout(limit)),
+        None => entry,
+    };
     let checkup = Checkup::run(&name, entry, &context.host_for(&name)).await;
     let state = match (checkup.steps(), checkup.error()) {
         ([], _) => State::Disabled,
@@ -123,7 +110,7 @@ async fn check(
         (_, None) => State::Ready,
     };
     let row = |step: &CheckupStep| Row {
-        stage: step.stage,
+        stage: step.stage.as_str(),
         seconds: step.elapsed.map(|elapsed| elapsed.as_micros() as f64 / 1e6),
         detail: step.detail.clone(),
         warnings: step.oddities.clone(),
@@ -159,7 +146,7 @@ impl Row {
             (None, true) => style("ok  ").green(),
         };
         let name =
-            if self.stage == ConnectStage::Tls { "TLS and proxy" } else { self.stage.as_str() };
+            if self.stage == ConnectStage::Tls.as_str() { "TLS and proxy" } else { self.stage };
         let time = self.seconds.map_or_else(String::new, |seconds| match seconds {
             ..1.0 => format!("{:.0} ms", seconds * 1000.0),
             _ => format!("{seconds:.1} s"),

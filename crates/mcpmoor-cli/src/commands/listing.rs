@@ -1,14 +1,19 @@
 //! What `tools`, `resources` and `prompts` share: servers are asked side by side, and one that
 //! fails takes nothing from the others.
 
+use std::borrow::Cow;
+
 use console::style;
 use futures_util::future::join_all;
-use mcpmoor::{Client, FleetTool, Json, Listing, State, Tool};
+use mcpmoor::{
+    Client, FleetTool, Json, Listing, Prompt, Resource, ResourceTemplate, SetAside, State, Tool,
+};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{self, Exit, Failure, Result};
 use crate::output::{self, Row, Spinner, Stream};
+use crate::schema::Schema;
 use crate::server::Server;
 
 #[derive(Debug, clap::Args)]
@@ -19,56 +24,98 @@ pub struct Args {
 }
 
 /// One of the lists that a server keeps.
-pub trait Item: Sized {
-    /// Its key in the JSON document.
-    const KEY: &str;
-    const NOUN: &str;
-
-    async fn fetch(client: &Client) -> mcpmoor::Result<Listing<Self>>;
-    fn json(&self) -> &Json;
-    fn row(&self) -> Row;
-
-    fn as_tool(&self) -> Option<&Tool> {
-        None
-    }
+#[derive(Debug, Clone, Copy)]
+pub enum ListKind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
 }
 
-/// One list of one server.
-pub struct Section {
+/// One list of one server. It is empty if the server could not be asked.
+struct Section {
+    /// Its key in the JSON document.
     key: &'static str,
     noun: &'static str,
     objects: Vec<Json>,
     rows: Vec<Row>,
     tools: Vec<Tool>,
-    error: Option<mcpmoor::Error>,
 }
 
-/// Fetches a list. With no client there is nothing to ask, and the list is empty.
-pub async fn section<T: Item>(client: Option<&Client>, context: &Context) -> Section {
-    let (objects, rows, tools) = Default::default();
-    let mut section = Section { key: T::KEY, noun: T::NOUN, objects, rows, tools, error: None };
-    let Some(client) = client else { return section };
-    match T::fetch(client).await {
-        Ok(listing) => {
-            for item in listing.set_aside() {
-                let (server, noun, reason) = (client.name(), T::NOUN, &item.reason);
-                let what = match &item.name {
-                    Some(name) => format!("{noun} `{name}`"),
-                    None => format!("a {noun}"),
-                };
-                let diff = item.diff.iter().flat_map(|diff| diff.lines());
-                let diff: String = diff.map(|line| format!("\n  {line}")).collect();
-                output::warn(&format!("server `{server}`: {what} is set aside: {reason}{diff}"));
+impl Section {
+    fn empty(kind: ListKind) -> Self {
+        let (key, noun) = match kind {
+            ListKind::Tools => ("tools", "tool"),
+            ListKind::Prompts => ("prompts", "prompt"),
+            ListKind::Resources => ("resources", "resource"),
+            ListKind::Templates => ("resourceTemplates", "template"),
+        };
+        Self { key, noun, objects: Vec::new(), rows: Vec::new(), tools: Vec::new() }
+    }
+
+    async fn fetch(&mut self, kind: ListKind, client: &Client) -> mcpmoor::Result<()> {
+        let server = client.name();
+        match kind {
+            ListKind::Tools => {
+                let tools = client.tools().await?;
+                for (tool, fault) in tools.iter().filter_map(|it| Some((it.name(), it.mended()?))) {
+                    output::warn(&format!("server `{server}`: tool `{tool}` was mended: {fault}"));
+                }
+                self.tools = tools.to_vec();
+                self.fill(server, &tools, Tool::json, tool_row);
             }
-            section.tools = listing.iter().filter_map(T::as_tool).cloned().collect();
-            match context.json() {
-                true => section.objects = listing.iter().map(|item| item.json().clone()).collect(),
-                false => section.rows = listing.iter().map(T::row).collect(),
+            ListKind::Prompts => {
+                self.fill(server, &client.prompts().await?, Prompt::json, prompt_row)
+            }
+            ListKind::Resources => {
+                let row = |it: &Resource| row(it.uri(), it.description().or_else(|| it.name()));
+                self.fill(server, &client.resources().await?, Resource::json, row);
+            }
+            ListKind::Templates => {
+                let templates = client.resource_templates().await?;
+                self.fill(server, &templates, ResourceTemplate::json, |it| {
+                    row(it.uri_template(), it.description().or_else(|| it.name()))
+                });
             }
         }
-        Err(error) => section.error = Some(error),
+        Ok(())
     }
-    section
+
+    fn fill<T>(
+        &mut self,
+        server: &str,
+        listing: &Listing<T>,
+        json: fn(&T) -> &Json,
+        row: fn(&T) -> Row,
+    ) {
+        for SetAside { name, reason, diff, .. } in listing.set_aside() {
+            let what = match name {
+                Some(name) => format!("{} `{name}`", self.noun),
+                None => format!("a {}", self.noun),
+            };
+            let diff = diff.iter().flat_map(|diff| diff.lines());
+            let diff: String = diff.map(|line| format!("\n  {line}")).collect();
+            output::warn(&format!("server `{server}`: {what} is set aside: {reason}{diff}"));
+        }
+        (self.objects, self.rows) = listing.iter().map(|it| (json(it).clone(), row(it))).unzip();
+    }
+}
+
+pub fn tool_row(tool: &Tool) -> Row {
+    let signature = Schema::new(tool.input_schema().as_str()).signature(tool.name());
+    row(&signature, tool.description().or_else(|| tool.title()))
+}
+
+pub fn prompt_row(prompt: &Prompt) -> Row {
+    let arguments = prompt.arguments().map(|argument| {
+        format!("{}{}", argument.name(), if argument.is_required() { "" } else { "?" })
+    });
+    let signature = format!("{}({})", prompt.name(), arguments.collect::<Vec<_>>().join(", "));
+    row(&signature, prompt.description())
+}
+
+fn row(subject: &str, description: Option<Cow<'_, str>>) -> Row {
+    Row { subject: subject.to_owned(), description: description.unwrap_or_default().into() }
 }
 
 struct Report {
@@ -78,32 +125,23 @@ struct Report {
     failure: Option<Failure>,
 }
 
-pub async fn run(
-    args: Args,
-    context: &Context,
-    list: impl AsyncFn(Option<&Client>) -> Vec<Section>,
-) -> Result<Exit> {
-    let reports = gather(&args.servers, context, list).await?;
+pub async fn run(args: Args, kinds: &[ListKind], context: &Context) -> Result<Exit> {
+    let reports = gather(&args.servers, kinds, context).await?;
     if context.json() {
-        #[derive(serde::Serialize)]
-        struct Document<'a> {
-            servers: &'a [Report],
-        }
-        output::print_json(&Document { servers: &reports }).await?;
+        output::print_json(&output::keyed("servers", &reports)).await?;
     } else if Stream::Stdout.is_terminal() {
         output::print(tables(&reports)).await?;
     } else {
         output::print(lines(&reports)).await?;
     }
-    Ok(report_failures(reports.iter().filter_map(|report| report.failure.as_ref())))
+    Ok(failure::report_all(reports.iter().filter_map(|report| report.failure.as_ref())))
 }
 
 /// The tools of the servers under their names for a model, and the exit code that their failures
 /// call for, which have been reported.
 pub async fn tools(servers: &[String], context: &Context) -> Result<(Vec<FleetTool>, Exit)> {
-    let list = async |client: Option<&Client>| vec![section::<Tool>(client, context).await];
-    let reports = gather(servers, context, list).await?;
-    let exit = report_failures(reports.iter().filter_map(|report| report.failure.as_ref()));
+    let reports = gather(servers, &[ListKind::Tools], context).await?;
+    let exit = failure::report_all(reports.iter().filter_map(|report| report.failure.as_ref()));
     let named = |Report { name, sections, .. }: Report| {
         let tools = sections.into_iter().flat_map(|section| section.tools);
         tools.map(move |tool| FleetTool::new(&name, tool))
@@ -111,56 +149,39 @@ pub async fn tools(servers: &[String], context: &Context) -> Result<(Vec<FleetTo
     Ok((reports.into_iter().flat_map(named).collect(), exit))
 }
 
-async fn gather(
-    words: &[String],
-    context: &Context,
-    list: impl AsyncFn(Option<&Client>) -> Vec<Section>,
-) -> Result<Vec<Report>> {
+async fn gather(words: &[String], kinds: &[ListKind], context: &Context) -> Result<Vec<Report>> {
     let servers = context.servers(words).await?;
     if servers.is_empty() {
-        explain_no_servers();
+        output::warn("no servers are configured");
+        output::hint(
+            "name one, as in 'stdio:uvx mcp-server-time', or run `mcpmoor import` or `mcpmoor add`",
+        );
     }
     let _spinner = Spinner::start(&match &servers[..] {
         [server] => format!("connecting to {}", server.name),
         _ => format!("connecting to {} servers", servers.len()),
     });
-    Ok(join_all(servers.into_iter().map(|one| ask(one, !words.is_empty(), context, &list))).await)
+    Ok(join_all(servers.into_iter().map(|one| ask(one, !words.is_empty(), kinds, context))).await)
 }
 
-/// Reports each failure, and returns the one exit code for all of them.
-pub fn report_failures<'a>(failures: impl Iterator<Item = &'a Failure>) -> Exit {
-    let exits = failures.map(|failure| failure.report(false));
-    let exit = exits.reduce(|one, other| if one == other { one } else { Exit::NotSent });
-    exit.unwrap_or(Exit::Success)
-}
-
-async fn ask(
-    Server { name, entry }: Server,
-    was_named: bool,
-    context: &Context,
-    list: &impl AsyncFn(Option<&Client>) -> Vec<Section>,
-) -> Report {
-    let (state, sections, failure) = match entry {
-        Err(error) => (State::Parked, list(None).await, Some(error.into())),
-        Ok(entry) if !entry.is_enabled() && !was_named => (State::Disabled, list(None).await, None),
+async fn ask(server: Server, was_named: bool, kinds: &[ListKind], context: &Context) -> Report {
+    let Server { name, entry } = server;
+    let mut sections: Vec<_> = kinds.iter().copied().map(Section::empty).collect();
+    let (state, failure) = match entry {
+        Err(error) => (State::Parked, Some(error.into())),
+        Ok(entry) if !entry.is_enabled() && !was_named => (State::Disabled, None),
         Ok(entry) => {
             let client = context.start(&name, entry);
-            let mut sections = list(Some(&client)).await;
-            let failure = sections.iter_mut().find_map(|section| {
+            let fetches = sections.iter_mut().zip(kinds).map(|(it, kind)| it.fetch(*kind, &client));
+            let results = join_all(fetches).await;
+            let failure = results.into_iter().zip(&sections).find_map(|(result, section)| {
                 let headline = format!("could not list the {}s of server `{name}`", section.noun);
-                Some(Failure::from(section.error.take()?).with_headline(headline))
+                Some(Failure::from(result.err()?).with_headline(headline))
             });
-            (client.status().state, sections, failure)
+            (client.status().state, failure)
         }
     };
     Report { name, state, sections, failure }
-}
-
-fn explain_no_servers() {
-    output::warn("no servers are configured");
-    output::hint(
-        "name one, as in 'stdio:uvx mcp-server-time', or run `mcpmoor import` or `mcpmoor add`",
-    );
 }
 
 fn tables(reports: &[Report]) -> String {
@@ -178,9 +199,9 @@ fn tables(reports: &[Report]) -> String {
             (None, State::Idle, _) => summary.push("cached".to_owned()),
             _ => {}
         }
-        let rows: Vec<_> = filled().flat_map(|section| &section.rows).collect();
+        let rows = filled().flat_map(|section| &section.rows);
         let name = style(Stream::Stdout.clean(&report.name)).bold();
-        format!("{name}  {}\n{}", style(summary.join(", ")).dim(), output::table(&rows, width))
+        format!("{name}  {}\n{}", style(summary.join(", ")).dim(), output::table(rows, width))
     };
     reports.iter().map(table).collect::<Vec<_>>().join("\n")
 }

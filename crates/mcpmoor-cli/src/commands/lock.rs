@@ -7,10 +7,9 @@ use console::style;
 use futures_util::future::join_all;
 use mcpmoor::{Handlers, Refusal, Review};
 
-use super::listing;
 use crate::blocking::blocking;
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{self, Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream, count};
 use crate::server::Server;
 
@@ -59,9 +58,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             }
             (_, false) => format!("accepted {}", count(changes, "change")),
         };
-        output::note(&Stream::Stderr.clean(&format!("{}: {verdict}", file.display())));
+        output::note(&format!("{}: {verdict}", file.display()));
     }
-    let exit = listing::report_failures(reports.iter().filter_map(|it| it.review.as_ref().err()));
+    let exit = failure::report_all(reports.iter().filter_map(|it| it.review.as_ref().err()));
     // A finding outranks a server that was away, whose exit code invites a script to try again.
     let has_found = args.check && reviews().any(|review| !review.changes().is_empty());
     Ok(if has_found { Exit::Answered } else { exit })

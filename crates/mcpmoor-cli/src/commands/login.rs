@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::logins;
-use crate::output::{self, Stream};
+use crate::output;
 use crate::server::Server;
 
 #[derive(Debug, clap::Args)]
@@ -49,7 +49,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         Failure::from(error)
             .with_headline(format!("logged in, but could not connect to server `{name}`"))
     })?;
-    output::note(&Stream::Stderr.clean(&format!("Logged in to server `{name}`.")));
+    output::note(&format!("Logged in to server `{name}`."));
     if context.json() {
         output::print_json(&json!({ "server": name, "logged_in": true })).await?;
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{self, Stream};
+use crate::output;
 use crate::server::Server;
 
 #[derive(Debug, clap::Args)]
@@ -21,7 +21,7 @@ pub async fn run(Args { server }: Args, context: &Context) -> Result<Exit> {
         Logout::NotLoggedIn => format!("You were not logged in to server `{name}`."),
         _ => format!("Logged out of server `{name}`."),
     };
-    output::note(&Stream::Stderr.clean(&news));
+    output::note(&news);
     if let Logout::Forgotten(cause) = &outcome {
         output::warn(&format!("its tokens are deleted, but not revoked: {}", cause.message()));
     }

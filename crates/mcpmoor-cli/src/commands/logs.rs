@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use same_file::Handle;
+use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Stream};
+use crate::output::{self, StdoutError, Stream};
 
 /// Feels immediate, and works on every file system, which notifications do not.
 const POLL: Duration = Duration::from_millis(100);
@@ -47,15 +48,9 @@ pub async fn run(Args { server, follow }: Args, context: &Context) -> Result<Exi
     let mut tail = Tail { path: path.clone(), file: None };
     let bytes = tail.history().map_err(unreadable)?;
     if context.json() {
-        #[derive(serde::Serialize)]
-        struct Document<'a> {
-            server: &'a str,
-            path: &'a str,
-            lines: Vec<&'a str>,
-        }
         let (text, path) = (String::from_utf8_lossy(&bytes), path.to_string_lossy());
-        let lines = text.lines().collect();
-        output::print_json(&Document { server: &name, path: &path, lines }).await?;
+        let lines: Vec<_> = text.lines().collect();
+        output::print_json(&json!({ "server": name, "path": path, "lines": lines })).await?;
         return Ok(Exit::Success);
     }
     if bytes.is_empty() {
@@ -71,7 +66,7 @@ pub async fn run(Args { server, follow }: Args, context: &Context) -> Result<Exi
     Ok(Exit::Success)
 }
 
-async fn show(bytes: Vec<u8>) -> Result<()> {
+async fn show(bytes: Vec<u8>) -> Result<(), StdoutError> {
     if bytes.is_empty() {
         Ok(())
     } else if Stream::Stdout.is_terminal() {

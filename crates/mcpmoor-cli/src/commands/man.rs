@@ -8,19 +8,13 @@ use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
-use crate::{cli, output};
+use crate::failure::{Exit, Result};
+use crate::output;
 
 type Section = fn(&Man, &mut dyn Write) -> io::Result<()>;
 
-pub async fn run(context: &Context) -> Result<Exit> {
-    if context.json() {
-        return Err(
-            Failure::usage("a manual page has no JSON form").with_hint("leave out `--json`")
-        );
-    }
-    output::print(page(cli::definition().disable_help_subcommand(true))).await?;
+pub async fn run(definition: Command) -> Result<Exit> {
+    output::print(page(definition.disable_help_subcommand(true))).await?;
     Ok(Exit::Success)
 }
 

@@ -2,13 +2,12 @@
 
 use mcpmoor::{Listing, Prompt, PromptResult};
 
-use super::listing::Item;
+use super::listing::prompt_row;
 use crate::arguments::ArgumentWords;
 use crate::context::Context;
 use crate::deadline::Timeout;
 use crate::failure::{Exit, Result};
-use crate::json::Members;
-use crate::schema::Schema;
+use crate::schema::{Members, Schema};
 use crate::{output, suggest};
 
 #[derive(Debug, clap::Args)]
@@ -71,7 +70,8 @@ fn advise(name: &str, prompts: &Listing<Prompt>, arguments: &Members) -> Option<
     };
     let required = prompt.arguments().filter(|argument| argument.is_required());
     let required: Vec<_> = required.map(|argument| argument.name().into_owned()).collect();
-    let missing =
-        suggest::some_of(required.iter().map(String::as_str).filter(|name| !arguments.has(name)));
-    (!missing.is_empty()).then(|| format!("give {missing}: {}", prompt.row().subject))
+    let missing = suggest::some_of(
+        required.iter().map(String::as_str).filter(|name| !arguments.contains_key(*name)),
+    );
+    (!missing.is_empty()).then(|| format!("give {missing}: {}", prompt_row(prompt).subject))
 }

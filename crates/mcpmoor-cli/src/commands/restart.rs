@@ -46,7 +46,7 @@ pub async fn run(Args { server: word }: Args, context: &Context) -> Result<Exit>
     }
 
     if context.json() {
-        let lines: Vec<_> = servers.iter().map(Line::running).collect();
+        let lines: Vec<_> = servers.iter().map(|server| Line::running(server, None)).collect();
         output::print_json(&serde_json::json!({ "servers": lines })).await?;
         return Ok(Exit::Success);
     }

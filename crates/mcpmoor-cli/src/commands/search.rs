@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use mcpmoor::{FleetTool, Tool, ToolIndex};
 
-use super::listing::{self, Item};
+use super::listing::{self, tool_row};
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{self, Row, Stream};
@@ -25,11 +25,6 @@ pub struct Args {
 }
 
 #[derive(serde::Serialize)]
-struct Document<'a> {
-    tools: Vec<Found<'a>>,
-}
-
-#[derive(serde::Serialize)]
 struct Found<'a> {
     name: &'a str,
     server: &'a str,
@@ -46,11 +41,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if context.json() {
         let tools =
             found.iter().map(|it| Found { name: it.name(), server: it.server(), tool: it.tool() });
-        output::print_json(&Document { tools: tools.collect() }).await?;
+        output::print_json(&output::keyed("tools", Vec::from_iter(tools))).await?;
     } else if Stream::Stdout.is_terminal() {
         output::print(table(&found)).await?;
     } else {
-        let line = |found: &&FleetTool| listing::line(found.server(), &found.tool().row());
+        let line = |found: &&FleetTool| listing::line(found.server(), &tool_row(found.tool()));
         output::print(found.iter().map(line).collect::<String>()).await?;
     }
     Ok(exit)
@@ -59,9 +54,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 /// Each row starts with the two words that `mcpmoor call` takes.
 fn table(found: &[&FleetTool]) -> String {
     let row = |found: &&FleetTool| {
-        let row = found.tool().row();
+        let row = tool_row(found.tool());
         Row { subject: format!("{} {}", found.server(), row.subject), ..row }
     };
     let rows: Vec<_> = found.iter().map(row).collect();
-    output::table(&Vec::from_iter(&rows), output::width())
+    output::table(&rows, output::width())
 }

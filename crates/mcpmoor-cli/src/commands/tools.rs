@@ -1,12 +1,11 @@
 //! `mcpmoor tools`
 
-use mcpmoor::{Client, Json, Listing, Provider, Tool};
+use mcpmoor::Provider;
 
-use super::listing::{self, Item, section};
+use super::listing::{self, ListKind};
 use crate::context::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{self, Row};
-use crate::schema::Schema;
+use crate::output;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -31,45 +30,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         Some(Format::Openai) => Provider::OpenAi,
         Some(Format::Anthropic) => Provider::Anthropic,
         Some(Format::Gemini) => Provider::Gemini,
-        None => {
-            let list = async |client: Option<&Client>| vec![section::<Tool>(client, context).await];
-            return listing::run(args.listing, context, list).await;
-        }
+        None => return listing::run(args.listing, &[ListKind::Tools], context).await,
     };
     let (tools, exit) = listing::tools(&args.listing.servers, context).await?;
     let export = provider.export(&tools);
-    export.warnings().iter().for_each(|warning| output::warn(warning));
+    output::warn_all(export.warnings());
     output::print_json(&export).await?;
     Ok(exit)
-}
-
-impl Item for Tool {
-    const KEY: &str = "tools";
-    const NOUN: &str = "tool";
-
-    async fn fetch(client: &Client) -> mcpmoor::Result<Listing<Self>> {
-        let tools = client.tools().await?;
-        for tool in &tools {
-            if let Some(fault) = tool.mended() {
-                let (server, tool) = (client.name(), tool.name());
-                output::warn(&format!("server `{server}`: tool `{tool}` was mended: {fault}"));
-            }
-        }
-        Ok(tools)
-    }
-
-    fn json(&self) -> &Json {
-        self.json()
-    }
-
-    fn as_tool(&self) -> Option<&Tool> {
-        Some(self)
-    }
-
-    fn row(&self) -> Row {
-        Row {
-            subject: Schema::new(self.input_schema().as_str()).signature(self.name()),
-            description: self.description().or_else(|| self.title()).unwrap_or_default().into(),
-        }
-    }
 }

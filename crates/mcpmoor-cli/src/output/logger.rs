@@ -9,7 +9,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use super::{Stream, note, warn};
+use super::{Stream, warn, write_stderr};
 
 pub fn install_logger(verbosity: u8) {
     let level = match verbosity {
@@ -38,7 +38,11 @@ impl<S: Subscriber> Layer<S> for Lines {
         }
         let seconds = self.started.elapsed().as_secs_f64();
         let label = format!("{seconds:7.3} {}:", level.as_str().to_ascii_lowercase());
-        note(&format!("{} {}", style(label).dim().for_stderr(), Stream::Stderr.clean(&text)));
+        write_stderr(&format!(
+            "{} {}",
+            style(label).dim().for_stderr(),
+            Stream::Stderr.clean(&text)
+        ));
     }
 }
 

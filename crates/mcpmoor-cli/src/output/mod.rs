@@ -9,11 +9,11 @@ mod table;
 mod text;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use console::{StyledObject, Term, style};
-use mcpmoor::{Delivery, ErrorKind};
 use serde::Serialize;
 
 pub use self::logger::install_logger;
@@ -21,10 +21,12 @@ pub use self::spinner::{Quiet, Spinner};
 pub use self::table::{Row, table};
 pub use self::text::{count, cut, escape_controls, one_line};
 use crate::blocking::blocking;
-use crate::failure::{Failure, Result};
 
 static STDOUT_BEGUN: AtomicBool = AtomicBool::new(false);
 static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Debug)]
+pub struct StdoutError(pub io::Error);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -65,17 +67,14 @@ pub fn width() -> usize {
 }
 
 /// Writes to stdout as it stands. A slow reader holds up neither signals nor servers.
-pub async fn print(bytes: impl Into<Vec<u8>>) -> Result<()> {
+pub async fn print(bytes: impl Into<Vec<u8>>) -> Result<(), StdoutError> {
     let bytes = bytes.into();
     STDOUT_BEGUN.store(true, Ordering::Relaxed);
-    blocking(move || write_stdout(&bytes)).await.map_err(|error| {
-        let message = format!("cannot write to stdout: {error}");
-        Failure::new(ErrorKind::Closed, Delivery::Answered, message)
-    })
+    blocking(move || write_stdout(&bytes)).await.map_err(StdoutError)
 }
 
 /// Prints a server's text, and ends its last line.
-pub async fn print_text(mut text: String) -> Result<()> {
+pub async fn print_text(mut text: String) -> Result<(), StdoutError> {
     if let Cow::Owned(cleaned) = Stream::Stdout.clean(&text) {
         text = cleaned;
     }
@@ -86,7 +85,7 @@ pub async fn print_text(mut text: String) -> Result<()> {
 }
 
 /// Prints the one document of `--json`.
-pub async fn print_json(value: &impl Serialize) -> Result<()> {
+pub async fn print_json(value: &impl Serialize) -> Result<(), StdoutError> {
     print(document(value)).await
 }
 
@@ -102,14 +101,14 @@ pub fn is_stdout_closed() -> bool {
     STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 
-fn document(value: &impl Serialize) -> String {
-    printable(serde_json::to_string(value).expect("our documents have only strings for keys"))
-        + "\n"
+/// An object with one member. Unlike `json!`, it keeps the key order and numbers within the value.
+pub fn keyed<T: Serialize>(key: &str, value: T) -> BTreeMap<&str, T> {
+    BTreeMap::from([(key, value)])
 }
 
-/// JSON of the same value, which is safe on a terminal if stdout is one.
-pub fn printable(json: String) -> String {
-    if Stream::Stdout.is_terminal() { escape_controls(&json) } else { json }
+fn document(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("our documents have only strings for keys");
+    (if Stream::Stdout.is_terminal() { escape_controls(&json) } else { json }) + "\n"
 }
 
 fn write_stdout(bytes: &[u8]) -> io::Result<()> {
@@ -123,8 +122,13 @@ fn write_stdout(bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// Writes a line to stderr. Foreign text in it must have been cleaned.
-pub fn note(line: &str) {
+/// Writes a line of plain text to stderr.
+pub fn note(text: &str) {
+    write_stderr(&Stream::Stderr.clean(text));
+}
+
+/// Writes a line that may be styled. Foreign text in it must have been cleaned.
+pub fn write_stderr(line: &str) {
     // If stderr fails there is nowhere left to say so.
     spinner::suspend(|| drop(io::stderr().write_all(format!("{line}\n").as_bytes())));
 }
@@ -139,10 +143,16 @@ pub fn warn(text: &str) {
     labelled(style("warning:").yellow().bold(), text);
 }
 
+pub fn warn_all(warnings: impl IntoIterator<Item: ToString>) {
+    for warning in warnings {
+        warn(&warning.to_string());
+    }
+}
+
 pub fn hint(text: &str) {
     labelled(style("hint:").cyan().bold(), text);
 }
 
 fn labelled(label: StyledObject<&str>, text: &str) {
-    note(&format!("{} {}", label.for_stderr(), Stream::Stderr.clean(text)));
+    write_stderr(&format!("{} {}", label.for_stderr(), Stream::Stderr.clean(text)));
 }

@@ -9,7 +9,7 @@ use mcpmoor::Progress;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::text::{one_line, without_controls};
+use super::text::safe_line;
 
 /// A shorter wait is over before a spinner could be read, and it would only flicker.
 const DELAY: Duration = Duration::from_millis(150);
@@ -55,7 +55,7 @@ impl Spinner {
         if ProgressDrawTarget::stderr().is_hidden() {
             return Self(None);
         }
-        let bar = ProgressBar::hidden().with_style(look(SPINNER)).with_message(shown(message));
+        let bar = ProgressBar::hidden().with_style(look(SPINNER)).with_message(safe_line(message));
         *current() = Some(bar.clone());
         let turning = bar.clone();
         let task = tokio::spawn(async move {
@@ -86,7 +86,7 @@ impl Spinner {
                 bar.set_position((part * BAR_STEPS as f64).round() as u64);
             }
             bar.set_message(match (progress.message, total) {
-                (Some(message), _) => shown(&message),
+                (Some(message), _) => safe_line(&message),
                 (None, Some(_)) => subject.clone(),
                 (None, None) => format!("{subject} ({})", progress.done),
             });
@@ -119,8 +119,4 @@ fn current() -> MutexGuard<'static, Option<ProgressBar>> {
 fn look(template: &str) -> ProgressStyle {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     style.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ").progress_chars("━╸─")
-}
-
-fn shown(message: &str) -> String {
-    one_line(&without_controls(message))
 }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use console::{measure_text_width, style};
 
-use super::text::{cut, one_line, without_controls};
+use super::text::{cut, safe_line};
 
 const INDENT: usize = 2;
 const GAP: usize = 2;
@@ -23,11 +23,10 @@ pub struct Row {
     pub description: String,
 }
 
-pub fn table(rows: &[&Row], width: usize) -> String {
-    let tidy = |text: &str| one_line(&without_controls(text));
+pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row>, width: usize) -> String {
     let rows: Vec<_> = rows
-        .iter()
-        .map(|row| (tidy(&row.subject), tidy(first_paragraph(&row.description))))
+        .into_iter()
+        .map(|row| (safe_line(&row.subject), safe_line(first_paragraph(&row.description))))
         .collect();
     let column = rows.iter().map(|(subject, _)| measure_text_width(subject)).max().unwrap_or(0);
     let wanted = rows.iter().map(|(_, about)| measure_text_width(about)).max().unwrap_or(0);

@@ -54,6 +54,11 @@ pub fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// One line that is safe on a terminal.
+pub fn safe_line(text: &str) -> String {
+    one_line(&without_controls(text))
+}
+
 /// At most `room` columns of a text.
 pub fn cut(text: &str, room: usize) -> String {
     if measure_text_width(text) <= room {

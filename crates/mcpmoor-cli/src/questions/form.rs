@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::Members;
+use crate::schema::Members;
 
 #[derive(Debug)]
 pub struct Field {
@@ -25,7 +25,7 @@ pub fn fields(schema: &str) -> Vec<Field> {
         schema: serde_json::from_str(schema.get()).unwrap_or_default(),
         name,
     };
-    properties.0.into_iter().map(field).collect()
+    properties.into_iter().map(field).collect()
 }
 
 impl Field {
@@ -75,15 +75,9 @@ impl Field {
             _ if !self.choices().is_empty() => self.choose(word)?,
             "boolean" => yes_or_no(word).ok_or("answer y or n")?.into(),
             kind @ ("integer" | "number") => {
-                let number = word
-                    .parse()
-                    .ok()
-                    .filter(|it: &serde_json::Number| kind == "number" || !it.is_f64());
-                let number = number.ok_or(if kind == "number" {
-                    "give a number"
-                } else {
-                    "give a whole number"
-                })?;
+                let wanted = if kind == "number" { "give a number" } else { "give a whole number" };
+                let number = word.parse::<serde_json::Number>().ok();
+                let number = number.filter(|it| kind == "number" || !it.is_f64()).ok_or(wanted)?;
                 self.within(["minimum", "maximum"], number.as_f64().unwrap_or_default(), "")?;
                 number.into()
             }

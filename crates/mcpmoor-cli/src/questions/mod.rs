@@ -5,10 +5,13 @@ mod form;
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use console::{Key, Term};
 use mcpmoor::{Approval, Elicitation, ElicitationReply, Handlers, Refusal};
+use mcpmoor_config::Input;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 
+use crate::blocking::blocking;
 use crate::output::{self, Stream};
 
 /// A read of stdin cannot be cancelled, so one that a withdrawn question left behind is kept for
@@ -31,7 +34,7 @@ pub fn handlers() -> Handlers {
 async fn approve(call: Approval) -> Result<(), Refusal> {
     LACKS_APPROVAL.store(true, Ordering::Relaxed);
     let mut dialogue = Dialogue::begin().await;
-    show(&call.to_string());
+    output::note(&call.to_string());
     match dialogue.confirm("Allow it?", false).await {
         Some(true) => {
             LACKS_APPROVAL.store(false, Ordering::Relaxed);
@@ -82,12 +85,12 @@ impl Dialogue {
         &mut self,
         question: &Elicitation,
     ) -> Option<Result<ElicitationReply, Refusal>> {
-        show(&format!("server `{}` asks: {}", question.server(), question.message()));
+        output::note(&format!("server `{}` asks: {}", question.server(), question.message()));
         let fields =
             question.schema().map(|schema| form::fields(schema.as_str())).unwrap_or_default();
         let agreed = match question.url() {
             Some(url) => {
-                show(&format!("  {url}"));
+                output::note(&format!("  {url}"));
                 self.confirm("Open that in your browser if you trust it. Done?", false).await?
             }
             None if fields.is_empty() => self.confirm("Agree?", false).await?,
@@ -98,7 +101,9 @@ impl Dialogue {
         }
         let mut content = serde_json::Map::new();
         for field in fields {
-            field.explanation().iter().for_each(|line| show(line));
+            for line in field.explanation() {
+                output::note(&line);
+            }
             loop {
                 match field.read(&self.ask(&format!("{}:", field.label())).await?) {
                     Ok(value) => break content.extend(value.map(|value| (field.name, value))),
@@ -107,6 +112,16 @@ impl Dialogue {
             }
         }
         Some(ElicitationReply::accept(content))
+    }
+
+    /// Asks for the value of an entry's `${input:…}`.
+    pub async fn input(&mut self, server: &str, input: &Input) -> Option<String> {
+        let prompt = format!("{server} asks for {} ({}):", input.description, input.variable);
+        if !input.is_secret {
+            return self.ask(&prompt).await;
+        }
+        output::prompt(&prompt);
+        blocking(read_password).await
     }
 
     pub async fn ask(&mut self, prompt: &str) -> Option<String> {
@@ -121,6 +136,19 @@ impl Dialogue {
     }
 }
 
-fn show(text: &str) {
-    output::note(&Stream::Stderr.clean(text));
+/// Reads key by key, because that leaves the terminal as it was if the user presses Ctrl-C.
+fn read_password() -> Option<String> {
+    let mut line = String::new();
+    loop {
+        match Term::stderr().read_key().ok()? {
+            Key::Enter => {
+                output::note("");
+                return Some(line);
+            }
+            Key::Backspace => drop(line.pop()),
+            Key::Char('\u{4}') => return None,
+            Key::Char(char) => line.push(char),
+            _ => {}
+        }
+    }
 }

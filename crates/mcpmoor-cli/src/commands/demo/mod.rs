@@ -5,18 +5,16 @@
 
 pub mod sample;
 
-use std::env;
 use std::time::{Duration, Instant};
 
 use console::style;
-use mcpmoor::{Client, ServerConfig, ToolResult};
+use mcpmoor::{Client, Handlers, ServerConfig, ToolResult};
 use serde_json::{Value, json};
 
-use super::listing::Item;
-use crate::context::Context;
+use super::listing::tool_row;
+use crate::context::{Context, current_exe};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream};
-use crate::server::Server;
 
 /// Time for the eye to follow. Only a terminal gets it.
 const BEAT: Duration = Duration::from_millis(450);
@@ -33,19 +31,14 @@ enum Fate {
 }
 
 pub async fn run(context: &Context) -> Result<Exit> {
-    if context.json() {
-        return Err(Failure::usage("the demo is for watching, and has no JSON form")
-            .with_hint("leave out `--json`"));
-    }
     output::print(format!("{}\n", style("Start a server and list its tools").bold())).await?;
     let started = Instant::now();
-    let Server { name, entry } = sample_server()?;
-    let client =
-        Context::ready(context.start_with(&name, entry?, mcpmoor::Handlers::new())).await?;
+    let entry = ServerConfig::stdio(current_exe()?.to_string_lossy(), ["sample-server"]);
+    let client = Context::ready(context.start_with("harbour", entry, Handlers::new())).await?;
     let tools = client.tools().await?;
     aside(&format!("`harbour` is {}, ready in {}", process(&client), since(started))).await?;
-    let rows: Vec<_> = tools.iter().map(Item::row).collect();
-    output::print(output::table(&rows.iter().collect::<Vec<_>>(), output::width())).await?;
+    let rows: Vec<_> = tools.iter().map(tool_row).collect();
+    output::print(output::table(&rows, output::width())).await?;
 
     heading("Call one").await?;
     call(&client, "quote", json!({ "metres": 12, "nights": 3 }), Fate::Spared).await?;
@@ -65,14 +58,6 @@ pub async fn run(context: &Context) -> Result<Exit> {
     ))
     .await?;
     Ok(Exit::Success)
-}
-
-fn sample_server() -> Result<Server> {
-    let program = env::current_exe().map_err(|error| {
-        Failure::unavailable(format!("cannot find the `mcpmoor` program itself: {error}"))
-    })?;
-    let entry = ServerConfig::stdio(program.to_string_lossy(), ["sample-server"]);
-    Ok(Server { name: "harbour".to_owned(), entry: Ok(entry) })
 }
 
 async fn call(client: &Client, tool: &str, arguments: Value, fate: Fate) -> Result<()> {
@@ -151,11 +136,11 @@ async fn heading(text: &str) -> Result<()> {
     if Stream::Stdout.is_terminal() {
         tokio::time::sleep(BEAT).await;
     }
-    output::print(format!("\n{}\n", style(text).bold())).await
+    Ok(output::print(format!("\n{}\n", style(text).bold())).await?)
 }
 
 async fn aside(text: &str) -> Result<()> {
-    output::print(format!("  {}\n", style(text).dim())).await
+    Ok(output::print(format!("  {}\n", style(text).dim())).await?)
 }
 
 fn process(client: &Client) -> String {

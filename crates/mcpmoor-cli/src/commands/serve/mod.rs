@@ -10,14 +10,16 @@ use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener, ToSocketAddrs};
 use std::pin::pin;
 
+use clap::{Args as _, FromArgMatches};
 use mcpmoor::{Access, Config, Gateway, GatewayBuilder};
 
 use self::watch::Watch;
-use super::Command;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
+use crate::globals::Globals;
+use crate::output;
+use crate::server::{self, Server};
 use crate::signals::Signals;
-use crate::{cli, output, server};
 
 const TOKEN_VARIABLE: &str = "MCPMOOR_TOKEN";
 
@@ -51,12 +53,13 @@ pub struct Args {
 /// The servers that these arguments of `serve` name. A host that starts it with wrong ones shows its
 /// user next to nothing, so they are checked before a host gets them.
 pub fn servers_on_stdio(words: &[String]) -> Result<Vec<String>> {
-    let line = ["mcpmoor", "serve"].into_iter().chain(words.iter().map(String::as_str));
-    match cli::read(line).map(|invocation| invocation.command) {
-        Ok(Command::Serve(Args { servers, http: None, .. })) => Ok(servers),
+    let command = Args::augment_args(clap::Command::new("serve").no_binary_name(true));
+    let matches = Globals::add_to(command, &|_| true).try_get_matches_from(words);
+    match matches.and_then(|matches| Args::from_arg_matches(&matches)) {
+        Ok(Args { servers, http: None, .. }) => Ok(servers),
         Ok(_) => Err(Failure::usage("a host talks to the gateway that it starts over stdio")
             .with_hint("leave out `--http`")),
-        Err(error) => Err(cli::misuse(&error).with_hint("see `mcpmoor serve --help`")),
+        Err(error) => Err(Failure::from(error).with_hint("see `mcpmoor serve --help`")),
     }
 }
 
@@ -127,22 +130,21 @@ async fn prepare(args: &Args, context: &Context) -> Result<(GatewayBuilder, Watc
         output::warn("no servers are configured; those that are added will be served");
     }
     let bridged = config.names().next().filter(|_| args.servers.len() == 1).map(str::to_owned);
-    let builder =
-        Gateway::builder(config).search(args.search).host(context.host().clone().on_demand(false));
-    Ok((bridged.into_iter().fold(builder, GatewayBuilder::bridge), watch))
+    let host = context.host().clone().on_demand(false);
+    let mut builder = Gateway::builder(config).search(args.search).host(host);
+    if let Some(name) = bridged {
+        builder = builder.bridge(name);
+    }
+    Ok((builder, watch))
 }
 
 async fn load(args: &Args, context: &Context) -> Result<Config> {
-    let is_configured = context.needs_config(&args.servers);
-    let mut config = if is_configured { context.config().await? } else { Config::new() };
+    let mut config = context.config_for(&args.servers).await?;
     let chosen = server::select(&args.servers, &config)?;
     config.retain(|name| args.servers.is_empty() || args.servers.iter().any(|word| word == name));
-    for server in chosen {
-        match server.entry {
-            Ok(entry) if config.get(&server.name).is_none() => {
-                _ = config.insert(server.name, entry)
-            }
-            _ => {}
+    for Server { name, entry } in chosen {
+        if let (Ok(entry), None) = (entry, config.get(&name)) {
+            config.insert(name, entry);
         }
     }
     own_entry::leave_out(&mut config, context);
@@ -166,8 +168,7 @@ async fn next_config(watch: &mut Watch, args: &Args, context: &Context) -> Confi
 }
 
 fn report_reload(failure: Failure) {
-    let failure = failure.with_headline("could not reload; the servers keep running");
-    output::note(&failure.render(output::Stream::Stderr));
+    failure.with_headline("could not reload; the servers keep running").report(false);
 }
 
 fn listen(address: &str, args: &Args, context: &Context) -> Result<(TcpListener, Access)> {

@@ -94,7 +94,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             );
         }
     }
-    servers.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
+    output::warn_all(servers.warnings());
 
     let (path, force) = (target.file.path().to_owned(), args.force);
     let project = target.project.as_ref().map(|project| project.directory().to_owned());

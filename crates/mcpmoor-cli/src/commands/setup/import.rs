@@ -7,7 +7,7 @@ use console::style;
 use mcpmoor::Dialect;
 use mcpmoor_setup::{Action, Change, ConfigFile};
 
-use super::{HOW_TO_TRUST, Report, Scope, Target, current_directory, lines, short};
+use super::{HOW_TO_TRUST, Report, Scope, Target, current_directory, lines, short, with_dialect};
 use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
@@ -95,9 +95,7 @@ fn sources(args: &Args, target: &Target, context: &Context) -> Result<Vec<Config
             Err(error) if !word.contains(['.', '/', '\\']) && !Path::new(word).exists() => {
                 return Err(error.into());
             }
-            _ => sources.push(
-                context.dialect().into_iter().fold(ConfigFile::new(word), ConfigFile::in_dialect),
-            ),
+            _ => sources.push(with_dialect(ConfigFile::new(word), context)),
         }
     }
     Ok(sources)

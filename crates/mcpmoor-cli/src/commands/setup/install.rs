@@ -1,7 +1,6 @@
 //! `mcpmoor install`
 
 use std::env;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::style;
@@ -12,7 +11,7 @@ use serde::Serialize;
 use super::{Report, lines, short};
 use crate::blocking::blocking;
 use crate::commands::serve;
-use crate::context::Context;
+use crate::context::{Context, current_exe};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Stream};
 
@@ -74,11 +73,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let installation = if args.undo {
         blocking(move || file.uninstall()).await?
     } else {
-        if context
-            .named_files()
-            .iter()
-            .any(|own| same_file::is_same_file(own, &path).unwrap_or(false))
-        {
+        let is_host_file = |own: &PathBuf| same_file::is_same_file(own, &path).unwrap_or(false);
+        if context.named_files().iter().any(is_host_file) {
             return Err(Failure::usage(
                 "the gateway cannot take its servers from the file that starts it",
             )
@@ -97,13 +93,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if context.json() {
         let Installation { changes, backup, not_inherited, not_forwarded, .. } = &installation;
         let backup = backup.as_deref().map(|backup| backup.display().to_string());
-        output::print_json(&Document {
-            report: Report::new(&path, changes),
-            backup,
-            not_inherited,
-            not_forwarded,
-        })
-        .await?;
+        let report = Report::new(&path, changes);
+        output::print_json(&Document { report, backup, not_inherited, not_forwarded }).await?;
     } else {
         output::print(describe(&installation, host, &path, &args)).await?;
     }
@@ -149,9 +140,9 @@ fn launcher(args: &Args, context: &Context) -> Result<Launcher> {
         }
         words.extend(["--config".to_owned(), absolute(file)?]);
     }
-    words.extend(
-        context.dialect().into_iter().flat_map(|it| ["--dialect", it.as_str()].map(str::to_owned)),
-    );
+    if let Some(dialect) = context.dialect() {
+        words.extend(["--dialect", dialect.as_str()].map(str::to_owned));
+    }
     words.extend(args.serve.iter().cloned());
     let mut launcher = Launcher::new(absolute(&program()?)?, words).keep_servers(args.keep);
     let places = PLACES
@@ -168,9 +159,7 @@ fn launcher(args: &Args, context: &Context) -> Result<Launcher> {
 
 /// This program, by its name on the search path if it has one: that link outlives an upgrade.
 fn program() -> Result<PathBuf> {
-    let real = env::current_exe().map_err(|error| {
-        Failure::unavailable(format!("cannot find this program's own file: {error}"))
-    })?;
+    let real = current_exe()?;
     let name = format!("mcpmoor{}", env::consts::EXE_SUFFIX);
     let path = env::var_os("PATH").unwrap_or_default();
     let mut candidates =
@@ -199,23 +188,18 @@ fn describe(installation: &Installation, host: Dialect, path: &Path, args: &Args
         _ => "=",
     };
     let heading = style(format!("{host}, {}", clean(path))).bold();
-    let mut text = format!("{heading}\n{}\n", lines(&installation.changes, sign));
-    let _ = match (&installation.backup, is_changed(installation)) {
-        (_, false) if args.undo => {
-            writeln!(text, "the gateway is not installed; nothing was changed")
-        }
-        (_, false) => writeln!(text, "the gateway is installed already; nothing was changed"),
-        _ if args.dry_run => writeln!(text, "this is a dry run; nothing was changed"),
+    let outcome = match (&installation.backup, is_changed(installation)) {
+        (_, false) if args.undo => "the gateway is not installed; nothing was changed",
+        (_, false) => "the gateway is installed already; nothing was changed",
+        _ if args.dry_run => "this is a dry run; nothing was changed",
         (Some(backup), _) if args.undo => {
-            writeln!(text, "the file's later changes were kept, and so is {}", clean(backup))
+            &format!("the file's later changes were kept, and so is {}", clean(backup))
         }
-        (None, _) if args.undo => writeln!(text, "the gateway is taken out"),
-        (Some(backup), _) => {
-            writeln!(text, "installed; the file as it was is in {}", clean(backup))
-        }
-        (None, _) => writeln!(text, "installed"),
+        (None, _) if args.undo => "the gateway is taken out",
+        (Some(backup), _) => &format!("installed; the file as it was is in {}", clean(backup)),
+        (None, _) => "installed",
     };
-    text
+    format!("{heading}\n{}\n{outcome}\n", lines(&installation.changes, sign))
 }
 
 fn warn_of_variables(

@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::output::{self, Stream};
+use crate::output::{self, StdoutError, Stream};
 
 const HOW_TO_TRUST: &str =
     "the project's servers are left out until a person reviews them with `mcpmoor trust`";
@@ -82,6 +82,14 @@ pub fn current_directory() -> Result<PathBuf> {
     })
 }
 
+/// Applies `--dialect` to a file.
+fn with_dialect(file: ConfigFile, context: &Context) -> ConfigFile {
+    match context.dialect() {
+        Some(dialect) => file.in_dialect(dialect),
+        None => file,
+    }
+}
+
 /// A path as people write it, with `~` for the home directory.
 pub fn short(path: &Path) -> String {
     let home = env::home_dir().filter(|home| home.parent().is_some() && !cfg!(windows));
@@ -92,22 +100,12 @@ pub fn short(path: &Path) -> String {
 }
 
 /// One line for each change, with its notes below it.
-fn lines<'a>(
-    changes: impl IntoIterator<Item = &'a Change> + Clone,
-    word: fn(Action) -> &'static str,
-) -> String {
+fn lines(changes: &[Change], word: fn(Action) -> &'static str) -> String {
     let clean = |text: &str| Stream::Stdout.line(text);
-    let widest = |part: &dyn Fn(&Change) -> String| {
-        changes
-            .clone()
-            .into_iter()
-            .map(|change| measure_text_width(&part(change)))
-            .max()
-            .unwrap_or(0)
-    };
-    let (words, names) = (widest(&|it| word(it.action).into()), widest(&|it| clean(&it.server)));
+    let words = changes.iter().map(|it| word(it.action).len()).max().unwrap_or(0);
+    let names = changes.iter().map(|it| measure_text_width(&clean(&it.server))).max().unwrap_or(0);
     let mut text = String::new();
-    for change in changes.clone() {
+    for change in changes {
         let label = style(format!("{:words$}", word(change.action)));
         let label = match change.action {
             Action::Added | Action::Replaced | Action::Merged => label.green(),
@@ -154,7 +152,7 @@ impl<'a> Report<'a> {
     }
 }
 
-async fn report(file: &Path, changes: &[Change], context: &Context) -> Result<()> {
+async fn report(file: &Path, changes: &[Change], context: &Context) -> Result<(), StdoutError> {
     if context.json() {
         return output::print_json(&Report::new(file, changes)).await;
     }

@@ -4,7 +4,7 @@ use mcpmoor::Config;
 use mcpmoor_config::Project;
 use mcpmoor_setup::ConfigFile;
 
-use super::{Scope, current_directory, report, short};
+use super::{Scope, current_directory, report, short, with_dialect};
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::suggest;
@@ -21,14 +21,11 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let mut target = args.scope.target(context)?;
-    target.file = context.dialect().into_iter().fold(target.file, ConfigFile::in_dialect);
+    target.file = with_dialect(target.file, context);
     let (path, names) = (target.file.path().to_owned(), args.names.clone());
     let changes = target.change(move |file| file.remove(&names)).await.map_err(|failure| {
         let there = if path.exists() { Config::load(&path).ok() } else { Some(Config::new()) };
-        match there.and_then(|there| advice(&args.names, &there)) {
-            Some(advice) => failure.with_hint(advice),
-            None => failure,
-        }
+        failure.with_better_hint(there.and_then(|there| advice(&args.names, &there)))
     })?;
     report(&path, &changes, context).await?;
     Ok(Exit::Success)

@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use console::style;
+use indexmap::IndexMap;
 use mcpmoor::{Config, Dialect};
 use mcpmoor_config::Definition;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::short;
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{self, Exit, Failure, Result};
 use crate::output::{self, Stream, escape_controls};
 use crate::server;
 
@@ -25,35 +26,28 @@ pub enum Command {
 
 #[derive(Serialize)]
 struct Document<'a> {
-    #[serde(rename = "mcpServers", serialize_with = "in_order")]
-    servers: Vec<(&'a str, &'a Definition)>,
+    #[serde(rename = "mcpServers")]
+    servers: IndexMap<&'a str, &'a Definition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     errors: Vec<Failure>,
-}
-
-fn in_order<S: Serializer>(
-    servers: &[(&str, &Definition)],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(servers.iter().copied())
 }
 
 pub async fn run(Command::Show { names }: Command, context: &Context) -> Result<Exit> {
     let mut config = context.config().await?;
     server::select(&names, &config)?;
     config.retain(|name| names.is_empty() || names.iter().any(|word| word == name));
-    config.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
+    output::warn_all(config.warnings());
 
     let document = Document { servers: definitions(&config), errors: faults(&config) };
     match context.json() {
         true => output::print_json(&document).await?,
         false => output::print(annotated(&document.servers, |definition| definition)).await?,
     }
-    document.errors.iter().for_each(|failure| output::note(&failure.render(Stream::Stderr)));
+    failure::report_all(&document.errors);
     Ok(if document.errors.is_empty() { Exit::Success } else { Exit::Usage })
 }
 
-pub(super) fn definitions(config: &Config) -> Vec<(&str, &Definition)> {
+pub(super) fn definitions(config: &Config) -> IndexMap<&str, &Definition> {
     config.names().filter_map(|name| Some((name, config.definition(name)?))).collect()
 }
 
@@ -73,7 +67,7 @@ pub fn origin(definition: &Definition) -> String {
 /// A file that mcpmoor can read, with each entry's origin as a comment. It is for a person, also
 /// in a pipe, so nothing in it is invisible.
 pub(super) fn annotated<'a, T: Serialize>(
-    servers: &[(&str, &'a Definition)],
+    servers: &IndexMap<&str, &'a Definition>,
     view: impl Fn(&'a Definition) -> T,
 ) -> String {
     let mut text = "{\n  \"mcpServers\": {\n".to_owned();

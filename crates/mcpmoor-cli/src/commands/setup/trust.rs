@@ -12,9 +12,9 @@ use super::show::{annotated, definitions, faults};
 use super::{current_directory, short};
 use crate::blocking::blocking;
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Stream, count};
-use crate::{inputs, questions};
+use crate::failure::{self, Exit, Failure, Result};
+use crate::output::{self, count};
+use crate::questions::{self, Dialogue};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,8 +56,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if !context.json() && !servers.is_empty() {
         output::print(annotated(&servers, Definition::for_review)).await?;
     }
-    config.warnings().iter().for_each(|warning| output::warn(&warning.to_string()));
-    faults(config).iter().for_each(|failure| output::note(&failure.render(Stream::Stderr)));
+    output::warn_all(config.warnings());
+    failure::report_all(&faults(config));
 
     let files = format!("files in {}", short(workspace.directory()));
     let (these, question) = if servers.is_empty() {
@@ -72,7 +72,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         if !args.yes && (context.json() || !questions::is_attended()) {
             return Err(nobody_to_ask(&these));
         }
-        is_trusted = args.yes || inputs::confirm(&question).await;
+        is_trusted =
+            args.yes || Dialogue::begin().await.confirm(&question, false).await == Some(true);
         if is_trusted {
             let shown = project.clone();
             blocking(move || trust::grant(&shown).and_then(|()| trust::grant(&workspace))).await?;
@@ -88,7 +89,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         .await?;
     } else {
         let verdict = if is_trusted { "trusted" } else { "not trusted" };
-        output::note(&Stream::Stderr.clean(&format!("{verdict}: {these}")));
+        output::note(&format!("{verdict}: {these}"));
     }
     Ok(if is_trusted || args.dry_run { Exit::Success } else { Exit::Answered })
 }
@@ -108,15 +109,11 @@ async fn revoke(project: Project, workspace: Project, context: &Context) -> Resu
     })
     .await?;
     if context.json() {
-        output::print_json(
-            &json!({ "project": directory.display().to_string(), "trusted": false }),
-        )
-        .await?;
+        let project = directory.display().to_string();
+        output::print_json(&json!({ "project": project, "trusted": false })).await?;
     } else {
         let state = if was_trusted { "is no longer" } else { "was not" };
-        output::note(
-            &Stream::Stderr.clean(&format!("the project in {} {state} trusted", short(&directory))),
-        );
+        output::note(&format!("the project in {} {state} trusted", short(&directory)));
     }
     Ok(Exit::Success)
 }

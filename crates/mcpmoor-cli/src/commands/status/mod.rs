@@ -6,7 +6,7 @@ mod memory;
 mod table;
 mod watch;
 
-use mcpmoor::{Config, State};
+use mcpmoor::{Config, Error, State, Status};
 use mcpmoor_daemon::{Daemon, DaemonStatus, SharedServer};
 use serde::Serialize;
 
@@ -22,78 +22,71 @@ pub struct Args {
     watch: bool,
 }
 
-/// One server. Fields that are not known are left out of the JSON.
-#[derive(Debug, Default, Serialize)]
-pub struct Line {
-    name: String,
-    state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none", flatten)]
-    figures: Option<Figures>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Failure>,
-    /// The error's first line.
-    #[serde(skip)]
-    cause: String,
+/// One server, as a row of the table and as JSON.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Line {
+    Running(Box<Figures>),
+    /// A configured server that the daemon does not have.
+    Absent {
+        name: String,
+        state: State,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<Error>,
+    },
 }
 
 /// What is known of a server that the daemon has.
-#[derive(Debug, Default, Serialize)]
-struct Figures {
+#[derive(Debug, Serialize)]
+pub struct Figures {
+    /// Without its `info`, of which only the revision is shown.
+    #[serde(flatten)]
+    status: Status,
     id: u64,
     clients: usize,
-    transport: Option<&'static str>,
     revision: Option<&'static str>,
-    tools: usize,
-    pid: Option<u32>,
-    restarts: u64,
-    calls: u64,
-    failures: u64,
-    refused_requests: u64,
-    latency_ms: Option<f64>,
     memory_bytes: Option<u64>,
-    next_attempt_seconds: Option<f64>,
 }
 
 impl Line {
-    pub fn running(server: &SharedServer) -> Self {
-        let status = server.status();
-        let figures = Figures {
-            id: server.id(),
-            clients: server.clients(),
-            transport: status.transport.map(|transport| transport.as_str()),
-            revision: status.info.as_ref().map(|info| info.revision().as_str()),
-            tools: status.tools,
-            pid: status.pid,
-            restarts: status.restarts,
-            calls: status.calls,
-            failures: status.failures,
-            refused_requests: status.refused_requests,
-            latency_ms: status.latency.map(|mean| mean.as_micros() as f64 / 1000.0),
-            memory_bytes: None,
-            next_attempt_seconds: status.next_attempt.map(|wait| wait.as_secs_f64().ceil()),
+    pub fn running(server: &SharedServer, memory_bytes: Option<u64>) -> Self {
+        let (mut status, id, clients) = (server.status().clone(), server.id(), server.clients());
+        let revision = status.info.take().map(|info| info.revision().as_str());
+        Self::Running(Box::new(Figures { status, id, clients, revision, memory_bytes }))
+    }
+
+    fn absent(name: &str, config: &Config) -> Option<Self> {
+        let (state, error) = match config.get(name)? {
+            Ok(entry) if entry.is_enabled() => (State::Idle, None),
+            Ok(_) => (State::Disabled, None),
+            Err(error) => (State::Parked, Some(error)),
         };
-        Self {
-            figures: Some(figures),
-            ..Self::new(&status.name, status.state, status.last_error.clone())
+        Some(Self::Absent { name: name.to_owned(), state, error })
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Running(server) => &server.status.name,
+            Self::Absent { name, .. } => name,
         }
     }
 
-    fn configured(name: &str, config: &Config) -> Option<Self> {
-        Some(match config.get(name)? {
-            Ok(entry) if entry.is_enabled() => Self::new(name, State::Idle, None),
-            Ok(_) => Self::new(name, State::Disabled, None),
-            Err(error) => Self::new(name, State::Parked, Some(error)),
-        })
+    fn state(&self) -> State {
+        match self {
+            Self::Running(server) => server.status.state,
+            Self::Absent { state, .. } => *state,
+        }
     }
 
-    fn new(name: &str, state: State, error: Option<mcpmoor::Error>) -> Self {
-        let cause = error.as_ref().map(|error| error.message().to_owned()).unwrap_or_default();
-        let error = error.map(Failure::from);
-        Self { name: name.to_owned(), state: state.as_str(), figures: None, error, cause }
+    fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Running(server) => server.status.last_error.as_ref(),
+            Self::Absent { error, .. } => error.as_ref(),
+        }
     }
 
-    fn id(&self) -> Option<u64> {
-        self.figures.as_ref().map(|figures| figures.id)
+    fn figures(&self) -> Option<&Figures> {
+        if let Self::Running(figures) = self { Some(figures) } else { None }
     }
 }
 
@@ -106,15 +99,13 @@ struct Picture {
 impl Picture {
     async fn take(daemon: &Daemon, config: &Config) -> Result<Self> {
         let daemon = daemon.status().await?;
-        let running = daemon.iter().flat_map(DaemonStatus::servers);
-        let mut lines: Vec<_> = running.map(|server| Line::running(&server)).collect();
-        lines.sort_by(|a, b| a.name.cmp(&b.name));
-        let groups = if lines.is_empty() { Default::default() } else { memory::by_group() };
-        for figures in lines.iter_mut().filter_map(|line| line.figures.as_mut()) {
-            figures.memory_bytes = figures.pid.and_then(|leader| groups.get(&leader).copied());
-        }
-        let others = config.names().filter(|name| lines.iter().all(|line| line.name != *name));
-        let others: Vec<_> = others.filter_map(|name| Line::configured(name, config)).collect();
+        let running = daemon.as_ref().map(DaemonStatus::servers).unwrap_or_default();
+        let groups = if running.is_empty() { Default::default() } else { memory::by_group() };
+        let memory = |server: &SharedServer| groups.get(&server.status().pid?).copied();
+        let mut lines: Vec<_> = running.iter().map(|it| Line::running(it, memory(it))).collect();
+        lines.sort_by(|a, b| a.name().cmp(b.name()));
+        let others = config.names().filter(|name| lines.iter().all(|line| line.name() != *name));
+        let others: Vec<_> = others.filter_map(|name| Line::absent(name, config)).collect();
         lines.extend(others);
         Ok(Self { daemon, lines })
     }
@@ -151,8 +142,8 @@ pub async fn run(Args { watch }: Args, context: &Context) -> Result<Exit> {
         let width = Stream::Stdout.is_terminal().then(output::width);
         text += &format!("\n{}\n", table::rows(&picture.lines, width).join("\n"));
     }
-    for failure in picture.lines.iter().filter_map(|line| line.error.as_ref()) {
-        text += &format!("\n{}\n", failure.render(Stream::Stdout));
+    for error in picture.lines.iter().filter_map(Line::error) {
+        text += &format!("\n{}\n", Failure::from(error.clone()).render(Stream::Stdout));
     }
     output::print(text).await?;
     Ok(Exit::Success)

@@ -1,6 +1,9 @@
 //! The servers as a table. A narrow terminal loses the columns that say least.
 
+use std::time::Duration;
+
 use console::{Alignment, Style, measure_text_width, pad_str};
+use mcpmoor::{Error, State};
 
 use super::{Figures, Line};
 use crate::output::{Stream, cut};
@@ -33,20 +36,21 @@ const fn word(title: &'static str, rank: u8, cell: fn(&Figures) -> Option<String
 
 const COLUMNS: [Column; 10] = [
     number("CLIENTS", 1, |it| Some(it.clients.to_string())),
-    number("CALLS", 2, |it| Some(it.calls.to_string())),
-    number("FAILED", 7, |it| Some(it.failures.to_string())),
-    number("LATENCY", 4, |it| it.latency_ms.map(latency)),
-    number("RESTARTS", 3, |it| Some(it.restarts.to_string())),
+    number("CALLS", 2, |it| Some(it.status.calls.to_string())),
+    number("FAILED", 7, |it| Some(it.status.failures.to_string())),
+    number("LATENCY", 4, |it| it.status.latency.map(latency)),
+    number("RESTARTS", 3, |it| Some(it.status.restarts.to_string())),
     number("MEMORY", 5, |it| {
         it.memory_bytes.map(|bytes| format!("{} MiB", bytes.div_ceil(1 << 20)))
     }),
-    number("PID", 6, |it| it.pid.map(|pid| pid.to_string())),
-    number("TOOLS", 8, |it| Some(it.tools.to_string())),
-    word("TRANSPORT", 9, |it| it.transport.map(str::to_owned)),
+    number("PID", 6, |it| it.status.pid.map(|pid| pid.to_string())),
+    number("TOOLS", 8, |it| Some(it.status.tools.to_string())),
+    word("TRANSPORT", 9, |it| it.status.transport.map(|kind| kind.as_str().to_owned())),
     word("REVISION", 10, |it| it.revision.map(str::to_owned)),
 ];
 
-fn latency(milliseconds: f64) -> String {
+fn latency(mean: Duration) -> String {
+    let milliseconds = mean.as_secs_f64() * 1000.0;
     match milliseconds {
         ..10.0 => format!("{milliseconds:.1} ms"),
         ..1000.0 => format!("{milliseconds:.0} ms"),
@@ -58,14 +62,14 @@ fn latency(milliseconds: f64) -> String {
 pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
     let room = width.unwrap_or(usize::MAX);
     let longest_name = room.saturating_sub(MAIN_COLUMNS).max(MIN_NAME_LENGTH);
-    let names = lines.iter().map(|line| cut(&Stream::Stdout.line(&line.name), longest_name));
-    let states = lines.iter().map(|line| paint(line.state));
+    let names = lines.iter().map(|line| cut(&Stream::Stdout.line(line.name()), longest_name));
+    let states = lines.iter().map(|line| paint(line.state()));
     let mut columns = vec![
         (0, aligned("SERVER", names, Alignment::Left)),
         (0, aligned("STATE", states, Alignment::Left)),
     ];
-    for column in COLUMNS.iter().filter(|_| lines.iter().any(|line| line.figures.is_some())) {
-        let cell = |line: &Line| line.figures.as_ref().and_then(column.cell).unwrap_or("-".into());
+    for column in COLUMNS.iter().filter(|_| lines.iter().any(|line| line.figures().is_some())) {
+        let cell = |line: &Line| line.figures().and_then(column.cell).unwrap_or("-".into());
         columns
             .push((column.rank, aligned(column.title, lines.iter().map(cell), column.alignment)));
     }
@@ -78,8 +82,10 @@ pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
         columns.retain(|(rank, _)| *rank != least);
     }
     let left = room.saturating_sub(used(&columns));
-    if width.is_some() && left >= NARROWEST_ERROR && lines.iter().any(|line| line.error.is_some()) {
-        let causes = lines.iter().map(|line| cut(&Stream::Stdout.line(&line.cause), left));
+    if width.is_some() && left >= NARROWEST_ERROR && lines.iter().any(|line| line.error().is_some())
+    {
+        let causes = lines.iter().map(|line| line.error().map_or("", Error::message));
+        let causes = causes.map(|cause| cut(&Stream::Stdout.line(cause), left));
         columns.push((0, aligned("LAST ERROR", causes, Alignment::Left)));
     }
     let row = |at: usize| {
@@ -96,11 +102,11 @@ fn aligned(title: &str, cells: impl Iterator<Item = String>, alignment: Alignmen
     cells.iter().map(|cell| pad_str(cell, width, alignment, None).into_owned()).collect()
 }
 
-fn paint(state: &str) -> String {
+fn paint(state: State) -> String {
     let style = match state {
-        "ready" => Style::new().green(),
-        "connecting" | "reconnecting" => Style::new().yellow(),
-        "parked" | "login_needed" => Style::new().red(),
+        State::Ready => Style::new().green(),
+        State::Connecting | State::Reconnecting => Style::new().yellow(),
+        State::Parked | State::LoginNeeded => Style::new().red(),
         _ => Style::new().dim(),
     };
     style.apply_to(state).to_string()
@@ -113,15 +119,14 @@ mod tests {
 
     #[test]
     fn a_table_fits_any_width_and_keeps_what_matters_at_80() {
-        let figures = Figures {
-            pid: Some(1_234_567),
-            latency_ms: Some(12.0),
-            memory_bytes: Some(70 << 20),
-            ..Figures::default()
-        };
-        let name = "a-server-with-quite-a-long-name".to_owned();
-        let lines =
-            [Line { name, state: "reconnecting", figures: Some(figures), ..Line::default() }];
+        let status = serde_json::json!({
+            "name": "a-server-with-quite-a-long-name", "state": "reconnecting", "pid": 1_234_567,
+            "latency_ms": 12, "next_attempt_seconds": null, "tools": 0, "restarts": 0, "calls": 0,
+            "failures": 0, "refused_requests": 0, "skipped": 0, "skipped_samples": [],
+        });
+        let (status, memory_bytes) = (serde_json::from_value(status).unwrap(), Some(70 << 20));
+        let figures = Figures { status, id: 0, clients: 0, revision: None, memory_bytes };
+        let lines = [Line::Running(Box::new(figures))];
         for width in 1..=200 {
             assert!(rows(&lines, Some(width)).iter().all(|row| measure_text_width(row) <= width));
         }

@@ -10,6 +10,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use mcpmoor::{Config, Host, State};
 use mcpmoor_daemon::Daemon;
+#[cfg(unix)]
+use rustix::termios;
 use tokio::sync::mpsc;
 
 use super::{Line, Picture, table};
@@ -32,7 +34,7 @@ pub async fn run(daemon: &Daemon, config: &Config, host: &Host) -> Result<Exit> 
     let (mut chosen, mut notice, mut shown) = (None, String::new(), String::new());
     loop {
         let picture = Picture::take(daemon, config).await?;
-        let identity = |line: &Line| (line.name.clone(), line.id());
+        let identity = |line: &Line| (line.name().to_owned(), line.figures().map(|it| it.id));
         let at = picture.lines.iter().position(|line| Some(identity(line)) == chosen).unwrap_or(0);
         let (height, width) = Term::stdout().size();
         let rows = frame(&picture, at, host, &notice, (width.into(), height.into()));
@@ -56,11 +58,12 @@ pub async fn run(daemon: &Daemon, config: &Config, host: &Host) -> Result<Exit> 
             (key, _) if is_exit(&key) => return Ok(Exit::Success),
             (Key::ArrowUp | Key::Char('k'), _) => chosen = line(at.saturating_sub(1)).map(identity),
             (Key::ArrowDown | Key::Char('j'), _) => chosen = line(at + 1).map(identity),
-            (Key::Char('r'), Some(line)) if line.id().is_none() => {
-                notice = format!("{0} is not running; `mcpmoor restart {0}` starts it", line.name);
+            (Key::Char('r'), Some(line)) if line.figures().is_none() => {
+                notice =
+                    format!("{0} is not running; `mcpmoor restart {0}` starts it", line.name());
             }
             (Key::Char('r'), Some(line)) if restarts.is_empty() => {
-                notice = format!("restarting {}", line.name);
+                notice = format!("restarting {}", line.name());
                 restarts.push(restart(daemon, identity(line)));
             }
             _ => {}
@@ -102,17 +105,19 @@ fn frame(
 }
 
 fn details(line: &Line, host: &Host, width: usize, room: usize) -> Vec<String> {
-    let title = format!("── {} ", Stream::Stdout.line(&line.name));
+    let title = format!("── {} ", Stream::Stdout.line(line.name()));
     let rule = "─".repeat(width.saturating_sub(console::measure_text_width(&title)));
     let mut rows = vec![style(title + &rule).dim().to_string()];
-    if line.error.is_some() {
-        let wait = line.figures.as_ref().and_then(|figures| figures.next_attempt_seconds);
+    if let Some(error) = line.error() {
+        let wait = line.figures().and_then(|figures| figures.status.next_attempt);
+        let wait = wait.map(|wait| wait.as_secs_f64().ceil());
         let next = wait.map(|seconds| format!(" (next attempt in {seconds}s)")).unwrap_or_default();
-        let text: Vec<_> = format!("{}{next}", Stream::Stdout.line(&line.cause)).chars().collect();
+        let text: Vec<_> =
+            format!("{}{next}", Stream::Stdout.line(error.message())).chars().collect();
         let wrapped = text.chunks(width.max(1)).take(3).map(String::from_iter);
         rows.extend(wrapped.map(|row| style(row).red().to_string()));
     }
-    let log = host.log_file(&line.name).and_then(|path| tail(&path).ok()).unwrap_or_default();
+    let log = host.log_file(line.name()).and_then(|path| tail(&path).ok()).unwrap_or_default();
     let log = Stream::Stdout.clean(&log).replace('\t', "    ");
     let log: Vec<_> = log.lines().map(str::to_owned).collect();
     if log.is_empty() {
@@ -151,7 +156,7 @@ fn keys() -> mpsc::Receiver<Key> {
 /// The terminal's other screen. Dropping it puts all back, also in the middle of a read.
 struct Screen {
     #[cfg(unix)]
-    modes: Option<rustix::termios::Termios>,
+    modes: Option<termios::Termios>,
 }
 
 impl Screen {
@@ -161,7 +166,7 @@ impl Screen {
         write("\x1b[?1049h\x1b[?25l");
         Self {
             #[cfg(unix)]
-            modes: rustix::termios::tcgetattr(io::stdout()).ok(),
+            modes: termios::tcgetattr(io::stdout()).ok(),
         }
     }
 }
@@ -171,11 +176,7 @@ impl Drop for Screen {
         write("\x1b[?25h\x1b[?1049l");
         #[cfg(unix)]
         if let Some(modes) = &self.modes {
-            let _ = rustix::termios::tcsetattr(
-                io::stdout(),
-                rustix::termios::OptionalActions::Now,
-                modes,
-            );
+            let _ = termios::tcsetattr(io::stdout(), termios::OptionalActions::Now, modes);
         }
     }
 }

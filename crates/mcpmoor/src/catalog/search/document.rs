@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::intent::Intent;
-use super::vocabulary;
+use super::vocabulary::VOCABULARY;
 use super::words::{self, Word};
 use crate::catalog::{NamedTool, names};
 use crate::wire::model::Tool;
@@ -62,7 +62,7 @@ impl Reader {
     fn terms(&mut self, text: &str) -> Vec<Rc<str>> {
         let text = &text[..text.floor_char_boundary(MAX_FIELD_LENGTH)];
         let words: Vec<_> = words::split(text).map(|spelling| self.word(spelling)).collect();
-        let phrases = vocabulary::phrases(&words).into_iter().map(|phrase| phrase.term.into());
+        let phrases = VOCABULARY.phrases(&words).into_iter().map(|phrase| phrase.term.into());
         words
             .into_iter()
             .filter(|word| !word.is_filler)

@@ -5,7 +5,8 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use super::{vocabulary, words};
+use super::vocabulary::{self, VOCABULARY};
+use super::words;
 
 /// A tool of the task's intent gains by this factor, and one of the opposite loses by it. It is
 /// small because a verb can mislead: "add 2 and 3" writes nothing.
@@ -43,7 +44,7 @@ impl Intent {
             VERBS.into_iter().flat_map(each).collect()
         });
         KNOWN.get(term).copied().or_else(|| {
-            let meant = vocabulary::related(term).filter(|it| it.1 >= vocabulary::MEANING);
+            let meant = VOCABULARY.related(term).filter(|it| it.1 >= vocabulary::MEANING);
             let intents = meant.filter_map(|(verb, worth)| Some((*KNOWN.get(verb)?, worth)));
             intents.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(intent, _)| intent)
         })

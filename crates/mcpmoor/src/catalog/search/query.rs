@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::intent::Intent;
+use super::values;
+use super::vocabulary::VOCABULARY;
 use super::words::{self, Word};
-use super::{values, vocabulary};
 
 /// A query is a sentence or two. The bound keeps a pasted page from costing more than that.
 const MAX_WORDS: usize = 64;
@@ -45,7 +46,7 @@ impl Query {
         }
 
         let words: Vec<_> = spellings.iter().copied().map(Word::new).collect();
-        let phrases = vocabulary::phrases(&words);
+        let phrases = VOCABULARY.phrases(&words);
         for phrase in &phrases {
             query.add(phrase.term, 1.0);
             phrase.places.iter().for_each(|at| weights[*at] = PART);

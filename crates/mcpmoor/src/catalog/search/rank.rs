@@ -10,7 +10,7 @@ use super::document::Reader;
 use super::intent::Intent;
 use super::postings::Postings;
 use super::query::Query;
-use super::vocabulary;
+use super::vocabulary::VOCABULARY;
 use crate::catalog::NamedTool;
 
 /// What a term counts for that an unknown word of the query is only the start of.
@@ -104,9 +104,9 @@ impl Ranker {
     /// The tools' terms that a term of a query reaches, each with what it counts for.
     fn matches<'a>(&'a self, term: &'a str) -> Vec<(&'a str, f32)> {
         let mut matches = vec![(term, 1.0)];
-        matches.extend(vocabulary::related(term));
+        matches.extend(VOCABULARY.related(term));
         matches.retain(|(other, _)| !self.postings.of(other).is_empty());
-        if matches.is_empty() && term.len() >= MIN_PREFIX_LENGTH && !vocabulary::knows(term) {
+        if matches.is_empty() && term.len() >= MIN_PREFIX_LENGTH && !VOCABULARY.knows(term) {
             let completions = self.postings.completions(term).take(MAX_COMPLETIONS);
             matches.extend(completions.map(|other| (other, COMPLETION)));
         }

@@ -31,21 +31,7 @@ const SECOND_HAND: f32 = 0.6;
 const PARTICLES: [&str; 6] = ["away", "back", "down", "off", "out", "up"];
 const FARTHEST_PARTICLE: usize = 5;
 
-static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary::read(&LISTS));
-
-/// The terms that may stand for this one, each with what it counts for.
-pub(super) fn related<'a>(term: &str) -> impl Iterator<Item = (&'a str, f32)> + use<'a> {
-    VOCABULARY.related(term)
-}
-
-pub(super) fn knows(term: &str) -> bool {
-    VOCABULARY.links.contains_key(term)
-}
-
-/// The known phrases among the words, in the order in which they begin.
-pub(super) fn phrases(words: &[Word]) -> Vec<Phrase<'static>> {
-    VOCABULARY.phrases(words)
-}
+pub(super) static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary::read(&LISTS));
 
 #[derive(Debug)]
 pub(super) struct Phrase<'a> {
@@ -55,7 +41,7 @@ pub(super) struct Phrase<'a> {
 }
 
 #[derive(Debug, Default)]
-struct Vocabulary {
+pub(super) struct Vocabulary {
     links: BTreeMap<String, BTreeMap<String, f32>>,
     /// The phrases that begin with each term.
     phrases: HashMap<String, Vec<String>>,
@@ -66,7 +52,9 @@ impl Vocabulary {
         let lines = || lists.iter().copied().flat_map(words::lines);
         let mut synonyms = Self::default();
         for group in lines().filter(|line| !line.contains(['>', '~'])).map(terms) {
-            group.iter().for_each(|term| synonyms.link(&group, term, SYNONYM));
+            for term in &group {
+                synonyms.link(&group, term, SYNONYM);
+            }
         }
         let mut all = Self { links: synonyms.links.clone(), ..Self::default() };
         for (sign, worth) in [('>', MEANING), ('~', HINT)] {
@@ -95,11 +83,20 @@ impl Vocabulary {
         }
     }
 
-    fn related<'a>(&'a self, term: &str) -> impl Iterator<Item = (&'a str, f32)> + use<'a> {
+    pub(super) fn knows(&self, term: &str) -> bool {
+        self.links.contains_key(term)
+    }
+
+    /// The terms that may stand for this one, each with its weight.
+    pub(super) fn related<'a>(
+        &'a self,
+        term: &str,
+    ) -> impl Iterator<Item = (&'a str, f32)> + use<'a> {
         self.links.get(term).into_iter().flatten().map(|(other, worth)| (other.as_str(), *worth))
     }
 
-    fn phrases(&self, words: &[Word]) -> Vec<Phrase<'_>> {
+    /// The known phrases among the words, in the order in which they begin.
+    pub(super) fn phrases(&self, words: &[Word]) -> Vec<Phrase<'_>> {
         let beginning_at = |start: usize| {
             let candidates = self.phrases.get(&*words[start].term).into_iter().flatten();
             candidates
