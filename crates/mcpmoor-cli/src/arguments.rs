@@ -12,14 +12,14 @@ use serde_json::value::RawValue;
 
 use crate::blocking::blocking;
 use crate::failure::{Failure, Result};
-use crate::schema::{Members, Schema, Shape};
+use crate::schema::{Members, Schema, ValueSchema};
 use crate::{output, suggest};
 
 /// Eight times what a server usually accepts, and a bound on `--args @/dev/zero`.
 const MAX_INPUT_BYTES: u64 = 256 * 1024 * 1024;
 
 #[derive(Debug, clap::Args)]
-pub struct ArgumentWords {
+pub struct RawArguments {
     /// An argument, as key=value or key:=JSON
     #[arg(value_name = "ARGUMENT")]
     pairs: Vec<String>,
@@ -31,20 +31,20 @@ pub struct ArgumentWords {
 
 /// Arguments whose syntax is right, and which still lack their types.
 #[derive(Debug)]
-pub struct Arguments {
+pub struct UntypedArguments {
     base: Members,
     /// Each key once, with all the values that it was given.
-    pairs: IndexMap<String, Vec<Written>>,
+    pairs: IndexMap<String, Vec<ArgumentValue>>,
 }
 
 #[derive(Debug)]
-enum Written {
+enum ArgumentValue {
     Text(String),
     Json(Box<RawValue>),
 }
 
-impl ArgumentWords {
-    pub async fn read(self) -> Result<Arguments> {
+impl RawArguments {
+    pub async fn read(self) -> Result<UntypedArguments> {
         let mut pairs = IndexMap::<_, Vec<_>>::new();
         for (position, word) in iter::zip(1.., &self.pairs) {
             let (key, value) = pair(word, position)?;
@@ -54,12 +54,12 @@ impl ArgumentWords {
             Some(source) => object(&blocking(move || load(source)).await?)?,
             None => Members::default(),
         };
-        Ok(Arguments { base, pairs })
+        Ok(UntypedArguments { base, pairs })
     }
 }
 
 /// A value may be a secret, so errors name only its key or its position.
-fn pair(word: &str, position: usize) -> Result<(&str, Written)> {
+fn pair(word: &str, position: usize) -> Result<(&str, ArgumentValue)> {
     let Some((key, value)) = word
         .split_once('=')
         .filter(|(key, _)| !matches!(*key, "" | ":"))
@@ -73,13 +73,13 @@ fn pair(word: &str, position: usize) -> Result<(&str, Written)> {
         return Err(Failure::usage(message).with_hint(hint));
     };
     let Some(key) = key.strip_suffix(':') else {
-        return Ok((key, Written::Text(value.to_owned())));
+        return Ok((key, ArgumentValue::Text(value.to_owned())));
     };
     let json = serde_json::from_str(value).map_err(|error| {
         Failure::usage(format!("the value of `{key}` is not JSON: {error}"))
             .with_hint(format!("quote it for the shell, or write `{key}=…` for plain text"))
     })?;
-    Ok((key, Written::Json(json)))
+    Ok((key, ArgumentValue::Json(json)))
 }
 
 fn load(source: String) -> Result<String> {
@@ -110,7 +110,7 @@ fn object(text: &str) -> Result<Members> {
     serde_json::from_str(text).map_err(|error| failure(format!("`--args` is not JSON: {error}")))
 }
 
-impl Arguments {
+impl UntypedArguments {
     /// Gives each `key=value` its type. `owner` is the tool or prompt, for messages.
     pub fn typed(self, owner: &str, schema: &Schema) -> Result<Members> {
         let Self { mut base, pairs } = self;
@@ -139,22 +139,26 @@ fn check_name(key: &str, owner: &str, schema: &Schema) -> Result<()> {
     Ok(())
 }
 
-fn value_of(key: &str, values: Vec<Written>, shape: &Shape<'_>) -> Result<Box<RawValue>> {
-    let convert = |value, shape: &Shape<'_>| match value {
-        Written::Json(json) => json,
-        Written::Text(text) => coerce(&text, shape).unwrap_or_else(|| {
+fn value_of(
+    key: &str,
+    values: Vec<ArgumentValue>,
+    shape: &ValueSchema<'_>,
+) -> Result<Box<RawValue>> {
+    let convert = |value, shape: &ValueSchema<'_>| match value {
+        ArgumentValue::Json(json) => json,
+        ArgumentValue::Text(text) => coerce(&text, shape).unwrap_or_else(|| {
             let wanted = shape.describe();
             output::warn(&format!("`{key}` takes {wanted}; sending its value as a string"));
             raw(&text)
         }),
     };
     let is_list = shape.types().contains(&"array");
-    let items = match <[Written; 1]>::try_from(values) {
+    let items = match <[ArgumentValue; 1]>::try_from(values) {
         // Text that opens like a list is a faulty list, not an item.
-        Ok([Written::Text(text)])
+        Ok([ArgumentValue::Text(text)])
             if is_list && !text.starts_with('[') && coerce(&text, shape).is_none() =>
         {
-            vec![Written::Text(text)]
+            vec![ArgumentValue::Text(text)]
         }
         Ok([value]) => return Ok(convert(value, shape)),
         Err(values) if is_list => values,
@@ -166,11 +170,11 @@ fn value_of(key: &str, values: Vec<Written>, shape: &Shape<'_>) -> Result<Box<Ra
 
 /// The value that `text` spells in one of the shape's types. A string is the last choice, since any
 /// text spells one.
-fn coerce(text: &str, shape: &Shape<'_>) -> Option<Box<RawValue>> {
+fn coerce(text: &str, shape: &ValueSchema<'_>) -> Option<Box<RawValue>> {
     let types = shape.types();
     let allows = |name| types.contains(&name);
     let takes_text = allows("string") || types.iter().all(|name| *name == "null");
-    let spelt = if takes_text { text.to_owned() } else { tidy(text) };
+    let literal = if takes_text { text.to_owned() } else { normalize_literal(text) };
     let fits = |json: &str| match json.as_bytes().first() {
         Some(b'{') => allows("object"),
         Some(b'[') => allows("array"),
@@ -182,7 +186,7 @@ fn coerce(text: &str, shape: &Shape<'_>) -> Option<Box<RawValue>> {
             allows("number") || allows("integer") && (is_whole || !takes_text)
         }
     };
-    let json = serde_json::from_str::<Box<RawValue>>(&spelt).ok();
+    let json = serde_json::from_str::<Box<RawValue>>(&literal).ok();
     json.filter(|json| fits(json.get()) && !shape.lists(text))
         .or_else(|| takes_text.then(|| raw(text)))
 }
@@ -193,7 +197,7 @@ fn raw(value: &(impl Serialize + ?Sized)) -> Box<RawValue> {
 }
 
 /// Respells what people write and JSON forbids: `True`, `+5`, `.5` and `007`.
-fn tidy(text: &str) -> String {
+fn normalize_literal(text: &str) -> String {
     let text = text.trim();
     if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
         return text.to_ascii_lowercase();
@@ -221,7 +225,7 @@ mod tests {
                 "loop": {{"anyOf": [{{"$ref": "#/$defs/loop"}}, {{"type": "boolean"}}]}}
             }}}}"##
         ));
-        let values = texts.iter().map(|text| Written::Text((*text).to_owned())).collect();
+        let values = texts.iter().map(|text| ArgumentValue::Text((*text).to_owned())).collect();
         value_of("x", values, &schema.argument("x")).unwrap().get().to_owned()
     }
 

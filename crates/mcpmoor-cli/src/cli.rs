@@ -68,7 +68,7 @@ pub enum Command {
     Logout(logout::Args),
     /// Start, stop or ask after the daemon that keeps servers running
     #[command(subcommand)]
-    Daemon(daemon::Action),
+    Daemon(daemon::DaemonCommand),
     /// Show each server's state, clients, calls and memory
     Status(status::Args),
     /// Restart a server that runs in the daemon
@@ -89,7 +89,7 @@ pub enum Command {
     Trust(setup::trust::Args),
     /// Show the configuration
     #[command(subcommand)]
-    Config(setup::show::Command),
+    Config(setup::show::ConfigCommand),
     /// Watch a built-in sample server be called, killed and recovered
     Demo,
     /// Print a script that completes commands and flags in a shell

@@ -17,7 +17,7 @@ use crate::globals::Globals;
 use crate::logins;
 use crate::output::{self, Spinner};
 use crate::questions::{self, Dialogue};
-use crate::server::{self, Server};
+use crate::server::{self, SelectedServer};
 use crate::signals::Signals;
 
 #[derive(Default)]
@@ -88,10 +88,10 @@ impl Context {
     }
 
     /// Asks for the inputs of these servers that no variable supplies, if there is someone to ask.
-    pub async fn ask_for_inputs(&self, servers: &[Server], config: &Config) {
+    pub async fn ask_for_inputs(&self, servers: &[SelectedServer], config: &Config) {
         let enabled =
             servers.iter().filter(|it| it.entry.as_ref().is_ok_and(ServerConfig::is_enabled));
-        for server in enabled.filter(|_| questions::is_attended()) {
+        for server in enabled.filter(|_| questions::is_interactive()) {
             for input in config.definition(&server.name).map_or(&[][..], |it| it.inputs()) {
                 let is_known = env::var_os(&input.variable).is_some()
                     || self.answers.borrow().contains_key(&input.variable);
@@ -118,7 +118,7 @@ impl Context {
 
     /// The servers that `SERVER` arguments stand for; with none, all that are configured. Prints
     /// the configuration's warnings about them.
-    pub async fn servers(&self, words: &[String]) -> Result<Vec<Server>> {
+    pub async fn servers(&self, words: &[String]) -> Result<Vec<SelectedServer>> {
         let (servers, config) = self.select(words).await?;
         self.ask_for_inputs(&servers, &config).await;
         Ok(servers)
@@ -130,7 +130,7 @@ impl Context {
         Ok(servers.into_iter().next().expect("each word selects a server").name)
     }
 
-    async fn select(&self, words: &[String]) -> Result<(Vec<Server>, Config)> {
+    async fn select(&self, words: &[String]) -> Result<(Vec<SelectedServer>, Config)> {
         let config = self.config_for(words).await?;
         let servers = server::select(words, &config);
         let distinct = words.iter().enumerate().filter(|(at, word)| !words[..*at].contains(word));
@@ -141,7 +141,7 @@ impl Context {
         Ok((servers?, config))
     }
 
-    pub async fn server(&self, word: &str) -> Result<Server> {
+    pub async fn server(&self, word: &str) -> Result<SelectedServer> {
         let servers = self.servers(&[word.to_owned()]).await?;
         Ok(servers.into_iter().next().expect("each word selects a server"))
     }
@@ -161,7 +161,7 @@ impl Context {
 
     /// Reaches a server in the daemon if one is running, and otherwise starts it here.
     pub fn start(&self, name: &str, entry: ServerConfig) -> Client {
-        match Daemon::of(&self.attended_host(name, questions::handlers())) {
+        match Daemon::of(&self.interactive_host(name, questions::handlers())) {
             Ok(daemon) => self.keep(daemon.client(name, entry)),
             Err(_) => self.start_with(name, entry, questions::handlers()),
         }
@@ -170,13 +170,13 @@ impl Context {
     /// Starts connecting from this process, with these handlers, unless the server is lazy and its
     /// tools are cached.
     pub fn start_with(&self, name: &str, entry: ServerConfig, handlers: Handlers) -> Client {
-        self.keep(Client::start_with(name, entry, &self.attended_host(name, handlers)))
+        self.keep(Client::start_with(name, entry, &self.interactive_host(name, handlers)))
     }
 
-    fn attended_host(&self, name: &str, handlers: Handlers) -> Host {
+    fn interactive_host(&self, name: &str, handlers: Handlers) -> Host {
         let mut host = self.host_for(name).handlers(handlers);
         // A listing of many servers does not stop to log in to each.
-        if questions::is_attended() && self.chosen.borrow().len() == 1 {
+        if questions::is_interactive() && self.chosen.borrow().len() == 1 {
             host = host.on_login(|prompt| logins::prompt(prompt, true));
         }
         host
@@ -189,7 +189,7 @@ impl Context {
     }
 
     /// Starts a server, lazy or not, and waits until it is ready.
-    pub async fn connect(&self, Server { name, entry }: Server) -> Result<Client> {
+    pub async fn connect(&self, SelectedServer { name, entry }: SelectedServer) -> Result<Client> {
         Self::ready(self.start(&name, entry?)).await
     }
 

@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::output::Spinner;
 
 /// As good as never, and safe to add to any clock.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug, clap::Args)]
 pub struct Timeout {
@@ -21,9 +21,9 @@ pub struct Timeout {
 
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
     let length = match text.parse::<f64>() {
-        Ok(seconds) if seconds > LONGEST.as_secs_f64() => Some(LONGEST),
+        Ok(seconds) if seconds > MAX_TIMEOUT.as_secs_f64() => Some(MAX_TIMEOUT),
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok().map(|length| length.min(LONGEST)),
+        Err(_) => humantime::parse_duration(text).ok().map(|length| length.min(MAX_TIMEOUT)),
     };
     length
         .filter(|length| !length.is_zero())
@@ -31,16 +31,16 @@ pub fn parse(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Timeout {
-    pub fn start(&self) -> Deadline {
-        Deadline(self.timeout.map(|length| (Instant::now() + length, length)))
+    pub fn start(&self) -> CommandDeadline {
+        CommandDeadline(self.timeout.map(|length| (Instant::now() + length, length)))
     }
 }
 
 /// When the time is up, and how much there was. With none, each server's own settings apply.
 #[derive(Debug, Clone, Copy)]
-pub struct Deadline(Option<(Instant, Duration)>);
+pub struct CommandDeadline(Option<(Instant, Duration)>);
 
-impl Deadline {
+impl CommandDeadline {
     /// Bounds a step that comes before the request is sent.
     pub async fn before_sending<T>(
         self,

@@ -16,7 +16,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Success,
-    Answered,
+    Failed,
     Usage,
     NotSent,
     Unknown,
@@ -28,7 +28,7 @@ impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(match exit {
             Exit::Success => 0,
-            Exit::Answered => 1,
+            Exit::Failed => 1,
             Exit::Usage => 2,
             Exit::NotSent => 3,
             Exit::Unknown => 4,
@@ -64,7 +64,7 @@ impl Failure {
         let exit = match (delivery, kind) {
             (Delivery::Unknown, _) => Exit::Unknown,
             (_, ErrorKind::LoginNeeded | ErrorKind::ApprovalNeeded) => Exit::LoginNeeded,
-            (Delivery::Answered, _) => Exit::Answered,
+            (Delivery::Answered, _) => Exit::Failed,
             (_, ErrorKind::Config | ErrorKind::InvalidInput | ErrorKind::NotFound) => Exit::Usage,
             (Delivery::NotSent, _) => Exit::NotSent,
         };

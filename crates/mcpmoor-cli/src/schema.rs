@@ -21,20 +21,20 @@ const MAX_BRANCHES: usize = 256;
 const MAX_CHOICE_LENGTH: usize = 32;
 
 #[derive(Debug)]
-enum Node {
-    Object(Vec<(String, Node)>),
-    Array(Vec<Node>),
+enum SchemaNode {
+    Object(Vec<(String, SchemaNode)>),
+    Array(Vec<SchemaNode>),
     Text(String),
     /// A number, a boolean or null, as it was spelt.
     Literal(String),
-    Unread,
+    Unknown,
 }
 
-impl Node {
+impl SchemaNode {
     fn read(json: &str, depth: usize) -> Self {
         let inner = |value: &RawValue| Self::read(value.get(), depth + 1);
         let node = match json.trim_start().as_bytes().first() {
-            _ if depth > MAX_DEPTH => return Self::Unread,
+            _ if depth > MAX_DEPTH => return Self::Unknown,
             Some(b'{') => serde_json::from_str(json).map(|members: Members| {
                 Self::Object(members.into_iter().map(|(key, value)| (key, inner(&value))).collect())
             }),
@@ -43,7 +43,7 @@ impl Node {
             Some(b'"') => serde_json::from_str(json).map(Self::Text),
             _ => Ok(Self::Literal(json.to_owned())),
         };
-        node.unwrap_or(Self::Unread)
+        node.unwrap_or(Self::Unknown)
     }
 
     fn members(&self) -> &[(String, Self)] {
@@ -84,25 +84,26 @@ impl Node {
 
 /// A tool's input schema.
 #[derive(Debug)]
-pub struct Schema(Node);
+pub struct Schema(SchemaNode);
 
 impl Schema {
     pub fn new(json: &str) -> Self {
-        Self(Node::read(json, 0))
+        Self(SchemaNode::read(json, 0))
     }
 
     /// The schema of a tool that is not listed.
     pub fn unknown() -> Self {
-        Self(Node::Unread)
+        Self(SchemaNode::Unknown)
     }
 
     /// The schema of a prompt, whose arguments have names and no types.
     pub fn of_strings(names: impl Iterator<Item = String>) -> Self {
-        let properties = Node::Object(names.map(|name| (name, Node::Unread)).collect());
-        Self(Node::Object(vec![("properties".to_owned(), properties)]))
+        let properties =
+            SchemaNode::Object(names.map(|name| (name, SchemaNode::Unknown)).collect());
+        Self(SchemaNode::Object(vec![("properties".to_owned(), properties)]))
     }
 
-    fn shape<'a>(&'a self, nodes: impl IntoIterator<Item = &'a Node>) -> Shape<'a> {
+    fn shape<'a>(&'a self, nodes: impl IntoIterator<Item = &'a SchemaNode>) -> ValueSchema<'a> {
         let mut branches: Vec<_> = nodes.into_iter().take(MAX_BRANCHES).collect();
         let mut next = 0;
         while let Some(&node) = branches.get(next) {
@@ -115,12 +116,12 @@ impl Schema {
             }
             next += 1;
         }
-        Shape { schema: self, branches }
+        ValueSchema { schema: self, branches }
     }
 
-    fn properties(&self) -> impl Iterator<Item = &(String, Node)> {
+    fn properties(&self) -> impl Iterator<Item = &(String, SchemaNode)> {
         let branches = self.shape([&self.0]).branches;
-        branches.into_iter().filter_map(|node| node.get("properties")).flat_map(Node::members)
+        branches.into_iter().filter_map(|node| node.get("properties")).flat_map(SchemaNode::members)
     }
 
     /// The arguments that it names, in its own order.
@@ -132,7 +133,7 @@ impl Schema {
     pub fn required(&self) -> impl Iterator<Item = &str> {
         let target = self.0.get("$ref").and_then(|reference| self.0.follow(reference.text()?));
         let binding = [&self.0].into_iter().chain(target).chain(self.0.list("allOf"));
-        binding.flat_map(|node| node.list("required")).filter_map(Node::text)
+        binding.flat_map(|node| node.list("required")).filter_map(SchemaNode::text)
     }
 
     /// Whether it rules out every argument that it does not name.
@@ -140,7 +141,7 @@ impl Schema {
         self.0.is("additionalProperties", "false") && self.0.get("patternProperties").is_none()
     }
 
-    pub fn argument(&self, name: &str) -> Shape<'_> {
+    pub fn argument(&self, name: &str) -> ValueSchema<'_> {
         let mut named = self.properties().filter(|(known, _)| known == name).peekable();
         match named.peek() {
             Some(_) => self.shape(named.map(|(_, node)| node)),
@@ -163,17 +164,17 @@ impl Schema {
 
 /// All that one value may be: its schema, and those that it refers to or combines.
 #[derive(Debug)]
-pub struct Shape<'a> {
+pub struct ValueSchema<'a> {
     schema: &'a Schema,
-    branches: Vec<&'a Node>,
+    branches: Vec<&'a SchemaNode>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> ValueSchema<'a> {
     /// The JSON Schema types that it allows. None at all means any.
     pub fn types(&self) -> Vec<&'a str> {
         let mut types = IndexSet::new();
         for node in &self.branches {
-            types.extend(node.list("type").iter().filter_map(Node::text));
+            types.extend(node.list("type").iter().filter_map(SchemaNode::text));
             if node.get("type").is_none() {
                 types.extend(choices(node).filter_map(type_of));
                 types.extend(node.get("items").map(|_| "array"));
@@ -211,13 +212,13 @@ impl<'a> Shape<'a> {
     }
 
     fn describe_choices(&self) -> Option<String> {
-        let is_open = |node: &&Node| {
+        let is_open = |node: &&SchemaNode| {
             choices(node).next().is_none()
                 && node.list("type").iter().any(|name| name.text() != Some("null"))
         };
         let values = self.branches.iter().flat_map(|node| choices(node)).map(|node| match node {
-            Node::Text(text) | Node::Literal(text) => Some(text.as_str()),
-            Node::Object(_) | Node::Array(_) | Node::Unread => None,
+            SchemaNode::Text(text) | SchemaNode::Literal(text) => Some(text.as_str()),
+            SchemaNode::Object(_) | SchemaNode::Array(_) | SchemaNode::Unknown => None,
         });
         let text = values.collect::<Option<Vec<_>>>()?.join("|");
         let is_whole = !self.branches.iter().any(is_open);
@@ -225,20 +226,20 @@ impl<'a> Shape<'a> {
     }
 }
 
-fn choices(node: &Node) -> impl Iterator<Item = &Node> {
+fn choices(node: &SchemaNode) -> impl Iterator<Item = &SchemaNode> {
     node.list("enum").iter().chain(node.get("const"))
 }
 
-fn type_of(value: &Node) -> Option<&str> {
+fn type_of(value: &SchemaNode) -> Option<&str> {
     Some(match value {
-        Node::Object(_) => "object",
-        Node::Array(_) => "array",
-        Node::Text(_) => "string",
-        Node::Literal(literal) => match literal.as_str() {
+        SchemaNode::Object(_) => "object",
+        SchemaNode::Array(_) => "array",
+        SchemaNode::Text(_) => "string",
+        SchemaNode::Literal(literal) => match literal.as_str() {
             "null" => "null",
             "true" | "false" => "boolean",
             _ => "number",
         },
-        Node::Unread => return None,
+        SchemaNode::Unknown => return None,
     })
 }

@@ -14,7 +14,7 @@ const LAUNCHERS: [&str; 3] = ["npx", "bunx", "uvx"];
 const FORMS: &str = "SERVER is a configured name, an http(s) URL, or 'stdio:COMMAND LINE'";
 
 #[derive(Debug)]
-pub struct Server {
+pub struct SelectedServer {
     pub name: String,
     /// A bad entry fails this server alone.
     pub entry: mcpmoor::Result<ServerConfig>,
@@ -31,13 +31,14 @@ fn is_url(word: &str) -> bool {
 }
 
 /// One server for each distinct word, under distinct names. With no words, all configured servers.
-pub fn select(words: &[String], config: &Config) -> Result<Vec<Server>> {
-    let configured =
-        |name: &str| Some(Server { name: name.to_owned(), entry: config.get(name)?.cloned() });
+pub fn select(words: &[String], config: &Config) -> Result<Vec<SelectedServer>> {
+    let configured = |name: &str| {
+        Some(SelectedServer { name: name.to_owned(), entry: config.get(name)?.cloned() })
+    };
     if words.is_empty() {
         return Ok(config.names().filter_map(configured).collect());
     }
-    let mut servers: Vec<Server> = Vec::new();
+    let mut servers: Vec<SelectedServer> = Vec::new();
     for (index, word) in words.iter().enumerate() {
         if words[..index].contains(word) {
             continue;
@@ -59,7 +60,7 @@ pub fn select(words: &[String], config: &Config) -> Result<Vec<Server>> {
             }
             name = format!("{stem}-{number}");
         }
-        servers.push(Server { name, entry: Ok(entry) });
+        servers.push(SelectedServer { name, entry: Ok(entry) });
     }
     Ok(servers)
 }

@@ -5,7 +5,7 @@
 
 use mcpmoor::{Delivery, ErrorKind, Listing, Tool};
 
-use crate::arguments::ArgumentWords;
+use crate::arguments::RawArguments;
 use crate::context::Context;
 use crate::deadline::Timeout;
 use crate::failure::{Exit, Failure, Result};
@@ -21,7 +21,7 @@ pub struct Args {
     tool: String,
 
     #[command(flatten)]
-    arguments: ArgumentWords,
+    arguments: RawArguments,
 
     #[command(flatten)]
     timeout: Timeout,

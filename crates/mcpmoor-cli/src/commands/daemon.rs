@@ -11,7 +11,7 @@ use crate::output::{self, count};
 use crate::signals::Signals;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Action {
+pub enum DaemonCommand {
     /// Start it in the background, unless it is running
     Start {
         /// Let it go with its last server
@@ -33,10 +33,10 @@ pub enum Action {
     },
 }
 
-pub async fn run(action: Action, context: &Context, signals: &mut Signals) -> Result<Exit> {
+pub async fn run(action: DaemonCommand, context: &Context, signals: &mut Signals) -> Result<Exit> {
     let daemon = context.daemon()?;
     let status = match action {
-        Action::Run { on_demand, detach } => {
+        DaemonCommand::Run { on_demand, detach } => {
             #[cfg(unix)]
             if detach {
                 let _ = rustix::process::setsid();
@@ -48,12 +48,12 @@ pub async fn run(action: Action, context: &Context, signals: &mut Signals) -> Re
             return Err(Failure::unavailable("a daemon is running already")
                 .with_hint("stop it first, with `mcpmoor daemon stop`"));
         }
-        Action::Start { on_demand } => {
+        DaemonCommand::Start { on_demand } => {
             let flags = ["run", "--detach", "--on-demand"];
             let launch = launcher(&flags[..2 + usize::from(on_demand)])?;
             Some(context.interruptible(signals, daemon.start(on_demand, launch)).await?)
         }
-        Action::Stop => {
+        DaemonCommand::Stop => {
             let was_running = context.interruptible(signals, daemon.stop()).await?;
             match (context.json(), was_running) {
                 (true, _) => {
@@ -64,7 +64,7 @@ pub async fn run(action: Action, context: &Context, signals: &mut Signals) -> Re
             }
             return Ok(Exit::Success);
         }
-        Action::Status => context.interruptible(signals, daemon.status()).await?,
+        DaemonCommand::Status => context.interruptible(signals, daemon.status()).await?,
     };
     match context.json() {
         true => output::print_json(&document(status.as_ref())).await?,

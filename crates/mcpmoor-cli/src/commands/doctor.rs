@@ -12,10 +12,10 @@ use super::setup::show::origin;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream, count};
-use crate::server::{self, Server};
+use crate::server::{self, SelectedServer};
 
 /// Where a step's text starts: after its mark, its name and its time.
-const MARGIN: usize = 32;
+const DETAIL_COLUMN: usize = 32;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,22 +29,22 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct ServerCheck {
     name: String,
-    state: State,
-    stages: Vec<Row>,
+    state: CheckState,
+    stages: Vec<StageReport>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum State {
+enum CheckState {
     Ready,
     Failed,
     Disabled,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct StageReport {
     stage: &'static str,
     seconds: Option<f64>,
     detail: Option<String>,
@@ -76,7 +76,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 
     let with = |state| findings.iter().filter(|finding| finding.state == state).count();
     let (ready, failed, disabled) =
-        (with(State::Ready), with(State::Failed), with(State::Disabled));
+        (with(CheckState::Ready), with(CheckState::Failed), with(CheckState::Disabled));
     if context.json() {
         output::print_json(&output::keyed("servers", findings)).await?;
     } else if total == 0 {
@@ -90,26 +90,26 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         let others: String = others.map(|(number, what)| format!(", {number} {what}")).collect();
         output::print(format!("{}: {ready} ready{others}\n", count(total, "server"))).await?;
     }
-    Ok(if failed == 0 { Exit::Success } else { Exit::Answered })
+    Ok(if failed == 0 { Exit::Success } else { Exit::Failed })
 }
 
 async fn check(
-    Server { name, entry }: Server,
+    SelectedServer { name, entry }: SelectedServer,
     config: &Config,
     limit: Option<Duration>,
     context: &Context,
-) -> Finding {
+) -> ServerCheck {
     let entry = match limit {
         Some(limit) => entry.map(|entry| entry.connect_timeout(limit).list_timeout(limit)),
         None => entry,
     };
     let checkup = Checkup::run(&name, entry, &context.host_for(&name)).await;
     let state = match (checkup.steps(), checkup.error()) {
-        ([], _) => State::Disabled,
-        (_, Some(_)) => State::Failed,
-        (_, None) => State::Ready,
+        ([], _) => CheckState::Disabled,
+        (_, Some(_)) => CheckState::Failed,
+        (_, None) => CheckState::Ready,
     };
-    let row = |step: &CheckupStep| Row {
+    let row = |step: &CheckupStep| StageReport {
         stage: step.stage.as_str(),
         seconds: step.elapsed.map(|elapsed| elapsed.as_micros() as f64 / 1e6),
         detail: step.detail.clone(),
@@ -122,23 +122,23 @@ async fn check(
         let warnings = config.warnings().iter().filter(|warning| warning.server() == Some(&name));
         entry.warnings.extend(warnings.map(|warning| warning.message().to_owned()));
     }
-    Finding { name, state, stages }
+    ServerCheck { name, state, stages }
 }
 
-impl Finding {
+impl ServerCheck {
     fn render(&self) -> String {
         let state = match self.state {
-            State::Ready => style("ready").green(),
-            State::Failed => style("failed").red(),
-            State::Disabled => style("switched off").dim(),
+            CheckState::Ready => style("ready").green(),
+            CheckState::Failed => style("failed").red(),
+            CheckState::Disabled => style("switched off").dim(),
         };
         let name = Stream::Stdout.line(&self.name);
-        let rows: String = self.stages.iter().map(Row::render).collect();
+        let rows: String = self.stages.iter().map(StageReport::render).collect();
         format!("{}: {state}\n{rows}\n", style(name).bold())
     }
 }
 
-impl Row {
+impl StageReport {
     fn render(&self) -> String {
         let mark = match (&self.error, self.warnings.is_empty()) {
             (Some(_), _) => style("FAIL").red().bold(),
@@ -151,13 +151,14 @@ impl Row {
             ..1.0 => format!("{:.0} ms", seconds * 1000.0),
             _ => format!("{seconds:.1} s"),
         });
-        let mut said: Vec<_> = self.detail.iter().chain(&self.warnings).cloned().collect();
+        let mut details: Vec<_> = self.detail.iter().chain(&self.warnings).cloned().collect();
         if let Some(failure) = &self.error {
-            said.push(failure.message().to_owned());
-            said.extend(failure.hint().map(|hint| format!("fix: {hint}")));
+            details.push(failure.message().to_owned());
+            details.extend(failure.hint().map(|hint| format!("fix: {hint}")));
         }
-        let said = said.join("\n");
-        let said = Stream::Stdout.clean(&said).replace('\n', &format!("\n{:MARGIN$}", ""));
-        format!("  {mark}  {name:13}  {time:>7}  {said}").trim_end().to_owned() + "\n"
+        let details = details.join("\n");
+        let details =
+            Stream::Stdout.clean(&details).replace('\n', &format!("\n{:DETAIL_COLUMN$}", ""));
+        format!("  {mark}  {name:13}  {time:>7}  {details}").trim_end().to_owned() + "\n"
     }
 }

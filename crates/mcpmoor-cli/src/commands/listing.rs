@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::failure::{self, Exit, Failure, Result};
 use crate::output::{self, Row, Spinner, Stream};
 use crate::schema::Schema;
-use crate::server::Server;
+use crate::server::SelectedServer;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub enum ListKind {
 }
 
 /// One list of one server. It is empty if the server could not be asked.
-struct Section {
+struct ListSection {
     /// Its key in the JSON document.
     key: &'static str,
     noun: &'static str,
@@ -42,7 +42,7 @@ struct Section {
     tools: Vec<Tool>,
 }
 
-impl Section {
+impl ListSection {
     fn empty(kind: ListKind) -> Self {
         let (key, noun) = match kind {
             ListKind::Tools => ("tools", "tool"),
@@ -118,15 +118,15 @@ fn row(subject: &str, description: Option<Cow<'_, str>>) -> Row {
     Row { subject: subject.to_owned(), description: description.unwrap_or_default().into() }
 }
 
-struct Report {
+struct ServerListing {
     name: String,
     state: State,
-    sections: Vec<Section>,
+    sections: Vec<ListSection>,
     failure: Option<Failure>,
 }
 
 pub async fn run(args: Args, kinds: &[ListKind], context: &Context) -> Result<Exit> {
-    let reports = gather(&args.servers, kinds, context).await?;
+    let reports = list_servers(&args.servers, kinds, context).await?;
     if context.json() {
         output::print_json(&output::keyed("servers", &reports)).await?;
     } else if Stream::Stdout.is_terminal() {
@@ -140,16 +140,20 @@ pub async fn run(args: Args, kinds: &[ListKind], context: &Context) -> Result<Ex
 /// The tools of the servers under their names for a model, and the exit code that their failures
 /// call for, which have been reported.
 pub async fn tools(servers: &[String], context: &Context) -> Result<(Vec<FleetTool>, Exit)> {
-    let reports = gather(servers, &[ListKind::Tools], context).await?;
+    let reports = list_servers(servers, &[ListKind::Tools], context).await?;
     let exit = failure::report_all(reports.iter().filter_map(|report| report.failure.as_ref()));
-    let named = |Report { name, sections, .. }: Report| {
+    let named = |ServerListing { name, sections, .. }: ServerListing| {
         let tools = sections.into_iter().flat_map(|section| section.tools);
         tools.map(move |tool| FleetTool::new(&name, tool))
     };
     Ok((reports.into_iter().flat_map(named).collect(), exit))
 }
 
-async fn gather(words: &[String], kinds: &[ListKind], context: &Context) -> Result<Vec<Report>> {
+async fn list_servers(
+    words: &[String],
+    kinds: &[ListKind],
+    context: &Context,
+) -> Result<Vec<ServerListing>> {
     let servers = context.servers(words).await?;
     if servers.is_empty() {
         output::warn("no servers are configured");
@@ -161,12 +165,18 @@ async fn gather(words: &[String], kinds: &[ListKind], context: &Context) -> Resu
         [server] => format!("connecting to {}", server.name),
         _ => format!("connecting to {} servers", servers.len()),
     });
-    Ok(join_all(servers.into_iter().map(|one| ask(one, !words.is_empty(), kinds, context))).await)
+    Ok(join_all(servers.into_iter().map(|one| list_server(one, !words.is_empty(), kinds, context)))
+        .await)
 }
 
-async fn ask(server: Server, was_named: bool, kinds: &[ListKind], context: &Context) -> Report {
-    let Server { name, entry } = server;
-    let mut sections: Vec<_> = kinds.iter().copied().map(Section::empty).collect();
+async fn list_server(
+    server: SelectedServer,
+    was_named: bool,
+    kinds: &[ListKind],
+    context: &Context,
+) -> ServerListing {
+    let SelectedServer { name, entry } = server;
+    let mut sections: Vec<_> = kinds.iter().copied().map(ListSection::empty).collect();
     let (state, failure) = match entry {
         Err(error) => (State::Parked, Some(error.into())),
         Ok(entry) if !entry.is_enabled() && !was_named => (State::Disabled, None),
@@ -181,12 +191,12 @@ async fn ask(server: Server, was_named: bool, kinds: &[ListKind], context: &Cont
             (client.status().state, failure)
         }
     };
-    Report { name, state, sections, failure }
+    ServerListing { name, state, sections, failure }
 }
 
-fn tables(reports: &[Report]) -> String {
+fn tables(reports: &[ServerListing]) -> String {
     let width = output::width();
-    let table = |report: &Report| {
+    let table = |report: &ServerListing| {
         let filled = || report.sections.iter().filter(|section| !section.rows.is_empty());
         let counts = filled().map(|section| output::count(section.rows.len(), section.noun));
         let mut summary: Vec<_> = counts.collect();
@@ -206,7 +216,7 @@ fn tables(reports: &[Report]) -> String {
     reports.iter().map(table).collect::<Vec<_>>().join("\n")
 }
 
-fn lines(reports: &[Report]) -> String {
+fn lines(reports: &[ServerListing]) -> String {
     let mut text = String::new();
     for report in reports {
         let rows = report.sections.iter().flat_map(|section| &section.rows);
@@ -221,7 +231,7 @@ pub fn line(server: &str, row: &Row) -> String {
     [server, &row.subject, &row.description].map(field).join("\t") + "\n"
 }
 
-impl Serialize for Report {
+impl Serialize for ServerListing {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("name", &self.name)?;

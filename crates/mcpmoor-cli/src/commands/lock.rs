@@ -11,7 +11,7 @@ use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{self, Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream, count};
-use crate::server::Server;
+use crate::server::SelectedServer;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -24,14 +24,15 @@ pub struct Args {
     check: bool,
 }
 
-struct Report {
+struct ServerReview {
     name: String,
     review: Result<Review>,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let mut servers = context.servers(&args.servers).await?;
-    let is_off = |server: &Server| server.entry.as_ref().is_ok_and(|entry| !entry.is_enabled());
+    let is_off =
+        |server: &SelectedServer| server.entry.as_ref().is_ok_and(|entry| !entry.is_enabled());
     servers.retain(|server| !args.servers.is_empty() || !is_off(server));
     if servers.is_empty() {
         return Err(Failure::usage("there is no server to lock"));
@@ -63,16 +64,19 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let exit = failure::report_all(reports.iter().filter_map(|it| it.review.as_ref().err()));
     // A finding outranks a server that was away, whose exit code invites a script to try again.
     let has_found = args.check && reviews().any(|review| !review.changes().is_empty());
-    Ok(if has_found { Exit::Answered } else { exit })
+    Ok(if has_found { Exit::Failed } else { exit })
 }
 
-async fn review(Server { name, entry }: Server, context: &Context) -> Report {
+async fn review(SelectedServer { name, entry }: SelectedServer, context: &Context) -> ServerReview {
     let review = match entry {
         Ok(entry) => context.start_with(&name, entry, offer_everything()).review().await,
         Err(error) => Err(error),
     };
     let headline = format!("could not check the tools of server `{name}`");
-    Report { name, review: review.map_err(|error| Failure::from(error).with_headline(headline)) }
+    ServerReview {
+        name,
+        review: review.map_err(|error| Failure::from(error).with_headline(headline)),
+    }
 }
 
 /// Some servers list a tool only to a client that can answer its questions. The lock has to hold
@@ -87,14 +91,14 @@ fn offer_everything() -> Handlers {
         .roots(move |_| async move { Err(refusal()) })
 }
 
-fn accept(Report { name, review }: Report) -> Report {
+fn accept(ServerReview { name, review }: ServerReview) -> ServerReview {
     let review = review.and_then(|review| Ok(review.accept().map(|()| review)?));
-    Report { name, review }
+    ServerReview { name, review }
 }
 
-fn diffs(reports: &[Report]) -> String {
+fn diffs(reports: &[ServerReview]) -> String {
     let mut text = String::new();
-    for Report { name, review } in reports {
+    for ServerReview { name, review } in reports {
         for change in review.iter().flat_map(Review::changes) {
             let change = change.to_string();
             let (heading, diff) = change.split_once('\n').unwrap_or((&change, ""));
@@ -110,10 +114,10 @@ fn diffs(reports: &[Report]) -> String {
     text
 }
 
-fn document(reports: &[Report]) -> serde_json::Value {
+fn document(reports: &[ServerReview]) -> serde_json::Value {
     use serde_json::{Value, json};
 
-    let server = |Report { name, review }: &Report| match review {
+    let server = |ServerReview { name, review }: &ServerReview| match review {
         Ok(review) => {
             let changes = review.changes().iter();
             let changes = changes.map(

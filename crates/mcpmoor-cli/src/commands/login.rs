@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::logins;
 use crate::output;
-use crate::server::Server;
+use crate::server::SelectedServer;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let Args { server, device, no_browser, adopt } = args;
-    let Server { name, entry } = context.server(&server).await?;
+    let SelectedServer { name, entry } = context.server(&server).await?;
     let entry = entry?;
     let asked = if device {
         entry.clone().oauth(|oauth| oauth.flow(OAuthFlow::Device))

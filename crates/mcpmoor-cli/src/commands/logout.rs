@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output;
-use crate::server::Server;
+use crate::server::SelectedServer;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -15,13 +15,13 @@ pub struct Args {
 }
 
 pub async fn run(Args { server }: Args, context: &Context) -> Result<Exit> {
-    let Server { name, entry } = context.server(&server).await?;
+    let SelectedServer { name, entry } = context.server(&server).await?;
     let outcome = context.host().logout(&name, &entry?).await?;
-    let news = match outcome {
+    let message = match outcome {
         Logout::NotLoggedIn => format!("You were not logged in to server `{name}`."),
         _ => format!("Logged out of server `{name}`."),
     };
-    output::note(&news);
+    output::note(&message);
     if let Logout::Forgotten(cause) = &outcome {
         output::warn(&format!("its tokens are deleted, but not revoked: {}", cause.message()));
     }

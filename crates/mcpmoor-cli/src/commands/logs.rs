@@ -15,7 +15,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, StdoutError, Stream};
 
 /// Feels immediate, and works on every file system, which notifications do not.
-const POLL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -45,7 +45,7 @@ pub async fn run(Args { server, follow }: Args, context: &Context) -> Result<Exi
         Failure::unavailable(format!("cannot read {}: {error}", path.display())).with_server(&name)
     };
 
-    let mut tail = Tail { path: path.clone(), file: None };
+    let mut tail = LogTail { path: path.clone(), file: None };
     let bytes = tail.history().map_err(unreadable)?;
     if context.json() {
         let (text, path) = (String::from_utf8_lossy(&bytes), path.to_string_lossy());
@@ -60,8 +60,8 @@ pub async fn run(Args { server, follow }: Args, context: &Context) -> Result<Exi
     }
     show(bytes).await?;
     while follow && !output::is_stdout_closed() {
-        tokio::time::sleep(POLL).await;
-        show(tail.news().map_err(unreadable)?).await?;
+        tokio::time::sleep(POLL_INTERVAL).await;
+        show(tail.read_new().map_err(unreadable)?).await?;
     }
     Ok(Exit::Success)
 }
@@ -76,20 +76,20 @@ async fn show(bytes: Vec<u8>) -> Result<(), StdoutError> {
     }
 }
 
-struct Tail {
+struct LogTail {
     path: PathBuf,
     file: Option<Handle>,
 }
 
-impl Tail {
+impl LogTail {
     /// Both generations, the older first.
     fn history(&mut self) -> io::Result<Vec<u8>> {
         self.file = open(&self.path.with_added_extension("1"))?;
-        self.news()
+        self.read_new()
     }
 
     /// What has been written since the last look.
-    fn news(&mut self) -> io::Result<Vec<u8>> {
+    fn read_new(&mut self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         // Opened first: if this is a new file, the old one is complete by the time we drain it.
         let present = open(&self.path)?;

@@ -11,7 +11,7 @@ use clap_mangen::roff::{Roff, roman};
 use crate::failure::{Exit, Result};
 use crate::output;
 
-type Section = fn(&Man, &mut dyn Write) -> io::Result<()>;
+type RenderSection = fn(&Man, &mut dyn Write) -> io::Result<()>;
 
 pub async fn run(definition: Command) -> Result<Exit> {
     output::print(page(definition.disable_help_subcommand(true))).await?;
@@ -21,7 +21,7 @@ pub async fn run(definition: Command) -> Result<Exit> {
 fn page(mut root: Command) -> String {
     root.build();
     let man = Man::new(root.clone()).title("MCPMOOR").date(r#""""#);
-    let opening: [Section; 4] = [
+    let opening: [RenderSection; 4] = [
         Man::render_title,
         Man::render_name_section,
         Man::render_synopsis_section,
@@ -49,7 +49,9 @@ fn describe_commands(parent: &Command, page: &mut String) {
         *page +=
             &Roff::new().control("SS", [usage.collect::<Vec<_>>().join(" or ").as_str()]).to_roff();
         let man = Man::new(own);
-        for section in [Man::render_description_section as Section, Man::render_options_section] {
+        for section in
+            [Man::render_description_section as RenderSection, Man::render_options_section]
+        {
             let text = render(&man, section);
             page.extend(text.split_inclusive('\n').filter(|line| !line.starts_with(".SH ")));
         }
@@ -73,7 +75,7 @@ fn closing(help: &str) -> String {
     roff.render()
 }
 
-fn render(man: &Man, section: Section) -> String {
+fn render(man: &Man, section: RenderSection) -> String {
     let mut text = Vec::new();
     section(man, &mut text).expect("writing to memory cannot fail");
     String::from_utf8_lossy(&text).into_owned()

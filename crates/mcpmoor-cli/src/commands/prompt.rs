@@ -3,7 +3,7 @@
 use mcpmoor::{Listing, Prompt, PromptResult};
 
 use super::listing::prompt_row;
-use crate::arguments::ArgumentWords;
+use crate::arguments::RawArguments;
 use crate::context::Context;
 use crate::deadline::Timeout;
 use crate::failure::{Exit, Result};
@@ -19,7 +19,7 @@ pub struct Args {
     prompt: String,
 
     #[command(flatten)]
-    arguments: ArgumentWords,
+    arguments: RawArguments,
 
     #[command(flatten)]
     timeout: Timeout,

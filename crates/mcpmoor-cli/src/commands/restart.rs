@@ -3,7 +3,7 @@
 use mcpmoor::State;
 use mcpmoor_daemon::SharedServer;
 
-use super::status::Line;
+use super::status::ServerRow;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream};
@@ -46,7 +46,8 @@ pub async fn run(Args { server: word }: Args, context: &Context) -> Result<Exit>
     }
 
     if context.json() {
-        let lines: Vec<_> = servers.iter().map(|server| Line::running(server, None)).collect();
+        let lines: Vec<_> =
+            servers.iter().map(|server| ServerRow::from_shared(server, None)).collect();
         output::print_json(&serde_json::json!({ "servers": lines })).await?;
         return Ok(Exit::Success);
     }

@@ -19,17 +19,18 @@ pub fn install_logger(verbosity: u8) {
     };
     // Only our own events are redacted. A dependency's may hold a URL or a header.
     let ours = Targets::new().with_target("mcpmoor", level);
-    let logger = tracing_subscriber::registry().with(ours).with(Lines { started: Instant::now() });
+    let logger =
+        tracing_subscriber::registry().with(ours).with(StderrLayer { started: Instant::now() });
     tracing::subscriber::set_global_default(logger).expect("the logger is installed once");
 }
 
-struct Lines {
+struct StderrLayer {
     started: Instant,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for StderrLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = EventFields::default();
         event.record(&mut fields);
         let text = [fields.server, fields.message, fields.others].concat();
         let level = *event.metadata().level();
@@ -47,13 +48,13 @@ impl<S: Subscriber> Layer<S> for Lines {
 }
 
 #[derive(Default)]
-struct Fields {
+struct EventFields {
     server: String,
     message: String,
     others: String,
 }
 
-impl Visit for Fields {
+impl Visit for EventFields {
     fn record_str(&mut self, field: &Field, value: &str) {
         self.record_debug(field, &format_args!("{value}"));
     }

@@ -17,12 +17,12 @@ use console::{StyledObject, Term, style};
 use serde::Serialize;
 
 pub use self::logger::install_logger;
-pub use self::spinner::{Quiet, Spinner};
+pub use self::spinner::{Spinner, SpinnerPause};
 pub use self::table::{Row, table};
 pub use self::text::{count, cut, escape_controls, one_line};
 use crate::blocking::blocking;
 
-static STDOUT_BEGUN: AtomicBool = AtomicBool::new(false);
+static STDOUT_WRITTEN: AtomicBool = AtomicBool::new(false);
 static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug)]
@@ -69,7 +69,7 @@ pub fn width() -> usize {
 /// Writes to stdout as it stands. A slow reader holds up neither signals nor servers.
 pub async fn print(bytes: impl Into<Vec<u8>>) -> Result<(), StdoutError> {
     let bytes = bytes.into();
-    STDOUT_BEGUN.store(true, Ordering::Relaxed);
+    STDOUT_WRITTEN.store(true, Ordering::Relaxed);
     blocking(move || write_stdout(&bytes)).await.map_err(StdoutError)
 }
 
@@ -91,7 +91,7 @@ pub async fn print_json(value: &impl Serialize) -> Result<(), StdoutError> {
 
 /// Prints a document on the way out, unless stdout already has one.
 pub fn last_document(value: &impl Serialize) {
-    if !STDOUT_BEGUN.swap(true, Ordering::Relaxed) {
+    if !STDOUT_WRITTEN.swap(true, Ordering::Relaxed) {
         let _ = write_stdout(document(value).as_bytes());
     }
 }

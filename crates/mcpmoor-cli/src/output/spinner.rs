@@ -22,15 +22,15 @@ const BAR_STEPS: u64 = 1000;
 /// The one that is showing, which other lines on stderr must step around.
 static CURRENT: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-static QUIET: AtomicBool = AtomicBool::new(false);
+static PAUSED: AtomicBool = AtomicBool::new(false);
 
 /// Keeps any spinner off the screen while a person is typing, until it is dropped.
 #[derive(Debug)]
-pub struct Quiet(());
+pub struct SpinnerPause(());
 
-impl Quiet {
+impl SpinnerPause {
     pub fn begin() -> Self {
-        QUIET.store(true, Ordering::Relaxed);
+        PAUSED.store(true, Ordering::Relaxed);
         if let Some(bar) = current().as_ref().filter(|bar| !bar.is_hidden()) {
             bar.set_draw_target(ProgressDrawTarget::hidden());
             let _ = console::Term::stderr().clear_line();
@@ -39,9 +39,9 @@ impl Quiet {
     }
 }
 
-impl Drop for Quiet {
+impl Drop for SpinnerPause {
     fn drop(&mut self) {
-        QUIET.store(false, Ordering::Relaxed);
+        PAUSED.store(false, Ordering::Relaxed);
     }
 }
 
@@ -55,16 +55,18 @@ impl Spinner {
         if ProgressDrawTarget::stderr().is_hidden() {
             return Self(None);
         }
-        let bar = ProgressBar::hidden().with_style(look(SPINNER)).with_message(safe_line(message));
+        let bar = ProgressBar::hidden()
+            .with_style(progress_style(SPINNER))
+            .with_message(safe_line(message));
         *current() = Some(bar.clone());
-        let turning = bar.clone();
+        let ticking = bar.clone();
         let task = tokio::spawn(async move {
             sleep(DELAY).await;
             loop {
-                if turning.is_hidden() && !QUIET.load(Ordering::Relaxed) {
-                    turning.set_draw_target(ProgressDrawTarget::stderr());
+                if ticking.is_hidden() && !PAUSED.load(Ordering::Relaxed) {
+                    ticking.set_draw_target(ProgressDrawTarget::stderr());
                 }
-                turning.tick();
+                ticking.tick();
                 sleep(FRAME).await;
             }
         });
@@ -79,7 +81,7 @@ impl Spinner {
             let total = progress.total.filter(|total| *total > 0.0);
             if let Some(total) = total {
                 if bar.length().is_none() {
-                    bar.set_style(look(BAR));
+                    bar.set_style(progress_style(BAR));
                     bar.set_length(BAR_STEPS);
                 }
                 let part = (progress.done / total).clamp(0.0, 1.0);
@@ -116,7 +118,7 @@ fn current() -> MutexGuard<'static, Option<ProgressBar>> {
     CURRENT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn look(template: &str) -> ProgressStyle {
+fn progress_style(template: &str) -> ProgressStyle {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     style.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ").progress_chars("━╸─")
 }

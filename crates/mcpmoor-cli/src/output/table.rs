@@ -14,7 +14,7 @@ const GAP: usize = 2;
 const HANGING_INDENT: usize = 6;
 
 /// Less of a description than this says nothing.
-const NARROWEST_DESCRIPTION: usize = 40;
+const MIN_DESCRIPTION_WIDTH: usize = 40;
 
 #[derive(Debug)]
 pub struct Row {
@@ -31,7 +31,7 @@ pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row>, width: usize) -> Strin
     let column = rows.iter().map(|(subject, _)| measure_text_width(subject)).max().unwrap_or(0);
     let wanted = rows.iter().map(|(_, about)| measure_text_width(about)).max().unwrap_or(0);
     let beside = width.checked_sub(INDENT + column + GAP);
-    let beside = beside.filter(|room| *room >= wanted.min(NARROWEST_DESCRIPTION));
+    let beside = beside.filter(|room| *room >= wanted.min(MIN_DESCRIPTION_WIDTH));
 
     let mut text = String::new();
     for (subject, description) in &rows {

@@ -16,13 +16,13 @@ use crate::output::{self, Stream};
 
 /// A read of stdin cannot be cancelled, so one that a withdrawn question left behind is kept for
 /// the next. The lock also makes questions take turns.
-static KEYBOARD: Mutex<Option<JoinHandle<Option<String>>>> = Mutex::const_new(None);
+static STDIN_READ: Mutex<Option<JoinHandle<Option<String>>>> = Mutex::const_new(None);
 
 /// Stays set if the question is dropped, as it is when the command is interrupted.
 static LACKS_APPROVAL: AtomicBool = AtomicBool::new(false);
 
 pub fn handlers() -> Handlers {
-    if !is_attended() {
+    if !is_interactive() {
         return Handlers::new();
     }
     Handlers::new().approval(approve).url_elicitation(true).elicitation(|question| async move {
@@ -50,31 +50,31 @@ pub fn lacks_approval() -> bool {
 }
 
 /// Whether there is a person to ask.
-pub fn is_attended() -> bool {
+pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && Stream::Stderr.is_terminal()
 }
 
 /// A turn at the terminal. Each method gives `None` at the end of input (Ctrl-D).
 pub struct Dialogue {
-    keyboard: MutexGuard<'static, Option<JoinHandle<Option<String>>>>,
-    _quiet: output::Quiet,
+    stdin_read: MutexGuard<'static, Option<JoinHandle<Option<String>>>>,
+    _spinner_pause: output::SpinnerPause,
 }
 
 impl Dialogue {
     pub async fn begin() -> Self {
-        let mut keyboard = KEYBOARD.lock().await;
+        let mut stdin_read = STDIN_READ.lock().await;
         // What was typed for a question that had been withdrawn answers no other.
-        keyboard.take_if(|reading| reading.is_finished());
-        Self { keyboard, _quiet: output::Quiet::begin() }
+        stdin_read.take_if(|reading| reading.is_finished());
+        Self { stdin_read, _spinner_pause: output::SpinnerPause::begin() }
     }
 
-    /// `usual` is the answer that Enter gives.
-    pub async fn confirm(&mut self, question: &str, usual: bool) -> Option<bool> {
+    /// `default` is the answer that Enter gives.
+    pub async fn confirm(&mut self, question: &str, default: bool) -> Option<bool> {
         loop {
             let answer =
-                self.ask(&format!("{question} [{}]", if usual { "Y/n" } else { "y/N" })).await?;
+                self.ask(&format!("{question} [{}]", if default { "Y/n" } else { "y/N" })).await?;
             if let Some(decided) =
-                form::yes_or_no(&answer).or(answer.trim().is_empty().then_some(usual))
+                form::yes_or_no(&answer).or(answer.trim().is_empty().then_some(default))
             {
                 return Some(decided);
             }
@@ -127,8 +127,8 @@ impl Dialogue {
     pub async fn ask(&mut self, prompt: &str) -> Option<String> {
         output::prompt(prompt);
         let read = || tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok());
-        let line = self.keyboard.get_or_insert_with(read).await;
-        *self.keyboard = None;
+        let line = self.stdin_read.get_or_insert_with(read).await;
+        *self.stdin_read = None;
         line.ok().flatten().or_else(|| {
             output::note("");
             None

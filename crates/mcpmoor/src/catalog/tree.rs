@@ -35,17 +35,17 @@ impl Node {
         Self::sorted(json, MAX_DEPTH)
     }
 
-    fn cleaned(json: View<'_>, room: usize) -> Self {
+    fn cleaned(json: View<'_>, depth_left: usize) -> Self {
         let clean = |text: Cow<'_, str>| without_hidden(&text).into_owned();
-        if room == 0 {
+        if depth_left == 0 {
             Self::literal("null")
         } else if json.is_array() {
-            Self::List(json.items().map(|item| Self::cleaned(item, room - 1)).collect())
+            Self::List(json.items().map(|item| Self::cleaned(item, depth_left - 1)).collect())
         } else if json.is_object() {
             let mut map = Map::new();
             for (key, value) in json.members() {
                 let key = clean(key.as_str().unwrap_or_default());
-                map.entry(key).or_insert_with(|| Self::cleaned(value, room - 1));
+                map.entry(key).or_insert_with(|| Self::cleaned(value, depth_left - 1));
             }
             Self::Map(map)
         } else {
@@ -53,17 +53,17 @@ impl Node {
         }
     }
 
-    fn sorted(json: View<'_>, room: usize) -> Self {
+    fn sorted(json: View<'_>, depth_left: usize) -> Self {
         let whole = || Self::Literal(json.raw().replace(['\r', '\n'], " "));
-        if room == 0 {
+        if depth_left == 0 {
             whole()
         } else if json.is_array() {
-            Self::List(json.items().map(|item| Self::sorted(item, room - 1)).collect())
+            Self::List(json.items().map(|item| Self::sorted(item, depth_left - 1)).collect())
         } else if json.is_object() {
             let mut map = Map::new();
             for (key, value) in json.members() {
                 let key = key.as_str().unwrap_or_default().into_owned();
-                if map.insert(key, Self::sorted(value, room - 1)).is_some() {
+                if map.insert(key, Self::sorted(value, depth_left - 1)).is_some() {
                     return whole();
                 }
             }

@@ -17,17 +17,17 @@ use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream};
 
 /// Time for the eye to follow. Only a terminal gets it.
-const BEAT: Duration = Duration::from_millis(450);
+const HEADING_PAUSE: Duration = Duration::from_millis(450);
 
 /// The step of a slow tool at which its server is killed: past the middle.
-const FATAL_STEP: f64 = 5.0;
+const KILL_AT_STEP: f64 = 5.0;
 
 const REAL_SERVER: &str = "'stdio:npx -y @modelcontextprotocol/server-everything'";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Spared,
-    Killed,
+enum DemoFault {
+    None,
+    Kill,
 }
 
 pub async fn run(context: &Context) -> Result<Exit> {
@@ -36,21 +36,22 @@ pub async fn run(context: &Context) -> Result<Exit> {
     let entry = ServerConfig::stdio(current_exe()?.to_string_lossy(), ["sample-server"]);
     let client = Context::ready(context.start_with("harbour", entry, Handlers::new())).await?;
     let tools = client.tools().await?;
-    aside(&format!("`harbour` is {}, ready in {}", process(&client), since(started))).await?;
+    print_dimmed(&format!("`harbour` is {}, ready in {}", process(&client), since(started)))
+        .await?;
     let rows: Vec<_> = tools.iter().map(tool_row).collect();
     output::print(output::table(&rows, output::width())).await?;
 
     heading("Call one").await?;
-    call(&client, "quote", json!({ "metres": 12, "nights": 3 }), Fate::Spared).await?;
+    call(&client, "quote", json!({ "metres": 12, "nights": 3 }), DemoFault::None).await?;
 
     heading("Kill the server in the middle of a payment").await?;
-    call(&client, "book", json!({ "berth": "B7" }), Fate::Killed).await?;
+    call(&client, "book", json!({ "berth": "B7" }), DemoFault::Kill).await?;
 
     heading("Carry on: the next call restarts it").await?;
-    call(&client, "quote", json!({ "metres": 12, "nights": 7 }), Fate::Spared).await?;
+    call(&client, "quote", json!({ "metres": 12, "nights": 7 }), DemoFault::None).await?;
 
     heading("Kill it during a read-only call, which is safe to send again").await?;
-    call(&client, "find_berth", json!({ "metres": 12 }), Fate::Killed).await?;
+    call(&client, "find_berth", json!({ "metres": 12 }), DemoFault::Kill).await?;
 
     heading("Now try a real server").await?;
     output::print(format!(
@@ -60,7 +61,7 @@ pub async fn run(context: &Context) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-async fn call(client: &Client, tool: &str, arguments: Value, fate: Fate) -> Result<()> {
+async fn call(client: &Client, tool: &str, arguments: Value, fault: DemoFault) -> Result<()> {
     let words = arguments.as_object().into_iter().flatten().map(|(key, value)| {
         format!(" {key}={}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     });
@@ -68,7 +69,7 @@ async fn call(client: &Client, tool: &str, arguments: Value, fate: Fate) -> Resu
     output::print(format!("  {} {}{words}\n", style("→").dim(), style(tool).cyan())).await?;
 
     let started = Instant::now();
-    let (outcome, killed) = send(client, tool, &arguments, fate).await;
+    let (outcome, killed) = send(client, tool, &arguments, fault).await;
     let took = since(started);
     if let Some(pid) = killed {
         output::print(format!("  {} killed process {pid}\n", style("✗").red())).await?;
@@ -79,7 +80,8 @@ async fn call(client: &Client, tool: &str, arguments: Value, fate: Fate) -> Resu
             output::print(format!("  {tick} {}  {took}\n", result.text())).await?;
             if result.server_restarted() {
                 let how = if killed.is_some() { "sent again, to" } else { "answered by" };
-                aside(&format!("{how} {}; the result notes the restart", process(client))).await?;
+                print_dimmed(&format!("{how} {}; the result notes the restart", process(client)))
+                    .await?;
             }
             Ok(())
         }
@@ -90,8 +92,10 @@ async fn call(client: &Client, tool: &str, arguments: Value, fate: Fate) -> Resu
                 .render(Stream::Stdout);
             let lines = text.lines().filter(|line| !line.is_empty());
             output::print(lines.map(|line| format!("  {line}\n")).collect::<String>()).await?;
-            aside(&format!("delivery is `{delivery}`, and a payment is never resent on a guess"))
-                .await
+            print_dimmed(&format!(
+                "delivery is `{delivery}`, and a payment is never resent on a guess"
+            ))
+            .await
         }
         Err(error) => Err(error.into()),
     }
@@ -102,20 +106,20 @@ async fn send(
     client: &Client,
     tool: &str,
     arguments: &Value,
-    fate: Fate,
+    fault: DemoFault,
 ) -> (mcpmoor::Result<ToolResult>, Option<u32>) {
     let spinner = Spinner::start(tool);
     let mut show = spinner.reporter();
-    let (tell, mut steps) = tokio::sync::watch::channel(0.0);
+    let (step_sender, mut steps) = tokio::sync::watch::channel(0.0);
     let call = client.call(tool, arguments).on_progress(move |progress| {
-        tell.send_replace(progress.done);
+        step_sender.send_replace(progress.done);
         show(progress);
     });
-    let strike = async {
-        steps.wait_for(|step| fate == Fate::Killed && *step >= FATAL_STEP).await.ok()?;
+    let killer = async {
+        steps.wait_for(|step| fault == DemoFault::Kill && *step >= KILL_AT_STEP).await.ok()?;
         client.status().pid.filter(|pid| kill(*pid))
     };
-    tokio::join!(call.into_future(), strike)
+    tokio::join!(call.into_future(), killer)
 }
 
 /// The id is that of our own child, which is not reaped while it is ready, so it cannot be stale.
@@ -134,12 +138,12 @@ fn kill(pid: u32) -> bool {
 
 async fn heading(text: &str) -> Result<()> {
     if Stream::Stdout.is_terminal() {
-        tokio::time::sleep(BEAT).await;
+        tokio::time::sleep(HEADING_PAUSE).await;
     }
     Ok(output::print(format!("\n{}\n", style(text).bold())).await?)
 }
 
-async fn aside(text: &str) -> Result<()> {
+async fn print_dimmed(text: &str) -> Result<()> {
     Ok(output::print(format!("  {}\n", style(text).dim())).await?)
 }
 

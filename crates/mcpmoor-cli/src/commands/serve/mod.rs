@@ -13,12 +13,12 @@ use std::pin::pin;
 use clap::{Args as _, FromArgMatches};
 use mcpmoor::{Access, Config, Gateway, GatewayBuilder};
 
-use self::watch::Watch;
+use self::watch::ConfigWatcher;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::globals::Globals;
 use crate::output;
-use crate::server::{self, Server};
+use crate::server::{self, SelectedServer};
 use crate::signals::Signals;
 
 const TOKEN_VARIABLE: &str = "MCPMOOR_TOKEN";
@@ -91,7 +91,7 @@ pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result
             None => serving.await,
         }
     };
-    let insisted = async {
+    let second_signal = async {
         // Hosts end our input and then send a signal, which only says the same again.
         if !was_signalled {
             signals.next().await;
@@ -101,7 +101,7 @@ pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result
     tokio::select! {
         (served, ()) = async { tokio::join!(served, gateway.shutdown()) } => Ok(served.map(|()| Exit::Success)?),
         // The guardian stops what is left.
-        signal = insisted => Ok(Exit::Signalled(signal)),
+        signal = second_signal => Ok(Exit::Signalled(signal)),
     }
 }
 
@@ -109,7 +109,7 @@ pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result
 async fn start(
     args: &Args,
     context: &Context,
-) -> Result<(Gateway, Option<(TcpListener, Access)>, Watch)> {
+) -> Result<(Gateway, Option<(TcpListener, Access)>, ConfigWatcher)> {
     let listener =
         args.http.as_deref().map(|address| listen(address, args, context)).transpose()?;
     let (builder, watch) = prepare(args, context).await?;
@@ -120,11 +120,11 @@ async fn start(
     Ok((gateway, listener, watch))
 }
 
-async fn prepare(args: &Args, context: &Context) -> Result<(GatewayBuilder, Watch)> {
+async fn prepare(args: &Args, context: &Context) -> Result<(GatewayBuilder, ConfigWatcher)> {
     // Watching comes before reading, so that no edit falls between the two.
     let is_configured = context.needs_config(&args.servers);
     let files = if is_configured { context.config_files() } else { Vec::new() };
-    let watch = Watch::new(files);
+    let watch = ConfigWatcher::new(files);
     let config = load(args, context).await?;
     if config.names().len() == 0 {
         output::warn("no servers are configured; those that are added will be served");
@@ -142,7 +142,7 @@ async fn load(args: &Args, context: &Context) -> Result<Config> {
     let mut config = context.config_for(&args.servers).await?;
     let chosen = server::select(&args.servers, &config)?;
     config.retain(|name| args.servers.is_empty() || args.servers.iter().any(|word| word == name));
-    for Server { name, entry } in chosen {
+    for SelectedServer { name, entry } in chosen {
         if let (Ok(entry), None) = (entry, config.get(&name)) {
             config.insert(name, entry);
         }
@@ -151,7 +151,12 @@ async fn load(args: &Args, context: &Context) -> Result<Config> {
     Ok(config)
 }
 
-async fn follow(mut watch: Watch, gateway: &Gateway, args: &Args, context: &Context) -> Infallible {
+async fn follow(
+    mut watch: ConfigWatcher,
+    gateway: &Gateway,
+    args: &Args,
+    context: &Context,
+) -> Infallible {
     loop {
         match gateway.reload(next_config(&mut watch, args, context).await) {
             Ok(()) => tracing::info!("reloaded the configuration"),
@@ -161,7 +166,7 @@ async fn follow(mut watch: Watch, gateway: &Gateway, args: &Args, context: &Cont
 }
 
 /// Waits for a change that leaves the configuration readable.
-async fn next_config(watch: &mut Watch, args: &Args, context: &Context) -> Config {
+async fn next_config(watch: &mut ConfigWatcher, args: &Args, context: &Context) -> Config {
     let config = watch.next(async || load(args, context).await.map_err(report_reload).ok()).await;
     tracing::info!("read the configuration again");
     config

@@ -19,7 +19,7 @@ pub async fn run(args: &Args, context: &Context, signals: &mut Signals) -> Resul
         Some((next_config(&mut watch, args, context).await, watch))
     });
     let (daemon, (stop, stopped)) = (context.daemon()?, oneshot::channel());
-    let insisted = async {
+    let second_signal = async {
         signals.next().await;
         let _ = stop.send(());
         signals.next().await
@@ -27,6 +27,6 @@ pub async fn run(args: &Args, context: &Context, signals: &mut Signals) -> Resul
     let stopped = async { _ = stopped.await };
     tokio::select! {
         served = daemon.serve_stdio(gateway, reloads, daemon::on_demand()?, stopped) => Ok(served.map(|()| Exit::Success)?),
-        signal = insisted => Ok(Exit::Signalled(signal)),
+        signal = second_signal => Ok(Exit::Signalled(signal)),
     }
 }

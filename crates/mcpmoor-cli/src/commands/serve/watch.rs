@@ -20,24 +20,24 @@ use crate::blocking::blocking;
 use crate::output;
 
 /// One save is several events, and between them the file may be missing or half written.
-const QUIET: Duration = Duration::from_millis(150);
+const DEBOUNCE_INTERVAL: Duration = Duration::from_millis(150);
 
 /// A file that never comes to rest is read after this long all the same.
-const MAX_UNREST: Duration = Duration::from_secs(2);
+const DEBOUNCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Long enough for a slow save or a checkout, and short enough for a user who did delete the file.
-const GRACE: Duration = Duration::from_secs(10);
+const PARTIAL_SAVE_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub struct Watch {
+pub struct ConfigWatcher {
     files: Vec<PathBuf>,
     /// The files as they were for the configuration that is in use.
     applied: Snapshot,
-    stirred: Arc<Notify>,
+    changed: Arc<Notify>,
     watcher: Option<RecommendedWatcher>,
 }
 
-impl Watch {
+impl ConfigWatcher {
     /// Watches these files, and the lock beside each.
     pub fn new(mut files: Vec<PathBuf>) -> Self {
         // A pipe can be read only once, and so the whole configuration can.
@@ -45,8 +45,8 @@ impl Watch {
             files.clear();
         }
         let applied = Snapshot::take(&files);
-        let mut watch = Self { files, applied, stirred: Arc::default(), watcher: None };
-        watch.renew();
+        let mut watch = Self { files, applied, changed: Arc::default(), watcher: None };
+        watch.rewatch();
         watch
     }
 
@@ -56,10 +56,10 @@ impl Watch {
         let mut deadline = None;
         loop {
             match deadline {
-                Some(deadline) => _ = timeout_at(deadline, self.stirred.notified()).await,
-                None => self.stirred.notified().await,
+                Some(deadline) => _ = timeout_at(deadline, self.changed.notified()).await,
+                None => self.changed.notified().await,
             }
-            self.settle().await;
+            self.debounce().await;
             let before = self.snapshot().await;
             let Some(loaded) = load().await else {
                 deadline = None;
@@ -73,9 +73,9 @@ impl Watch {
                 (Some((file, why)), None) => {
                     let file = file.display();
                     output::warn(&format!(
-                        "{file} {why}; the servers keep running, unless it stays so for {GRACE:?}"
+                        "{file} {why}; the servers keep running, unless it stays so for {PARTIAL_SAVE_GRACE:?}"
                     ));
-                    deadline = Some(Instant::now() + GRACE);
+                    deadline = Some(Instant::now() + PARTIAL_SAVE_GRACE);
                 }
                 (Some(_), Some(deadline)) if Instant::now() < deadline => {}
                 (Some(_), Some(_)) | (None, _) => {
@@ -91,16 +91,16 @@ impl Watch {
         blocking(move || Snapshot::take(&files)).await
     }
 
-    async fn settle(&mut self) {
+    async fn debounce(&mut self) {
         let began = Instant::now();
-        while began.elapsed() < MAX_UNREST && timeout(QUIET, self.stirred.notified()).await.is_ok()
-        {
-        }
+        while began.elapsed() < DEBOUNCE_TIMEOUT
+            && timeout(DEBOUNCE_INTERVAL, self.changed.notified()).await.is_ok()
+        {}
         // A link may lead elsewhere now, or a missing directory may be there.
-        self.renew();
+        self.rewatch();
     }
 
-    fn renew(&mut self) {
+    fn rewatch(&mut self) {
         if self.files.is_empty() {
             return;
         }
@@ -118,7 +118,7 @@ impl Watch {
             .collect();
         let directories: BTreeSet<_> =
             entries.iter().filter_map(|it| it.parent()).map(Path::to_owned).collect();
-        let stirred = Arc::clone(&self.stirred);
+        let changed = Arc::clone(&self.changed);
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             let is_ours = |path: &PathBuf| entries.iter().any(|entry| entry.starts_with(path));
             // Our own reading is an access, and must not lead to the next.
@@ -126,7 +126,7 @@ impl Watch {
                 event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(is_ours))
             };
             if event.is_ok_and(matters) {
-                stirred.notify_one();
+                changed.notify_one();
             }
         })?;
         for directory in directories {
@@ -156,10 +156,10 @@ mod tests {
     async fn a_file_that_stays_deleted_is_believed_after_the_grace() {
         let sandbox = mcpmoor_testkit::Sandbox::new();
         let file = sandbox.write("mcpmoor.json", "{}");
-        let mut watch = Watch::new(vec![file.clone()]);
+        let mut watch = ConfigWatcher::new(vec![file.clone()]);
         fs::remove_file(&file).unwrap();
         let deleted = Instant::now();
         assert!(!watch.next(async || Some(file.exists())).await);
-        assert!(deleted.elapsed() >= GRACE);
+        assert!(deleted.elapsed() >= PARTIAL_SAVE_GRACE);
     }
 }

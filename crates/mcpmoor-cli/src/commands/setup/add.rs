@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use mcpmoor_config::Project;
 use serde_json::{Map, Value, json};
 
-use super::{HOW_TO_TRUST, Scope, Target, current_directory, report};
+use super::{HOW_TO_TRUST, ScopeArgs, TargetFile, current_directory, report};
 use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::{output, server};
 
 /// A README's example is a few hundred bytes.
-const MAX_SNIPPET_LENGTH: u64 = 1024 * 1024;
+const MAX_SNIPPET_BYTES: u64 = 1024 * 1024;
 
 const FORMS: &str =
     "write `mcpmoor add NAME -- COMMAND ARGUMENTS`, `mcpmoor add NAME URL` or `mcpmoor add 'JSON'`";
@@ -59,7 +59,7 @@ pub struct Args {
     force: bool,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeArgs,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
@@ -135,17 +135,17 @@ impl Args {
         }
         let read = || {
             let mut bytes = Vec::new();
-            io::stdin().take(MAX_SNIPPET_LENGTH + 1).read_to_end(&mut bytes).map(|_| bytes)
+            io::stdin().take(MAX_SNIPPET_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
         };
         match blocking(read).await {
-            Ok(bytes) if bytes.len() as u64 <= MAX_SNIPPET_LENGTH => Ok(bytes),
+            Ok(bytes) if bytes.len() as u64 <= MAX_SNIPPET_BYTES => Ok(bytes),
             Ok(_) => Err(Failure::usage("stdin holds more than 1 MiB")
                 .with_hint("for a whole file, use `mcpmoor import FILE`")),
             Err(error) => Err(Failure::usage(format!("cannot read stdin: {error}"))),
         }
     }
 
-    fn local(&self, words: &[String], target: &Target) -> Result<Vec<u8>> {
+    fn local(&self, words: &[String], target: &TargetFile) -> Result<Vec<u8>> {
         let (variables, command) = server::split_variables(words);
         let Some((program, args)) = command.split_first() else {
             return Err(Failure::usage("there is no command").with_hint(FORMS));
@@ -156,7 +156,7 @@ impl Args {
         // What was typed here has to mean the same wherever the server is started from.
         let here = current_directory()?;
         let project = target.project.as_ref().map(|project| project.directory());
-        let lasting = |path: &Path| {
+        let stable_path = |path: &Path| {
             let path: PathBuf = here.join(path).components().collect();
             let inside = project.and_then(|project| path.strip_prefix(project).ok());
             inside
@@ -168,14 +168,14 @@ impl Args {
             !word.is_empty() && Path::new(word).is_relative() && Path::new(word).exists()
         };
         let program = match program.contains(std::path::is_separator) && is_here(program) {
-            true => lasting(Path::new(program)),
+            true => stable_path(Path::new(program)),
             false => program.clone(),
         };
         let implied =
             args.iter().any(|arg| is_here(arg) && arg.contains(['.', '/', '\\'])).then_some(&here);
         let cwd = self.cwd.as_ref().or(implied).map(|cwd| match cwd.to_str() {
             Some(text) if text.starts_with(['~', '$']) => text.to_owned(),
-            _ => lasting(cwd),
+            _ => stable_path(cwd),
         });
 
         let (mut env, mut passed) = (Map::new(), Vec::new());

@@ -7,7 +7,10 @@ use console::style;
 use mcpmoor::Dialect;
 use mcpmoor_setup::{Action, Change, ConfigFile};
 
-use super::{HOW_TO_TRUST, Report, Scope, Target, current_directory, lines, short, with_dialect};
+use super::{
+    ChangeReport, HOW_TO_TRUST, ScopeArgs, TargetFile, current_directory, format_changes, short,
+    with_dialect,
+};
 use crate::blocking::blocking;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
@@ -24,7 +27,7 @@ pub struct Args {
     dry_run: bool,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeArgs,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
@@ -36,7 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let found = |action| changes.iter().filter(|change| change.action == action).count();
 
     if context.json() {
-        output::print_json(&Report::new(target.file.path(), &changes)).await?;
+        output::print_json(&ChangeReport::new(target.file.path(), &changes)).await?;
     } else if changes.is_empty() {
         output::note("no host on this machine has a server to import");
         output::hint(
@@ -70,7 +73,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(if is_useless || is_unreadable { Exit::Usage } else { Exit::Success })
 }
 
-fn sources(args: &Args, target: &Target, context: &Context) -> Result<Vec<ConfigFile>> {
+fn sources(args: &Args, target: &TargetFile, context: &Context) -> Result<Vec<ConfigFile>> {
     let found = match &target.project {
         Some(project) => ConfigFile::of_hosts_in(project.directory()),
         None => ConfigFile::of_hosts(),
@@ -108,7 +111,7 @@ fn by_source(sources: &[ConfigFile], changes: &[Change]) -> String {
         let path = short(source.path());
         let heading = source.dialect().map_or(path.clone(), |host| format!("{host}, {path}"));
         let heading = style(Stream::Stdout.clean(&heading).into_owned()).bold();
-        let _ = writeln!(text, "{heading}\n{}", lines(group, Action::as_str));
+        let _ = writeln!(text, "{heading}\n{}", format_changes(group, Action::as_str));
     }
     text
 }
@@ -117,7 +120,7 @@ fn source_of<'a>(change: &Change, sources: &'a [ConfigFile]) -> Option<&'a Confi
     sources.iter().find(|source| Some(source.path()) == change.source.as_deref())
 }
 
-fn next_step(target: &Target, sources: &[ConfigFile], changes: &[Change]) -> String {
+fn next_step(target: &TargetFile, sources: &[ConfigFile], changes: &[Change]) -> String {
     if target.project.is_some() {
         return HOW_TO_TRUST.to_owned();
     }

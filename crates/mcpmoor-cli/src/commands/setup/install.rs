@@ -8,7 +8,7 @@ use mcpmoor::{Config, Dialect};
 use mcpmoor_setup::{Action, ConfigFile, Installation, Launcher};
 use serde::Serialize;
 
-use super::{Report, lines, short};
+use super::{ChangeReport, format_changes, short};
 use crate::blocking::blocking;
 use crate::commands::serve;
 use crate::context::{Context, current_exe};
@@ -16,7 +16,8 @@ use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Stream};
 
 /// They decide where our files are, and a desktop application does not have the shell's.
-const PLACES: [&str; 4] = ["MCPMOOR_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"];
+const DIRECTORY_VARIABLES: [&str; 4] =
+    ["MCPMOOR_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -45,9 +46,9 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct InstallReport<'a> {
     #[serde(flatten)]
-    report: Report<'a>,
+    report: ChangeReport<'a>,
     backup: Option<String>,
     not_inherited: &'a [String],
     not_forwarded: &'a [String],
@@ -93,8 +94,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if context.json() {
         let Installation { changes, backup, not_inherited, not_forwarded, .. } = &installation;
         let backup = backup.as_deref().map(|backup| backup.display().to_string());
-        let report = Report::new(&path, changes);
-        output::print_json(&Document { report, backup, not_inherited, not_forwarded }).await?;
+        let report = ChangeReport::new(&path, changes);
+        output::print_json(&InstallReport { report, backup, not_inherited, not_forwarded }).await?;
     } else {
         output::print(describe(&installation, host, &path, &args)).await?;
     }
@@ -145,7 +146,7 @@ fn launcher(args: &Args, context: &Context) -> Result<Launcher> {
     }
     words.extend(args.serve.iter().cloned());
     let mut launcher = Launcher::new(absolute(&program()?)?, words).keep_servers(args.keep);
-    let places = PLACES
+    let places = DIRECTORY_VARIABLES
         .iter()
         .filter_map(|name| Some((*name, env::var_os(name).filter(|it| !it.is_empty())?)));
     for (name, value) in places {
@@ -199,7 +200,7 @@ fn describe(installation: &Installation, host: Dialect, path: &Path, args: &Args
         (Some(backup), _) => &format!("installed; the file as it was is in {}", clean(backup)),
         (None, _) => "installed",
     };
-    format!("{heading}\n{}\n{outcome}\n", lines(&installation.changes, sign))
+    format!("{heading}\n{}\n{outcome}\n", format_changes(&installation.changes, sign))
 }
 
 fn warn_of_variables(

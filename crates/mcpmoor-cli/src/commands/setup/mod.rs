@@ -25,7 +25,7 @@ const HOW_TO_TRUST: &str =
     "the project's servers are left out until a person reviews them with `mcpmoor trust`";
 
 #[derive(Debug, clap::Args)]
-pub struct Scope {
+pub struct ScopeArgs {
     /// Use this project's mcpmoor.json instead of your own
     #[arg(long)]
     project: bool,
@@ -33,21 +33,21 @@ pub struct Scope {
 
 /// The file that a command changes.
 #[derive(Debug, Clone)]
-struct Target {
+struct TargetFile {
     file: ConfigFile,
     project: Option<Project>,
 }
 
-impl Scope {
-    fn target(&self, context: &Context) -> Result<Target> {
+impl ScopeArgs {
+    fn target(&self, context: &Context) -> Result<TargetFile> {
         match (context.named_files(), self.project) {
-            ([], false) => Ok(Target { file: ConfigFile::user()?, project: None }),
+            ([], false) => Ok(TargetFile { file: ConfigFile::user()?, project: None }),
             ([], true) => {
                 let here = current_directory()?;
                 let project = Project::find(&here).unwrap_or_else(|| Project::at(here));
-                Ok(Target { file: ConfigFile::of_project(&project), project: Some(project) })
+                Ok(TargetFile { file: ConfigFile::of_project(&project), project: Some(project) })
             }
-            ([file], false) => Ok(Target { file: ConfigFile::new(file), project: None }),
+            ([file], false) => Ok(TargetFile { file: ConfigFile::new(file), project: None }),
             (_, true) => Err(Failure::usage("`--project` and `--config` name different files")),
             (_, false) => Err(Failure::usage("only one file can be changed at a time")
                 .with_hint("give `--config` once")),
@@ -55,7 +55,7 @@ impl Scope {
     }
 }
 
-impl Target {
+impl TargetFile {
     /// Makes a change that the user has spelled out, which is consent to it: a project that was
     /// trusted stays so, provided that nothing but the named servers changed meanwhile.
     async fn change(
@@ -100,7 +100,7 @@ pub fn short(path: &Path) -> String {
 }
 
 /// One line for each change, with its notes below it.
-fn lines(changes: &[Change], word: fn(Action) -> &'static str) -> String {
+fn format_changes(changes: &[Change], word: fn(Action) -> &'static str) -> String {
     let clean = |text: &str| Stream::Stdout.line(text);
     let words = changes.iter().map(|it| word(it.action).len()).max().unwrap_or(0);
     let names = changes.iter().map(|it| measure_text_width(&clean(&it.server))).max().unwrap_or(0);
@@ -124,13 +124,13 @@ fn lines(changes: &[Change], word: fn(Action) -> &'static str) -> String {
 
 /// The document of a command that changes a file.
 #[derive(Serialize)]
-struct Report<'a> {
+struct ChangeReport<'a> {
     file: String,
-    changes: Vec<Line<'a>>,
+    changes: Vec<ChangeEntry<'a>>,
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct ChangeEntry<'a> {
     server: &'a str,
     action: &'static str,
     target: &'a str,
@@ -139,9 +139,9 @@ struct Line<'a> {
     notes: &'a [String],
 }
 
-impl<'a> Report<'a> {
+impl<'a> ChangeReport<'a> {
     fn new(file: &Path, changes: &'a [Change]) -> Self {
-        let line = |change: &'a Change| Line {
+        let line = |change: &'a Change| ChangeEntry {
             server: &change.server,
             action: change.action.as_str(),
             target: &change.target,
@@ -154,8 +154,8 @@ impl<'a> Report<'a> {
 
 async fn report(file: &Path, changes: &[Change], context: &Context) -> Result<(), StdoutError> {
     if context.json() {
-        return output::print_json(&Report::new(file, changes)).await;
+        return output::print_json(&ChangeReport::new(file, changes)).await;
     }
     let heading = style(Stream::Stdout.clean(&short(file)).into_owned()).bold();
-    output::print(format!("{heading}\n{}", lines(changes, Action::as_str))).await
+    output::print(format!("{heading}\n{}", format_changes(changes, Action::as_str))).await
 }

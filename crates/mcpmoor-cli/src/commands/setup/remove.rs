@@ -4,7 +4,7 @@ use mcpmoor::Config;
 use mcpmoor_config::Project;
 use mcpmoor_setup::ConfigFile;
 
-use super::{Scope, current_directory, report, short, with_dialect};
+use super::{ScopeArgs, current_directory, report, short, with_dialect};
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::suggest;
@@ -16,7 +16,7 @@ pub struct Args {
     names: Vec<String>,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeArgs,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {

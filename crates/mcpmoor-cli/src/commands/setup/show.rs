@@ -15,7 +15,7 @@ use crate::output::{self, Stream, escape_controls};
 use crate::server;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum ConfigCommand {
     /// Print the servers in mcpmoor's own format, each with the place where it is written
     Show {
         /// Show only these
@@ -25,20 +25,20 @@ pub enum Command {
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct ConfigDocument<'a> {
     #[serde(rename = "mcpServers")]
     servers: IndexMap<&'a str, &'a Definition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     errors: Vec<Failure>,
 }
 
-pub async fn run(Command::Show { names }: Command, context: &Context) -> Result<Exit> {
+pub async fn run(ConfigCommand::Show { names }: ConfigCommand, context: &Context) -> Result<Exit> {
     let mut config = context.config().await?;
     server::select(&names, &config)?;
     config.retain(|name| names.is_empty() || names.iter().any(|word| word == name));
     output::warn_all(config.warnings());
 
-    let document = Document { servers: definitions(&config), errors: faults(&config) };
+    let document = ConfigDocument { servers: definitions(&config), errors: entry_errors(&config) };
     match context.json() {
         true => output::print_json(&document).await?,
         false => output::print(annotated(&document.servers, |definition| definition)).await?,
@@ -51,7 +51,7 @@ pub(super) fn definitions(config: &Config) -> IndexMap<&str, &Definition> {
     config.names().filter_map(|name| Some((name, config.definition(name)?))).collect()
 }
 
-pub(super) fn faults(config: &Config) -> Vec<Failure> {
+pub(super) fn entry_errors(config: &Config) -> Vec<Failure> {
     config.names().filter_map(|name| config.get(name)?.err()).map(Failure::from).collect()
 }
 

@@ -8,7 +8,7 @@ use mcpmoor_config::{Definition, Project};
 use mcpmoor_setup::trust;
 use serde_json::json;
 
-use super::show::{annotated, definitions, faults};
+use super::show::{annotated, definitions, entry_errors};
 use super::{current_directory, short};
 use crate::blocking::blocking;
 use crate::context::Context;
@@ -57,7 +57,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         output::print(annotated(&servers, Definition::for_review)).await?;
     }
     output::warn_all(config.warnings());
-    failure::report_all(&faults(config));
+    failure::report_all(&entry_errors(config));
 
     let files = format!("files in {}", short(workspace.directory()));
     let (these, question) = if servers.is_empty() {
@@ -69,8 +69,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     };
     let mut is_trusted = project.is_trusted()? && workspace.has_trusted_files()?;
     if !is_trusted && !args.dry_run {
-        if !args.yes && (context.json() || !questions::is_attended()) {
-            return Err(nobody_to_ask(&these));
+        if !args.yes && (context.json() || !questions::is_interactive()) {
+            return Err(not_interactive(&these));
         }
         is_trusted =
             args.yes || Dialogue::begin().await.confirm(&question, false).await == Some(true);
@@ -91,11 +91,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         let verdict = if is_trusted { "trusted" } else { "not trusted" };
         output::note(&format!("{verdict}: {these}"));
     }
-    Ok(if is_trusted || args.dry_run { Exit::Success } else { Exit::Answered })
+    Ok(if is_trusted || args.dry_run { Exit::Success } else { Exit::Failed })
 }
 
 /// An agent follows hints, so this one does not name the flag that skips the question.
-fn nobody_to_ask(servers: &str) -> Failure {
+fn not_interactive(servers: &str) -> Failure {
     let message = format!("nobody can be asked, so trust was not granted to the {servers}");
     Failure::new(ErrorKind::ApprovalNeeded, Delivery::NotSent, message).with_hint(
         "a person has to review them, by running this on a terminal and without `--json`",

@@ -25,8 +25,8 @@ pub struct Args {
 /// One server, as a row of the table and as JSON.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-pub enum Line {
-    Running(Box<Figures>),
+pub enum ServerRow {
+    Running(Box<RunningServer>),
     /// A configured server that the daemon does not have.
     Absent {
         name: String,
@@ -38,7 +38,7 @@ pub enum Line {
 
 /// What is known of a server that the daemon has.
 #[derive(Debug, Serialize)]
-pub struct Figures {
+pub struct RunningServer {
     /// Without its `info`, of which only the revision is shown.
     #[serde(flatten)]
     status: Status,
@@ -48,11 +48,11 @@ pub struct Figures {
     memory_bytes: Option<u64>,
 }
 
-impl Line {
-    pub fn running(server: &SharedServer, memory_bytes: Option<u64>) -> Self {
+impl ServerRow {
+    pub fn from_shared(server: &SharedServer, memory_bytes: Option<u64>) -> Self {
         let (mut status, id, clients) = (server.status().clone(), server.id(), server.clients());
         let revision = status.info.take().map(|info| info.revision().as_str());
-        Self::Running(Box::new(Figures { status, id, clients, revision, memory_bytes }))
+        Self::Running(Box::new(RunningServer { status, id, clients, revision, memory_bytes }))
     }
 
     fn absent(name: &str, config: &Config) -> Option<Self> {
@@ -85,27 +85,28 @@ impl Line {
         }
     }
 
-    fn figures(&self) -> Option<&Figures> {
-        if let Self::Running(figures) = self { Some(figures) } else { None }
+    fn running(&self) -> Option<&RunningServer> {
+        if let Self::Running(running) = self { Some(running) } else { None }
     }
 }
 
-struct Picture {
+struct StatusReport {
     daemon: Option<DaemonStatus>,
     /// The daemon's servers by name, and then the other configured ones.
-    lines: Vec<Line>,
+    lines: Vec<ServerRow>,
 }
 
-impl Picture {
+impl StatusReport {
     async fn take(daemon: &Daemon, config: &Config) -> Result<Self> {
         let daemon = daemon.status().await?;
         let running = daemon.as_ref().map(DaemonStatus::servers).unwrap_or_default();
         let groups = if running.is_empty() { Default::default() } else { memory::by_group() };
         let memory = |server: &SharedServer| groups.get(&server.status().pid?).copied();
-        let mut lines: Vec<_> = running.iter().map(|it| Line::running(it, memory(it))).collect();
+        let mut lines: Vec<_> =
+            running.iter().map(|it| ServerRow::from_shared(it, memory(it))).collect();
         lines.sort_by(|a, b| a.name().cmp(b.name()));
         let others = config.names().filter(|name| lines.iter().all(|line| line.name() != *name));
-        let others: Vec<_> = others.filter_map(|name| Line::absent(name, config)).collect();
+        let others: Vec<_> = others.filter_map(|name| ServerRow::absent(name, config)).collect();
         lines.extend(others);
         Ok(Self { daemon, lines })
     }
@@ -130,19 +131,19 @@ pub async fn run(Args { watch }: Args, context: &Context) -> Result<Exit> {
     if watch {
         return watch::run(&daemon, &config, context.host()).await;
     }
-    let picture = Picture::take(&daemon, &config).await?;
+    let report = StatusReport::take(&daemon, &config).await?;
     if context.json() {
-        let mut document = daemon::document(picture.daemon.as_ref());
-        document["servers"] = serde_json::json!(picture.lines);
+        let mut document = daemon::document(report.daemon.as_ref());
+        document["servers"] = serde_json::json!(report.lines);
         output::print_json(&document).await?;
         return Ok(Exit::Success);
     }
-    let mut text = daemon::summary(picture.daemon.as_ref()) + "\n";
-    if !picture.lines.is_empty() {
+    let mut text = daemon::summary(report.daemon.as_ref()) + "\n";
+    if !report.lines.is_empty() {
         let width = Stream::Stdout.is_terminal().then(output::width);
-        text += &format!("\n{}\n", table::rows(&picture.lines, width).join("\n"));
+        text += &format!("\n{}\n", table::rows(&report.lines, width).join("\n"));
     }
-    for error in picture.lines.iter().filter_map(Line::error) {
+    for error in report.lines.iter().filter_map(ServerRow::error) {
         text += &format!("\n{}\n", Failure::from(error.clone()).render(Stream::Stdout));
     }
     output::print(text).await?;

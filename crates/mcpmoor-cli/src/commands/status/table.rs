@@ -5,32 +5,36 @@ use std::time::Duration;
 use console::{Alignment, Style, measure_text_width, pad_str};
 use mcpmoor::{Error, State};
 
-use super::{Figures, Line};
+use super::{RunningServer, ServerRow};
 use crate::output::{Stream, cut};
 
 const GAP: &str = "  ";
 
 /// What the columns from the state to the memory take. A name is cut before they are given up,
 /// though not below [`MIN_NAME_LENGTH`].
-const MAIN_COLUMNS: usize = 60;
+const MAIN_COLUMNS_WIDTH: usize = 60;
 const MIN_NAME_LENGTH: usize = 12;
 
 /// Less of an error than this says nothing.
-const NARROWEST_ERROR: usize = 24;
+const MIN_ERROR_WIDTH: usize = 24;
 
 struct Column {
     title: &'static str,
     /// The highest is the first to go.
     rank: u8,
     alignment: Alignment,
-    cell: fn(&Figures) -> Option<String>,
+    cell: fn(&RunningServer) -> Option<String>,
 }
 
-const fn number(title: &'static str, rank: u8, cell: fn(&Figures) -> Option<String>) -> Column {
+const fn number(
+    title: &'static str,
+    rank: u8,
+    cell: fn(&RunningServer) -> Option<String>,
+) -> Column {
     Column { title, rank, alignment: Alignment::Right, cell }
 }
 
-const fn word(title: &'static str, rank: u8, cell: fn(&Figures) -> Option<String>) -> Column {
+const fn word(title: &'static str, rank: u8, cell: fn(&RunningServer) -> Option<String>) -> Column {
     Column { title, rank, alignment: Alignment::Left, cell }
 }
 
@@ -59,17 +63,17 @@ fn latency(mean: Duration) -> String {
 }
 
 /// A row of titles, and one for each line. With no `width`, nothing is cut.
-pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
+pub fn rows(lines: &[ServerRow], width: Option<usize>) -> Vec<String> {
     let room = width.unwrap_or(usize::MAX);
-    let longest_name = room.saturating_sub(MAIN_COLUMNS).max(MIN_NAME_LENGTH);
+    let longest_name = room.saturating_sub(MAIN_COLUMNS_WIDTH).max(MIN_NAME_LENGTH);
     let names = lines.iter().map(|line| cut(&Stream::Stdout.line(line.name()), longest_name));
     let states = lines.iter().map(|line| paint(line.state()));
     let mut columns = vec![
         (0, aligned("SERVER", names, Alignment::Left)),
         (0, aligned("STATE", states, Alignment::Left)),
     ];
-    for column in COLUMNS.iter().filter(|_| lines.iter().any(|line| line.figures().is_some())) {
-        let cell = |line: &Line| line.figures().and_then(column.cell).unwrap_or("-".into());
+    for column in COLUMNS.iter().filter(|_| lines.iter().any(|line| line.running().is_some())) {
+        let cell = |line: &ServerRow| line.running().and_then(column.cell).unwrap_or("-".into());
         columns
             .push((column.rank, aligned(column.title, lines.iter().map(cell), column.alignment)));
     }
@@ -82,7 +86,7 @@ pub fn rows(lines: &[Line], width: Option<usize>) -> Vec<String> {
         columns.retain(|(rank, _)| *rank != least);
     }
     let left = room.saturating_sub(used(&columns));
-    if width.is_some() && left >= NARROWEST_ERROR && lines.iter().any(|line| line.error().is_some())
+    if width.is_some() && left >= MIN_ERROR_WIDTH && lines.iter().any(|line| line.error().is_some())
     {
         let causes = lines.iter().map(|line| line.error().map_or("", Error::message));
         let causes = causes.map(|cause| cut(&Stream::Stdout.line(cause), left));
@@ -125,8 +129,8 @@ mod tests {
             "failures": 0, "refused_requests": 0, "skipped": 0, "skipped_samples": [],
         });
         let (status, memory_bytes) = (serde_json::from_value(status).unwrap(), Some(70 << 20));
-        let figures = Figures { status, id: 0, clients: 0, revision: None, memory_bytes };
-        let lines = [Line::Running(Box::new(figures))];
+        let running = RunningServer { status, id: 0, clients: 0, revision: None, memory_bytes };
+        let lines = [ServerRow::Running(Box::new(running))];
         for width in 1..=200 {
             assert!(rows(&lines, Some(width)).iter().all(|row| measure_text_width(row) <= width));
         }

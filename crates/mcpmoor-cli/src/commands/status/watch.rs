@@ -14,15 +14,15 @@ use mcpmoor_daemon::Daemon;
 use rustix::termios;
 use tokio::sync::mpsc;
 
-use super::{Line, Picture, table};
+use super::{ServerRow, StatusReport, table};
 use crate::commands::daemon::summary;
 use crate::failure::{Exit, Result};
 use crate::output::{self, Stream, cut};
 
-const REFRESH: Duration = Duration::from_millis(500);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Fills the tallest terminal with lines of usual length.
-const LOG_BYTES: u64 = 16 * 1024;
+const MAX_LOG_BYTES: u64 = 16 * 1024;
 
 const KEYS: &str = "↑↓ choose   r restart   q quit";
 
@@ -33,11 +33,11 @@ pub async fn run(daemon: &Daemon, config: &Config, host: &Host) -> Result<Exit> 
     // The choice follows its server as rows come and go.
     let (mut chosen, mut notice, mut shown) = (None, String::new(), String::new());
     loop {
-        let picture = Picture::take(daemon, config).await?;
-        let identity = |line: &Line| (line.name().to_owned(), line.figures().map(|it| it.id));
-        let at = picture.lines.iter().position(|line| Some(identity(line)) == chosen).unwrap_or(0);
+        let report = StatusReport::take(daemon, config).await?;
+        let identity = |line: &ServerRow| (line.name().to_owned(), line.running().map(|it| it.id));
+        let at = report.lines.iter().position(|line| Some(identity(line)) == chosen).unwrap_or(0);
         let (height, width) = Term::stdout().size();
-        let rows = frame(&picture, at, host, &notice, (width.into(), height.into()));
+        let rows = frame(&report, at, host, &notice, (width.into(), height.into()));
         // Each row is cleared before it is written: after a full row, that would erase its last cell.
         let frame = format!("\x1b[H\x1b[2K{}", rows.join("\r\n\x1b[2K"));
         if frame != shown {
@@ -45,20 +45,20 @@ pub async fn run(daemon: &Daemon, config: &Config, host: &Host) -> Result<Exit> 
             shown = frame;
         }
         let key = tokio::select! {
-            () = tokio::time::sleep(REFRESH) => Key::Unknown,
+            () = tokio::time::sleep(REFRESH_INTERVAL) => Key::Unknown,
             Some(key) = keys.recv() => key,
             Some(outcome) = restarts.next() => {
                 notice = outcome;
                 Key::Unknown
             }
         };
-        let line = |at: usize| picture.lines.get(at.min(picture.lines.len().saturating_sub(1)));
+        let line = |at: usize| report.lines.get(at.min(report.lines.len().saturating_sub(1)));
         chosen = line(at).map(identity);
         match (key, line(at)) {
             (key, _) if is_exit(&key) => return Ok(Exit::Success),
             (Key::ArrowUp | Key::Char('k'), _) => chosen = line(at.saturating_sub(1)).map(identity),
             (Key::ArrowDown | Key::Char('j'), _) => chosen = line(at + 1).map(identity),
-            (Key::Char('r'), Some(line)) if line.figures().is_none() => {
+            (Key::Char('r'), Some(line)) if line.running().is_none() => {
                 notice =
                     format!("{0} is not running; `mcpmoor restart {0}` starts it", line.name());
             }
@@ -81,15 +81,15 @@ async fn restart(daemon: &Daemon, (name, id): (String, Option<u64>)) -> String {
 
 /// Exactly `height` rows of at most `width` columns.
 fn frame(
-    picture: &Picture,
+    report: &StatusReport,
     at: usize,
     host: &Host,
     notice: &str,
     (width, height): (usize, usize),
 ) -> Vec<String> {
-    let mut rows = vec![style(summary(picture.daemon.as_ref())).bold().to_string(), String::new()];
-    if let Some(line) = picture.lines.get(at) {
-        let table = table::rows(&picture.lines, Some(width.saturating_sub(2).max(1)));
+    let mut rows = vec![style(summary(report.daemon.as_ref())).bold().to_string(), String::new()];
+    if let Some(line) = report.lines.get(at) {
+        let table = table::rows(&report.lines, Some(width.saturating_sub(2).max(1)));
         let visible = (height / 2).max(1);
         rows.push(format!("  {}", table[0]));
         let servers = table[1..].iter().enumerate().skip((at + 1).saturating_sub(visible));
@@ -104,12 +104,12 @@ fn frame(
     rows.iter().map(|row| cut(row, width)).collect()
 }
 
-fn details(line: &Line, host: &Host, width: usize, room: usize) -> Vec<String> {
+fn details(line: &ServerRow, host: &Host, width: usize, room: usize) -> Vec<String> {
     let title = format!("── {} ", Stream::Stdout.line(line.name()));
     let rule = "─".repeat(width.saturating_sub(console::measure_text_width(&title)));
     let mut rows = vec![style(title + &rule).dim().to_string()];
     if let Some(error) = line.error() {
-        let wait = line.figures().and_then(|figures| figures.status.next_attempt);
+        let wait = line.running().and_then(|running| running.status.next_attempt);
         let wait = wait.map(|wait| wait.as_secs_f64().ceil());
         let next = wait.map(|seconds| format!(" (next attempt in {seconds}s)")).unwrap_or_default();
         let text: Vec<_> =
@@ -130,8 +130,8 @@ fn details(line: &Line, host: &Host, width: usize, room: usize) -> Vec<String> {
 
 fn tail(path: &Path) -> io::Result<String> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_BYTES)))?;
-    file.take(LOG_BYTES).read_to_end(&mut bytes)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_LOG_BYTES)))?;
+    file.take(MAX_LOG_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

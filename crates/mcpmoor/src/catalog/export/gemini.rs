@@ -4,7 +4,7 @@
 //! and only strings have an `enum`. A schema with no such form, as when a value may be anything,
 //! goes into `parametersJsonSchema` instead, so that no type has to be guessed.
 
-use super::plain::{self, COPIED_BYTES, types};
+use super::normalize::{self, MAX_COPIED_BYTES, types};
 use crate::catalog::tree::{Map, Node};
 
 /// The field of a function declaration and its value. A function without parameters has none.
@@ -14,7 +14,7 @@ pub(super) fn parameters(schema: Map) -> Option<(&'static str, Map)> {
     if !is_open && schema.get("properties").and_then(Node::as_map).is_none_or(Map::is_empty) {
         return None;
     }
-    Some(match (Narrower { room: COPIED_BYTES }).narrow(schema.clone()) {
+    Some(match (Narrower { bytes_left: MAX_COPIED_BYTES }).narrow(schema.clone()) {
         Some(narrow) => ("parameters", narrow),
         None => ("parametersJsonSchema", schema),
     })
@@ -22,7 +22,7 @@ pub(super) fn parameters(schema: Map) -> Option<(&'static str, Map)> {
 
 struct Narrower {
     /// The bytes that may still be copied into the branches of unions.
-    room: usize,
+    bytes_left: usize,
 }
 
 impl Narrower {
@@ -50,9 +50,9 @@ impl Narrower {
                 }
                 // The union's description tells of the parameter, and the branch's of one choice.
                 if let Some(own) = branch.get("description").and_then(Node::as_text) {
-                    plain::remark(&mut whole, own);
+                    normalize::append_description(&mut whole, own);
                 }
-                plain::merge(&mut whole, branch);
+                normalize::merge(&mut whole, branch);
                 self.split(whole, branches)?;
             }
             return Some(());
@@ -73,7 +73,7 @@ impl Narrower {
     fn copy(&mut self, schema: &Map, index: usize) -> Option<Map> {
         if index > 0 {
             let size = schema.iter().map(|(keyword, value)| keyword.len() + value.size()).sum();
-            self.room = self.room.checked_sub(size)?;
+            self.bytes_left = self.bytes_left.checked_sub(size)?;
         }
         Some(schema.clone())
     }
@@ -92,7 +92,7 @@ impl Narrower {
                 | ("array", "minItems" | "maxItems")
                 | ("object", "minProperties" | "maxProperties") => value,
                 ("object", "required") => {
-                    plain::names(value.items().iter().filter_map(Node::as_text))?
+                    normalize::names(value.items().iter().filter_map(Node::as_text))?
                 }
                 (_, "format") if takes_format(kind, value.as_text()?) => value,
                 ("array", "items") => Node::Map(self.narrow(value.into_map())?),
@@ -125,7 +125,9 @@ impl Narrower {
             };
             narrow.insert(keyword, value);
         }
-        remarks.iter().for_each(|remark| plain::remark(&mut narrow, remark));
+        remarks.iter().for_each(|append_description| {
+            normalize::append_description(&mut narrow, append_description)
+        });
         let has =
             |keyword| narrow.get(keyword).and_then(Node::as_map).is_some_and(|it| !it.is_empty());
         let is_whole = match kind {

@@ -1,12 +1,12 @@
 //! Tools in the shape that a model's API takes.
 //!
 //! An API refuses a whole request for one schema that it dislikes, so each is rewritten:
-//! [`plain`] resolves references and keeps only well-formed keywords, [`portable`] meets the rules
+//! [`normalize`] resolves references and keeps only well-formed keywords, [`portable`] meets the rules
 //! that the APIs share, and [`gemini`] narrows that to Gemini's subset. A rewrite may allow more
 //! than the server does, which checks the arguments anyway.
 
 mod gemini;
-mod plain;
+mod normalize;
 mod portable;
 #[cfg(test)]
 mod tests;
@@ -102,9 +102,11 @@ impl Provider {
         let description = texts.find(|text| !text.trim().is_empty());
         let mut schema = portable::schema(&Node::for_model(tool.input_schema().view()));
         if self == Self::Anthropic {
-            let odd = take_odd_parameters(&mut schema)?;
-            let warn = |odd| format!("tool `{name}` loses its parameter `{odd}`: {ODD_NAME}");
-            warnings.extend(odd.into_iter().map(warn));
+            let invalid = remove_invalid_parameters(&mut schema)?;
+            let warn = |invalid| {
+                format!("tool `{name}` loses its parameter `{invalid}`: {PARAMETER_NAME_RULE}")
+            };
+            warnings.extend(invalid.into_iter().map(warn));
         }
 
         let mut function = Map::new();
@@ -131,18 +133,19 @@ impl Provider {
     }
 }
 
-const ODD_NAME: &str = "for Anthropic a parameter's name must be 1 to 64 of `A-Za-z0-9_.-`";
+const PARAMETER_NAME_RULE: &str =
+    "for Anthropic a parameter's name must be 1 to 64 of `A-Za-z0-9_.-`";
 
 /// Removes the parameters whose names Anthropic refuses, unless the tool cannot do without one.
-fn take_odd_parameters(schema: &mut Map) -> Result<Vec<String>, String> {
-    let is_odd = |name: &str| !is_plain(name, "_.-");
-    if let Some(name) = plain::required(schema).find(|name| is_odd(name)) {
-        return Err(format!("it requires `{name}`, and {ODD_NAME}"));
+fn remove_invalid_parameters(schema: &mut Map) -> Result<Vec<String>, String> {
+    let is_invalid = |name: &str| !is_plain(name, "_.-");
+    if let Some(name) = normalize::required(schema).find(|name| is_invalid(name)) {
+        return Err(format!("it requires `{name}`, and {PARAMETER_NAME_RULE}"));
     }
     let Some(Node::Map(properties)) = schema.get_mut("properties") else { return Ok(Vec::new()) };
-    let odd = properties.keys().filter(|name| is_odd(name)).cloned().collect();
-    properties.retain(|name, _| !is_odd(name));
-    Ok(odd)
+    let invalid = properties.keys().filter(|name| is_invalid(name)).cloned().collect();
+    properties.retain(|name, _| !is_invalid(name));
+    Ok(invalid)
 }
 
 fn is_plain(name: &str, marks: &str) -> bool {

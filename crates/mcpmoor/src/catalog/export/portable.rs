@@ -5,12 +5,12 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::plain::{self, names, required, types};
+use super::normalize::{self, names, required, types};
 use crate::catalog::tree::{Map, Node};
 
 pub(super) fn schema(source: &Node) -> Map {
-    let mut root = plain::schema(source);
-    dissolve_union(&mut root);
+    let mut root = normalize::schema(source);
+    flatten_union(&mut root);
     root.retain(|keyword, _| !matches!(keyword.as_str(), "enum" | "const"));
     root.insert("type".to_owned(), Node::text("object"));
     root.entry("properties".to_owned()).or_insert_with(|| Node::object([]));
@@ -19,16 +19,16 @@ pub(super) fn schema(source: &Node) -> Map {
 }
 
 /// Replaces a union of objects with one object that has the properties of all.
-fn dissolve_union(root: &mut Map) {
+fn flatten_union(root: &mut Map) {
     let Some(Node::List(branches)) = root.shift_remove("anyOf") else { return };
     let mut variants = IndexMap::<String, IndexMap<String, Node>>::new();
-    let mut demands = Vec::<IndexSet<String>>::new();
+    let mut required_sets = Vec::<IndexSet<String>>::new();
     for mut branch in branches.into_iter().map(Node::into_map) {
         if branch.contains_key("type") && !types(&branch).any(|kind| kind == "object") {
             continue;
         }
-        dissolve_union(&mut branch);
-        demands.push(required(&branch).map(str::to_owned).collect());
+        flatten_union(&mut branch);
+        required_sets.push(required(&branch).map(str::to_owned).collect());
         for (name, property) in branch.shift_remove("properties").map_or(Map::new(), Node::into_map)
         {
             variants.entry(name).or_default().insert(property.to_string(), property);
@@ -41,16 +41,16 @@ fn dissolve_union(root: &mut Map) {
     };
     let properties = variants.into_iter().map(|(name, it)| (name, one_of(it))).collect();
     let mut whole = Node::object([("properties", Node::Map(properties))]).into_map();
-    let is_common = |name: &&String| demands.iter().all(|names| names.contains(*name));
-    let common = demands.first().into_iter().flatten().filter(is_common);
+    let is_common = |name: &&String| required_sets.iter().all(|names| names.contains(*name));
+    let common = required_sets.first().into_iter().flatten().filter(is_common);
     let common: IndexSet<_> = common.map(String::as_str).collect();
     whole.extend(names(common.iter().copied()).map(|it| ("required".to_owned(), it)));
-    plain::merge(root, whole);
+    normalize::merge(root, whole);
 
-    if !demands.is_empty() && demands.iter().all(|names| names.len() > common.len()) {
+    if !required_sets.is_empty() && required_sets.iter().all(|names| names.len() > common.len()) {
         let listed = |names: &IndexSet<String>| Vec::from_iter(names.clone()).join(" and ");
-        let choices: Vec<_> = demands.iter().map(listed).collect();
-        plain::remark(root, &format!("Give {}.", choices.join(", or ")));
+        let choices: Vec<_> = required_sets.iter().map(listed).collect();
+        normalize::append_description(root, &format!("Give {}.", choices.join(", or ")));
     }
 }
 

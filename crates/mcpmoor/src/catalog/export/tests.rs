@@ -161,7 +161,7 @@ fn recursive_deep_and_explosive_schemas_stay_small() {
     for schema in [explosive.to_string(), recursive.to_string(), deep, unions.to_string()] {
         for provider in PROVIDERS {
             let once = adapt(provider, &schema).unwrap();
-            assert!(once.1.len() < 2 * plain::COPIED_BYTES && !once.1.contains("$ref"));
+            assert!(once.1.len() < 2 * normalize::MAX_COPIED_BYTES && !once.1.contains("$ref"));
             assert_eq!(adapt(provider, &once.1).unwrap(), once);
         }
     }

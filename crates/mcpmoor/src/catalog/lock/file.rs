@@ -15,10 +15,10 @@ use crate::wire::{Json, View, show_invisible};
 const FORMAT_VERSION: i64 = 1;
 
 /// Room for some fifty thousand tools.
-const LARGEST: u64 = 128 * 1024 * 1024;
+const MAX_FILE_BYTES: u64 = 128 * 1024 * 1024;
 
 /// Another writer needs a few milliseconds.
-const WRITER_PATIENCE: Duration = Duration::from_secs(5);
+const WRITE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The pins of every server, by its name.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Lock {
         let path =
             fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(failure)?;
         let directory = path.parent().unwrap_or(&path);
-        let _turn = take_turn(directory).map_err(failure)?;
+        let _guard = lock_directory(directory).map_err(failure)?;
         let mut lock = Self::load(&path)?.unwrap_or_default();
         if lock.0.insert(server.to_owned(), pins.clone()).as_ref() == Some(pins) {
             return Ok(());
@@ -138,21 +138,21 @@ fn read_pin(pin: View<'_>) -> Result<Pin, String> {
 fn read(path: &Path) -> io::Result<String> {
     // Opening a pipe would wait for ever.
     let metadata = fs::metadata(path)?;
-    if !metadata.is_file() || metadata.len() > LARGEST {
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
         return Err(io::Error::other("it is not a file of at most 128 MiB"));
     }
     let mut text = String::new();
-    File::open(path)?.take(LARGEST).read_to_string(&mut text)?;
+    File::open(path)?.take(MAX_FILE_BYTES).read_to_string(&mut text)?;
     Ok(text)
 }
 
 /// Keeps other writers out until it is dropped. The directory is what is locked, because the file
 /// is replaced. Where a directory cannot be locked, as on Windows, the last writer wins.
-fn take_turn(directory: &Path) -> io::Result<Option<File>> {
+fn lock_directory(directory: &Path) -> io::Result<Option<File>> {
     let Ok(handle) = File::open(directory) else { return Ok(None) };
     let began = Instant::now();
     while let Err(fs::TryLockError::WouldBlock) = handle.try_lock() {
-        if began.elapsed() > WRITER_PATIENCE {
+        if began.elapsed() > WRITE_LOCK_TIMEOUT {
             return Err(io::Error::other("another process has locked its directory"));
         }
         std::thread::sleep(Duration::from_millis(10));

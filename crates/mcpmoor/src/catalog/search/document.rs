@@ -19,7 +19,7 @@ pub(super) const FIELDS: usize = 5;
 const MAX_FIELD_LENGTH: usize = 8 * 1024;
 
 #[derive(Debug)]
-pub(super) struct Document<'a> {
+pub(super) struct ToolDocument<'a> {
     /// In the order of [`FIELD_WEIGHTS`].
     pub(super) fields: [Vec<Rc<str>>; FIELDS],
     /// The terms of its name, once each, without those of its server's name.
@@ -31,10 +31,10 @@ pub(super) struct Document<'a> {
 
 /// Tools use the same words over and over, so it stems each spelling once.
 #[derive(Debug, Default)]
-pub(super) struct Reader(HashMap<String, Word>);
+pub(super) struct DocumentReader(HashMap<String, Word>);
 
-impl Reader {
-    pub(super) fn read<'a>(&mut self, named: &'a impl NamedTool) -> Document<'a> {
+impl DocumentReader {
+    pub(super) fn read<'a>(&mut self, named: &'a impl NamedTool) -> ToolDocument<'a> {
         let tool = named.tool();
         let description = tool.description().unwrap_or_default();
         let description = description.trim_start();
@@ -56,7 +56,7 @@ impl Reader {
         let intent = intent(tool, &name);
         name.sort_unstable();
         name.dedup();
-        Document { fields, name, server, intent }
+        ToolDocument { fields, name, server, intent }
     }
 
     fn terms(&mut self, text: &str) -> Vec<Rc<str>> {
@@ -65,7 +65,7 @@ impl Reader {
         let phrases = VOCABULARY.phrases(&words).into_iter().map(|phrase| phrase.term.into());
         words
             .into_iter()
-            .filter(|word| !word.is_filler)
+            .filter(|word| !word.is_stop_word)
             .map(|word| word.term)
             .chain(phrases)
             .collect()
@@ -116,7 +116,7 @@ mod tests {
             "inputSchema":{"properties":{"depth":{"description":"A limit","enum":["full"]}}},
             "outputSchema":{"properties":{"hash":{}}}}"#,
         );
-        let document = Reader::default().read(&tool);
+        let document = DocumentReader::default().read(&tool);
         assert_eq!(
             document.fields.map(|terms| terms.join(" ")),
             ["git git log", "past walk back", "sign first sign-in", "depth limit full", "hash"]
@@ -133,7 +133,7 @@ mod tests {
             ("commit", "{}", None),
         ] {
             let tool = tool(&format!(r#"{{"name":"{name}","annotations":{hints}}}"#));
-            assert_eq!(Reader::default().read(&tool).intent, intent, "{name} {hints}");
+            assert_eq!(DocumentReader::default().read(&tool).intent, intent, "{name} {hints}");
         }
     }
 }

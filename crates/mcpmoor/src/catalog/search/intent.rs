@@ -10,7 +10,7 @@ use super::words;
 
 /// A tool of the task's intent gains by this factor, and one of the opposite loses by it. It is
 /// small because a verb can mislead: "add 2 and 3" writes nothing.
-const AGREEMENT: f32 = 1.2;
+const INTENT_BOOST: f32 = 1.2;
 
 /// The vocabulary leads from other verbs to these.
 const VERBS: [(Intent, &str); 4] = [
@@ -45,7 +45,7 @@ impl Intent {
         });
         KNOWN.get(term).copied().or_else(|| {
             let meant = VOCABULARY.related(term).filter(|it| it.1 >= vocabulary::MEANING);
-            let intents = meant.filter_map(|(verb, worth)| Some((*KNOWN.get(verb)?, worth)));
+            let intents = meant.filter_map(|(verb, weight)| Some((*KNOWN.get(verb)?, weight)));
             intents.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(intent, _)| intent)
         })
     }
@@ -64,9 +64,9 @@ impl Intent {
     /// since one tool often serves for several.
     pub(super) fn fit(self, tool: Self) -> f32 {
         if self == tool {
-            AGREEMENT
+            INTENT_BOOST
         } else if self == Self::Read || tool == Self::Read {
-            1.0 / AGREEMENT
+            1.0 / INTENT_BOOST
         } else {
             1.0
         }

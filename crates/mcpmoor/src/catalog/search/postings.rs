@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::document::{Document, FIELD_WEIGHTS, FIELDS};
+use super::document::{FIELD_WEIGHTS, FIELDS, ToolDocument};
 
 /// BM25's `k1`: how soon repeating a term stops adding to a score.
 const SATURATION: f32 = 1.2;
@@ -28,14 +28,14 @@ pub(super) struct Postings {
 }
 
 impl Postings {
-    pub(super) fn new(documents: &[Document<'_>]) -> Self {
+    pub(super) fn new(documents: &[ToolDocument<'_>]) -> Self {
         let usual_lengths: [f32; FIELDS] = std::array::from_fn(|field| {
             let total: usize = documents.iter().map(|it| it.fields[field].len()).sum();
             (total as f32 / documents.len() as f32).max(1.0)
         });
         let mut by_term = HashMap::<&str, Vec<_>>::new();
         let mut counts = HashMap::<&str, f32>::new();
-        for (document, Document { fields, name, .. }) in documents.iter().enumerate() {
+        for (document, ToolDocument { fields, name, .. }) in documents.iter().enumerate() {
             for (field, terms) in fields.iter().enumerate() {
                 let length = terms.len() as f32 / usual_lengths[field];
                 let each = FIELD_WEIGHTS[field] / (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * length);
@@ -65,7 +65,7 @@ impl Postings {
     }
 
     /// How much a term tells that so many documents have.
-    pub(super) fn rarity(&self, holders: usize) -> f32 {
-        (((self.documents - holders) as f32 + 0.5) / (holders as f32 + 0.5)).ln_1p()
+    pub(super) fn idf(&self, frequency: usize) -> f32 {
+        (((self.documents - frequency) as f32 + 0.5) / (frequency as f32 + 0.5)).ln_1p()
     }
 }

@@ -49,21 +49,21 @@ impl Query {
         let phrases = VOCABULARY.phrases(&words);
         for phrase in &phrases {
             query.add(phrase.term, 1.0);
-            phrase.places.iter().for_each(|at| weights[*at] = PART);
+            phrase.positions.iter().for_each(|at| weights[*at] = PART);
         }
-        for (word, weight) in words.iter().zip(weights).filter(|(word, _)| !word.is_filler) {
+        for (word, weight) in words.iter().zip(weights).filter(|(word, _)| !word.is_stop_word) {
             query.add(&word.term, if is_vague(&word.term) { weight * VAGUE } else { weight });
         }
         // A tool may have "timezone" for "time zone", and a server `github` for "GitHub".
         for (pair, first) in spellings.windows(2).zip(&words) {
-            if !first.is_filler && pair[1].len() > 1 {
+            if !first.is_stop_word && pair[1].len() > 1 {
                 query.add(&words::term(&pair.concat().to_lowercase()), 1.0);
             }
         }
 
         query.intent = Intent::of_question(text).or_else(|| {
-            let verb = words.iter().position(|word| !word.is_filler)?;
-            let phrasal = phrases.iter().filter(|phrase| phrase.places.contains(&verb));
+            let verb = words.iter().position(|word| !word.is_stop_word)?;
+            let phrasal = phrases.iter().filter(|phrase| phrase.positions.contains(&verb));
             phrasal.map(|phrase| phrase.term).chain([&*words[verb].term]).find_map(Intent::of_verb)
         });
         query

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::document::Reader;
+use super::document::DocumentReader;
 use super::intent::Intent;
 use super::postings::Postings;
 use super::query::Query;
@@ -14,16 +14,16 @@ use super::vocabulary::VOCABULARY;
 use crate::catalog::NamedTool;
 
 /// What a term counts for that an unknown word of the query is only the start of.
-const COMPLETION: f32 = 0.6;
+const COMPLETION_WEIGHT: f32 = 0.6;
 const MAX_COMPLETIONS: usize = 8;
 const MIN_PREFIX_LENGTH: usize = 3;
 
 /// What a tool gains if the query covers all of its name. It puts `list_issues` before
 /// `list_issue_comments` for a task that does not speak of comments.
-const WHOLE_NAME: f32 = 0.5;
+const WHOLE_NAME_BOOST: f32 = 0.5;
 
 /// So many of a server's best tools tell how much the query is about that server.
-const WITNESSES: usize = 3;
+const TOP_TOOLS: usize = 3;
 
 #[derive(Debug, Clone)]
 pub(super) struct Ranker {
@@ -35,7 +35,7 @@ pub(super) struct Ranker {
 
 impl Ranker {
     pub(super) fn new(tools: &[impl NamedTool]) -> Self {
-        let mut reader = Reader::default();
+        let mut reader = DocumentReader::default();
         let documents: Vec<_> = tools.iter().map(|tool| reader.read(tool)).collect();
         let mut servers = HashMap::<_, Vec<_>>::new();
         for (at, document) in documents.iter().enumerate() {
@@ -55,7 +55,7 @@ impl Ranker {
         for (score, intent) in scores.iter_mut().zip(&self.intents) {
             *score *= query.intent.zip(*intent).map_or(1.0, |(asked, tool)| asked.fit(tool));
         }
-        self.servers.iter().for_each(|tools| lift_together(tools, &mut scores));
+        self.servers.iter().for_each(|tools| boost_by_server(tools, &mut scores));
 
         let mut found: Vec<_> = (0..scores.len()).filter(|at| scores[*at] > 0.0).collect();
         let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
@@ -72,18 +72,18 @@ impl Ranker {
         let (mut scores, mut gains) = (zeros(), zeros());
         let mut reached = BTreeMap::<&str, f32>::new();
         for (term, weight) in &query.terms {
-            let holders = self.postings.of(term).len();
+            let frequency = self.postings.of(term).len();
             let matches = self.matches(term);
-            for &(other, likeness) in &matches {
+            for &(other, similarity) in &matches {
                 let postings = self.postings.of(other);
                 // A rare synonym of a common word says no more than that word does.
-                let worth = weight * likeness * self.postings.rarity(postings.len().max(holders));
+                let worth = weight * similarity * self.postings.idf(postings.len().max(frequency));
                 // A tool gains by its best match alone, or five synonyms would beat the very word.
                 for posting in postings {
                     gains[posting.document] = gains[posting.document].max(worth * posting.strength);
                 }
                 let best = reached.entry(other).or_default();
-                *best = best.max(weight * likeness);
+                *best = best.max(weight * similarity);
             }
             if !matches.is_empty() {
                 for (score, gain) in scores.iter_mut().zip(&mut gains) {
@@ -98,7 +98,11 @@ impl Ranker {
                 covered[posting.document] += how_well * posting.share_of_name;
             }
         }
-        scores.iter().zip(covered).map(|(score, name)| score * (1.0 + WHOLE_NAME * name)).collect()
+        scores
+            .iter()
+            .zip(covered)
+            .map(|(score, name)| score * (1.0 + WHOLE_NAME_BOOST * name))
+            .collect()
     }
 
     /// The tools' terms that a term of a query reaches, each with what it counts for.
@@ -108,7 +112,7 @@ impl Ranker {
         matches.retain(|(other, _)| !self.postings.of(other).is_empty());
         if matches.is_empty() && term.len() >= MIN_PREFIX_LENGTH && !VOCABULARY.knows(term) {
             let completions = self.postings.completions(term).take(MAX_COMPLETIONS);
-            matches.extend(completions.map(|other| (other, COMPLETION)));
+            matches.extend(completions.map(|other| (other, COMPLETION_WEIGHT)));
         }
         matches
     }
@@ -116,17 +120,17 @@ impl Ranker {
 
 /// Where several tools of one server fit, the task is about that server, and a tool of it that
 /// fits a little is a better guess than a stray match elsewhere.
-fn lift_together(tools: &[usize], scores: &mut [f32]) {
-    let mut best = [0.0; WITNESSES];
+fn boost_by_server(tools: &[usize], scores: &mut [f32]) {
+    let mut best = [0.0; TOP_TOOLS];
     for mut score in tools.iter().map(|at| scores[*at]) {
         for kept in &mut best {
             (*kept, score) = (score.max(*kept), score.min(*kept));
         }
     }
-    let lift = best.iter().sum::<f32>() / tools.len().min(WITNESSES) as f32;
+    let boost = best.iter().sum::<f32>() / tools.len().min(TOP_TOOLS) as f32;
     for &at in tools {
         if scores[at] > 0.0 {
-            scores[at] += lift;
+            scores[at] += boost;
         }
     }
 }
@@ -188,8 +192,8 @@ mod tests {
     #[test]
     fn a_server_with_one_tool_is_lifted_as_much_as_a_large_one() {
         let mut scores = [2.0, 2.0, 2.0, 1.0, 2.0];
-        lift_together(&[0, 1, 2, 3], &mut scores);
-        lift_together(&[4], &mut scores);
+        boost_by_server(&[0, 1, 2, 3], &mut scores);
+        boost_by_server(&[4], &mut scores);
         assert_eq!(scores, [4.0, 4.0, 4.0, 3.0, 4.0]);
     }
 }

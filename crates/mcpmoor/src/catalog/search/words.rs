@@ -10,7 +10,7 @@ use frostem::{Algorithm, Stemmer};
 const MAX_WORD_LENGTH: usize = 40;
 
 /// Words that tell nothing by themselves, and what an apostrophe leaves behind.
-const FILLERS: &str = "a about all also am an and any are as at be been but by can could d did \
+const STOP_WORDS: &str = "a about all also am an and any are as at be been but by can could d did \
     didn do does doesn don for from had has have haven he her him his how i if in into is isn it \
     its just let like ll m me my need no not of on only or our please re s she should so some t \
     than that the their them then there these they this those to up us use used ve want was we \
@@ -33,14 +33,18 @@ pub(super) struct Word {
     /// What all the forms of the word have in common.
     pub(super) term: Rc<str>,
     /// Whether it counts only as a part of a phrase.
-    pub(super) is_filler: bool,
+    pub(super) is_stop_word: bool,
 }
 
 impl Word {
     pub(super) fn new(text: &str) -> Self {
-        static SORTED: LazyLock<Vec<&str>> = LazyLock::new(|| FILLERS.split_whitespace().collect());
+        static SORTED: LazyLock<Vec<&str>> =
+            LazyLock::new(|| STOP_WORDS.split_whitespace().collect());
         let text = text.to_lowercase();
-        Self { term: term(&text).into(), is_filler: SORTED.binary_search(&text.as_str()).is_ok() }
+        Self {
+            term: term(&text).into(),
+            is_stop_word: SORTED.binary_search(&text.as_str()).is_ok(),
+        }
     }
 }
 
@@ -58,13 +62,13 @@ pub(super) fn split(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_alphanumeric()).flat_map(|mut run| {
         std::iter::from_fn(move || {
             let mut pairs = run.chars().zip(run.char_indices().skip(1));
-            let seam = pairs.find(|(before, (_, after))| {
+            let boundary = pairs.find(|(before, (_, after))| {
                 before.is_lowercase() && after.is_uppercase()
                     || is_unspaced(*before)
                     || is_unspaced(*after)
             });
             let word;
-            (word, run) = run.split_at(seam.map_or(run.len(), |(_, (at, _))| at));
+            (word, run) = run.split_at(boundary.map_or(run.len(), |(_, (at, _))| at));
             (!word.is_empty()).then_some(word)
         })
     });
@@ -87,7 +91,7 @@ mod tests {
 
     fn terms(text: &str) -> Vec<String> {
         let words = split(text).map(Word::new);
-        words.filter(|word| !word.is_filler).map(|word| word.term.to_string()).collect()
+        words.filter(|word| !word.is_stop_word).map(|word| word.term.to_string()).collect()
     }
 
     #[test]
@@ -118,6 +122,6 @@ mod tests {
     #[test]
     fn fillers_and_encoded_data_give_no_terms() {
         assert_eq!(terms(&format!("it isn't the string {}", "x".repeat(41))), ["string"]);
-        assert!(FILLERS.split_whitespace().is_sorted());
+        assert!(STOP_WORDS.split_whitespace().is_sorted());
     }
 }

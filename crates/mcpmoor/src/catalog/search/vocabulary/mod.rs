@@ -25,11 +25,11 @@ pub(super) const MEANING: f32 = 0.65;
 const HINT: f32 = 0.4;
 
 /// What is left of that for a synonym of the word on the right, which may be of another sense.
-const SECOND_HAND: f32 = 0.6;
+const INDIRECT: f32 = 0.6;
 
 /// These may follow their verb at a distance, as in "turn the old alerts off".
 const PARTICLES: [&str; 6] = ["away", "back", "down", "off", "out", "up"];
-const FARTHEST_PARTICLE: usize = 5;
+const MAX_PARTICLE_DISTANCE: usize = 5;
 
 pub(super) static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary::read(&LISTS));
 
@@ -37,7 +37,7 @@ pub(super) static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary
 pub(super) struct Phrase<'a> {
     pub(super) term: &'a str,
     /// Where its words are.
-    pub(super) places: Vec<usize>,
+    pub(super) positions: Vec<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -57,13 +57,13 @@ impl Vocabulary {
             }
         }
         let mut all = Self { links: synonyms.links.clone(), ..Self::default() };
-        for (sign, worth) in [('>', MEANING), ('~', HINT)] {
+        for (sign, weight) in [('>', MEANING), ('~', HINT)] {
             for (asked, found) in lines().filter_map(|line| line.split_once(sign)) {
                 let asked = terms(asked);
                 for found in terms(found) {
-                    all.link(&asked, &found, worth);
+                    all.link(&asked, &found, weight);
                     for (synonym, _) in synonyms.related(&found) {
-                        all.link(&asked, synonym, worth * SECOND_HAND);
+                        all.link(&asked, synonym, weight * INDIRECT);
                     }
                 }
             }
@@ -76,10 +76,10 @@ impl Vocabulary {
         all
     }
 
-    fn link(&mut self, asked: &[String], found: &str, worth: f32) {
+    fn link(&mut self, asked: &[String], found: &str, weight: f32) {
         for asked in asked.iter().filter(|asked| *asked != found) {
             let best = self.links.entry(asked.clone()).or_default().entry(found.to_owned());
-            best.and_modify(|best| *best = best.max(worth)).or_insert(worth);
+            best.and_modify(|best| *best = best.max(weight)).or_insert(weight);
         }
     }
 
@@ -92,7 +92,7 @@ impl Vocabulary {
         &'a self,
         term: &str,
     ) -> impl Iterator<Item = (&'a str, f32)> + use<'a> {
-        self.links.get(term).into_iter().flatten().map(|(other, worth)| (other.as_str(), *worth))
+        self.links.get(term).into_iter().flatten().map(|(other, weight)| (other.as_str(), *weight))
     }
 
     /// The known phrases among the words, in the order in which they begin.
@@ -100,7 +100,7 @@ impl Vocabulary {
         let beginning_at = |start: usize| {
             let candidates = self.phrases.get(&*words[start].term).into_iter().flatten();
             candidates
-                .filter_map(move |term| Some(Phrase { term, places: find(term, words, start)? }))
+                .filter_map(move |term| Some(Phrase { term, positions: find(term, words, start)? }))
         };
         (0..words.len()).flat_map(beginning_at).collect()
     }
@@ -111,11 +111,11 @@ fn find(phrase: &str, words: &[Word], start: usize) -> Option<Vec<usize>> {
     let is_at = |at: usize, term: &str| words.get(at).is_some_and(|word| *word.term == *term);
     let (_, rest) = phrase.split_once('-')?;
     if PARTICLES.contains(&rest) {
-        let particle = (start + 1..=start + FARTHEST_PARTICLE).find(|at| is_at(*at, rest))?;
+        let particle = (start + 1..=start + MAX_PARTICLE_DISTANCE).find(|at| is_at(*at, rest))?;
         return Some(vec![start, particle]);
     }
-    let places = || (start..).zip(phrase.split('-'));
-    places().all(|(at, term)| is_at(at, term)).then(|| places().map(|(at, _)| at).collect())
+    let positions = || (start..).zip(phrase.split('-'));
+    positions().all(|(at, term)| is_at(at, term)).then(|| positions().map(|(at, _)| at).collect())
 }
 
 fn terms(entries: &str) -> Vec<String> {
@@ -133,21 +133,21 @@ mod tests {
         let related = |term| Vec::from_iter(vocabulary.related(term));
         assert_eq!(related("drop"), [("wipe", SYNONYM)]);
         assert_eq!(related("wipe"), [("drop", SYNONYM)]);
-        assert_eq!(related("scrap"), [("drop", MEANING), ("wipe", MEANING * SECOND_HAND)]);
-        assert_eq!(related("old"), [("drop", HINT * SECOND_HAND), ("wipe", HINT)]);
+        assert_eq!(related("scrap"), [("drop", MEANING), ("wipe", MEANING * INDIRECT)]);
+        assert_eq!(related("old"), [("drop", HINT * INDIRECT), ("wipe", HINT)]);
     }
 
     #[test]
     fn a_phrase_is_found_in_any_form_and_only_a_particle_may_stand_apart() {
         let vocabulary = Vocabulary::read(&["get-rid-of throw-away > drop"]);
-        let places = |text| -> Vec<_> {
+        let positions = |text| -> Vec<_> {
             let words: Vec<_> = words::split(text).map(Word::new).collect();
-            vocabulary.phrases(&words).into_iter().flat_map(|phrase| phrase.places).collect()
+            vocabulary.phrases(&words).into_iter().flat_map(|phrase| phrase.positions).collect()
         };
-        assert_eq!(places("I got rid of it"), [1, 2, 3]);
-        assert_eq!(places("throwing the draft away"), [0, 3]);
+        assert_eq!(positions("I got rid of it"), [1, 2, 3]);
+        assert_eq!(positions("throwing the draft away"), [0, 3]);
         for text in ["get it rid of", "get rid", "throw an error if the host is away"] {
-            assert!(places(text).is_empty(), "{text}");
+            assert!(positions(text).is_empty(), "{text}");
         }
     }
 
@@ -158,7 +158,7 @@ mod tests {
             assert!(sides.len() <= 2 && sides.iter().all(|it| !it.trim().is_empty()), "{line}");
             for entry in sides.iter().flat_map(|side| side.split_whitespace()) {
                 assert!(entry.split('-').eq(words::split(&entry.to_lowercase())), "{entry}");
-                assert!(!Word::new(entry).is_filler, "{entry}");
+                assert!(!Word::new(entry).is_stop_word, "{entry}");
             }
         }
     }

@@ -19,7 +19,7 @@ const MAX_HOPS: usize = 12;
 
 /// What copies may add to a schema. Ten definitions that each use the next ten times would
 /// otherwise come to gigabytes.
-pub(super) const COPIED_BYTES: usize = 128 * 1024;
+pub(super) const MAX_COPIED_BYTES: usize = 128 * 1024;
 
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
@@ -29,7 +29,7 @@ pub(super) fn schema(root: &Node) -> Map {
         Some((definition.as_map()?.get("$anchor")?.as_text()?, definition))
     });
     let anchors = anchors.chain([("", root)]).collect();
-    let mut rewriter = Rewriter { anchors, open: vec![root], room: COPIED_BYTES };
+    let mut rewriter = Rewriter { anchors, open: vec![root], bytes_left: MAX_COPIED_BYTES };
     rewriter.rewrite(root, Depth::default())
 }
 
@@ -44,14 +44,14 @@ struct Rewriter<'a> {
     anchors: HashMap<&'a str, &'a Node>,
     /// The schemas that are being copied. A reference to one of them is recursive.
     open: Vec<&'a Node>,
-    room: usize,
+    bytes_left: usize,
 }
 
 impl<'a> Rewriter<'a> {
     fn rewrite(&mut self, schema: &'a Node, depth: Depth) -> Map {
         let Some(source) = schema.as_map() else { return Map::new() };
         if depth.levels >= MAX_DEPTH || depth.hops >= MAX_HOPS {
-            return outline(schema);
+            return type_only(schema);
         }
         let mut plain = Map::new();
         for (keyword, value) in source {
@@ -65,12 +65,12 @@ impl<'a> Rewriter<'a> {
                 plain.entry(keyword.to_owned()).or_insert(value);
             }
         }
-        let aside = Depth { hops: depth.hops + 1, ..depth };
+        let next_hop = Depth { hops: depth.hops + 1, ..depth };
         if let Some(reference) = source.get("$ref").and_then(Node::as_text) {
-            merge(&mut plain, self.follow(reference, aside));
+            merge(&mut plain, self.follow(reference, next_hop));
         }
         for part in source.get("allOf").map_or(&[][..], Node::items) {
-            merge(&mut plain, self.rewrite(part, aside));
+            merge(&mut plain, self.rewrite(part, next_hop));
         }
         if source.get("nullable").is_some_and(|flag| flag.is_literal("true")) {
             allow_null(&mut plain);
@@ -83,7 +83,7 @@ impl<'a> Rewriter<'a> {
         let within = Depth { levels: depth.levels + 1, hops: 0 };
         let number = || if let Node::Literal(text) = value { text.parse().ok() } else { None };
         let number = number().filter(|number: &f64| number.is_finite());
-        let kept = |is_sound: bool| is_sound.then(|| value.clone());
+        let kept = |is_valid: bool| is_valid.then(|| value.clone());
         match keyword {
             "type" => type_of(value),
             "title" | "description" | "format" | "pattern" => kept(value.as_text().is_some()),
@@ -126,14 +126,14 @@ impl<'a> Rewriter<'a> {
     fn follow(&mut self, reference: &str, depth: Depth) -> Map {
         let Some(target) = self.resolve(reference) else { return Map::new() };
         if self.open.iter().any(|open| std::ptr::eq(*open, target)) {
-            let mut outline = outline(target);
-            outline.insert("description".into(), Node::text("Nests: shaped like what holds it."));
-            return outline;
+            let mut type_only = type_only(target);
+            type_only.insert("description".into(), Node::text("Nests: shaped like what holds it."));
+            return type_only;
         }
-        if self.room == 0 {
-            return outline(target);
+        if self.bytes_left == 0 {
+            return type_only(target);
         }
-        self.room = self.room.saturating_sub(target.size());
+        self.bytes_left = self.bytes_left.saturating_sub(target.size());
         self.open.push(target);
         let copy = self.rewrite(target, depth);
         self.open.pop();
@@ -152,7 +152,7 @@ impl<'a> Rewriter<'a> {
 }
 
 /// A schema's type and nothing else.
-fn outline(schema: &Node) -> Map {
+fn type_only(schema: &Node) -> Map {
     let kind = schema.as_map().and_then(|schema| type_of(schema.get("type")?));
     kind.map(|kind| ("type".to_owned(), kind)).into_iter().collect()
 }
@@ -217,7 +217,7 @@ pub(super) fn merge(schema: &mut Map, other: Map) {
 }
 
 /// Adds a sentence to the description, for a rule that the schema can no longer state.
-pub(super) fn remark(schema: &mut Map, sentence: &str) {
+pub(super) fn append_description(schema: &mut Map, sentence: &str) {
     let text = match schema.get("description").and_then(Node::as_text) {
         Some(known) => format!("{known} {sentence}"),
         None => sentence.to_owned(),
