@@ -85,7 +85,7 @@ pub enum Command {
     Remove(setup::remove::Args),
     /// Point a host at the gateway
     Install(setup::install::Args),
-    /// Show what this project's servers run, and allow it
+    /// Review and allow this project's servers, and let your own servers use its files too
     Trust(setup::trust::Args),
     /// Show the configuration
     #[command(subcommand)]
