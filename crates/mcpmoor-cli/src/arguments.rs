@@ -29,7 +29,7 @@ pub struct RawArguments {
     args: Option<String>,
 }
 
-/// Arguments whose syntax is right, and which still lack their types.
+/// Parsed arguments, before the schema gives them their types.
 #[derive(Debug)]
 pub struct UntypedArguments {
     base: Members,
@@ -168,8 +168,7 @@ fn value_of(
     Ok(raw(&items.into_iter().map(|item| convert(item, &shape)).collect::<Vec<_>>()))
 }
 
-/// The value that `text` spells in one of the shape's types. A string is the last choice, since any
-/// text spells one.
+/// Parses `text` as one of the allowed types. A string is the last choice, since any text is one.
 fn coerce(text: &str, shape: &ValueSchema<'_>) -> Option<Box<RawValue>> {
     let types = shape.types();
     let allows = |name| types.contains(&name);
@@ -196,7 +195,7 @@ fn raw(value: &(impl Serialize + ?Sized)) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("strings and raw JSON always serialise")
 }
 
-/// Respells what people write and JSON forbids: `True`, `+5`, `.5` and `007`.
+/// Rewrites literals that people type and JSON forbids: `True`, `+5`, `.5` and `007`.
 fn normalize_literal(text: &str) -> String {
     let text = text.trim();
     if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {

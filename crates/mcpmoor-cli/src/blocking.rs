@@ -1,8 +1,8 @@
-//! Keeps what may wait off the command's one thread.
+//! Runs blocking work off the command's single runtime thread.
 
 use std::panic;
 
-/// Runs something that may wait on a pipe or a person, while signals and servers are still served.
+/// Runs work that may block on a pipe or the terminal, so that signals and servers are still handled.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work)
         .await

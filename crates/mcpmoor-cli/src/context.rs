@@ -104,7 +104,7 @@ impl Context {
         }
     }
 
-    /// Whether the configuration has a say in what these `SERVER` arguments stand for.
+    /// Whether the configuration must be read to resolve these `SERVER` arguments.
     pub fn needs_config(&self, words: &[String]) -> bool {
         words.is_empty()
             || !self.globals.configs.is_empty()
@@ -182,7 +182,7 @@ impl Context {
         host
     }
 
-    /// Has a client closed when the command ends.
+    /// Registers a client to be closed when the command ends.
     pub fn keep(&self, client: Client) -> Client {
         self.clients.borrow_mut().push(client.clone());
         client
@@ -227,7 +227,7 @@ impl Context {
         Err(Failure::interrupted(signal, awaited))
     }
 
-    /// Stops every server that was started, side by side.
+    /// Stops every server that was started, concurrently.
     pub async fn close(&self) {
         let clients = self.clients.take();
         let _spinner = Spinner::start("stopping");

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::output::Spinner;
 
-/// As good as never, and safe to add to any clock.
+/// Effectively no timeout, and small enough not to overflow an `Instant`.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug, clap::Args)]
@@ -67,8 +67,8 @@ impl CommandDeadline {
         self.before_sending(&doing, Some(&name), context.connect(server)).await
     }
 
-    /// Gives a request the time that is left. The library keeps this bound, because only it knows
-    /// whether the request has left.
+    /// Gives a request the time that is left. The library enforces this bound, because only it knows
+    /// whether the request was sent.
     pub fn limit<T>(self, call: Call<T>) -> Call<T> {
         match self.0 {
             Some((at, _)) => call.timeout(at.saturating_duration_since(Instant::now())),

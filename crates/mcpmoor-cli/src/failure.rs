@@ -16,6 +16,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Success,
+    /// The server answered with an error, or a check found a fault.
     Failed,
     Usage,
     NotSent,
@@ -59,8 +60,8 @@ struct FailureDetails {
 
 impl Failure {
     pub fn new(kind: ErrorKind, delivery: Delivery, message: impl Into<String>) -> Self {
-        // A script that sees anything but 4 may conclude that the call did not run, so doubt
-        // outranks the cause.
+        // A script that sees anything but 4 may conclude that the call did not run, so an unknown
+        // delivery takes precedence over the kind.
         let exit = match (delivery, kind) {
             (Delivery::Unknown, _) => Exit::Unknown,
             (_, ErrorKind::LoginNeeded | ErrorKind::ApprovalNeeded) => Exit::LoginNeeded,
@@ -137,9 +138,9 @@ impl Failure {
         self.0.hint.as_deref()
     }
 
-    /// Says it on stderr and, for `--json`, as the document, unless one has been begun already.
+    /// Prints it on stderr and, for `--json`, on stdout, unless something was already written there.
     pub fn report(&self, json: bool) -> Exit {
-        // Whoever pressed Ctrl-C needs telling only if a request is now in doubt.
+        // After Ctrl-C a message is needed only if a request may have run.
         if !matches!((self.0.exit, self.0.delivery), (Exit::Signalled(_), Delivery::NotSent)) {
             output::write_stderr(&self.render(Stream::Stderr));
         }

@@ -1,7 +1,7 @@
 //! The `mcpmoor` command: arguments and output around the library, and nothing else.
 //!
-//! Every command takes the same way out, whether it succeeds, fails or is interrupted: what it has
-//! to say is printed first, and then the servers that it started are stopped.
+//! Every command ends in the same way, whether it succeeds, fails or is interrupted: its output
+//! is printed first, and then the servers that it started are stopped.
 
 mod arguments;
 mod blocking;
@@ -60,7 +60,7 @@ async fn run(command: Command, context: Context, mut signals: Signals) -> Exit {
         tokio::select! {
             () = &mut closing => return exit,
             signal = signals.next() => match exit {
-                // The user insists. The guardian stops what is left.
+                // A second signal exits at once. The guardian stops what is left.
                 Exit::Signalled(_) => return exit,
                 _ => exit = Exit::Signalled(signal),
             },

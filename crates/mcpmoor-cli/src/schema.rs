@@ -1,7 +1,7 @@
 //! What a tool's input schema says about the types of its arguments.
 //!
 //! This reads, and does not validate: whatever is not understood counts as "any type", and the
-//! server has the last word. A `$ref` is followed only within the schema.
+//! server does the validation. A `$ref` is followed only within the schema.
 
 use std::collections::HashSet;
 
@@ -162,7 +162,7 @@ impl Schema {
     }
 }
 
-/// All that one value may be: its schema, and those that it refers to or combines.
+/// The schema of one value, together with those that it refers to or combines.
 #[derive(Debug)]
 pub struct ValueSchema<'a> {
     schema: &'a Schema,

@@ -27,7 +27,7 @@ pub enum DaemonCommand {
         /// Go with the last server
         #[arg(long)]
         on_demand: bool,
-        /// Leave the terminal's session, and make way quietly for a rival
+        /// Leave the terminal's session, and exit quietly if a daemon is already running
         #[arg(long, hide = true)]
         detach: bool,
     },

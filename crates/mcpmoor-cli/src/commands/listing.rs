@@ -1,5 +1,5 @@
-//! What `tools`, `resources` and `prompts` share: servers are asked side by side, and one that
-//! fails takes nothing from the others.
+//! What `tools`, `resources` and `prompts` share: servers are listed concurrently, and one that
+//! fails does not affect the others.
 
 use std::borrow::Cow;
 
@@ -137,8 +137,7 @@ pub async fn run(args: Args, kinds: &[ListKind], context: &Context) -> Result<Ex
     Ok(failure::report_all(reports.iter().filter_map(|report| report.failure.as_ref())))
 }
 
-/// The tools of the servers under their names for a model, and the exit code that their failures
-/// call for, which have been reported.
+/// The servers' tools under their prefixed names. Failures are reported here, and give the exit code.
 pub async fn tools(servers: &[String], context: &Context) -> Result<(Vec<FleetTool>, Exit)> {
     let reports = list_servers(servers, &[ListKind::Tools], context).await?;
     let exit = failure::report_all(reports.iter().filter_map(|report| report.failure.as_ref()));

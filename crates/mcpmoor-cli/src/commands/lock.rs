@@ -62,7 +62,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         output::note(&format!("{}: {verdict}", file.display()));
     }
     let exit = failure::report_all(reports.iter().filter_map(|it| it.review.as_ref().err()));
-    // A finding outranks a server that was away, whose exit code invites a script to try again.
+    // A changed tool takes precedence over an unreachable server, whose exit code invites a retry.
     let has_found = args.check && reviews().any(|review| !review.changes().is_empty());
     Ok(if has_found { Exit::Failed } else { exit })
 }

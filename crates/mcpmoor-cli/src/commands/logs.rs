@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, StdoutError, Stream};
 
-/// Feels immediate, and works on every file system, which notifications do not.
+/// Polling works on every file system, unlike change notifications.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
@@ -82,13 +82,13 @@ struct LogTail {
 }
 
 impl LogTail {
-    /// Both generations, the older first.
+    /// The rotated log and then the current one.
     fn history(&mut self) -> io::Result<Vec<u8>> {
         self.file = open(&self.path.with_added_extension("1"))?;
         self.read_new()
     }
 
-    /// What has been written since the last look.
+    /// What has been written since the last read.
     fn read_new(&mut self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         // Opened first: if this is a new file, the old one is complete by the time we drain it.

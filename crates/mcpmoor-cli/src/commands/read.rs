@@ -36,7 +36,7 @@ pub async fn run(Args { server, uri, timeout }: Args, context: &Context) -> Resu
     Ok(Exit::Success)
 }
 
-/// The very bytes of a resource that has one part, so that `read … > file` makes a true copy.
+/// The exact bytes of a resource that has one part, so that `read … > file` makes a true copy.
 fn as_file(result: &ReadResult) -> Option<Vec<u8>> {
     let mut parts = result.contents();
     let only = parts.next().filter(|_| parts.next().is_none())?;

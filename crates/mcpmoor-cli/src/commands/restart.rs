@@ -23,7 +23,7 @@ pub async fn run(Args { server: word }: Args, context: &Context) -> Result<Exit>
     let named = |all: Vec<SharedServer>, name: &str| -> Vec<_> {
         all.into_iter().filter(|server| server.status().name == name).collect()
     };
-    // A host may have brought it from a configuration of its own.
+    // A running server need not be in our configuration: a host may have started it from its own.
     let running = daemon.status().await?.ok_or_else(no_daemon)?.servers();
     let configured = match named(running, &word).is_empty() {
         true => Some(context.server(&word).await?),

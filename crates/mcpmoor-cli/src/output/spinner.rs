@@ -19,7 +19,7 @@ const SPINNER: &str = "{spinner:.cyan} {wide_msg}";
 const BAR: &str = "{spinner:.cyan} {bar:24.cyan/dim} {percent:>3}% {wide_msg}";
 const BAR_STEPS: u64 = 1000;
 
-/// The one that is showing, which other lines on stderr must step around.
+/// The spinner on screen, which is suspended while other lines are written to stderr.
 static CURRENT: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 static PAUSED: AtomicBool = AtomicBool::new(false);

@@ -13,7 +13,7 @@ const INDENT: usize = 2;
 const GAP: usize = 2;
 const HANGING_INDENT: usize = 6;
 
-/// Less of a description than this says nothing.
+/// With less room than this, descriptions go below the names.
 const MIN_DESCRIPTION_WIDTH: usize = 40;
 
 #[derive(Debug)]

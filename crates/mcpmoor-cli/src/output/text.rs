@@ -42,8 +42,8 @@ pub fn without_controls(text: &str) -> Cow<'_, str> {
     kept.into()
 }
 
-/// Respells the characters that JSON lets stand and a reader cannot see, without changing its value.
-/// Some steer a terminal, and others would show a command line as other than it runs.
+/// Escapes the invisible characters that JSON allows unescaped, without changing its value. Some
+/// control a terminal, and others would make a command line look different from what runs.
 pub fn escape_controls(json: &str) -> String {
     // A carriage return is only ever between tokens.
     mcpmoor_wire::show_invisible(json).replace('\r', " ")

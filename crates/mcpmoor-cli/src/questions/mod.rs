@@ -1,4 +1,5 @@
-//! Puts a server's questions to the person at the terminal. With nobody there, none is offered.
+//! Asks the user at the terminal: elicitation, approval and inputs. Without a terminal, servers are
+//! not offered elicitation.
 
 mod form;
 
@@ -54,7 +55,7 @@ pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && Stream::Stderr.is_terminal()
 }
 
-/// A turn at the terminal. Each method gives `None` at the end of input (Ctrl-D).
+/// Exclusive use of the terminal for prompts. Each method gives `None` at the end of input (Ctrl-D).
 pub struct Dialogue {
     stdin_read: MutexGuard<'static, Option<JoinHandle<Option<String>>>>,
     _spinner_pause: output::SpinnerPause,
@@ -63,7 +64,7 @@ pub struct Dialogue {
 impl Dialogue {
     pub async fn begin() -> Self {
         let mut stdin_read = STDIN_READ.lock().await;
-        // What was typed for a question that had been withdrawn answers no other.
+        // Discard a line that was typed for a cancelled question, so that it cannot answer this one.
         stdin_read.take_if(|reading| reading.is_finished());
         Self { stdin_read, _spinner_pause: output::SpinnerPause::begin() }
     }

@@ -16,7 +16,7 @@ use crate::context::{Context, current_exe};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{self, Spinner, Stream};
 
-/// Time for the eye to follow. Only a terminal gets it.
+/// Lets a viewer keep up. There is no pause in a pipe.
 const HEADING_PAUSE: Duration = Duration::from_millis(450);
 
 /// The step of a slow tool at which its server is killed: past the middle.

@@ -29,7 +29,7 @@ const TOOLS: &str = r#"[
 
 /// Serves until the end of its input.
 pub async fn serve() -> Result<Exit> {
-    // An error here means that the client has gone, which is how every server's life ends.
+    // An error here means that the client closed the pipe, which is the normal way to stop.
     let _ = blocking(answer_all).await;
     Ok(Exit::Success)
 }
@@ -80,7 +80,7 @@ fn call(params: &Value) -> io::Result<Value> {
     Ok(json!({ "content": [{ "type": "text", "text": words }], "isError": text.is_none() }))
 }
 
-/// Takes its time and reports progress. It waits for a ping's answer after each step, so that it
+/// Simulates slow work and reports progress. It waits for a ping's answer after each step, so that it
 /// never runs ahead of a client on a busy machine.
 fn work(params: &Value, doing: &str) -> io::Result<()> {
     let Some(token) = params["_meta"].get("progressToken") else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! `mcpmoor serve`
 //!
-//! On stdio, stdout belongs to the protocol, so all that is said here goes to stderr.
+//! On stdio, stdout belongs to the protocol, so every message goes to stderr.
 
 mod own_entry;
 mod shared;
@@ -92,7 +92,7 @@ pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result
         }
     };
     let second_signal = async {
-        // Hosts end our input and then send a signal, which only says the same again.
+        // Hosts close our stdin and then send a signal. That first signal must not cut the drain short.
         if !was_signalled {
             signals.next().await;
         }
@@ -105,7 +105,7 @@ pub async fn run(args: Args, context: &Context, signals: &mut Signals) -> Result
     }
 }
 
-/// Whatever can be wrong is found before a server is started.
+/// Checks the address and the configuration before any server is started.
 async fn start(
     args: &Args,
     context: &Context,

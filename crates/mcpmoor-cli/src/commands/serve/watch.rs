@@ -3,8 +3,8 @@
 //! Editors save by renaming a new file over the old one, so it is the directory that is watched.
 //! A file may also be a link, or lie in a directory that does not exist yet.
 //!
-//! Others remove or truncate the file first. So one that seems half saved is not believed until it
-//! has stayed that way for a while.
+//! Others remove or truncate the file first. So a file that looks half saved is applied only
+//! after a grace period.
 
 use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
@@ -22,7 +22,7 @@ use crate::output;
 /// One save is several events, and between them the file may be missing or half written.
 const DEBOUNCE_INTERVAL: Duration = Duration::from_millis(150);
 
-/// A file that never comes to rest is read after this long all the same.
+/// A file that keeps changing is read after this long anyway.
 const DEBOUNCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Long enough for a slow save or a checkout, and short enough for a user who did delete the file.
@@ -40,7 +40,7 @@ pub struct ConfigWatcher {
 impl ConfigWatcher {
     /// Watches these files, and the lock beside each.
     pub fn new(mut files: Vec<PathBuf>) -> Self {
-        // A pipe can be read only once, and so the whole configuration can.
+        // A pipe can be read only once, so a configuration that includes one is never reloaded.
         if files.iter().any(|file| file.metadata().is_ok_and(|it| !it.is_file())) {
             files.clear();
         }
@@ -50,9 +50,9 @@ impl ConfigWatcher {
         watch
     }
 
-    /// Waits for a finished change that `load` makes something of.
+    /// Waits for a completed change for which `load` returns a value.
     pub async fn next<T>(&mut self, load: impl AsyncFn() -> Option<T>) -> T {
-        // When a file that seems half saved is taken as it is.
+        // The end of the grace period for a file that looks half saved.
         let mut deadline = None;
         loop {
             match deadline {
@@ -65,7 +65,7 @@ impl ConfigWatcher {
                 deadline = None;
                 continue;
             };
-            // The write that came between has stirred the watch again.
+            // The files changed during the load, and that write has already notified us again.
             if self.snapshot().await != before {
                 continue;
             }
@@ -121,7 +121,7 @@ impl ConfigWatcher {
         let changed = Arc::clone(&self.changed);
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             let is_ours = |path: &PathBuf| entries.iter().any(|entry| entry.starts_with(path));
-            // Our own reading is an access, and must not lead to the next.
+            // Our own read causes an access event, which must not trigger another reload.
             let matters = |event: Event| {
                 event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(is_ours))
             };

@@ -153,7 +153,7 @@ impl Args {
         if !self.header.is_empty() {
             return Err(Failure::usage("a local server has no headers").with_hint("use `--env`"));
         }
-        // What was typed here has to mean the same wherever the server is started from.
+        // Relative paths are resolved now, since the server may later start in another directory.
         let here = current_directory()?;
         let project = target.project.as_ref().map(|project| project.directory());
         let stable_path = |path: &Path| {

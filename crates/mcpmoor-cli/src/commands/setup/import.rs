@@ -66,7 +66,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             ));
         }
     }
-    // A host that was merely found to be broken takes nothing from the success of the others.
+    // An unreadable file that was discovered, and not named, does not fail the import of the others.
     let is_useless = found(Action::Failed) == changes.len() && !changes.is_empty();
     let is_unreadable = !args.sources.is_empty()
         && changes.iter().any(|it| it.action == Action::Failed && it.server.is_empty());

@@ -56,7 +56,7 @@ impl ScopeArgs {
 }
 
 impl TargetFile {
-    /// Makes a change that the user has spelled out, which is consent to it: a project that was
+    /// Applies an edit. The user typed it, which counts as consent: a project that was
     /// trusted stays so, provided that nothing but the named servers changed meanwhile.
     async fn change(
         self,

@@ -1,4 +1,4 @@
-//! What servers hold in memory. Each leads a process group, which takes in its launcher and helpers.
+//! Each server's memory, summed over its process group, which includes its launcher and children.
 
 use std::collections::HashMap;
 

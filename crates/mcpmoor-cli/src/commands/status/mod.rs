@@ -1,6 +1,6 @@
 //! `mcpmoor status`
 //!
-//! It only looks: no server is started or contacted.
+//! It is read-only: no server is started or contacted.
 
 mod memory;
 mod table;

@@ -1,4 +1,4 @@
-//! The servers as a table. A narrow terminal loses the columns that say least.
+//! The servers as a table. A narrow terminal loses the least useful columns.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ const GAP: &str = "  ";
 const MAIN_COLUMNS_WIDTH: usize = 60;
 const MIN_NAME_LENGTH: usize = 12;
 
-/// Less of an error than this says nothing.
+/// The error column is left out if it would be narrower.
 const MIN_ERROR_WIDTH: usize = 24;
 
 struct Column {
     title: &'static str,
-    /// The highest is the first to go.
+    /// The column with the highest rank is dropped first.
     rank: u8,
     alignment: Alignment,
     cell: fn(&RunningServer) -> Option<String>,

@@ -153,7 +153,7 @@ fn keys() -> mpsc::Receiver<Key> {
     receiver
 }
 
-/// The terminal's other screen. Dropping it puts all back, also in the middle of a read.
+/// The terminal's alternate screen. Dropping it restores the screen and modes, even during a key read.
 struct Screen {
     #[cfg(unix)]
     modes: Option<termios::Termios>,
@@ -161,7 +161,7 @@ struct Screen {
 
 impl Screen {
     fn enter() -> Self {
-        // On Windows, asking is what turns on escape sequences.
+        // On Windows, this query also turns on escape sequences.
         let _ = Term::stdout().features().colors_supported();
         write("\x1b[?1049h\x1b[?25l");
         Self {

@@ -48,7 +48,7 @@ impl Narrower {
                 if branch.contains_key("type") {
                     whole.shift_remove("type");
                 }
-                // The union's description tells of the parameter, and the branch's of one choice.
+                // The union's description is about the parameter, and the branch's about one choice.
                 if let Some(own) = branch.get("description").and_then(Node::as_text) {
                     normalize::append_description(&mut whole, own);
                 }
@@ -125,9 +125,9 @@ impl Narrower {
             };
             narrow.insert(keyword, value);
         }
-        remarks.iter().for_each(|append_description| {
-            normalize::append_description(&mut narrow, append_description)
-        });
+        for sentence in remarks {
+            normalize::append_description(&mut narrow, &sentence);
+        }
         let has =
             |keyword| narrow.get(keyword).and_then(Node::as_map).is_some_and(|it| !it.is_empty());
         let is_whole = match kind {

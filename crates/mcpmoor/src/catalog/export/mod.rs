@@ -1,6 +1,6 @@
 //! Tools in the shape that a model's API takes.
 //!
-//! An API refuses a whole request for one schema that it dislikes, so each is rewritten:
+//! An API refuses a whole request for one unsupported schema, so each is rewritten:
 //! [`normalize`] resolves references and keeps only well-formed keywords, [`portable`] meets the rules
 //! that the APIs share, and [`gemini`] narrows that to Gemini's subset. A rewrite may allow more
 //! than the server does, which checks the arguments anyway.

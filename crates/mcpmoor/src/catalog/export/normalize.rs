@@ -196,7 +196,7 @@ fn allow_null(schema: &mut Map) {
     }
 }
 
-/// Adds what `other` demands. Where both have a keyword that cannot be joined, the first stays.
+/// Adds the constraints of `other`. Where both have a keyword that cannot be joined, the first stays.
 /// `required` may then repeat a name: sorting that out at each of many merges would be quadratic.
 pub(super) fn merge(schema: &mut Map, other: Map) {
     for (keyword, value) in other {
@@ -205,13 +205,13 @@ pub(super) fn merge(schema: &mut Map, other: Map) {
                 for (name, property) in value.into_map() {
                     match properties.get_mut(&name) {
                         Some(Node::Map(known)) => merge(known, property.into_map()),
-                        _ => _ = properties.insert(name, property),
+                        _ => drop(properties.insert(name, property)),
                     }
                 }
             }
             ("required", Some(Node::List(known))) => known.extend_from_slice(value.items()),
             (_, Some(_)) => {}
-            (_, None) => _ = schema.insert(keyword, value),
+            (_, None) => drop(schema.insert(keyword, value)),
         }
     }
 }

@@ -18,7 +18,7 @@ fn compare(path: &str, old: Option<&Node>, new: Option<&Node>, lines: &mut Vec<S
     if old == new {
         return;
     }
-    // What comes or goes as a whole is shown field by field, and below that in one piece.
+    // A new or removed tool is shown field by field, and a new or removed field as one value.
     let nothing = Map::new();
     let members = [old, new].map(|side| match side {
         Some(node) => node.as_map(),

@@ -25,8 +25,8 @@ const WRITE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Lock(BTreeMap<String, Pins>);
 
 impl Lock {
-    /// One server's pins; `None` if there is no lock. Any doubt about the file is an error, never
-    /// the absence of a lock.
+    /// One server's pins; `None` if there is no lock. A file that cannot be used is an error,
+    /// never the absence of a lock.
     pub(crate) fn pins(path: &Path, server: &str) -> Result<Option<Pins>> {
         Ok(Self::load(path)?.map(|mut lock| lock.0.remove(server).unwrap_or_default()))
     }
@@ -36,7 +36,7 @@ impl Lock {
         let failure = |error: io::Error| {
             Error::new(ErrorKind::Config, format!("cannot write {}: {error}", path.display()))
         };
-        // A link stays a link.
+        // Write to the target of a symbolic link, so that the link is not replaced.
         let path =
             fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(failure)?;
         let directory = path.parent().unwrap_or(&path);

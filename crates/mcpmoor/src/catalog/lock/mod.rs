@@ -1,6 +1,6 @@
-//! The lock: what each tool said when a person last accepted it.
+//! The lock: each tool's definition as a person last accepted it.
 //!
-//! A pin is a hash, which decides, and the definition that it was made from, which explains. The
+//! A pin holds a hash, which is compared, and the hashed definition, which is for diffs and review. The
 //! two must agree, so that what a reviewer reads in the file is what the file lets through.
 
 mod diff;
@@ -17,7 +17,7 @@ use crate::store;
 use crate::wire::model::Tool;
 use crate::wire::{Object, show_invisible};
 
-/// What a model reads of a tool, and what a host decides by.
+/// The fields that a model reads, or on which a host bases permissions.
 const PINNED: [&str; 6] =
     ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
 

@@ -1,4 +1,4 @@
-//! Reads a tool: which terms it has in each of its parts, and what it sets out to do.
+//! Reads a tool: which terms it has in each of its parts, and its intent.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use crate::catalog::{NamedTool, names};
 use crate::wire::model::Tool;
 use crate::wire::{Json, View, schema};
 
-/// What a term counts for in a tool's name, in its title and first sentence, in the rest of its
+/// The weight of a term in a tool's name, in its title and first sentence, in the rest of its
 /// description, in its parameters and in its output schema.
 pub(super) const FIELD_WEIGHTS: [f32; FIELDS] = [3.0, 1.5, 0.7, 0.5, 0.5];
 pub(super) const FIELDS: usize = 5;
@@ -24,7 +24,7 @@ pub(super) struct ToolDocument<'a> {
     pub(super) fields: [Vec<Rc<str>>; FIELDS],
     /// The terms of its name, once each, without those of its server's name.
     pub(super) name: Vec<Rc<str>>,
-    /// Empty if its name does not tell.
+    /// Empty if its name has no server prefix.
     pub(super) server: &'a str,
     pub(super) intent: Option<Intent>,
 }

@@ -12,7 +12,7 @@ use super::words;
 /// small because a verb can mislead: "add 2 and 3" writes nothing.
 const INTENT_BOOST: f32 = 1.2;
 
-/// The vocabulary leads from other verbs to these.
+/// Other verbs are mapped to these through the vocabulary.
 const VERBS: [(Intent, &str); 4] = [
     (Intent::Read, "compare describe fetch find get inspect list look read search see show view"),
     (Intent::Add, "add create write"),
@@ -60,7 +60,7 @@ impl Intent {
         }
     }
 
-    /// The factor for the score of a tool. The ways of writing are not held against each other,
+    /// The factor for the score of a tool. Adding, changing and deleting do not penalise each other,
     /// since one tool often serves for several.
     pub(super) fn fit(self, tool: Self) -> f32 {
         if self == tool {

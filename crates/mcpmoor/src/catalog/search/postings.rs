@@ -8,7 +8,7 @@ use super::document::{FIELD_WEIGHTS, FIELDS, ToolDocument};
 /// BM25's `k1`: how soon repeating a term stops adding to a score.
 const SATURATION: f32 = 1.2;
 
-/// BM25's `b`: how much a long field is held against its terms.
+/// BM25's `b`: how much a long field lowers the weight of its terms.
 const LENGTH_PENALTY: f32 = 0.35;
 
 /// One term in one document.
@@ -39,7 +39,9 @@ impl Postings {
             for (field, terms) in fields.iter().enumerate() {
                 let length = terms.len() as f32 / usual_lengths[field];
                 let each = FIELD_WEIGHTS[field] / (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * length);
-                terms.iter().for_each(|term| *counts.entry(term).or_default() += each);
+                for term in terms {
+                    *counts.entry(term).or_default() += each;
+                }
             }
             for (term, count) in counts.drain() {
                 let is_in_name = name.iter().any(|part| **part == *term);
@@ -64,7 +66,7 @@ impl Postings {
         later.map(|(term, _)| term.as_str()).take_while(move |term| term.starts_with(start))
     }
 
-    /// How much a term tells that so many documents have.
+    /// The inverse document frequency of a term that `frequency` documents have.
     pub(super) fn idf(&self, frequency: usize) -> f32 {
         (((self.documents - frequency) as f32 + 0.5) / (frequency as f32 + 0.5)).ln_1p()
     }

@@ -1,4 +1,4 @@
-//! Reads a task: which terms it has, how much each tells, and what it sets out to do.
+//! Parses a query into weighted terms and an intent.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -11,14 +11,14 @@ use super::words::{self, Word};
 /// A query is a sentence or two. The bound keeps a pasted page from costing more than that.
 const MAX_WORDS: usize = 64;
 
-/// What the kind of a value counts for, beside a word that the task has.
+/// The weight of a value's kind ("file" for `notes.txt`), where a word of the query has 1.
 const KIND: f32 = 0.8;
 
-/// What a word counts for inside a value or a phrase: `notes.txt` is not about notes, nor "take
+/// The weight of a word inside a value or a phrase: `notes.txt` is not about notes, nor "take
 /// out" about taking.
 const PART: f32 = 0.4;
 
-/// Any task may be put with these words, even where few tools happen to have them.
+/// Words that fit any task, so they get a low weight even if few tools have them.
 const VAGUE_WORDS: &str =
     "display get give go help know look make one put return see show take tell thing try view";
 const VAGUE: f32 = 0.35;
@@ -49,7 +49,9 @@ impl Query {
         let phrases = VOCABULARY.phrases(&words);
         for phrase in &phrases {
             query.add(phrase.term, 1.0);
-            phrase.positions.iter().for_each(|at| weights[*at] = PART);
+            for &at in &phrase.positions {
+                weights[at] = PART;
+            }
         }
         for (word, weight) in words.iter().zip(weights).filter(|(word, _)| !word.is_stop_word) {
             query.add(&word.term, if is_vague(&word.term) { weight * VAGUE } else { weight });

@@ -2,7 +2,7 @@
 //!
 //! A score starts as BM25F over the query's terms and what may stand for them. It then grows with
 //! the share of the tool's name that the query covers, with a like intent, and with the scores of
-//! the server's best tools. None of these lifts a tool that no term reached.
+//! the server's best tools. None of these boosts a tool that no term matched.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,7 +13,7 @@ use super::query::Query;
 use super::vocabulary::VOCABULARY;
 use crate::catalog::NamedTool;
 
-/// What a term counts for that an unknown word of the query is only the start of.
+/// The weight of a term that matches only because an unknown word of the query is its prefix.
 const COMPLETION_WEIGHT: f32 = 0.6;
 const MAX_COMPLETIONS: usize = 8;
 const MIN_PREFIX_LENGTH: usize = 3;
@@ -22,7 +22,7 @@ const MIN_PREFIX_LENGTH: usize = 3;
 /// `list_issue_comments` for a task that does not speak of comments.
 const WHOLE_NAME_BOOST: f32 = 0.5;
 
-/// So many of a server's best tools tell how much the query is about that server.
+/// A server's boost is the mean score of this many of its best tools.
 const TOP_TOOLS: usize = 3;
 
 #[derive(Debug, Clone)]
@@ -55,7 +55,9 @@ impl Ranker {
         for (score, intent) in scores.iter_mut().zip(&self.intents) {
             *score *= query.intent.zip(*intent).map_or(1.0, |(asked, tool)| asked.fit(tool));
         }
-        self.servers.iter().for_each(|tools| boost_by_server(tools, &mut scores));
+        for tools in &self.servers {
+            boost_by_server(tools, &mut scores);
+        }
 
         let mut found: Vec<_> = (0..scores.len()).filter(|at| scores[*at] > 0.0).collect();
         let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
@@ -78,7 +80,7 @@ impl Ranker {
                 let postings = self.postings.of(other);
                 // A rare synonym of a common word says no more than that word does.
                 let worth = weight * similarity * self.postings.idf(postings.len().max(frequency));
-                // A tool gains by its best match alone, or five synonyms would beat the very word.
+                // A tool gains by its best match alone, or five synonyms would beat the exact word.
                 for posting in postings {
                     gains[posting.document] = gains[posting.document].max(worth * posting.strength);
                 }
@@ -105,7 +107,7 @@ impl Ranker {
             .collect()
     }
 
-    /// The tools' terms that a term of a query reaches, each with what it counts for.
+    /// The tools' terms that a term of a query matches, each with its weight.
     fn matches<'a>(&'a self, term: &'a str) -> Vec<(&'a str, f32)> {
         let mut matches = vec![(term, 1.0)];
         matches.extend(VOCABULARY.related(term));

@@ -9,7 +9,7 @@ use frostem::{Algorithm, Stemmer};
 /// Longer runs of letters are hashes or encoded data.
 const MAX_WORD_LENGTH: usize = 40;
 
-/// Words that tell nothing by themselves, and what an apostrophe leaves behind.
+/// Words with no meaning for a search, and the fragments of contractions such as "didn't".
 const STOP_WORDS: &str = "a about all also am an and any are as at be been but by can could d did \
     didn do does doesn don for from had has have haven he her him his how i if in into is isn it \
     its just let like ll m me my need no not of on only or our please re s she should so some t \

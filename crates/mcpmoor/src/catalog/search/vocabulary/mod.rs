@@ -1,4 +1,4 @@
-//! What a tool's author may have written where a task says something else.
+//! Synonyms and related words, so that a query finds a tool that is described in other words.
 //!
 //! The lists beside this file are about software at large, and name no server's tools. A phrase is
 //! written with hyphens, any form of a word stands for all, and a line is one of these:
@@ -19,12 +19,12 @@ use super::words::{self, Word};
 const LISTS: [&str; 3] =
     [include_str!("actions.txt"), include_str!("things.txt"), include_str!("places.txt")];
 
-/// What each kind of line counts for, beside the very word.
+/// The weight of each kind of line, where the exact word has 1.
 const SYNONYM: f32 = 0.8;
 pub(super) const MEANING: f32 = 0.65;
 const HINT: f32 = 0.4;
 
-/// What is left of that for a synonym of the word on the right, which may be of another sense.
+/// A further factor for a synonym of the word on the right, which may have another sense.
 const INDIRECT: f32 = 0.6;
 
 /// These may follow their verb at a distance, as in "turn the old alerts off".
