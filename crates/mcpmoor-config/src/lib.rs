@@ -11,63 +11,30 @@
 #![warn(unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 #![allow(missing_debug_implementations, reason = "resolved entries hold secrets")]
 
-mod asks;
-mod compose;
-pub mod definition;
 pub mod dialect;
-pub mod document;
-mod dotenv;
 pub mod entry;
-mod file;
-pub mod inherit;
-pub mod jsonc;
-mod keys;
-mod lineage;
-mod lints;
-mod live;
-mod local;
-pub mod mask;
-mod normal;
-mod oauth;
-pub mod patterns;
-mod project;
-mod remote;
-mod resolve;
-mod resolve_context;
-mod resolved;
-mod server;
-mod settings;
-mod snapshot;
-pub mod source;
+pub mod load;
+pub mod problem;
+pub mod resolve;
+pub mod server;
 pub mod store;
-pub mod syntax;
 #[cfg(test)]
 mod tests;
-mod toml;
+pub mod text;
 pub mod trace;
 pub mod tree;
-mod untrusted;
-pub mod variables;
-pub mod yaml;
 
-pub use asks::{SamplingLimits, SamplingSettings};
-pub use definition::{Definition, Input};
 pub use dialect::Dialect;
-pub use file::{Config, ConfigWarning, Place};
-pub use oauth::OAuthSettings;
-pub use oauth::{Assertion, ClientAuth, IdentityProvider};
-pub use oauth::{OAuth, OAuthFlow};
-pub use project::{OWN_FILE, Project, TrustRecord, homeless};
-pub use resolve::is_common_value;
-pub use resolve_context::ResolveContext;
-pub use resolved::{ClientCert, Launch, Proxy, Remote, Resolved, Target, Verify};
-pub use server::ServerConfig;
-pub use server::portable::PortableConfig;
-pub use settings::{MAX_DURATION, Settings};
-pub use settings::{Protocol, UnsetVariables};
-pub use snapshot::Snapshot;
-pub use source::read as read_file;
-pub use untrusted::Untrusted;
+pub use load::{Config, ConfigWarning, Definition, Input, PortableConfig, Project, Snapshot};
+pub use resolve::{
+    Assertion, ClientAuth, ClientCert, IdentityProvider, Launch, OAuthSettings, Proxy, Remote,
+    ResolveContext, Resolved, Target, Untrusted, Verify,
+};
+pub use server::{
+    MAX_DURATION, OAuth, OAuthFlow, Protocol, SamplingLimits, SamplingSettings, ServerConfig,
+    Settings, UnsetVariables,
+};
+pub use text::file::read as read_file;
 
 /// Makes a property test try the same cases in every run.
 #[cfg(test)]

@@ -64,12 +64,12 @@ pub struct ConnectTrace(Option<Arc<Mutex<TraceRecord>>>);
 pub struct TraceRecord {
     pub stage: Stage,
     since: Option<Instant>,
-    pub visits: BTreeMap<Stage, Visit>,
+    pub visits: BTreeMap<Stage, StageRecord>,
 }
 
 /// What is known of a stage. It may have been entered more than once. No text holds a secret.
 #[derive(Default)]
-pub struct Visit {
+pub struct StageRecord {
     pub elapsed: Option<Duration>,
     pub detail: Option<String>,
     pub notes: Vec<String>,
@@ -94,14 +94,14 @@ impl ConnectTrace {
     }
 
     pub fn enter(&self, stage: Stage) {
-        self.mark(|marks| marks.enter(stage));
+        self.update(|record| record.enter(stage));
     }
 
     /// Enters a stage, but only from the one that leads to it.
     pub fn advance(&self, from: Stage, to: Stage) {
-        self.mark(|marks| {
-            if marks.stage == from {
-                marks.enter(to);
+        self.update(|record| {
+            if record.stage == from {
+                record.enter(to);
             }
         });
     }
@@ -113,7 +113,7 @@ impl ConnectTrace {
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         let Some(from) =
-            self.0.as_ref().map(|marks| marks.lock().stage).filter(|from| *from != stage)
+            self.0.as_ref().map(|record| record.lock().stage).filter(|from| *from != stage)
         else {
             return work.await;
         };
@@ -122,13 +122,13 @@ impl ConnectTrace {
     }
 
     pub fn describe(&self, stage: Stage, detail: impl FnOnce() -> String) {
-        self.mark(|marks| marks.visits.entry(stage).or_default().detail = Some(detail()));
+        self.update(|record| record.visits.entry(stage).or_default().detail = Some(detail()));
     }
 
     /// Notes something odd at the present stage, and says whether anyone is recording.
     pub fn note(&self, text: &str) -> bool {
-        self.mark(|marks| {
-            let notes = &mut marks.visits.entry(marks.stage).or_default().notes;
+        self.update(|record| {
+            let notes = &mut record.visits.entry(record.stage).or_default().notes;
             if notes.len() < MAX_NOTES && !notes.iter().any(|note| note == text) {
                 notes.push(text.to_owned());
             }
@@ -138,13 +138,13 @@ impl ConnectTrace {
 
     /// Stops the clock, and hands over what was marked.
     pub fn finish(&self) -> TraceRecord {
-        self.mark(|marks| marks.enter(marks.stage));
-        self.0.as_ref().map(|marks| std::mem::take(&mut *marks.lock())).unwrap_or_default()
+        self.update(|record| record.enter(record.stage));
+        self.0.as_ref().map(|record| std::mem::take(&mut *record.lock())).unwrap_or_default()
     }
 
-    fn mark(&self, mark: impl FnOnce(&mut TraceRecord)) {
-        if let Some(marks) = &self.0 {
-            mark(&mut marks.lock());
+    fn update(&self, update: impl FnOnce(&mut TraceRecord)) {
+        if let Some(record) = &self.0 {
+            update(&mut record.lock());
         }
     }
 }

@@ -61,10 +61,10 @@ impl Change {
     }
 
     pub(super) fn left(server: &str, action: Action, why: impl Into<String>) -> Self {
-        Self::new(server, action, None::<&str>).noting(why)
+        Self::new(server, action, None::<&str>).with_note(why)
     }
 
-    pub(super) fn noting(mut self, note: impl Into<String>) -> Self {
+    pub(super) fn with_note(mut self, note: impl Into<String>) -> Self {
         self.notes.push(note.into());
         self
     }

@@ -6,15 +6,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use mcpmoor_config::source::{cannot, read_if_present};
+use mcpmoor_config::problem::{ConfigResult, Problem};
 use mcpmoor_config::store;
-use mcpmoor_config::tree::{Problem, Reading};
+use mcpmoor_config::text::{cannot, read_if_present};
 
 /// An edit takes milliseconds, so this is a queue of hundreds on a slow disk.
-const PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How often an edit starts over because a program that knows nothing of our lock wrote the file.
-const TRIES: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -26,8 +26,8 @@ pub(super) type Edited<T> = (Option<Vec<u8>>, T);
 pub(super) fn edit<T>(
     path: &Path,
     dry_run: bool,
-    mut change: impl FnMut(Option<&[u8]>) -> Reading<Edited<T>>,
-) -> Reading<T> {
+    mut change: impl FnMut(Option<&[u8]>) -> ConfigResult<Edited<T>>,
+) -> ConfigResult<T> {
     if dry_run {
         return Ok(change(read_if_present(path)?.as_deref())?.1);
     }
@@ -39,7 +39,7 @@ pub(super) fn edit<T>(
         return Ok(outcome);
     }
     let _lock = lock(&target).map_err(|error| cannot("lock", &error))?;
-    for _ in 0..TRIES {
+    for _ in 0..MAX_ATTEMPTS {
         let before = read_if_present(&target)?;
         let (after, outcome) = change(before.as_deref())?;
         let Some(after) = after.filter(|after| Some(after) != before.as_ref()) else {
@@ -49,7 +49,7 @@ pub(super) fn edit<T>(
             return Err(Problem::new("the file is read-only", "make it writable"));
         }
         let staged =
-            Staged::write(&target, &after, &target).map_err(|error| cannot("write", &error))?;
+            StagedFile::write(&target, &after, &target).map_err(|error| cannot("write", &error))?;
         if read_if_present(&target)? == before {
             return staged.commit().map(|()| outcome).map_err(|error| cannot("replace", &error));
         }
@@ -58,16 +58,16 @@ pub(super) fn edit<T>(
 }
 
 /// Writes a companion of a file that is being edited, with that file's permissions.
-pub(super) fn write_beside(path: &Path, contents: &[u8], edited: &Path) -> Reading<()> {
-    Staged::write(path, contents, edited)
-        .and_then(Staged::commit)
+pub(super) fn write_beside(path: &Path, contents: &[u8], edited: &Path) -> ConfigResult<()> {
+    StagedFile::write(path, contents, edited)
+        .and_then(StagedFile::commit)
         .map_err(|error| cannot("back up", &error))
 }
 
 /// Takes from the group and from others each access to a file that `model` denies them, and says
 /// whether there was any.
 #[cfg(unix)]
-pub(super) fn restrict_like(path: &Path, model: &Path) -> Reading<bool> {
+pub(super) fn restrict_like(path: &Path, model: &Path) -> ConfigResult<bool> {
     use std::os::unix::fs::PermissionsExt;
 
     let mode = |path: &Path| path.metadata().map(|it| it.permissions().mode());
@@ -83,7 +83,7 @@ pub(super) fn restrict_like(path: &Path, model: &Path) -> Reading<bool> {
 
 /// A file in a user's profile is closed to others by its directory.
 #[cfg(not(unix))]
-pub(super) fn restrict_like(_: &Path, _: &Path) -> Reading<bool> {
+pub(super) fn restrict_like(_: &Path, _: &Path) -> ConfigResult<bool> {
     Ok(false)
 }
 
@@ -128,8 +128,8 @@ fn wait_for(file: File) -> io::Result<File> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if started.elapsed() > PATIENCE => {
-                let cause = format!("another process has held its lock for {PATIENCE:?}");
+            Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_TIMEOUT => {
+                let cause = format!("another process has held its lock for {LOCK_TIMEOUT:?}");
                 return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
             }
             Err(TryLockError::WouldBlock) => {
@@ -140,12 +140,12 @@ fn wait_for(file: File) -> io::Result<File> {
 }
 
 /// New contents that are on disk, and not yet in their place.
-struct Staged {
+struct StagedFile {
     path: tempfile::TempPath,
     target: PathBuf,
 }
 
-impl Staged {
+impl StagedFile {
     /// A new file is for its owner alone. Otherwise it takes after `model`.
     fn write(target: &Path, contents: &[u8], model: &Path) -> io::Result<Self> {
         // The lock makes one name enough, and the next edit clears what a killed one left.

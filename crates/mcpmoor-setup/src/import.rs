@@ -3,16 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::change::{Action, Change};
-use super::file::{ConfigFile, Opened};
-use super::secrets::{self, Scrutiny};
-use super::{disk, sameness};
-use mcpmoor_config::Config;
-use mcpmoor_config::definition::Definition;
-use mcpmoor_config::dialect::Dialect;
-use mcpmoor_config::document::SERVERS;
-use mcpmoor_config::tree::{self, Node};
+use mcpmoor_config::load::SERVERS_KEY;
+use mcpmoor_config::problem::quoted;
+use mcpmoor_config::tree::Node;
+use mcpmoor_config::{Config, Definition, Dialect};
 use mcpmoor_wire::error::{Error, Result};
+
+use crate::change::{Action, Change};
+use crate::config_file::{ConfigFile, OpenedFile};
+use crate::secrets::{self, SecretPolicy};
+use crate::{disk, identity};
 
 impl ConfigFile {
     /// Adds the servers of other files, translated from their dialects, and reports on each.
@@ -42,10 +42,10 @@ impl ConfigFile {
                 changes.extend(found.into_iter().map(from));
             }
             let mut edits = Vec::new();
-            for Known { name, mut entry, imported } in importer.known {
+            for KnownEntry { name, mut entry, imported } in importer.known {
                 let Some(Imported { source, definition, .. }) = imported else { continue };
                 let notes = match &project {
-                    Some(project) => secrets::replace(&mut entry, &name, scrutiny(source, project)),
+                    Some(project) => secrets::replace(&mut entry, &name, policy(source, project)),
                     None if !self.dry_run && secrets::occur_in(&entry) => {
                         let note =
                             "the file is now closed to those who cannot read this entry's source";
@@ -71,23 +71,23 @@ impl ConfigFile {
 }
 
 /// A file in the project may be shared already. One from outside it is the user's alone.
-fn scrutiny(source: &ConfigFile, project: &Path) -> Scrutiny {
+fn policy(source: &ConfigFile, project: &Path) -> SecretPolicy {
     match source.containing_project().is_some_and(|it| it == project) {
-        true => Scrutiny::Recognised,
-        false => Scrutiny::Private,
+        true => SecretPolicy::Recognised,
+        false => SecretPolicy::Strict,
     }
 }
 
 struct Importer<'a> {
     into: &'a ConfigFile,
     is_into_project: bool,
-    known: Vec<Known<'a>>,
+    known: Vec<KnownEntry<'a>>,
     /// Indices of `known`, by identity.
     servers: HashMap<String, Vec<usize>>,
     names: HashSet<String>,
 }
 
-struct Known<'a> {
+struct KnownEntry<'a> {
     name: String,
     entry: Node,
     /// `None` for an entry that the file had before.
@@ -102,21 +102,21 @@ struct Imported<'a> {
 }
 
 impl<'a> Importer<'a> {
-    fn new(into: &'a ConfigFile, ours: &Opened, is_into_project: bool) -> Self {
+    fn new(into: &'a ConfigFile, ours: &OpenedFile, is_into_project: bool) -> Self {
         let names = ours.document.entries().iter().map(|entry| entry.name.clone()).collect();
         let mut importer =
             Self { into, is_into_project, known: Vec::new(), servers: HashMap::new(), names };
         for name in ours.config.names() {
             if let Some(definition) = ours.config.definition(name) {
                 let entry = definition.entry.clone();
-                importer.know(Known { name: name.to_owned(), entry, imported: None });
+                importer.know(KnownEntry { name: name.to_owned(), entry, imported: None });
             }
         }
         importer
     }
 
-    fn know(&mut self, known: Known<'a>) {
-        self.servers.entry(sameness::identity(&known.entry)).or_default().push(self.known.len());
+    fn know(&mut self, known: KnownEntry<'a>) {
+        self.servers.entry(identity::identity(&known.entry)).or_default().push(self.known.len());
         self.names.insert(known.name.clone());
         self.known.push(known);
     }
@@ -124,7 +124,7 @@ impl<'a> Importer<'a> {
     fn take_all(
         &mut self,
         source: &'a ConfigFile,
-        Opened { config, document, .. }: &'a Opened,
+        OpenedFile { config, document, .. }: &'a OpenedFile,
     ) -> Vec<Change> {
         let mut changes = Vec::new();
         for name in config.names() {
@@ -157,16 +157,17 @@ impl<'a> Importer<'a> {
     ) -> Change {
         let change = |name: &str, action| Change::new(name, action, Some(definition));
         if definition.gateway_arguments().is_some() {
-            return change(name, Action::Skipped).noting("it is mcpmoor's own gateway");
+            return change(name, Action::Skipped).with_note("it is mcpmoor's own gateway");
         }
-        let entry = self.into.anchored(definition);
+        let entry = self.into.relocated(definition);
         if ["command", "url", "live_endpoint"].iter().all(|key| entry.named(key).is_none()) {
-            return change(name, Action::Skipped).noting("it is switched off, and names no server");
+            return change(name, Action::Skipped)
+                .with_note("it is switched off, and names no server");
         }
-        let stand_in = self.stand_in(name, &entry, siblings);
+        let equivalent = self.equivalent(name, &entry, siblings);
         let mut notes = definition.losses.clone();
-        let (action, taken) = match stand_in.map(|index| &mut self.known[index]) {
-            Some(Known { name, imported: None, .. }) => {
+        let (action, taken) = match equivalent.map(|index| &mut self.known[index]) {
+            Some(KnownEntry { name, imported: None, .. }) => {
                 notes.clear();
                 (Action::Unchanged, name.clone())
             }
@@ -179,52 +180,52 @@ impl<'a> Importer<'a> {
                 notes.extend(definition.inputs.iter().map(|input| {
                     format!(
                         "it asks for {}; set `{}` to supply that",
-                        tree::quoted(&input.description),
+                        quoted(&input.description),
                         input.variable
                     )
                 }));
                 let imported = Some(Imported { source, definition, name: name.to_owned() });
-                self.know(Known { name: free.clone(), entry, imported });
+                self.know(KnownEntry { name: free.clone(), entry, imported });
                 (Action::Added, free)
             }
         };
         if taken != name {
             let why =
                 if action == Action::Added { ", which is the name of another server" } else { "" };
-            notes.insert(0, format!("there it is called {}{why}", tree::quoted(name)));
+            notes.insert(0, format!("there it is called {}{why}", quoted(name)));
         }
         Change { notes, ..change(&taken, action) }
     }
 
     /// The index of the known entry that is the same server, and the same account.
-    fn stand_in(&self, name: &str, entry: &Node, siblings: &Config) -> Option<usize> {
-        let is_namesake = |known: &Known<'_>| match &known.imported {
+    fn equivalent(&self, name: &str, entry: &Node, siblings: &Config) -> Option<usize> {
+        let has_same_name = |known: &KnownEntry<'_>| match &known.imported {
             Some(imported) => imported.name == name,
             None if known.name == name => true,
             None => is_renamed(&known.name, name) && siblings.get(&known.name).is_none(),
         };
-        let has = |known: &Known<'_>, entry: &Node| {
-            sameness::covers(&known.entry, entry)
-                && sameness::has_credentials_of(&known.entry, entry)
+        let has = |known: &KnownEntry<'_>, entry: &Node| {
+            identity::covers(&known.entry, entry)
+                && identity::has_credentials_of(&known.entry, entry)
         };
-        let fits = |known: &Known<'_>| match known.imported {
-            _ if sameness::may_log_in(entry) && !is_namesake(known) => false,
-            Some(_) => !sameness::conflict(&known.entry, entry),
+        let fits = |known: &KnownEntry<'_>| match known.imported {
+            _ if identity::may_log_in(entry) && !has_same_name(known) => false,
+            Some(_) => !identity::conflict(&known.entry, entry),
             None => has(known, entry),
         };
         // An earlier import into a project replaced the entry's secrets.
-        let is_without_secrets = |known: &Known<'_>| {
-            let is_at = |scrutiny| {
+        let is_without_secrets = |known: &KnownEntry<'_>| {
+            let is_at = |policy| {
                 let mut entry = entry.clone();
-                secrets::replace(&mut entry, &known.name, scrutiny);
-                sameness::identity(&entry) == sameness::identity(&known.entry) && has(known, &entry)
+                secrets::replace(&mut entry, &known.name, policy);
+                identity::identity(&entry) == identity::identity(&known.entry) && has(known, &entry)
             };
             self.is_into_project
                 && known.imported.is_none()
-                && (is_namesake(known) || !sameness::may_log_in(entry))
-                && [Scrutiny::Recognised, Scrutiny::Private].into_iter().any(is_at)
+                && (has_same_name(known) || !identity::may_log_in(entry))
+                && [SecretPolicy::Recognised, SecretPolicy::Strict].into_iter().any(is_at)
         };
-        let mut same = self.servers.get(&sameness::identity(entry)).into_iter().flatten().copied();
+        let mut same = self.servers.get(&identity::identity(entry)).into_iter().flatten().copied();
         same.find(|index| fits(&self.known[*index]))
             .or_else(|| self.known.iter().position(is_without_secrets))
     }
@@ -240,7 +241,7 @@ impl<'a> Importer<'a> {
 
 /// Gives `first` the settings that only `second` has, and says where the two differ.
 fn merge(first: &mut Node, second: &Node) -> Vec<String> {
-    if sameness::is_enabled(second) {
+    if identity::is_enabled(second) {
         first.take("enabled");
     }
     let mut notes = Vec::new();
@@ -260,7 +261,7 @@ fn merge(first: &mut Node, second: &Node) -> Vec<String> {
                 first.set("env_pass", Node::strings(0, names));
             }
             (name, None) => first.set(name, member.node.clone()),
-            (name, Some(old)) if !old.means(&member.node) => {
+            (name, Some(old)) if !old.is_equivalent(&member.node) => {
                 notes.push(format!("its `{name}` differs from the first one's, which is kept"));
             }
             (_, Some(_)) => {}
@@ -280,13 +281,13 @@ fn is_renamed(taken: &str, name: &str) -> bool {
 
 fn failed(name: &str, error: &Error) -> Change {
     let change = Change::left(name, Action::Failed, error.message());
-    error.hint().into_iter().fold(change, Change::noting)
+    error.hint().into_iter().fold(change, Change::with_note)
 }
 
 /// The servers that `.claude.json` has for single projects.
 fn of_projects(root: &Node) -> impl Iterator<Item = Change> {
     root.find(&["projects"]).into_iter().flat_map(Node::pairs).flat_map(|project| {
-        let servers = project.node.find(&[SERVERS]).into_iter().flat_map(Node::pairs);
+        let servers = project.node.find(&[SERVERS_KEY]).into_iter().flat_map(Node::pairs);
         servers.map(|server| {
             let directory = Path::new(&project.name).display();
             let why = format!(

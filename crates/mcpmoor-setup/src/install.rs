@@ -6,17 +6,18 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::change::{Action, Change};
-use super::edit::Edit;
-use super::file::{ConfigFile, Opened};
-use super::launcher::{Launcher, gateway_entry, not_inherited};
-use super::{disk, sameness};
-use mcpmoor_config::Config;
-use mcpmoor_config::definition::{self, Definition};
-use mcpmoor_config::dialect::Dialect;
-use mcpmoor_config::source;
-use mcpmoor_config::tree::{Node, Problem, Reading};
+use mcpmoor_config::load::command_words;
+use mcpmoor_config::problem::{ConfigResult, Problem};
+use mcpmoor_config::text::file;
+use mcpmoor_config::tree::Node;
+use mcpmoor_config::{Config, Definition, Dialect};
 use mcpmoor_wire::error::Result;
+
+use crate::change::{Action, Change};
+use crate::config_file::{ConfigFile, OpenedFile};
+use crate::edit::Edit;
+use crate::launcher::{Launcher, gateway_entry, not_inherited};
+use crate::{disk, identity, relocate};
 
 /// The gateway's name in a host's file.
 const NAME: &str = "mcpmoor";
@@ -54,7 +55,7 @@ impl ConfigFile {
                 return Ok((None, installation));
             }
             let after = host.after(&edits)?;
-            refuse_if_unheard(&self.open(Some(&after))?)?;
+            refuse_if_disabled(&self.open(Some(&after))?)?;
             if let Some(bytes) = bytes {
                 let without = match host.document.entry(NAME) {
                     Some(_) => self.without_gateway(bytes, &host)?.bytes,
@@ -81,7 +82,7 @@ impl ConfigFile {
             let Some(bytes) = bytes.filter(|_| host.document.entry(NAME).is_some()) else {
                 return Ok((None, (Vec::new(), false)));
             };
-            refuse_namesake(&host)?;
+            refuse_name_conflict(&host)?;
             let Undone { bytes, changes, is_exact } = self.without_gateway(bytes, &host)?;
             Ok((Some(bytes), (changes, is_exact)))
         })?;
@@ -98,11 +99,11 @@ impl ConfigFile {
         disk::sibling(&self.path, "", ".mcpmoor-backup")
     }
 
-    fn without_gateway(&self, now: &[u8], host: &Opened) -> Reading<Undone> {
+    fn without_gateway(&self, now: &[u8], host: &OpenedFile) -> ConfigResult<Undone> {
         let in_backup = |problem: Problem| {
             Problem { line: None, ..problem }.under(&self.backup().to_string_lossy())
         };
-        let saved = source::read_if_present(&self.backup()).map_err(in_backup)?;
+        let saved = file::read_if_present(&self.backup()).map_err(in_backup)?;
         let before = self.open(saved.as_deref()).map_err(in_backup)?;
         let taken: Vec<_> = (before.document.entries().iter())
             .filter(|entry| host.document.entry(&entry.name).is_none())
@@ -134,12 +135,12 @@ struct Undone {
 }
 
 /// A list of allowed servers or tools would leave the host with neither its servers nor the gateway.
-fn refuse_if_unheard(host: &Opened) -> Reading<()> {
-    let is_unheard = |it: &Definition| {
-        !sameness::is_enabled(&it.entry)
+fn refuse_if_disabled(host: &OpenedFile) -> ConfigResult<()> {
+    let is_disabled = |it: &Definition| {
+        !identity::is_enabled(&it.entry)
             || it.entry.find(&["tools", "include"]).is_some_and(Node::is_empty)
     };
-    match host.config.definition(NAME).is_some_and(is_unheard) {
+    match host.config.definition(NAME).is_some_and(is_disabled) {
         true => Err(Problem::new(
             format!("the host's settings switch off a server named `{NAME}`, or all of its tools"),
             "allow it there, for example in Gemini CLI's `mcp.allowed`, and install again",
@@ -148,9 +149,8 @@ fn refuse_if_unheard(host: &Opened) -> Reading<()> {
     }
 }
 
-fn refuse_namesake(host: &Opened) -> Reading<()> {
-    let is_other =
-        |it: &Definition| !definition::words(&it.entry).iter().any(|word| word == "serve");
+fn refuse_name_conflict(host: &OpenedFile) -> ConfigResult<()> {
+    let is_other = |it: &Definition| !command_words(&it.entry).iter().any(|word| word == "serve");
     match (host.document.entry(NAME), host.config.definition(NAME)) {
         (Some(entry), Some(definition)) if is_other(definition) => {
             Err(Problem::new(format!("another server is named `{NAME}`"), "rename it")
@@ -161,33 +161,33 @@ fn refuse_namesake(host: &Opened) -> Reading<()> {
 }
 
 fn plan(
-    host: &Opened,
+    host: &OpenedFile,
     launcher: &Launcher,
     servers: &Config,
-) -> Reading<(Vec<Edit>, Installation)> {
+) -> ConfigResult<(Vec<Edit>, Installation)> {
     let spec = (host.document.dialect.filter(|dialect| *dialect != Dialect::Mcpmoor))
         .ok_or_else(|| Problem::new("this is not the file of a known host", "name the host"))?
         .spec();
-    refuse_namesake(host)?;
+    refuse_name_conflict(host)?;
     let behind: Vec<_> = (servers.names().filter_map(|name| servers.definition(name)))
         .filter(|definition| definition.gateway_arguments().is_none())
-        .map(|definition| sameness::moved(definition, None))
+        .map(|definition| relocate::moved(definition, None))
         .collect();
     let mut by_identity: HashMap<_, Vec<_>> = HashMap::new();
     for entry in &behind {
-        by_identity.entry(sameness::identity(entry)).or_default().push(entry);
+        by_identity.entry(identity::identity(entry)).or_default().push(entry);
     }
 
     let (mut removals, mut changes) = (Vec::new(), Vec::new());
     for name in host.config.names().filter(|name| *name != NAME) {
         let definition = host.config.definition(name);
-        let why_it_stays = match definition.map(|it| sameness::moved(it, None)) {
+        let why_it_stays = match definition.map(|it| relocate::moved(it, None)) {
             _ if launcher.keeps_servers => Some("the host keeps its own servers"),
-            Some(entry) => why_it_stays(&entry, by_identity.get(&sameness::identity(&entry))),
+            Some(entry) => why_it_stays(&entry, by_identity.get(&identity::identity(&entry))),
             None => Some("mcpmoor cannot run it; `mcpmoor import --dry-run` says why"),
         };
         changes.push(match why_it_stays {
-            Some(why) => Change::new(name, Action::Skipped, definition).noting(why),
+            Some(why) => Change::new(name, Action::Skipped, definition).with_note(why),
             None => {
                 removals.push(Edit::Remove(name.to_owned()));
                 Change::new(name, Action::Removed, definition)
@@ -195,12 +195,12 @@ fn plan(
         });
     }
 
-    let running: Vec<_> = behind.iter().filter(|entry| sameness::is_enabled(entry)).collect();
+    let running: Vec<_> = behind.iter().filter(|entry| identity::is_enabled(entry)).collect();
     let old = host.document.entry(NAME).map(|entry| &entry.node);
     let (entry, not_forwarded) = gateway_entry(spec, launcher, old, &running, host)?;
     let action = match old {
         None => Action::Added,
-        Some(old) if old.means(&entry) => Action::Unchanged,
+        Some(old) if old.is_equivalent(&entry) => Action::Unchanged,
         Some(_) => Action::Replaced,
     };
     let words = [&launcher.command].into_iter().chain(&launcher.args);
@@ -218,11 +218,11 @@ fn why_it_stays(theirs: &Node, ours: Option<&Vec<&Node>>) -> Option<&'static str
     let Some(ours) = ours else {
         return Some("the gateway does not have it; `mcpmoor import` adds it");
     };
-    let mut covering = ours.iter().filter(|ours| sameness::covers(ours, theirs)).peekable();
+    let mut covering = ours.iter().filter(|ours| identity::covers(ours, theirs)).peekable();
     if covering.peek().is_none() {
         return Some("the gateway would offer tools that this host hides");
     }
     let is_served =
-        covering.any(|ours| sameness::is_enabled(ours) || !sameness::is_enabled(theirs));
+        covering.any(|ours| identity::is_enabled(ours) || !identity::is_enabled(theirs));
     (!is_served).then_some("it is switched off in the gateway")
 }

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::file::Opened;
-use mcpmoor_config::dialect::{Dialect, Forward, Spec, Unit};
-use mcpmoor_config::patterns::Patterns;
-use mcpmoor_config::tree::{Node, Reading};
-use mcpmoor_config::variables::{self, Variable};
-use mcpmoor_config::{inherit, jsonc};
+use mcpmoor_config::Dialect;
+use mcpmoor_config::dialect::{DialectSpec, EnvForwarding, TimeUnit, declared_input};
+use mcpmoor_config::problem::ConfigResult;
+use mcpmoor_config::resolve::inherit;
+use mcpmoor_config::server::Patterns;
+use mcpmoor_config::text::{Variable, variables};
+use mcpmoor_config::tree::{Node, jsonc};
+
+use crate::config_file::OpenedFile;
 
 /// How a host is to start the gateway.
 #[derive(Debug, Clone)]
@@ -46,12 +49,12 @@ impl Launcher {
 /// The host's entry for the gateway, on top of what the user has made of an earlier one, and the
 /// variables that it cannot hand on.
 pub(super) fn gateway_entry(
-    spec: &Spec,
+    spec: &DialectSpec,
     launcher: &Launcher,
     old: Option<&Node>,
     servers: &[&Node],
-    host: &Opened,
-) -> Reading<(Node, Vec<String>)> {
+    host: &OpenedFile,
+) -> ConfigResult<(Node, Vec<String>)> {
     let template = jsonc::parse(spec.local_entry)?;
     let mut entry = old.cloned().or(template).unwrap_or_else(|| Node::object(0));
     if spec.dialect == Dialect::OpenCode {
@@ -67,12 +70,8 @@ pub(super) fn gateway_entry(
     let mut env = launcher.env.clone();
     let (mut needed, inputs) = references(servers);
     needed.retain(|name| !env.contains_key(name));
-    let is_declared = |id| {
-        host.document
-            .root
-            .as_ref()
-            .is_some_and(|root| variables::declared_input(root, id).is_some())
-    };
+    let is_declared =
+        |id| host.document.root.as_ref().is_some_and(|root| declared_input(root, id).is_some());
     for id in inputs {
         let variable = variables::input_variable(id);
         match is_declared(id) {
@@ -81,13 +80,13 @@ pub(super) fn gateway_entry(
         }
     }
     match spec.forward {
-        Forward::Never => {}
-        Forward::Inherited => needed.clear(),
-        Forward::Reference(before, after) => {
+        EnvForwarding::Never => {}
+        EnvForwarding::Inherited => needed.clear(),
+        EnvForwarding::Reference(before, after) => {
             let reference = |name: String| (name.clone(), format!("{before}{name}{after}"));
             env.extend(std::mem::take(&mut needed).into_iter().map(reference));
         }
-        Forward::ListItem(key) => {
+        EnvForwarding::ListItem(key) => {
             needed.extend(
                 entry.named(key).and_then(|names| names.names().ok()).into_iter().flatten(),
             );
@@ -109,7 +108,7 @@ pub(super) fn gateway_entry(
 }
 
 /// The host's own limit on a call would otherwise cut short a server that was given longer.
-fn allow_for_slow_calls(entry: &mut Node, spec: &Spec, servers: &[&Node]) {
+fn allow_for_slow_calls(entry: &mut Node, spec: &DialectSpec, servers: &[&Node]) {
     /// The longest default of the hosts that have a limit, and the most that all of them accept.
     const SECONDS: std::ops::RangeInclusive<u64> = 600..=3600;
     let longest =
@@ -122,7 +121,10 @@ fn allow_for_slow_calls(entry: &mut Node, spec: &Spec, servers: &[&Node]) {
         let seconds = longest.as_secs().clamp(*SECONDS.start(), *SECONDS.end());
         entry.set(
             key,
-            Node::numeral(0, if unit == Unit::Milliseconds { seconds * 1000 } else { seconds }),
+            Node::from_number(
+                0,
+                if unit == TimeUnit::Milliseconds { seconds * 1000 } else { seconds },
+            ),
         );
     }
 }
@@ -167,7 +169,7 @@ pub(super) fn not_inherited(servers: &[&Node]) -> Vec<String> {
     let mut names: Vec<_> = (std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()))
         .filter(|name| {
             !local.is_empty()
-                && inherit::is_missed(name)
+                && inherit::is_withheld_setting(name)
                 && !is_given(name)
                 && !referenced.contains(name)
         })

@@ -12,20 +12,21 @@
 #![warn(missing_docs, unreachable_pub, clippy::print_stdout, clippy::print_stderr)]
 
 mod change;
+mod config_file;
 mod disk;
 mod edit;
-mod file;
+mod encoding;
+mod identity;
 mod import;
 mod install;
 mod launcher;
-mod sameness;
+mod relocate;
 mod secrets;
 mod snippet;
-mod text;
 pub mod trust;
 
 pub use self::change::{Action, Change};
-pub use self::file::ConfigFile;
+pub use self::config_file::ConfigFile;
 pub use self::install::Installation;
 pub use self::launcher::Launcher;
 pub use self::snippet::read_snippet;

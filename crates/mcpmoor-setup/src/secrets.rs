@@ -5,10 +5,11 @@
 //! against it.
 
 use mcpmoor_config::UnsetVariables;
-use mcpmoor_config::is_common_value;
-use mcpmoor_config::mask;
-use mcpmoor_config::tree::{self, Node, Value};
-use mcpmoor_config::variables::{self, Variable};
+use mcpmoor_config::entry::mask;
+use mcpmoor_config::problem::quoted;
+use mcpmoor_config::resolve::is_common_value;
+use mcpmoor_config::text::{Variable, variables};
+use mcpmoor_config::tree::{Node, Value};
 use mcpmoor_wire::redact::MASK;
 
 /// A run of letters and digits this long is no word. Names such as `context7` stay below it.
@@ -19,22 +20,22 @@ const MIN_PLAIN_RUN: usize = 24;
 
 /// What counts as a secret.
 #[derive(Clone, Copy)]
-pub(super) enum Scrutiny {
+pub(super) enum SecretPolicy {
     /// What has the name or the shape of one.
     Recognised,
     /// Also the value of any variable, header or URL parameter that is not plainly harmless. For
     /// an entry that was never meant to be shared.
-    Private,
+    Strict,
 }
 
 /// Whether the entry has a secret written out in it.
 pub(super) fn occur_in(entry: &Node) -> bool {
-    !masked(entry, Scrutiny::Private).means(entry)
+    !masked(entry, SecretPolicy::Strict).is_equivalent(entry)
 }
 
 /// Replaces the secrets of a normal entry, and returns a note for each that says what to set.
-pub(super) fn replace(entry: &mut Node, server: &str, scrutiny: Scrutiny) -> Vec<String> {
-    let masked = masked(entry, scrutiny);
+pub(super) fn replace(entry: &mut Node, server: &str, policy: SecretPolicy) -> Vec<String> {
+    let masked = masked(entry, policy);
     let mut replacer = Replacer { server, variables: Vec::new(), notes: Vec::new() };
     replacer.visit(entry, &masked, &[]);
     if !replacer.variables.is_empty() {
@@ -43,10 +44,10 @@ pub(super) fn replace(entry: &mut Node, server: &str, scrutiny: Scrutiny) -> Vec
     replacer.notes
 }
 
-fn masked(entry: &Node, scrutiny: Scrutiny) -> Node {
+fn masked(entry: &Node, policy: SecretPolicy) -> Node {
     let mut masked = entry.clone();
     mask::entry(&mut masked);
-    if matches!(scrutiny, Scrutiny::Private) {
+    if matches!(policy, SecretPolicy::Strict) {
         for member in masked.pairs_mut() {
             let node = &mut member.node;
             match member.name.as_str() {
@@ -173,7 +174,7 @@ impl Replacer<'_> {
             let variable = self.new_variable(path.last().unwrap_or(&""));
             self.notes.push(format!(
                 "a value in {} may be a secret, and is left out of the project's file; set `{variable}` to supply it",
-                tree::quoted(&path.join("."))
+                quoted(&path.join("."))
             ));
             let dollars = variables::trailing_dollars(&text);
             text.extend([&"$".repeat(dollars), "${", &variable, "}", piece]);

@@ -1,11 +1,10 @@
 //! Reads what people copy from a server's README.
 
-use mcpmoor_config::dialect::Dialect;
-use mcpmoor_config::document::{self, Document, SERVERS};
-use mcpmoor_config::syntax::Syntax;
-use mcpmoor_config::tree::{Node, Problem, Reading};
-use mcpmoor_config::{Config, Place};
-use mcpmoor_config::{entry, source};
+use mcpmoor_config::entry::looks_like_entry;
+use mcpmoor_config::load::{Document, FILE_EXAMPLE, Location, SERVERS_KEY, holds_servers};
+use mcpmoor_config::problem::{ConfigResult, Problem};
+use mcpmoor_config::tree::{Node, Syntax};
+use mcpmoor_config::{Config, Dialect, text};
 use mcpmoor_wire::error::Result;
 
 /// Reads a text as READMEs give it: a whole file of any host's, the map of servers alone, one
@@ -21,12 +20,12 @@ pub fn read_snippet(
     name: Option<&str>,
     dialect: Option<Dialect>,
 ) -> Result<Config> {
-    source::decode(text.as_ref())
+    text::decode(text.as_ref())
         .and_then(|text| read(&text, name, dialect))
         .map_err(|problem| problem.into_error(None))
 }
 
-fn read(text: &str, name: Option<&str>, dialect: Option<Dialect>) -> Reading<Config> {
+fn read(text: &str, name: Option<&str>, dialect: Option<Dialect>) -> ConfigResult<Config> {
     let unfenced =
         text.lines().map(|line| if line.trim_start().starts_with("```") { "" } else { line });
     let text = unfenced.collect::<Vec<_>>().join("\n");
@@ -42,7 +41,7 @@ fn read(text: &str, name: Option<&str>, dialect: Option<Dialect>) -> Reading<Con
     let root = document.root.get_or_insert_with(|| Node::object(1));
     let mut servers = match (root.find(path), name) {
         (Some(servers), _) => servers.clone(),
-        _ if document::holds_servers(root) && !entry::looks_like_one(root) => root.clone(),
+        _ if holds_servers(root) && !looks_like_entry(root) => root.clone(),
         (None, _) if root.is_empty() => Node::object(1),
         (None, Some(name)) => {
             let mut servers = Node::object(1);
@@ -55,7 +54,7 @@ fn read(text: &str, name: Option<&str>, dialect: Option<Dialect>) -> Reading<Con
         (none, _) if none.is_empty() => {
             return Err(Problem::new(
                 "the text has no server in it",
-                format!("paste something like {}", document::EXAMPLE),
+                format!("paste something like {}", FILE_EXAMPLE),
             ));
         }
         (one, Some(name)) if one.len() == 1 => name.clone_into(&mut one[0].name),
@@ -73,7 +72,7 @@ fn read(text: &str, name: Option<&str>, dialect: Option<Dialect>) -> Reading<Con
     if root.find(path).is_none() {
         *root = Node::object(1);
     }
-    root.take(SERVERS);
+    root.take(SERVERS_KEY);
     *path.iter().fold(root, |node, key| node.child(key)) = servers;
-    document.read(Place::default())
+    document.read(Location::default())
 }

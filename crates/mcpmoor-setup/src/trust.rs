@@ -2,10 +2,12 @@
 //!
 //! Each function fails if a file of the project cannot be read, or the record cannot be written.
 
-use mcpmoor_config::{Project, TrustRecord};
+use mcpmoor_config::Project;
+use mcpmoor_config::load::TrustRecord;
 use mcpmoor_wire::error::Result;
 
-use crate::{ConfigFile, disk};
+use crate::config_file::ConfigFile;
+use crate::disk;
 
 /// Records consent to run the project's servers, and for the user's own servers to use its files.
 /// If an entry has changed since the project was read, it stays untrusted.

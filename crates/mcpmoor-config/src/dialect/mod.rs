@@ -4,67 +4,28 @@
 //! [`translate`] rewrites an entry by that table, keeping its lines. From there on it is read like
 //! any entry of ours.
 
-mod places;
+mod converters;
+mod hosts;
+mod paths;
 mod references;
-mod rules;
-mod switches;
+mod spec;
 mod table;
 mod translate;
+mod translation;
 
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-pub use self::places::{Machine, project_of};
-pub(super) use self::switches::claude_project;
-pub use self::table::{Forward, Spec, Unit};
-pub(super) use self::translate::{Source, Translation, Verdict};
-use super::syntax::Syntax;
-use super::tree::{self, Node, Problem};
 use mcpmoor_wire::error::{Error, Result};
 
-/// A host's way of writing its list of servers: the syntax, the keys, the variables and the unit of
-/// a timeout.
-///
-/// ```
-/// use mcpmoor::Dialect;
-///
-/// assert_eq!("vscode".parse::<Dialect>()?, Dialect::VsCode);
-/// assert_eq!(Dialect::VsCode.to_string(), "VS Code");
-/// # Ok::<(), mcpmoor::Error>(())
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// Our own `mcpmoor.json`.
-    Mcpmoor,
-    /// `claude_desktop_config.json`.
-    ClaudeDesktop,
-    /// `.claude.json` and `.mcp.json`.
-    ClaudeCode,
-    /// `.cursor/mcp.json`.
-    Cursor,
-    /// `.vscode/mcp.json`, and the user's `mcp.json` and `settings.json`.
-    VsCode,
-    /// `.codex/config.toml`.
-    Codex,
-    /// `.gemini/settings.json`.
-    Gemini,
-    /// `mcp_config.json`.
-    Windsurf,
-    /// `cline_mcp_settings.json`.
-    Cline,
-    /// `.roo/mcp.json` and `mcp_settings.json`.
-    Roo,
-    /// Zed's `settings.json`.
-    Zed,
-    /// `opencode.json`.
-    OpenCode,
-    /// Goose's `config.yaml`.
-    Goose,
-    /// `.hermes/config.yaml`.
-    Hermes,
-}
+pub(crate) use self::hosts::claude_project;
+pub use self::paths::{Machine, project_of};
+pub use self::references::declared_input;
+pub use self::spec::{Dialect, DialectSpec, EnvForwarding, TimeUnit};
+pub(crate) use self::translation::{EntryState, HostFile, Translation};
+use crate::problem::{Problem, quoted};
+use crate::tree::{Node, Syntax, same_word};
 
 impl Dialect {
     /// The dialects of other hosts.
@@ -83,7 +44,7 @@ impl Dialect {
     }
 
     #[doc(hidden)]
-    pub fn spec(self) -> &'static Spec {
+    pub fn spec(self) -> &'static DialectSpec {
         table::SPECS.iter().find(|spec| spec.dialect == self).expect("each dialect has a row")
     }
 
@@ -94,11 +55,11 @@ impl Dialect {
         if name.split('.').any(|part| part == "mcpmoor") {
             return Some(Self::Mcpmoor);
         }
-        Self::hosts().find(|host| places::is_file_of(host.spec(), path))
+        Self::hosts().find(|host| paths::is_file_of(host.spec(), path))
     }
 
     /// The only host that writes a file of this shape. Most write `mcpServers`, which tells nothing.
-    pub(super) fn of_shape(root: &Node, syntax: Syntax) -> Option<Self> {
+    pub(crate) fn of_shape(root: &Node, syntax: Syntax) -> Option<Self> {
         let has = |path: &[&str]| root.find(path).is_some();
         if root.find(&["mcpServers"]).is_some() {
             return match syntax {
@@ -123,10 +84,10 @@ impl FromStr for Dialect {
 
     fn from_str(name: &str) -> Result<Self> {
         let spelled = name.replace(' ', "");
-        let is_named = |it: &Self| it.spec().names.iter().any(|own| tree::same_word(own, &spelled));
+        let is_named = |it: &Self| it.spec().names.iter().any(|own| same_word(own, &spelled));
         Self::all().find(is_named).ok_or_else(|| {
             let names: Vec<_> = Self::all().map(Self::as_str).collect();
-            let cause = format!("{} is not a known host", tree::quoted(name));
+            let cause = format!("{} is not a known host", quoted(name));
             Problem::new(cause, format!("name one of {}", names.join(", "))).into_error(None)
         })
     }

@@ -1,11 +1,10 @@
 //! The ways that hosts refer to variables, rewritten as ours.
 
+use crate::text::{Reference, Variable, is_name, variables};
 use crate::tree::Node;
-pub(super) use crate::variables::replace;
-use crate::variables::{self, Reference, Variable, is_name};
 
 #[derive(Clone, Copy)]
-pub(super) enum Spelling {
+pub(crate) enum VariableSyntax {
     /// Our own, with `$${` as an escape. No host has one.
     Ours,
     /// `${NAME}` and `${env:NAME}`.
@@ -19,9 +18,9 @@ pub(super) enum Spelling {
     Braces,
 }
 
-impl Spelling {
+impl VariableSyntax {
     /// Rewrites an entry that still has its host's keys.
-    pub(super) fn translate(self, entry: &mut Node) {
+    pub(crate) fn translate(self, entry: &mut Node) {
         match self {
             Self::Ours => {}
             Self::Dollar => entry.rewrite(&|text| variables::escape(text, |_| true)),
@@ -47,7 +46,7 @@ impl Spelling {
     }
 
     /// The names that an entry seems to refer to, where its host sees only text.
-    pub(super) fn unexpanded(self, entry: &Node) -> Vec<&str> {
+    pub(crate) fn unexpanded(self, entry: &Node) -> Vec<&str> {
         if !matches!(self, Self::Prefixed | Self::Braces) {
             return Vec::new();
         }
@@ -69,7 +68,7 @@ fn bare_as_text(text: &str) -> String {
 }
 
 /// Replaces each `$NAME` for which `with` has something. `$(date)` and `$1` are for a shell.
-pub(super) fn braced(text: &str, with: impl Fn(&str) -> Option<String>) -> String {
+pub(crate) fn braced(text: &str, with: impl Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split('$');
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -112,10 +111,16 @@ fn without_percents(text: &str) -> String {
 }
 
 fn empty_if_unset(text: &str) -> String {
-    replace(text, |reference| match (reference.variable, reference.fallback) {
+    variables::replace(text, |reference| match (reference.variable, reference.fallback) {
         (Variable::Named(name), None) => Some(format!("${{{name}:-}}")),
         _ => None,
     })
+}
+
+/// What a file of VS Code's says about an input.
+pub fn declared_input<'a>(root: &'a Node, id: &str) -> Option<&'a Node> {
+    let inputs = root.find(&["inputs"]).or_else(|| root.find(&["mcp", "inputs"]))?;
+    inputs.items().iter().find(|input| input.find_text("id") == Some(id))
 }
 
 #[cfg(test)]

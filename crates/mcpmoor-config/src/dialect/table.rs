@@ -1,106 +1,21 @@
 //! How each host differs from our own format. A key that is in no list here means what it means in
 //! our own file, or else nothing.
 
-use super::places::{Root, UserFile};
-use super::references::Spelling;
-use super::translate::{Adjust, Convert};
-use super::{Dialect, rules, switches};
-use crate::settings::UnsetVariables;
-use crate::syntax::Syntax;
-use crate::tree::Node;
+use super::references::VariableSyntax;
+use super::spec::{BaseDir, Dialect, DialectSpec, EnvForwarding, KeyRule, TimeUnit};
+use super::{converters, hosts};
+use crate::server::UnsetVariables;
+use crate::tree::Syntax;
 
-pub struct Spec {
-    pub dialect: Dialect,
-    /// The stable name first.
-    pub(super) names: &'static [&'static str],
-    pub(super) title: &'static str,
-    pub syntax: Syntax,
-    /// Where the servers may be, the present layout first.
-    pub maps: &'static [&'static [&'static str]],
-    /// Applied in this order, so that a later rule has the last word.
-    pub(super) keys: &'static [(&'static str, Rule)],
-    pub(super) spelling: Spelling,
-    /// What the host does with an unset variable. Where that is not known, the server fails.
-    pub unset: UnsetVariables,
-    /// Applies what the rest of the file says about an entry.
-    pub(super) adjust: Adjust,
-    /// The one that the host prefers first.
-    pub(super) user_files: &'static [UserFile],
-    pub project_files: &'static [&'static str],
-    /// Further endings of a path that give the host away.
-    pub(super) also_at: &'static [&'static str],
-    /// The members that a local server's entry needs besides its command, as JSON.
-    pub local_entry: &'static str,
-    pub forward: Forward,
-}
-
-/// What becomes of one of a host's keys.
-#[derive(Clone, Copy)]
-pub(super) enum Rule {
-    /// It is ours under another name, which may be a dotted path.
-    Rename(&'static str),
-    /// It is a number in the host's unit, for these keys of ours.
-    Time(&'static [&'static str], Unit),
-    Convert(Convert),
-    /// It asks for nothing.
-    Ignore,
-    /// The server works without it. The text says what is different.
-    Lose(&'static str),
-    /// The server would not work, or would be less confined, without it.
-    Refuse(&'static str),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Seconds,
-    Milliseconds,
-    /// The host is unknown, or does not say.
-    Unknown,
-}
-
-/// How a variable of the host's gets to a program that the host starts.
-#[derive(Clone, Copy)]
-pub enum Forward {
-    /// Unasked.
-    Inherited,
-    /// In `env`, by a reference with this before and after the name.
-    Reference(&'static str, &'static str),
-    /// By its name in the list under this key.
-    ListItem(&'static str),
-    /// Not at all.
-    Never,
-}
-
-impl Spec {
-    /// The path of the servers in a file, if it has them.
-    pub fn map_in(&self, root: &Node) -> Option<&'static [&'static str]> {
-        self.maps.iter().copied().find(|path| root.find(path).is_some())
-    }
-
-    /// The host's name for one of our keys.
-    pub fn name_of(&self, ours: &'static str) -> &'static str {
-        let renames = |(_, rule): &&(_, Rule)| matches!(rule, Rename(to) if *to == ours);
-        self.keys.iter().find(renames).map_or(ours, |(theirs, _)| theirs)
-    }
-
-    /// The host's key for a call's timeout, if it is known to have one.
-    pub fn call_timeout(&self) -> Option<(&'static str, Unit)> {
-        self.keys.iter().find_map(|(key, rule)| match rule {
-            Time(ours, unit) if ours.contains(&"timeout") => Some((*key, *unit)),
-            _ => None,
-        })
-    }
-}
-
-use Rule::{Convert as With, Ignore, Lose, Refuse, Rename, Time};
-use Unit::{Milliseconds, Seconds};
+use KeyRule::{Convert as With, Ignore, Lose, Refuse, Rename, Time};
+use TimeUnit::{Milliseconds, Seconds};
 
 const CALL: &[&str] = &["timeout"];
-const APPROVAL: Rule = Lose("approving calls is up to the host, which will ask again");
-const GOOGLE: Rule = Refuse("it logs in with Google credentials, which only Gemini CLI has");
+const APPROVAL: KeyRule = Lose("approving calls is up to the host, which will ask again");
+const GOOGLE: KeyRule = Refuse("it logs in with Google credentials, which only Gemini CLI has");
 
 /// Read in every file, our own too: a pasted filter that hid nothing would be a nasty surprise.
-pub(super) const FILTERS: &[(&str, Rule)] = &[
+pub(crate) const FILTERS: &[(&str, KeyRule)] = &[
     ("includeTools", Rename("tools.include")),
     ("enabledTools", Rename("tools.include")),
     ("excludeTools", Rename("tools.exclude")),
@@ -108,84 +23,84 @@ pub(super) const FILTERS: &[(&str, Rule)] = &[
 ];
 
 /// Read in every file but our own, unless its host has another rule for the key.
-pub(super) const COMMON: &[(&str, Rule)] = &[
+pub(crate) const COMMON: &[(&str, KeyRule)] = &[
     ("transportType", Rename("type")),
     ("serverUrl", Rename("url")),
-    ("httpUrl", With(rules::streamable_url)),
-    ("timeout", Time(CALL, Unit::Unknown)),
-    ("tools", With(rules::tool_list)),
-    ("auth", With(rules::auth)),
-    ("oauth", With(rules::oauth)),
-    ("trust", With(rules::trust)),
+    ("httpUrl", With(converters::streamable_url)),
+    ("timeout", Time(CALL, TimeUnit::Unknown)),
+    ("tools", With(converters::tool_list)),
+    ("auth", With(converters::auth)),
+    ("oauth", With(converters::oauth)),
+    ("trust", With(converters::trust)),
     ("autoApprove", APPROVAL),
     ("alwaysAllow", APPROVAL),
     ("headersHelper", Refuse("its headers come from a command, which mcpmoor does not run")),
 ];
 
-const USUAL: Spec = Spec {
+const USUAL: DialectSpec = DialectSpec {
     dialect: Dialect::Mcpmoor,
     names: &["mcpmoor"],
     title: "mcpmoor",
     syntax: Syntax::Json,
     maps: &[&["mcpServers"]],
     keys: &[],
-    spelling: Spelling::Ours,
+    spelling: VariableSyntax::Ours,
     unset: UnsetVariables::Fail,
     adjust: |_, _, _| {},
     user_files: &[],
     project_files: &[],
     also_at: &[],
     local_entry: "{}",
-    forward: Forward::Inherited,
+    forward: EnvForwarding::Inherited,
 };
 
-pub(super) static SPECS: [Spec; 14] = [
+pub(crate) static SPECS: [DialectSpec; 14] = [
     USUAL,
-    Spec {
+    DialectSpec {
         dialect: Dialect::ClaudeDesktop,
         names: &["claude-desktop"],
         title: "Claude Desktop",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         user_files: &[
-            (Root::Packaged("Claude_"), "Claude/claude_desktop_config.json"),
-            (Root::Applications, "Claude/claude_desktop_config.json"),
+            (BaseDir::Packaged("Claude_"), "Claude/claude_desktop_config.json"),
+            (BaseDir::Applications, "Claude/claude_desktop_config.json"),
         ],
         also_at: &["claude_desktop_config.json"],
-        forward: Forward::Never,
+        forward: EnvForwarding::Never,
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::ClaudeCode,
         names: &["claude-code"],
         title: "Claude Code",
-        spelling: Spelling::Dollar,
+        spelling: VariableSyntax::Dollar,
         unset: UnsetVariables::Keep,
         keys: &[("timeout", Time(CALL, Milliseconds))],
-        adjust: switches::claude_code,
+        adjust: hosts::claude_code,
         user_files: &[
-            (Root::Variable("CLAUDE_CONFIG_DIR"), ".claude.json"),
-            (Root::Home, ".claude.json"),
+            (BaseDir::Variable("CLAUDE_CONFIG_DIR"), ".claude.json"),
+            (BaseDir::Home, ".claude.json"),
         ],
         project_files: &[".mcp.json"],
         also_at: &["managed-mcp.json"],
         local_entry: r#"{"type": "stdio"}"#,
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Cursor,
         names: &["cursor"],
         title: "Cursor",
-        spelling: Spelling::Dollar,
-        user_files: &[(Root::Home, ".cursor/mcp.json")],
+        spelling: VariableSyntax::Dollar,
+        user_files: &[(BaseDir::Home, ".cursor/mcp.json")],
         project_files: &[".cursor/mcp.json"],
-        forward: Forward::Reference("${env:", "}"),
+        forward: EnvForwarding::Reference("${env:", "}"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::VsCode,
         names: &["vscode", "code"],
         title: "VS Code",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         unset: UnsetVariables::Empty,
         maps: &[&["servers"], &["mcp", "servers"]],
         keys: &[
@@ -193,31 +108,31 @@ pub(super) static SPECS: [Spec; 14] = [
             ("sandbox", Ignore),
             ("dev", Lose("mcpmoor neither watches a server's files nor debugs it")),
         ],
-        adjust: switches::vs_code,
+        adjust: hosts::vs_code,
         user_files: &[
-            (Root::Applications, "Code/User/mcp.json"),
-            (Root::Applications, "Code - Insiders/User/mcp.json"),
-            (Root::Applications, "Code/User/settings.json"),
+            (BaseDir::Applications, "Code/User/mcp.json"),
+            (BaseDir::Applications, "Code - Insiders/User/mcp.json"),
+            (BaseDir::Applications, "Code/User/settings.json"),
         ],
         project_files: &[".vscode/mcp.json"],
         also_at: &[".vscode/settings.json"],
         local_entry: r#"{"type": "stdio"}"#,
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Codex,
         names: &["codex"],
         title: "Codex",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         syntax: Syntax::Toml,
         maps: &[&["mcp_servers"]],
         keys: &[
-            ("env_vars", With(rules::inherited_names)),
+            ("env_vars", With(converters::inherited_names)),
             ("http_headers", Rename("headers")),
-            ("env_http_headers", With(rules::headers_from_variables)),
-            ("bearer_token_env_var", With(rules::bearer_from_variable)),
-            ("bearer_token", With(rules::bearer)),
-            ("scopes", With(rules::scopes)),
+            ("env_http_headers", With(converters::headers_from_variables)),
+            ("bearer_token_env_var", With(converters::bearer_from_variable)),
+            ("bearer_token", With(converters::bearer)),
+            ("scopes", With(converters::scopes)),
             ("startup_timeout_ms", Time(&["connect_timeout"], Milliseconds)),
             ("startup_timeout_sec", Time(&["connect_timeout"], Seconds)),
             ("tool_timeout_sec", Time(CALL, Seconds)),
@@ -226,129 +141,132 @@ pub(super) static SPECS: [Spec; 14] = [
             ("required", Lose("no server's failure stops the others")),
         ],
         user_files: &[
-            (Root::Variable("CODEX_HOME"), "config.toml"),
-            (Root::Home, ".codex/config.toml"),
+            (BaseDir::Variable("CODEX_HOME"), "config.toml"),
+            (BaseDir::Home, ".codex/config.toml"),
         ],
         project_files: &[".codex/config.toml"],
-        forward: Forward::ListItem("env_vars"),
+        forward: EnvForwarding::ListItem("env_vars"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Gemini,
         names: &["gemini", "gemini-cli"],
         title: "Gemini CLI",
         keys: &[
             ("timeout", Time(CALL, Milliseconds)),
-            ("authProviderType", With(rules::auth_provider)),
+            ("authProviderType", With(converters::auth_provider)),
             ("targetServiceAccount", GOOGLE),
         ],
-        spelling: Spelling::Shell,
+        spelling: VariableSyntax::Shell,
         unset: UnsetVariables::Keep,
-        adjust: switches::gemini,
-        user_files: &[(Root::Home, ".gemini/settings.json")],
+        adjust: hosts::gemini,
+        user_files: &[(BaseDir::Home, ".gemini/settings.json")],
         project_files: &[".gemini/settings.json"],
         also_at: &["gemini-cli/settings.json", "GeminiCli/settings.json"],
-        forward: Forward::Reference("${", "}"),
+        forward: EnvForwarding::Reference("${", "}"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Windsurf,
         names: &["windsurf"],
         title: "Windsurf",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         unset: UnsetVariables::Empty,
         user_files: &[
-            (Root::Home, ".codeium/windsurf/mcp_config.json"),
-            (Root::Home, ".codeium/mcp_config.json"),
+            (BaseDir::Home, ".codeium/windsurf/mcp_config.json"),
+            (BaseDir::Home, ".codeium/mcp_config.json"),
         ],
-        forward: Forward::Reference("${env:", "}"),
+        forward: EnvForwarding::Reference("${env:", "}"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Cline,
         names: &["cline"],
         title: "Cline",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         unset: UnsetVariables::Keep,
         keys: &[
             ("timeout", Time(CALL, Seconds)),
             ("oauth", Lose("a login is not copied; run `mcpmoor login`")),
             ("remoteConfigured", Ignore),
         ],
-        adjust: switches::cline,
+        adjust: hosts::cline,
         user_files: &[
-            (Root::Home, ".cline/data/settings/cline_mcp_settings.json"),
+            (BaseDir::Home, ".cline/data/settings/cline_mcp_settings.json"),
             (
-                Root::Applications,
+                BaseDir::Applications,
                 "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
             ),
         ],
         also_at: &["cline_mcp_settings.json"],
         local_entry: r#"{"type": "stdio"}"#,
-        forward: Forward::Reference("${env:", "}"),
+        forward: EnvForwarding::Reference("${env:", "}"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Roo,
         names: &["roo", "roo-code"],
         title: "Roo Code",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         unset: UnsetVariables::Keep,
         keys: &[
             ("timeout", Time(CALL, Seconds)),
             ("watchPaths", Lose("mcpmoor does not watch a server's files")),
         ],
         user_files: &[(
-            Root::Applications,
+            BaseDir::Applications,
             "Code/User/globalStorage/rooveterinaryinc.roo-cline/settings/mcp_settings.json",
         )],
         project_files: &[".roo/mcp.json"],
         also_at: &["mcp_settings.json"],
-        forward: Forward::Reference("${env:", "}"),
+        forward: EnvForwarding::Reference("${env:", "}"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Zed,
         names: &["zed"],
         title: "Zed",
-        spelling: Spelling::Prefixed,
+        spelling: VariableSyntax::Prefixed,
         maps: &[&["context_servers"]],
         keys: &[
-            ("command", With(rules::command_object)),
+            ("command", With(converters::command_object)),
             ("timeout", Time(CALL, Seconds)),
             ("source", Ignore),
             ("settings", Ignore),
             ("remote", Lose("the server runs where mcpmoor does")),
         ],
-        adjust: switches::zed,
-        user_files: &[(Root::OnWindows, "Zed/settings.json"), (Root::Xdg, "zed/settings.json")],
+        adjust: hosts::zed,
+        user_files: &[
+            (BaseDir::OnWindows, "Zed/settings.json"),
+            (BaseDir::Xdg, "zed/settings.json"),
+        ],
         project_files: &[".zed/settings.json"],
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::OpenCode,
         names: &["opencode"],
         title: "OpenCode",
         maps: &[&["mcp"]],
         keys: &[
-            ("command", With(rules::command_list)),
+            ("command", With(converters::command_list)),
             ("environment", Rename("env")),
             ("timeout", Time(&["list_timeout", "timeout"], Milliseconds)),
         ],
-        spelling: Spelling::Braces,
+        spelling: VariableSyntax::Braces,
         unset: UnsetVariables::Empty,
-        adjust: switches::open_code,
+        adjust: hosts::open_code,
         user_files: &[
-            (Root::Variable("OPENCODE_CONFIG"), ""),
-            (Root::Xdg, "opencode/opencode.json"),
-            (Root::Xdg, "opencode/opencode.jsonc"),
-            (Root::Xdg, "opencode/config.json"),
+            (BaseDir::Variable("OPENCODE_CONFIG"), ""),
+            (BaseDir::Xdg, "opencode/opencode.json"),
+            (BaseDir::Xdg, "opencode/opencode.jsonc"),
+            (BaseDir::Xdg, "opencode/config.json"),
         ],
         project_files: &["opencode.json", "opencode.jsonc"],
         local_entry: r#"{"type": "local", "enabled": true}"#,
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Goose,
         names: &["goose"],
         title: "Goose",
@@ -360,39 +278,39 @@ pub(super) static SPECS: [Spec; 14] = [
             ("envs", Rename("env")),
             ("env_keys", Rename("env_pass")),
             ("timeout", Time(CALL, Seconds)),
-            ("available_tools", With(rules::available_tools)),
+            ("available_tools", With(converters::available_tools)),
             ("bundled", Ignore),
             ("display_name", Ignore),
         ],
         // Its references depend on the entry, so this rewrites them too.
-        adjust: switches::goose,
+        adjust: hosts::goose,
         user_files: &[
-            (Root::OnWindows, "Block/goose/config/config.yaml"),
-            (Root::Xdg, "goose/config.yaml"),
+            (BaseDir::OnWindows, "Block/goose/config/config.yaml"),
+            (BaseDir::Xdg, "goose/config.yaml"),
         ],
         local_entry: r#"{"name": "mcpmoor", "description": "", "type": "stdio", "enabled": true}"#,
-        forward: Forward::ListItem("env_keys"),
+        forward: EnvForwarding::ListItem("env_keys"),
         ..USUAL
     },
-    Spec {
+    DialectSpec {
         dialect: Dialect::Hermes,
         names: &["hermes"],
         title: "Hermes",
-        spelling: Spelling::Dollar,
+        spelling: VariableSyntax::Dollar,
         unset: UnsetVariables::Keep,
         syntax: Syntax::Yaml,
         maps: &[&["mcp_servers"]],
         keys: &[
-            ("args", With(rules::arguments)),
+            ("args", With(converters::arguments)),
             ("timeout", Time(CALL, Seconds)),
-            ("tools", With(rules::include_decides)),
+            ("tools", With(converters::include_decides)),
         ],
-        adjust: switches::hermes,
+        adjust: hosts::hermes,
         user_files: &[
-            (Root::Variable("HERMES_HOME"), "config.yaml"),
-            (Root::Home, ".hermes/config.yaml"),
+            (BaseDir::Variable("HERMES_HOME"), "config.yaml"),
+            (BaseDir::Home, ".hermes/config.yaml"),
         ],
-        forward: Forward::Reference("${", "}"),
+        forward: EnvForwarding::Reference("${", "}"),
         ..USUAL
     },
 ];

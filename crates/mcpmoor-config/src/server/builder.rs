@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{LiveFields, ProxyKey, ServerConfig, Transport};
-use crate::settings::{UnsetVariables, is_shared_by_default};
-use crate::{MAX_DURATION, Protocol, Settings};
+use super::ServerConfig;
+use super::fields::{EntryTransport, LiveFields, ProxyKey};
+use super::oauth::{AuthMode, OAuth};
+use super::sampling::SamplingLimits;
+use super::settings::{MAX_DURATION, Protocol, Settings, UnsetVariables, is_shared_by_default};
 
 /// The most that a semaphore can count on a 32-bit machine, rounded down.
 const MAX_CONCURRENT: usize = 1 << 28;
@@ -22,7 +24,7 @@ impl ServerConfig {
         command: impl Into<String>,
         args: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        let mut server = Self::blank(Transport::Stdio);
+        let mut server = Self::blank(EntryTransport::Stdio);
         server.local.command = command.into();
         server.local.args = args.into_iter().map(Into::into).collect();
         server.set_default_sharing();
@@ -89,7 +91,7 @@ impl ServerConfig {
     /// A server that speaks Streamable HTTP. Credentials in the URL are sent as basic
     /// authentication.
     pub fn http(url: impl Into<String>) -> Self {
-        let mut server = Self::blank(Transport::Http);
+        let mut server = Self::blank(EntryTransport::Http);
         server.remote.url = url.into();
         server.set_default_sharing();
         server
@@ -97,7 +99,7 @@ impl ServerConfig {
 
     /// A server that speaks the older HTTP+SSE transport.
     pub fn sse(url: impl Into<String>) -> Self {
-        Self { transport: Transport::Sse, ..Self::http(url) }
+        Self { transport: EntryTransport::Sse, ..Self::http(url) }
     }
 
     /// Sends a header with every request, in place of any earlier one of that name. Default: none.
@@ -372,6 +374,60 @@ impl ServerConfig {
     #[must_use]
     pub fn unset_variables(mut self, unset: UnsetVariables) -> Self {
         self.settings.unset_variables = unset;
+        self
+    }
+}
+
+impl ServerConfig {
+    /// How far the server may use the host's model. Default: [`SamplingLimits::new`].
+    #[must_use]
+    pub fn sampling(mut self, limits: SamplingLimits) -> Self {
+        self.settings.sampling = limits.values;
+        self
+    }
+
+    /// Whether the server may put questions to the user. Default: `true`, if the host has a
+    /// handler.
+    #[must_use]
+    pub fn elicitation(mut self, enabled: bool) -> Self {
+        self.settings.elicitation = enabled;
+        self
+    }
+
+    /// How long a person has to answer before the question is cancelled. Default: 300 s.
+    #[must_use]
+    pub fn elicitation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.elicitation_timeout = timeout.min(MAX_DURATION);
+        self
+    }
+}
+
+/// # OAuth
+impl ServerConfig {
+    /// Changes the OAuth settings. Without any, a server that asks for OAuth gets it all the same,
+    /// unless the entry has its own `Authorization` header.
+    ///
+    /// ```
+    /// use mcpmoor::{OAuthFlow, ServerConfig};
+    ///
+    /// let billing = ServerConfig::http("https://billing.example.com/mcp").oauth(|oauth| {
+    ///     oauth.flow(OAuthFlow::ClientCredentials).client_id("reports").client_secret("${SECRET}")
+    /// });
+    /// ```
+    #[must_use]
+    pub fn oauth(mut self, change: impl FnOnce(OAuth) -> OAuth) -> Self {
+        let present = match self.remote.auth.mode {
+            AuthMode::Configured(oauth) => *oauth,
+            AuthMode::Automatic | AuthMode::None => OAuth::default(),
+        };
+        self.remote.auth.mode = AuthMode::Configured(Box::new(change(present)));
+        self
+    }
+
+    /// Never uses OAuth, as with `"auth": "none"`.
+    #[must_use]
+    pub fn no_auth(mut self) -> Self {
+        self.remote.auth.mode = AuthMode::None;
         self
     }
 }

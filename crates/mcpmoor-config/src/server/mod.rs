@@ -1,22 +1,34 @@
 //! One server's entry as it is written: variables unexpanded, and paths still relative.
 
 mod builder;
-pub(super) mod portable;
+mod fields;
+mod lints;
+mod oauth;
+mod patterns;
+mod sampling;
+mod settings;
+mod validate;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use mcpmoor_wire::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::oauth::Auth;
-use super::patterns::Patterns;
-use super::tree::{self, Problem};
-use super::{ResolveContext, Settings, local, remote};
+pub(crate) use self::fields::{EntryTransport, LiveFields, LocalKeys, ProxyKey, RemoteKeys};
+pub(crate) use self::oauth::{AuthMode, is_pem};
+pub use self::oauth::{LoginOwner, OAuth, OAuthFlow};
+pub use self::patterns::Patterns;
+pub use self::sampling::{SamplingLimits, SamplingSettings};
+pub(crate) use self::settings::is_shared_by_default;
+pub use self::settings::{MAX_DURATION, Protocol, Settings, UnsetVariables};
+pub(crate) use self::validate::{KeyProblem, check_header, parse_url};
+use crate::problem::{Problem, quoted};
+use crate::resolve::ResolveContext;
 use crate::store;
-use mcpmoor_wire::error::{Error, Result};
+use crate::text::command_line;
 
 /// How to start or reach one server, and how to treat it.
 ///
@@ -43,108 +55,46 @@ use mcpmoor_wire::error::{Error, Result};
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct ServerConfig {
-    pub(super) transport: Transport,
-    pub(super) local: LocalKeys,
-    pub(super) remote: RemoteKeys,
-    pub(super) env_file: Option<PathBuf>,
-    pub(super) variables_file: Option<PathBuf>,
+    pub(crate) transport: EntryTransport,
+    pub(crate) local: LocalKeys,
+    pub(crate) remote: RemoteKeys,
+    pub(crate) env_file: Option<PathBuf>,
+    pub(crate) variables_file: Option<PathBuf>,
     /// The directory of the project whose file has the entry.
-    pub(super) project: Option<PathBuf>,
+    pub(crate) project: Option<PathBuf>,
     /// The directory of the entry's file, if the entry has paths that start there.
-    pub(super) base: Option<PathBuf>,
-    pub(super) origin: Incidental<Option<Arc<Origin>>>,
-    pub(super) settings: Settings,
-    max_timeout_is_set: Incidental<bool>,
-    repeatable: Patterns,
+    pub(crate) base: Option<PathBuf>,
+    pub(crate) origin: IgnoredInEq<Option<Arc<EntryOrigin>>>,
+    pub(crate) settings: Settings,
+    pub(crate) max_timeout_is_set: IgnoredInEq<bool>,
+    pub(crate) repeatable: Patterns,
     /// `None` admits every tool.
-    include: Option<Patterns>,
-    exclude: Patterns,
-    is_trusted: bool,
+    pub(crate) include: Option<Patterns>,
+    pub(crate) exclude: Patterns,
+    pub(crate) is_trusted: bool,
     /// The same entry in another directory is the same server, under another lock.
-    pub(super) lock_file: Incidental<Option<PathBuf>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Transport {
-    Stdio,
-    Http,
-    Sse,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct LocalKeys {
-    pub(super) command: String,
-    pub(super) args: Vec<String>,
-    pub(super) env: BTreeMap<String, String>,
-    pub(super) env_pass: Patterns,
-    pub(super) cwd: Option<PathBuf>,
-    pub(super) skip_malware_check: bool,
-    pub(super) kill_detached: bool,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct RemoteKeys {
-    pub(super) url: String,
-    /// By name in lower case.
-    pub(super) headers: BTreeMap<String, String>,
-    /// A name in lower case, and a value; `None` stands for the profile's name.
-    pub(super) identity: Option<(String, Option<String>)>,
-    pub(super) loose_redirect_headers: bool,
-    pub(super) skip_verify: bool,
-    pub(super) ca_bundle: Option<PathBuf>,
-    pub(super) client_cert: Option<PathBuf>,
-    pub(super) client_key: Option<PathBuf>,
-    pub(super) passphrase: Option<String>,
-    pub(super) proxy: ProxyKey,
-    pub(super) live_endpoint: Option<PathBuf>,
-    pub(super) live_fields: LiveFields,
-    pub(super) auth: Auth,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum ProxyKey {
-    #[default]
-    Ambient,
-    Direct,
-    Named(String),
-}
-
-/// What a live endpoint's file calls its fields.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct LiveFields {
-    pub(super) url: String,
-    pub(super) token: String,
-    pub(super) pid: String,
-}
-
-impl Default for LiveFields {
-    fn default() -> Self {
-        Self { url: "http".into(), token: "token".into(), pid: "pid".into() }
-    }
+    pub(crate) lock_file: IgnoredInEq<Option<PathBuf>>,
 }
 
 /// Where an entry was written, for the errors that only show when it is resolved.
-pub(super) struct Origin {
-    pub(super) file: Option<String>,
+pub(crate) struct EntryOrigin {
+    pub(crate) file: Option<String>,
     /// The directory that the file belongs to. `None` for a pipe.
-    pub(super) directory: Option<PathBuf>,
-    pub(super) lines: Vec<(&'static str, usize)>,
+    pub(crate) directory: Option<PathBuf>,
+    pub(crate) lines: Vec<(&'static str, usize)>,
 }
 
 /// A value that is no part of an entry's meaning, and so is equal to any other.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Incidental<T>(pub(super) T);
+pub(crate) struct IgnoredInEq<T>(pub(crate) T);
 
-impl<T> PartialEq for Incidental<T> {
+impl<T> PartialEq for IgnoredInEq<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl<T> Eq for Incidental<T> {}
-
-/// A problem, and the key that has it.
-pub(super) type Fault = (&'static str, Problem);
+impl<T> Eq for IgnoredInEq<T> {}
 
 impl ServerConfig {
     /// Whether the server is to be used at all. See [`enabled`](Self::enabled).
@@ -186,7 +136,7 @@ impl ServerConfig {
 
     #[doc(hidden)]
     pub fn is_remote(&self) -> bool {
-        self.transport != Transport::Stdio
+        self.transport != EntryTransport::Stdio
     }
 
     /// A hash of what decides which server this is, as the key of a cache on disk. It reads no
@@ -219,11 +169,11 @@ impl ServerConfig {
     }
 
     /// The entry's project, or else the host's workspace.
-    pub(super) fn workspace(&self, resolve_context: &ResolveContext) -> std::io::Result<PathBuf> {
+    pub(crate) fn workspace(&self, resolve_context: &ResolveContext) -> std::io::Result<PathBuf> {
         self.project.clone().map_or_else(|| resolve_context.workspace(), Ok)
     }
 
-    pub(super) fn blank(transport: Transport) -> Self {
+    pub(crate) fn blank(transport: EntryTransport) -> Self {
         Self {
             transport,
             local: LocalKeys::default(),
@@ -232,27 +182,27 @@ impl ServerConfig {
             variables_file: None,
             project: None,
             base: None,
-            origin: Incidental(None),
+            origin: IgnoredInEq(None),
             settings: match transport {
-                Transport::Stdio => Settings::LOCAL,
-                Transport::Http | Transport::Sse => Settings::REMOTE,
+                EntryTransport::Stdio => Settings::LOCAL,
+                EntryTransport::Http | EntryTransport::Sse => Settings::REMOTE,
             },
-            max_timeout_is_set: Incidental(false),
+            max_timeout_is_set: IgnoredInEq(false),
             repeatable: Patterns::default(),
             include: None,
             exclude: Patterns::default(),
             is_trusted: true,
-            lock_file: Incidental(None),
+            lock_file: IgnoredInEq(None),
         }
     }
 
     /// Finds what is wrong whatever the variables turn out to hold.
-    pub(super) fn check(&self) -> Result<(), Fault> {
-        if self.is_remote() { remote::check(&self.remote) } else { local::check(&self.local) }
+    pub(crate) fn check(&self) -> Result<(), KeyProblem> {
+        if self.is_remote() { validate::remote(&self.remote) } else { validate::local(&self.local) }
     }
 
     /// Whether any path is relative, or may be once its variables are expanded.
-    pub(super) fn has_relative_paths(&self) -> bool {
+    pub(crate) fn has_relative_paths(&self) -> bool {
         let Self { local, remote, .. } = self;
         let program = Some(Path::new(&local.command)).filter(|_| {
             local.command.contains(std::path::is_separator) || local.command.contains("${")
@@ -274,7 +224,7 @@ impl FromStr for ServerConfig {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         let server = if let Some(line) = text.strip_prefix("stdio:") {
-            local::split(line).map(|(command, args)| {
+            command_line::split(line).map(|(command, args)| {
                 // A lone word with a space in it keeps its quotes, or it would be split again.
                 let is_ambiguous = args.is_empty() && command.contains(char::is_whitespace);
                 Self::stdio(if is_ambiguous { line.trim().to_owned() } else { command }, args)
@@ -282,7 +232,7 @@ impl FromStr for ServerConfig {
         } else if text.contains("://") {
             Ok(Self::http(text))
         } else {
-            let cause = format!("{} is neither a URL nor a command line", tree::quoted(text));
+            let cause = format!("{} is neither a URL nor a command line", quoted(text));
             Err(Problem::new(cause, "write `https://HOST/mcp` or `stdio:COMMAND ARGUMENTS`"))
         };
         server

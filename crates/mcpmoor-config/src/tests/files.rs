@@ -191,7 +191,7 @@ fn a_pipe_from_the_shell_is_read_but_not_for_ever() {
 
     let (reader, mut writer) = std::io::pipe().unwrap();
     let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));
-    let silent = crate::source::stream::read(&path, std::time::Duration::from_millis(20));
+    let silent = crate::text::stream::read(&path, std::time::Duration::from_millis(20));
     assert_eq!(silent.unwrap_err().to_string(), "it did not end within 20ms");
 
     let entry = r#"{"command": "x", "cwd": "here"}"#;
@@ -218,7 +218,7 @@ proptest! {
 
     #[test]
     fn any_value_of_any_key_is_usable_or_fails_with_a_fix(
-        key in prop::sample::select(crate::keys::KEYS.iter().map(|key| key.name()).collect::<Vec<_>>()),
+        key in prop::sample::select(crate::entry::keys::KEYS.iter().map(|key| key.name()).collect::<Vec<_>>()),
         text in r#"(\$\{|A|:-|\}|://|[ é@?=/'"\\\x00*\[0-9.-]|e9|ms|http){0,9}"#,
     ) {
         let (host, text) = (Host::new(&[("A", "é")]), serde_json::Value::from(text));

@@ -1,5 +1,5 @@
 use super::*;
-use crate::local::keep_backslashes;
+use crate::text::command_line::keep_backslashes;
 
 const PLAIN: &str = r#"{"command": "x"}"#;
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::dotenv;
+use crate::text::dotenv;
 
 fn expand(host: &Host, text: &str) -> String {
     launch(host.resolve(&ServerConfig::stdio("x", [text])).unwrap()).args.remove(0)
@@ -93,7 +93,7 @@ fn any_text_can_be_escaped() {
     for _ in 0..2000 {
         let parts = ["$", "$", "{", "}", "${", "A", ":-", "é"];
         let text: String = (0..random.usize(..10)).filter_map(|_| random.choice(parts)).collect();
-        assert_eq!(expand(&host, &crate::variables::escape(&text, |_| false)), text);
+        assert_eq!(expand(&host, &crate::text::variables::escape(&text, |_| false)), text);
     }
 }
 

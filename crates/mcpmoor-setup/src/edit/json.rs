@@ -1,10 +1,9 @@
 //! Edits JSON with comments.
 
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use mcpmoor_config::tree::{Node, Value, jsonc};
 
 use super::Edit;
-use mcpmoor_config::jsonc;
-use mcpmoor_config::tree::{Node, Value};
 
 pub(super) fn apply(text: &str, path: &[String], edits: &[Edit]) -> Option<String> {
     let root = CstRootNode::parse(text, &jsonc::options()).ok()?;

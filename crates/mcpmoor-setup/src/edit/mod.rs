@@ -7,9 +7,9 @@ mod json;
 mod toml;
 mod yaml;
 
-use mcpmoor_config::document::Document;
-use mcpmoor_config::syntax::Syntax;
-use mcpmoor_config::tree::{Node, Problem, Reading};
+use mcpmoor_config::load::Document;
+use mcpmoor_config::problem::{ConfigResult, Problem};
+use mcpmoor_config::tree::{Node, Syntax};
 
 pub(super) enum Edit {
     Set(String, Node),
@@ -17,7 +17,7 @@ pub(super) enum Edit {
 }
 
 /// The text of `document` after the edits to its map of servers.
-pub(super) fn apply(text: &str, document: &Document, edits: &[Edit]) -> Reading<String> {
+pub(super) fn apply(text: &str, document: &Document, edits: &[Edit]) -> ConfigResult<String> {
     let mut wanted = document.root.clone().unwrap_or_else(|| Node::object(1));
     let path = spelled(&wanted, document.map_path());
     let servers = path.iter().fold(&mut wanted, |node, key| node.child(key));
@@ -38,7 +38,7 @@ pub(super) fn apply(text: &str, document: &Document, edits: &[Edit]) -> Reading<
         let mut root = root.unwrap_or_else(|| Node::object(1));
         // A map with nothing left in it may be written as nothing.
         path.iter().fold(&mut root, |node, key| node.child(key)).pairs_mut();
-        root.means(&wanted)
+        root.is_equivalent(&wanted)
     };
     edited.filter(is_right).ok_or_else(|| {
         Problem::new(

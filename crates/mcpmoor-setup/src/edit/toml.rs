@@ -1,9 +1,9 @@
 //! Edits TOML.
 
+use mcpmoor_config::tree::{Node, Value};
 use toml_edit::{DocumentMut, InlineTable, Item, Table};
 
 use super::Edit;
-use mcpmoor_config::tree::{Node, Value};
 
 pub(super) fn apply(text: &str, path: &[String], edits: &[Edit]) -> Option<String> {
     let mut document: DocumentMut = text.parse().ok()?;

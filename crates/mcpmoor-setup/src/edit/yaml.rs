@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use mcpmoor_config::tree::{Member, Node, Value, yaml};
+
 use super::Edit;
-use mcpmoor_config::tree::{Member, Node, Value};
-use mcpmoor_config::yaml;
 
 const STEP: usize = 2;
 

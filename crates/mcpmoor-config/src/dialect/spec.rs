@@ -1,0 +1,155 @@
+//! The hosts, and the ways in which one can differ from our own format.
+
+use super::references::VariableSyntax;
+use super::translation::{HostFile, Translation};
+use crate::problem::ConfigResult;
+use crate::server::UnsetVariables;
+use crate::tree::{Member, Node, Syntax};
+
+/// A host's way of writing its list of servers: the syntax, the keys, the variables and the unit of
+/// a timeout.
+///
+/// ```
+/// use mcpmoor::Dialect;
+///
+/// assert_eq!("vscode".parse::<Dialect>()?, Dialect::VsCode);
+/// assert_eq!(Dialect::VsCode.to_string(), "VS Code");
+/// # Ok::<(), mcpmoor::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// Our own `mcpmoor.json`.
+    Mcpmoor,
+    /// `claude_desktop_config.json`.
+    ClaudeDesktop,
+    /// `.claude.json` and `.mcp.json`.
+    ClaudeCode,
+    /// `.cursor/mcp.json`.
+    Cursor,
+    /// `.vscode/mcp.json`, and the user's `mcp.json` and `settings.json`.
+    VsCode,
+    /// `.codex/config.toml`.
+    Codex,
+    /// `.gemini/settings.json`.
+    Gemini,
+    /// `mcp_config.json`.
+    Windsurf,
+    /// `cline_mcp_settings.json`.
+    Cline,
+    /// `.roo/mcp.json` and `mcp_settings.json`.
+    Roo,
+    /// Zed's `settings.json`.
+    Zed,
+    /// `opencode.json`.
+    OpenCode,
+    /// Goose's `config.yaml`.
+    Goose,
+    /// `.hermes/config.yaml`.
+    Hermes,
+}
+
+pub struct DialectSpec {
+    pub dialect: Dialect,
+    /// The stable name first.
+    pub(crate) names: &'static [&'static str],
+    pub(crate) title: &'static str,
+    pub syntax: Syntax,
+    /// Where the servers may be, the present layout first.
+    pub maps: &'static [&'static [&'static str]],
+    /// Applied in this order, so that a later rule has the last word.
+    pub(crate) keys: &'static [(&'static str, KeyRule)],
+    pub(crate) spelling: VariableSyntax,
+    /// What the host does with an unset variable. Where that is not known, the server fails.
+    pub unset: UnsetVariables,
+    /// Applies what the rest of the file says about an entry.
+    pub(crate) adjust: AdjustEntry,
+    /// The one that the host prefers first.
+    pub(crate) user_files: &'static [UserFile],
+    pub project_files: &'static [&'static str],
+    /// Further endings of a path that give the host away.
+    pub(crate) also_at: &'static [&'static str],
+    /// The members that a local server's entry needs besides its command, as JSON.
+    pub local_entry: &'static str,
+    pub forward: EnvForwarding,
+}
+
+/// What becomes of one of a host's keys.
+#[derive(Clone, Copy)]
+pub(crate) enum KeyRule {
+    /// It is ours under another name, which may be a dotted path.
+    Rename(&'static str),
+    /// It is a number in the host's unit, for these keys of ours.
+    Time(&'static [&'static str], TimeUnit),
+    Convert(ConvertKey),
+    /// It asks for nothing.
+    Ignore,
+    /// The server works without it. The text says what is different.
+    Lose(&'static str),
+    /// The server would not work, or would be less confined, without it.
+    Refuse(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TimeUnit {
+    Seconds,
+    Milliseconds,
+    /// The host is unknown, or does not say.
+    Unknown,
+}
+
+/// How a variable of the host's gets to a program that the host starts.
+#[derive(Clone, Copy)]
+pub enum EnvForwarding {
+    /// Unasked.
+    Inherited,
+    /// In `env`, by a reference with this before and after the name.
+    Reference(&'static str, &'static str),
+    /// By its name in the list under this key.
+    ListItem(&'static str),
+    /// Not at all.
+    Never,
+}
+
+impl DialectSpec {
+    /// The path of the servers in a file, if it has them.
+    pub fn map_in(&self, root: &Node) -> Option<&'static [&'static str]> {
+        self.maps.iter().copied().find(|path| root.find(path).is_some())
+    }
+
+    /// The host's name for one of our keys.
+    pub fn name_of(&self, ours: &'static str) -> &'static str {
+        let renames =
+            |(_, rule): &&(_, KeyRule)| matches!(rule, KeyRule::Rename(to) if *to == ours);
+        self.keys.iter().find(renames).map_or(ours, |(theirs, _)| theirs)
+    }
+
+    /// The host's key for a call's timeout, if it is known to have one.
+    pub fn call_timeout(&self) -> Option<(&'static str, TimeUnit)> {
+        self.keys.iter().find_map(|(key, rule)| match rule {
+            KeyRule::Time(ours, unit) if ours.contains(&"timeout") => Some((*key, *unit)),
+            _ => None,
+        })
+    }
+}
+
+/// A directory, and a path below it with `/` between its parts.
+pub(crate) type UserFile = (BaseDir, &'static str);
+
+#[derive(Clone, Copy)]
+pub(crate) enum BaseDir {
+    Home,
+    /// `XDG_CONFIG_HOME` or `~/.config`, on every system.
+    Xdg,
+    /// Where desktop applications keep their settings on this system.
+    Applications,
+    /// The same, for a host that uses it only on Windows.
+    OnWindows,
+    /// What stands in for that in a Windows package whose name starts like this.
+    Packaged(&'static str),
+    /// The value of a variable, if it is set.
+    Variable(&'static str),
+}
+
+pub(crate) type ConvertKey = fn(&mut Translation, &Member) -> ConfigResult<()>;
+pub(crate) type AdjustEntry = fn(&mut Translation, &str, &HostFile<'_>);

@@ -1,0 +1,85 @@
+//! Reads `auth` and `oauth` from a file.
+
+use super::reader::{EntryReader, is_comment};
+use crate::problem::{ConfigResult, unknown_key};
+use crate::server::{OAuth, OAuthFlow, ServerConfig};
+use crate::tree::{Node, Value, meaning, same_word};
+
+const OTHER_KEYS: [&str; 6] =
+    ["flow", "assertion_file", "redirect_port", "timeout", "allow_hosts", "dpop"];
+
+/// Other hosts' spellings, and ours.
+const ALIASES: [(&str, &str); 2] = [("scopes", "scope"), ("callback_port", "redirect_port")];
+
+const FLOWS: [(&str, OAuthFlow); 7] = [
+    ("browser", OAuthFlow::Browser),
+    ("authorization_code", OAuthFlow::Browser),
+    ("device", OAuthFlow::Device),
+    ("device_code", OAuthFlow::Device),
+    ("client_credentials", OAuthFlow::ClientCredentials),
+    ("enterprise", OAuthFlow::Enterprise),
+    ("workload", OAuthFlow::Workload),
+];
+
+pub(crate) fn auth(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
+    // A value of another kind may be a token, so it is not quoted.
+    let is_on = meaning(node, &[("oauth", true), ("none", false)]).ok_or_else(|| {
+        node.mismatch("`oauth` or `none`", "one of those; a token belongs in `headers`")
+    });
+    reader.set(switch, is_on)
+}
+
+pub(crate) fn oauth(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
+    if !matches!(node.value, Value::Map(_))
+        && let Ok(is_on) = node.flag()
+    {
+        return reader.set(switch, Ok(is_on));
+    }
+    let (mut oauth, mut is_on) = (OAuth::default(), true);
+    for member in node.members(r#"{"client_id": "my-client"}"#)? {
+        let is_named = |name: &&str| same_word(name, &member.name);
+        let alias = ALIASES.into_iter().find(|(alias, _)| is_named(alias)).map(|(_, name)| name);
+        let outcome = match alias.or_else(|| names().find(is_named)) {
+            _ if member.node.is_null() || is_comment(&member.name) => Ok(()),
+            Some(name) => read(&mut oauth, name, &member.node),
+            None if is_named(&"enabled") => member.node.flag().map(|flag| is_on = flag),
+            None => {
+                reader.warn(member.line, unknown_key(&member.name, names()));
+                Ok(())
+            }
+        };
+        outcome.map_err(|problem| problem.under(&member.name))?;
+    }
+    reader.set(|server, oauth| switch(server.oauth(|_| oauth), is_on), Ok(oauth))
+}
+
+fn switch(server: ServerConfig, is_on: bool) -> ServerConfig {
+    if is_on { server.oauth(|oauth| oauth) } else { server.no_auth() }
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    OAuth::TEXT_KEYS.iter().filter_map(|key| key.strip_prefix("oauth.")).chain(OTHER_KEYS)
+}
+
+fn read(oauth: &mut OAuth, name: &str, node: &Node) -> ConfigResult<()> {
+    match name {
+        "flow" => {
+            let flows = r#""browser", "device", "client_credentials", "enterprise" or "workload""#;
+            oauth.flow = Some(meaning(node, &FLOWS).ok_or_else(|| node.invalid("a flow", flows))?);
+        }
+        "redirect_port" => {
+            let port = node.text().ok().and_then(|text| text.trim().parse().ok());
+            oauth.redirect_port = Some(port.ok_or_else(|| node.invalid("a port", "8765, say"))?);
+        }
+        "assertion_file" => oauth.assertion_file = Some(node.path()?.into()),
+        "timeout" => *oauth = std::mem::take(oauth).timeout(node.deadline()?),
+        "allow_hosts" => oauth.allow_hosts = node.names()?,
+        "dpop" => oauth.dpop = Some(node.flag()?),
+        _ => {
+            let text = if name == "scope" { node.names()?.join(" ") } else { node.text()?.into() };
+            let key = OAuth::TEXT_KEYS.iter().find(|key| key.strip_prefix("oauth.") == Some(name));
+            oauth.texts.extend(key.map(|key| (*key, text)));
+        }
+    }
+    Ok(())
+}

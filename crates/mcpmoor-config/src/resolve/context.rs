@@ -1,0 +1,72 @@
+//! What the host brings to an entry: its workspace, profile, secrets and environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{env, fmt, io};
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// Looks up a secret by the name of its variable.
+pub(crate) type SecretSource = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+
+/// Everything outside an entry that resolving it depends on, other than files.
+#[derive(Clone)]
+pub struct ResolveContext {
+    pub workspace: Option<PathBuf>,
+    pub profile: String,
+    pub secrets: Option<SecretSource>,
+    /// `None` for this process's, read afresh each time.
+    pub environment: Option<Arc<Environment>>,
+    /// Children are told their [lineage](super::ancestry_variable).
+    pub is_gateway: bool,
+}
+
+impl Default for ResolveContext {
+    fn default() -> Self {
+        Self {
+            workspace: None,
+            profile: "default".into(),
+            secrets: None,
+            environment: None,
+            is_gateway: false,
+        }
+    }
+}
+
+impl ResolveContext {
+    /// The declared workspace, or else the host's directory, as an absolute path.
+    pub fn workspace(&self) -> io::Result<PathBuf> {
+        let declared = self.workspace.as_ref().filter(|path| !path.as_os_str().is_empty());
+        declared.map_or_else(env::current_dir, std::path::absolute)
+    }
+
+    /// A variable that is for mcpmoor itself. If the host's environment lacks it, this process's counts.
+    pub(crate) fn own_setting(&self, name: &str) -> Option<String> {
+        let given = self.environment.as_ref().and_then(|all| all.get(OsStr::new(name)).cloned());
+        given.or_else(|| env::var_os(name))?.into_string().ok().filter(|value| !value.is_empty())
+    }
+
+    pub fn environment(&self) -> Environment {
+        let entry = |(name, value): (OsString, OsString)| (variable_name(name), value);
+        match self.environment.as_deref() {
+            Some(given) => given.clone().into_iter().map(entry).collect(),
+            None => env::vars_os().map(entry).collect(),
+        }
+    }
+}
+
+/// A name as the key of an [`Environment`]: on Windows `Path` and `PATH` are one variable.
+pub(crate) fn variable_name(name: impl AsRef<OsStr>) -> OsString {
+    if cfg!(windows) { name.as_ref().to_ascii_uppercase() } else { name.as_ref().to_owned() }
+}
+
+impl fmt::Debug for ResolveContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Surroundings")
+            .field("workspace", &self.workspace)
+            .field("profile", &self.profile)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! Which of the host's variables a local server gets without asking. The lists name what may
+//! pass, so a key that nobody thought of stays with the host.
+
+use mcpmoor_wire::redact::is_secret_name;
+
+/// Who and where the user is, and the way to the desktop and local agents.
+const SESSION: &str = "PATH HOME USER LOGNAME LANG TERM SHELL TMPDIR TZ \
+    DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS SSH_AUTH_SOCK \
+    DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG";
+
+const WINDOWS: &str = "ALLUSERSPROFILE APPDATA COMMONPROGRAMFILES COMMONPROGRAMFILES(X86) \
+    COMMONPROGRAMW6432 COMPUTERNAME COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA NUMBER_OF_PROCESSORS \
+    OS PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 \
+    PSMODULEPATH PUBLIC SYSTEMDRIVE SYSTEMROOT TEMP TMP USERDOMAIN USERNAME USERPROFILE WINDIR";
+
+/// What decides how any HTTP client, ours included, reaches a server.
+const ROUTE: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_FILE SSL_CERT_DIR";
+
+/// What a package launcher needs besides, to find and trust its registry.
+const LAUNCHERS: &str = "CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO DENO_CERT \
+    NODE_EXTRA_CA_CERTS NODE_USE_ENV_PROXY NODE_USE_SYSTEM_CA \
+    NPM_CONFIG_REGISTRY NPM_CONFIG_PROXY NPM_CONFIG_HTTP_PROXY NPM_CONFIG_HTTPS_PROXY \
+    NPM_CONFIG_NOPROXY NPM_CONFIG_CAFILE NPM_CONFIG_STRICT_SSL NPM_CONFIG_CACHE \
+    NPM_CONFIG_USERCONFIG PNPM_CONFIG_REGISTRY YARN_REGISTRY YARN_NPM_REGISTRY_SERVER \
+    BUN_CONFIG_REGISTRY COREPACK_NPM_REGISTRY \
+    PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_CERT PIP_PROXY PIP_CONFIG_FILE \
+    UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY UV_INSECURE_HOST \
+    UV_NATIVE_TLS UV_SYSTEM_CERTS UV_CONFIG_FILE UV_CACHE_DIR UV_PYTHON_INSTALL_MIRROR GOPROXY";
+
+/// These differ from one terminal or login to the next, and make no other server of a program.
+const PER_TERMINAL: &str = "TERM SHELL LC_TERMINAL LC_TERMINAL_VERSION XDG_SEAT XDG_SEAT_PATH \
+    XDG_VTNR XDG_SESSION_ID XDG_SESSION_CLASS XDG_SESSION_PATH";
+
+fn lists(list: &str, name: &str) -> bool {
+    // Every start asks this of every variable, and a search is far quicker than splitting.
+    list.contains(name) && list.split(' ').any(|listed| listed == name)
+}
+
+pub(crate) fn is_inherited(name: &str) -> bool {
+    // Launchers read their settings in either case.
+    let upper = name.to_ascii_uppercase();
+    describes_session(name)
+        || affects_routing(name)
+        || lists(LAUNCHERS, &upper)
+        || (upper.starts_with("NPM_CONFIG_@") && upper.ends_with(":REGISTRY"))
+}
+
+/// Whether the variable describes the user's session, and so is no secret.
+pub fn describes_session(name: &str) -> bool {
+    lists(SESSION, name)
+        || (cfg!(windows) && lists(WINDOWS, name))
+        || ((name.starts_with("LC_") || name.starts_with("XDG_")) && !is_secret_name(name))
+}
+
+/// Whether a server might well rely on this variable, and does not inherit it.
+pub fn is_withheld_setting(name: &str) -> bool {
+    const WORDS: &str = "URL URI HOST ENDPOINT PROFILE REGION PROJECT ACCOUNT TENANT CREDENTIALS \
+        AWS AZURE GOOGLE KUBECONFIG PYTHONPATH VIRTUAL JAVA NODE PGHOST PGUSER PGDATABASE";
+    let is_setting = is_secret_name(name) || name.split('_').any(|word| lists(WORDS, word));
+    is_setting && !is_inherited(name) && !name.starts_with("MCPMOOR_")
+}
+
+pub(crate) fn affects_routing(name: &str) -> bool {
+    lists(ROUTE, &name.to_ascii_uppercase())
+}
+
+pub(crate) fn varies_by_terminal(name: &str) -> bool {
+    lists(PER_TERMINAL, name)
+}

@@ -1,0 +1,97 @@
+//! Limits on what a server may ask of the host: the `sampling` and `elicitation` keys.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::MAX_DURATION;
+
+/// How far a server may use the host's model. See [`ServerConfig::sampling`].
+///
+/// ```
+/// use mcpmoor::{SamplingLimits, ServerConfig};
+///
+/// let limits = SamplingLimits::new().max_rpm(2).allowed_models(["small-"]);
+/// let server = ServerConfig::stdio("python3", ["doc/notes.py"]).sampling(limits);
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SamplingLimits {
+    pub(crate) values: SamplingSettings,
+}
+
+/// The values of [`SamplingLimits`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SamplingSettings {
+    pub enabled: bool,
+    pub max_rpm: usize,
+    pub max_tokens_cap: u64,
+    pub timeout: Duration,
+    pub max_tool_rounds: usize,
+    pub allowed_models: Vec<String>,
+}
+
+impl SamplingSettings {
+    pub(crate) const DEFAULT: Self = Self {
+        enabled: true,
+        max_rpm: 10,
+        max_tokens_cap: 4096,
+        timeout: Duration::from_secs(30),
+        max_tool_rounds: 5,
+        allowed_models: Vec::new(),
+    };
+}
+
+impl SamplingLimits {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self { values: SamplingSettings::DEFAULT }
+    }
+
+    /// Whether the server may sample at all. Default: `true`, if the host has a handler.
+    #[must_use]
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.values.enabled = enabled;
+        self
+    }
+
+    /// Requests in any one minute; more are refused. Default: 10.
+    #[must_use]
+    pub fn max_rpm(mut self, max_rpm: usize) -> Self {
+        self.values.max_rpm = max_rpm;
+        self
+    }
+
+    /// The most tokens that a request may ask for; it is lowered to this. Default: 4096.
+    #[must_use]
+    pub fn max_tokens_cap(mut self, max_tokens_cap: u64) -> Self {
+        self.values.max_tokens_cap = max_tokens_cap;
+        self
+    }
+
+    /// How long the host's handler may take. Default: 30 s.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.values.timeout = timeout.min(MAX_DURATION);
+        self
+    }
+
+    /// Rounds of tool use in one conversation with the model. Default: 5.
+    #[must_use]
+    pub fn max_tool_rounds(mut self, max_tool_rounds: usize) -> Self {
+        self.values.max_tool_rounds = max_tool_rounds;
+        self
+    }
+
+    /// The models that may answer, each by its name or the start of it. Default: any.
+    #[must_use]
+    pub fn allowed_models(mut self, models: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.values.allowed_models = models.into_iter().map(Into::into).collect();
+        self
+    }
+}
+
+impl Default for SamplingLimits {
+    fn default() -> Self {
+        Self::new()
+    }
+}
