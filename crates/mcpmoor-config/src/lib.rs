@@ -1,9 +1,9 @@
-//! Configuration: entries as they are written, and as they are resolved for one attempt.
+//! Reads the entries of MCP servers, and resolves one for an attempt to connect.
 //!
-//! A file becomes text (`source`), a tree that knows its lines (`syntax`, `tree`), entries in
-//! our own format (`document`, `dialect`), and then one [`ServerConfig`] each (`entry`,
-//! `keys`). Up to there nothing depends on the environment. Variables, paths and secrets become
-//! concrete only in `resolve`.
+//! A file's bytes become [`text`], and then a [`tree`] that knows its lines. Each entry is
+//! rewritten from its host's [`dialect`], and read key by key ([`entry`]) into a [`server`];
+//! [`load`] does that for whole files. Variables, paths and secrets become concrete only in
+//! [`resolve`].
 //!
 //! This crate is a part of `mcpmoor`. Only what that crate re-exports is a supported API, and of
 //! that nothing marked `#[doc(hidden)]`. Any release may change the rest.
@@ -23,6 +23,7 @@ mod tests;
 pub mod text;
 pub mod trace;
 pub mod tree;
+pub mod workspace;
 
 pub use dialect::Dialect;
 pub use load::{Config, ConfigWarning, Definition, Input, PortableConfig, Project, Snapshot};
@@ -31,10 +32,11 @@ pub use resolve::{
     ResolveContext, Resolved, Target, Untrusted, Verify,
 };
 pub use server::{
-    MAX_DURATION, OAuth, OAuthFlow, Protocol, SamplingLimits, SamplingSettings, ServerConfig,
-    Settings, UnsetVariables,
+    OAuth, OAuthFlow, Protocol, SamplingLimits, SamplingSettings, ServerConfig, Settings,
+    UnsetVariables,
 };
 pub use text::file::read as read_file;
+pub use tree::MAX_DURATION;
 
 /// Makes a property test try the same cases in every run.
 #[cfg(test)]

@@ -1,7 +1,10 @@
 //! What is wrong with a file or an entry, and how text from a file is quoted in a message.
 
+use std::path::Path;
+
 use mcpmoor_wire::error::{Error, ErrorKind};
 use mcpmoor_wire::redact::Secrets;
+use mcpmoor_wire::suggest::nearest;
 
 /// Enough to recognise a name or a value in a message.
 const MAX_QUOTED_CHARS: usize = 80;
@@ -32,6 +35,10 @@ impl Problem {
         self
     }
 
+    pub fn in_file(self, path: &Path) -> Error {
+        self.into_error(Some(&path.display().to_string()))
+    }
+
     pub fn into_error(self, file: Option<&str>) -> Error {
         Error::new(ErrorKind::Config, located(file, self.line, &self.cause))
             .with_hint(self.fix)
@@ -56,12 +63,6 @@ pub fn quoted(text: &str) -> String {
 
 /// The warning for a key that is none of `known`.
 pub fn unknown_key<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let lower: String = name.chars().take(MAX_QUOTED_CHARS).flat_map(char::to_lowercase).collect();
-    let nearest = known
-        .into_iter()
-        .map(|key| (strsim::jaro_winkler(&lower, &key.to_lowercase()), key))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    let advice = nearest.map(|(_, key)| format!("; did you mean `{key}`?")).unwrap_or_default();
-    format!("unknown key {} is ignored{advice}", quoted(name))
+    let advice = nearest(name, known).map(|key| format!("; did you mean `{key}`?"));
+    format!("unknown key {} is ignored{}", quoted(name), advice.unwrap_or_default())
 }

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 pub struct Dirs {
     /// Holds the user's `mcpmoor.json`.
     pub config: PathBuf,
-    /// Logs and the ledger of child processes.
+    /// Logs, and the record of child processes.
     pub data: PathBuf,
     /// Whatever can be made again.
     pub cache: PathBuf,

@@ -1,8 +1,7 @@
 //! The stages that an attempt to connect goes through, recorded for a check-up.
 //!
-//! The code that does the work marks where it is, so a check-up cannot drift from what a real
-//! connection does. The trail goes with the driver's task; unless a check-up asked for one it is
-//! empty, and marking it does nothing.
+//! The real connection code reports each stage, so a check-up cannot drift from it. The trace is
+//! local to the driver's task, and records nothing unless a check-up asked for it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// More would only repeat themselves.
+/// For each stage. A server can cause any number of them.
 const MAX_NOTES: usize = 20;
 
 tokio::task_local! {
@@ -80,7 +79,7 @@ impl ConnectTrace {
         Self(Some(Arc::default()))
     }
 
-    /// The trail of this task. Work that goes on in another task takes a clone along.
+    /// The trace of this task. Work that goes on in another task takes a clone along.
     pub fn current() -> Self {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
@@ -136,7 +135,7 @@ impl ConnectTrace {
         self.0.is_some()
     }
 
-    /// Stops the clock, and hands over what was marked.
+    /// Stops the clock, and returns what was recorded.
     pub fn finish(&self) -> TraceRecord {
         self.update(|record| record.enter(record.stage));
         self.0.as_ref().map(|record| std::mem::take(&mut *record.lock())).unwrap_or_default()

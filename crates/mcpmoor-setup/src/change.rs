@@ -1,4 +1,4 @@
-//! The account of what an edit did to each server.
+//! The report of what an edit did to each server.
 
 use std::path::PathBuf;
 

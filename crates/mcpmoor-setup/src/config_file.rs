@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use mcpmoor_config::dialect::Machine;
+use mcpmoor_config::dialect::user_files;
 use mcpmoor_config::load::{Document, NEW_FILE_TEXT, OWN_FILE, SERVERS_KEY, no_home_error};
 use mcpmoor_config::problem::{ConfigResult, Problem, quoted};
 use mcpmoor_config::text::file;
 use mcpmoor_config::tree::{Member, Node, Syntax};
+use mcpmoor_config::workspace::{real_path, repository_of};
 use mcpmoor_config::{Config, Definition, Dialect, Project};
 use mcpmoor_wire::error::{Error, ErrorKind, Result};
 
@@ -18,6 +19,7 @@ use crate::{disk, relocate};
 
 /// A configuration file of ours or of another host's. It need not exist yet.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct ConfigFile {
     pub(super) path: PathBuf,
     pub(super) dialect: Option<Dialect>,
@@ -99,10 +101,7 @@ impl ConfigFile {
     }
 
     fn candidates(host: Dialect) -> impl Iterator<Item = Self> {
-        Machine::this()
-            .user_files(host)
-            .into_iter()
-            .map(move |path| Self::new(path).in_dialect(host))
+        user_files(host).into_iter().map(move |path| Self::new(path).in_dialect(host))
     }
 
     fn has_servers(&self) -> bool {
@@ -110,14 +109,12 @@ impl ConfigFile {
     }
 
     /// States the file's dialect.
-    #[must_use]
     pub fn in_dialect(mut self, dialect: Dialect) -> Self {
         self.dialect = Some(dialect);
         self
     }
 
     /// Makes every change only a report of what would change.
-    #[must_use]
     pub fn dry_run(mut self, dry_run: bool) -> Self {
         self.dry_run = dry_run;
         self
@@ -125,7 +122,6 @@ impl ConfigFile {
 
     /// Makes [`add`](Self::add) write even a secret to a project's file, for an entry that the user
     /// has spelled out for that file.
-    #[must_use]
     pub fn verbatim(mut self, verbatim: bool) -> Self {
         self.verbatim = verbatim;
         self
@@ -134,25 +130,18 @@ impl ConfigFile {
     /// The root of the repository that the file is in or, outside one, the directory whose project
     /// file it is. `None` for a file of the user's own, or of a host's for this user.
     pub(super) fn containing_project(&self) -> Option<PathBuf> {
-        let (machine, path) = (Machine::this(), std::path::absolute(&self.path).ok()?);
-        let real = |path: &Path| {
-            let directory = path.parent()?;
-            let directory = directory.canonicalize().unwrap_or_else(|_| directory.to_owned());
-            Some(directory.join(path.file_name()?))
-        };
-        let path = real(&path)?;
-        let hosts = Dialect::hosts().flat_map(|host| machine.user_files(host));
-        if hosts.chain(Config::user_file()).any(|own| real(&own).as_ref() == Some(&path)) {
+        let real = |path: &Path| Some(real_path(path.parent()?).join(path.file_name()?));
+        let path = real(&std::path::absolute(&self.path).ok()?)?;
+        let mut users = Dialect::hosts().flat_map(user_files).chain(Config::user_file());
+        if users.any(|own| real(&own).as_ref() == Some(&path)) {
             return None;
         }
-        let mut below_home = path.ancestors().skip(1).take_while(|it| !machine.is_home(it));
-        let repository = below_home.find(|directory| directory.join(".git").exists());
         let by_name = || {
             let hosts = Dialect::hosts().flat_map(|host| host.spec().project_files);
             let name = hosts.chain([&OWN_FILE]).find(|name| path.ends_with(name))?;
             path.ancestors().nth(name.split('/').count())
         };
-        repository.or_else(by_name).map(Path::to_owned)
+        repository_of(path.parent()?).or_else(by_name).map(Path::to_owned)
     }
 
     /// Where it is.
@@ -252,23 +241,24 @@ impl ConfigFile {
         &self,
         change: impl FnMut(Option<&[u8]>) -> ConfigResult<disk::Edited<T>>,
     ) -> Result<T> {
-        disk::edit(&self.path, self.dry_run, change).map_err(|problem| self.error(problem))
+        disk::edit(&self.path, self.dry_run, change).map_err(|problem| problem.in_file(&self.path))
     }
 
     pub(super) fn read(&self) -> Result<OpenedFile> {
         let missing = || Problem::new("the file does not exist", "check the path");
         file::read_if_present(&self.path)
             .and_then(|bytes| self.open(Some(&bytes.ok_or_else(missing)?)))
-            .map_err(|problem| self.error(problem))
+            .map_err(|problem| problem.in_file(&self.path))
     }
 
     pub(super) fn open(&self, bytes: Option<&[u8]>) -> ConfigResult<OpenedFile> {
         let blank = if self.dialect() == Some(Dialect::Mcpmoor) { NEW_FILE_TEXT } else { "" };
-        let text = EncodedText::decode(bytes.unwrap_or(blank.as_bytes()))?;
-        let document = Document::of_file(&text.tidy, &self.path, self.dialect)?;
-        let mut config = document.read_file(&self.path, self.project.as_deref())?;
+        let bytes = bytes.unwrap_or(blank.as_bytes());
+        let text = EncodedText::decode(bytes)?;
+        let document = Document::of_bytes(bytes, &self.path, self.dialect)?;
+        let mut config = Config::of_file(&document, &self.path, self.project.as_deref())?;
         if self.project.is_some() {
-            let shared = document.read_file(&self.path, None)?;
+            let shared = Config::of_file(&document, &self.path, None)?;
             let whole = config.clone();
             let line = |config: &Config, name: &str| config.definition(name).map(|it| it.line);
             config.retain(|name| {
@@ -276,10 +266,6 @@ impl ConfigFile {
             });
         }
         Ok(OpenedFile { text, document, config })
-    }
-
-    fn error(&self, problem: Problem) -> Error {
-        problem.into_error(Some(&self.path.display().to_string()))
     }
 
     /// An entry from another file, with its paths made to mean the same in this one.

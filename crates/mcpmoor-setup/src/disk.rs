@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use mcpmoor_config::problem::{ConfigResult, Problem};
 use mcpmoor_config::store;
 use mcpmoor_config::text::{cannot, read_if_present};
+use tempfile::TempPath;
 
 /// An edit takes milliseconds, so this is a queue of hundreds on a slow disk.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How often an edit starts over because a program that knows nothing of our lock wrote the file.
+/// How often an edit starts over because a program that ignores our lock wrote the file.
 const MAX_ATTEMPTS: usize = 5;
 
 /// As many as Linux follows.
@@ -48,10 +49,11 @@ pub(super) fn edit<T>(
         if target.metadata().is_ok_and(|it| it.permissions().readonly()) {
             return Err(Problem::new("the file is read-only", "make it writable"));
         }
-        let staged =
-            StagedFile::write(&target, &after, &target).map_err(|error| cannot("write", &error))?;
+        let staged = stage(&target, &after, &target).map_err(|error| cannot("write", &error))?;
         if read_if_present(&target)? == before {
-            return staged.commit().map(|()| outcome).map_err(|error| cannot("replace", &error));
+            return commit(staged, &target)
+                .map(|()| outcome)
+                .map_err(|error| cannot("replace", &error));
         }
     }
     Err(Problem::new("another program keeps changing the file", "close that program and try again"))
@@ -59,13 +61,13 @@ pub(super) fn edit<T>(
 
 /// Writes a companion of a file that is being edited, with that file's permissions.
 pub(super) fn write_beside(path: &Path, contents: &[u8], edited: &Path) -> ConfigResult<()> {
-    StagedFile::write(path, contents, edited)
-        .and_then(StagedFile::commit)
+    stage(path, contents, edited)
+        .and_then(|staged| commit(staged, path))
         .map_err(|error| cannot("back up", &error))
 }
 
-/// Takes from the group and from others each access to a file that `model` denies them, and says
-/// whether there was any.
+/// Removes a file's group and world permissions where `model` is not readable by that class, and
+/// says whether that changed anything.
 #[cfg(unix)]
 pub(super) fn restrict_like(path: &Path, model: &Path) -> ConfigResult<bool> {
     use std::os::unix::fs::PermissionsExt;
@@ -139,42 +141,32 @@ fn wait_for(file: File) -> io::Result<File> {
     }
 }
 
-/// New contents that are on disk, and not yet in their place.
-struct StagedFile {
-    path: tempfile::TempPath,
-    target: PathBuf,
+/// Writes contents beside `target`, with the owner and permissions of `model`, or else privately.
+fn stage(target: &Path, contents: &[u8], model: &Path) -> io::Result<TempPath> {
+    // The lock makes one name enough, and the next edit clears what a killed one left.
+    let path = sibling(target, ".", ".mcpmoor-new");
+    let _ = fs::remove_file(&path);
+    let name = path.file_name().unwrap_or_default();
+    let mut file =
+        tempfile::Builder::new().prefix(name).rand_bytes(0).tempfile_in(directory_of(target))?;
+    file.write_all(contents)?;
+    if let Ok(model) = model.metadata() {
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            // Only root may give a file away; a member of the group may at least keep that.
+            let _ = fchown(file.as_file(), Some(model.uid()), Some(model.gid()))
+                .or_else(|_| fchown(file.as_file(), None, Some(model.gid())));
+        }
+        file.as_file().set_permissions(model.permissions())?;
+    }
+    file.as_file().sync_all()?;
+    Ok(file.into_temp_path())
 }
 
-impl StagedFile {
-    /// A new file is for its owner alone. Otherwise it takes after `model`.
-    fn write(target: &Path, contents: &[u8], model: &Path) -> io::Result<Self> {
-        // The lock makes one name enough, and the next edit clears what a killed one left.
-        let path = sibling(target, ".", ".mcpmoor-new");
-        let _ = fs::remove_file(&path);
-        let name = path.file_name().unwrap_or_default();
-        let mut file = tempfile::Builder::new()
-            .prefix(name)
-            .rand_bytes(0)
-            .tempfile_in(directory_of(target))?;
-        file.write_all(contents)?;
-        if let Ok(model) = model.metadata() {
-            #[cfg(unix)]
-            {
-                use std::os::unix::fs::{MetadataExt, fchown};
-                // Only root may give a file away; a member of the group may at least keep that.
-                let _ = fchown(file.as_file(), Some(model.uid()), Some(model.gid()))
-                    .or_else(|_| fchown(file.as_file(), None, Some(model.gid())));
-            }
-            file.as_file().set_permissions(model.permissions())?;
-        }
-        file.as_file().sync_all()?;
-        Ok(Self { path: file.into_temp_path(), target: target.to_owned() })
-    }
-
-    fn commit(self) -> io::Result<()> {
-        self.path.persist(&self.target)?;
-        // Makes the new name last. Windows and some network file systems cannot sync a directory.
-        let _ = File::open(directory_of(&self.target)).and_then(|directory| directory.sync_all());
-        Ok(())
-    }
+fn commit(staged: TempPath, target: &Path) -> io::Result<()> {
+    staged.persist(target)?;
+    // Makes the rename durable. Windows and some network file systems cannot sync a directory.
+    let _ = File::open(directory_of(target)).and_then(|directory| directory.sync_all());
+    Ok(())
 }

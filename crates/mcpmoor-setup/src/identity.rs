@@ -1,4 +1,4 @@
-//! When two entries are one server, and how an entry stays the same server in another file.
+//! When two entries are the same server, and when one can replace the other.
 
 use std::collections::BTreeSet;
 
@@ -26,9 +26,8 @@ pub(super) fn identity(entry: &Node) -> String {
         identity.child("headers").set(&header.name.to_ascii_lowercase(), header.node.clone());
     }
     identity.rewrite(&|text| {
-        let text = variables::replace(text, |reference| match reference.variable {
-            Variable::Named(name) if !reference.has_default() => Some(format!("${{{name}}}")),
-            _ => None,
+        let text = variables::replace(text, |it| {
+            it.name().filter(|_| !it.has_default()).map(|name| format!("${{{name}}}"))
         });
         // Version 0.1.0 imported a host's literal `${` without an escape.
         variables::unescape(&text, false)
@@ -63,8 +62,8 @@ fn has_all(keys: &[&str], ours: &Node, theirs: &Node) -> bool {
 /// Each variable that an entry reads, with what takes its place when it is unset.
 fn expansions(entry: &Node) -> BTreeSet<(&str, Option<&str>, &str)> {
     let unset = UnsetVariables::of(entry);
-    let references = entry.all_texts().into_iter().flat_map(variables::references);
-    references
+    entry
+        .references()
         .filter_map(|reference| match (reference.variable, reference.fallback) {
             (Variable::Named(name), None) if unset == UnsetVariables::Empty => {
                 Some((name, Some(""), ""))
@@ -76,7 +75,7 @@ fn expansions(entry: &Node) -> BTreeSet<(&str, Option<&str>, &str)> {
         .collect()
 }
 
-/// The keys that hold a server back. An entry that lacks one of another's cannot stand in for it.
+/// The keys that restrict a server. An entry cannot replace one that has more of them.
 const RESTRICTIONS: [&str; 2] = ["tools", "trust"];
 
 /// Whether `ours` is no less restricted than `theirs`, which is the same server.

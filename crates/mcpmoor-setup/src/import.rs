@@ -70,7 +70,7 @@ impl ConfigFile {
     }
 }
 
-/// A file in the project may be shared already. One from outside it is the user's alone.
+/// A source inside the project may be shared already; one from outside is private.
 fn policy(source: &ConfigFile, project: &Path) -> SecretPolicy {
     match source.containing_project().is_some_and(|it| it == project) {
         true => SecretPolicy::Recognised,
@@ -280,8 +280,9 @@ fn is_renamed(taken: &str, name: &str) -> bool {
 }
 
 fn failed(name: &str, error: &Error) -> Change {
-    let change = Change::left(name, Action::Failed, error.message());
-    error.hint().into_iter().fold(change, Change::with_note)
+    let mut change = Change::left(name, Action::Failed, error.message());
+    change.notes.extend(error.hint().map(str::to_owned));
+    change
 }
 
 /// The servers that `.claude.json` has for single projects.

@@ -134,7 +134,7 @@ struct Undone {
     is_exact: bool,
 }
 
-/// A list of allowed servers or tools would leave the host with neither its servers nor the gateway.
+/// A host's allow-list that omits the gateway would leave it with no servers at all.
 fn refuse_if_disabled(host: &OpenedFile) -> ConfigResult<()> {
     let is_disabled = |it: &Definition| {
         !identity::is_enabled(&it.entry)
@@ -197,7 +197,8 @@ fn plan(
 
     let running: Vec<_> = behind.iter().filter(|entry| identity::is_enabled(entry)).collect();
     let old = host.document.entry(NAME).map(|entry| &entry.node);
-    let (entry, not_forwarded) = gateway_entry(spec, launcher, old, &running, host)?;
+    let (entry, not_forwarded) =
+        gateway_entry(spec, launcher, old, &running, host.document.root.as_ref())?;
     let action = match old {
         None => Action::Added,
         Some(old) if old.is_equivalent(&entry) => Action::Unchanged,

@@ -10,10 +10,9 @@ use mcpmoor_config::server::Patterns;
 use mcpmoor_config::text::{Variable, variables};
 use mcpmoor_config::tree::{Node, jsonc};
 
-use crate::config_file::OpenedFile;
-
 /// How a host is to start the gateway.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Launcher {
     pub(super) command: String,
     pub(super) args: Vec<String>,
@@ -32,14 +31,12 @@ impl Launcher {
     }
 
     /// Sets a variable for the gateway. The value is written into the host's file.
-    #[must_use]
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), value.into());
         self
     }
 
     /// Leaves the host's own entries in place, even those that the gateway has. Off by default.
-    #[must_use]
     pub fn keep_servers(mut self, keep: bool) -> Self {
         self.keeps_servers = keep;
         self
@@ -53,7 +50,7 @@ pub(super) fn gateway_entry(
     launcher: &Launcher,
     old: Option<&Node>,
     servers: &[&Node],
-    host: &OpenedFile,
+    root: Option<&Node>,
 ) -> ConfigResult<(Node, Vec<String>)> {
     let template = jsonc::parse(spec.local_entry)?;
     let mut entry = old.cloned().or(template).unwrap_or_else(|| Node::object(0));
@@ -70,13 +67,12 @@ pub(super) fn gateway_entry(
     let mut env = launcher.env.clone();
     let (mut needed, inputs) = references(servers);
     needed.retain(|name| !env.contains_key(name));
-    let is_declared =
-        |id| host.document.root.as_ref().is_some_and(|root| declared_input(root, id).is_some());
     for id in inputs {
         let variable = variables::input_variable(id);
-        match is_declared(id) {
-            true => drop(env.insert(variable, format!("${{input:{id}}}"))),
-            false => drop(needed.insert(variable)),
+        if root.and_then(|root| declared_input(root, id)).is_some() {
+            env.insert(variable, format!("${{input:{id}}}"));
+        } else {
+            needed.insert(variable);
         }
     }
     match spec.forward {
@@ -97,12 +93,12 @@ pub(super) fn gateway_entry(
     }
     let env_key = spec.name_of("env");
     for (name, value) in env {
-        let is_the_users = entry.named(env_key).is_some_and(|env| env.named(&name).is_some());
+        let is_the_users = entry.named_in(env_key, &name).is_some();
         if !is_the_users || launcher.env.contains_key(&name) {
             entry.child(env_key).set(&name, Node::string(0, value));
         }
     }
-    needed.retain(|name| entry.named(env_key).is_none_or(|env| env.named(name).is_none()));
+    needed.retain(|name| entry.named_in(env_key, name).is_none());
     allow_for_slow_calls(&mut entry, spec, servers);
     Ok((entry, needed.into_iter().collect()))
 }
@@ -134,7 +130,7 @@ fn references<'a>(servers: &[&'a Node]) -> (BTreeSet<String>, BTreeSet<&'a str>)
     let (mut names, mut inputs) = (BTreeSet::new(), BTreeSet::new());
     for server in servers {
         let has_file = server.named("env_file").or(server.named("variables_file")).is_some();
-        for reference in server.all_texts().into_iter().flat_map(variables::references) {
+        for reference in server.references() {
             match reference.variable {
                 Variable::Named(name) if !has_file && !sets_itself(server, name) => {
                     names.extend((!reference.has_default()).then(|| name.to_owned()));
@@ -152,7 +148,7 @@ fn references<'a>(servers: &[&'a Node]) -> (BTreeSet<String>, BTreeSet<&'a str>)
 
 /// Some programs expand a reference in their arguments from the `env` that they are given.
 fn sets_itself(server: &Node, name: &str) -> bool {
-    let value = server.named("env").and_then(|env| env.named(name)?.text().ok());
+    let value = server.named_in("env", name).and_then(|value| value.text().ok());
     value.is_some_and(|value| !variables::has_any(value))
 }
 
@@ -162,7 +158,7 @@ pub(super) fn not_inherited(servers: &[&Node]) -> Vec<String> {
         local.iter().any(|server| {
             let mut passed = Patterns::default();
             passed.extend(server.named("env_pass").into_iter().flat_map(Node::all_texts));
-            passed.matches(name) || server.named("env").is_some_and(|env| env.named(name).is_some())
+            passed.matches(name) || server.named_in("env", name).is_some()
         })
     };
     let (referenced, _) = references(servers);

@@ -1,27 +1,27 @@
 //! Keeps secrets out of a project's file, which is shared with whoever has the repository.
 //!
-//! Each secret gives way to a reference to a new variable. Its value stays in the file that it came
-//! from. A value that is wrongly taken for a secret costs the user one variable, so doubt counts
-//! against it.
+//! Each secret is replaced by a reference to a new variable. Its value stays in the file that it
+//! came from. A value that is wrongly taken for a secret only costs the user one variable, so a
+//! doubtful value is replaced too.
 
 use mcpmoor_config::UnsetVariables;
 use mcpmoor_config::entry::mask;
 use mcpmoor_config::problem::quoted;
 use mcpmoor_config::resolve::is_common_value;
-use mcpmoor_config::text::{Variable, variables};
+use mcpmoor_config::text::variables;
 use mcpmoor_config::tree::{Node, Value};
 use mcpmoor_wire::redact::MASK;
 
-/// A run of letters and digits this long is no word. Names such as `context7` stay below it.
+/// A run of mixed letters and digits this long is taken for a token. `context7` is not.
 const MIN_MIXED_RUN: usize = 12;
 
-/// Nor is a run this long of only one of the two.
+/// The same, for a run of only letters or only digits.
 const MIN_PLAIN_RUN: usize = 24;
 
 /// What counts as a secret.
 #[derive(Clone, Copy)]
 pub(super) enum SecretPolicy {
-    /// What has the name or the shape of one.
+    /// A value whose name or shape suggests a secret.
     Recognised,
     /// Also the value of any variable, header or URL parameter that is not plainly harmless. For
     /// an entry that was never meant to be shared.
@@ -33,7 +33,7 @@ pub(super) fn occur_in(entry: &Node) -> bool {
     !masked(entry, SecretPolicy::Strict).is_equivalent(entry)
 }
 
-/// Replaces the secrets of a normal entry, and returns a note for each that says what to set.
+/// Replaces the secrets of a normalised entry, and returns a note for each that says what to set.
 pub(super) fn replace(entry: &mut Node, server: &str, policy: SecretPolicy) -> Vec<String> {
     let masked = masked(entry, policy);
     let mut replacer = Replacer { server, variables: Vec::new(), notes: Vec::new() };
@@ -96,7 +96,7 @@ fn arguments<'a>(args: impl Iterator<Item = &'a str>) -> Vec<String> {
     args.map(argument).collect()
 }
 
-/// Masks a URL's parameters, and each run that is no word.
+/// Masks a URL's parameters, and each run that looks random.
 fn word(text: &str) -> String {
     if let Some((address, query)) = text.split_once('?').filter(|_| text.contains("://")) {
         let parameter = |pair: &str| match pair.split_once('=') {
@@ -108,27 +108,17 @@ fn word(text: &str) -> String {
         return format!("{}?{}", word(address), query.join("&"));
     }
     // The name of a variable may be such a run.
-    let (mut masked, mut copied) = (String::new(), 0);
-    for reference in variables::references(text).filter(|it| it.fallback.is_none()) {
-        masked += &without_runs(&text[copied..reference.span.start]);
-        masked += &text[reference.span.clone()];
-        copied = reference.span.end;
-    }
-    masked + &without_runs(&text[copied..])
+    variables::map_parts(
+        text,
+        |literal| mask::runs(literal, |c| c.is_ascii_alphanumeric(), is_random),
+        |reference| reference.fallback.is_none().then(|| reference.written.to_owned()),
+    )
 }
 
-fn without_runs(text: &str) -> String {
-    let is_separator = |c: char| !c.is_ascii_alphanumeric();
-    let mask = |piece: &str| {
-        let run = piece.trim_end_matches(is_separator);
-        let digits = run.bytes().filter(u8::is_ascii_digit).count();
-        let is_mixed = digits > 0 && digits < run.len();
-        match run.len() >= if is_mixed { MIN_MIXED_RUN } else { MIN_PLAIN_RUN } {
-            true => format!("{MASK}{}", &piece[run.len()..]),
-            false => piece.to_owned(),
-        }
-    };
-    text.split_inclusive(is_separator).map(mask).collect()
+fn is_random(run: &str) -> bool {
+    let digits = run.bytes().filter(u8::is_ascii_digit).count();
+    let is_mixed = digits > 0 && digits < run.len();
+    run.len() >= if is_mixed { MIN_MIXED_RUN } else { MIN_PLAIN_RUN }
 }
 
 struct Replacer<'a> {
@@ -214,8 +204,7 @@ fn require(entry: &mut Node, required: &[String]) {
     entry.take(UnsetVariables::KEY);
     entry.rewrite(&|text| {
         variables::replace(text, |reference| {
-            let Variable::Named(name) = reference.variable else { return None };
-            let written = &text[reference.span.clone()];
+            let (name, written) = (reference.name()?, reference.written);
             match unset {
                 _ if reference.fallback.is_some() || required.iter().any(|it| it == name) => None,
                 UnsetVariables::Empty => Some(format!("${{{name}:-}}")),

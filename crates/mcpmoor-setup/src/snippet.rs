@@ -1,7 +1,7 @@
 //! Reads what people copy from a server's README.
 
-use mcpmoor_config::entry::looks_like_entry;
-use mcpmoor_config::load::{Document, FILE_EXAMPLE, Location, SERVERS_KEY, holds_servers};
+use mcpmoor_config::entry::{Location, looks_like_entry};
+use mcpmoor_config::load::{Document, FILE_EXAMPLE, SERVERS_KEY, holds_servers};
 use mcpmoor_config::problem::{ConfigResult, Problem};
 use mcpmoor_config::tree::{Node, Syntax};
 use mcpmoor_config::{Config, Dialect, text};
@@ -73,6 +73,6 @@ fn read(text: &str, name: Option<&str>, dialect: Option<Dialect>) -> ConfigResul
         *root = Node::object(1);
     }
     root.take(SERVERS_KEY);
-    *path.iter().fold(root, |node, key| node.child(key)) = servers;
-    document.read(Location::default())
+    *root.descendant(path) = servers;
+    Config::of_document(&document, Location::default())
 }

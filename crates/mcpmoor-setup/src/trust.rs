@@ -56,5 +56,5 @@ fn record(project: &Project, digest: Option<&str>, is_entries_only: bool) -> Res
         let text = serde_json::to_string_pretty(&record).expect("every key is a string") + "\n";
         Ok((is_changed.then(|| text.into_bytes()), old.is_some()))
     };
-    disk::edit(&path, false, change).map_err(|problem| problem.into_error(path.to_str()))
+    disk::edit(&path, false, change).map_err(|problem| problem.in_file(&path))
 }

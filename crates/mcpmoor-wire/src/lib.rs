@@ -11,6 +11,7 @@ pub mod checks;
 mod decode;
 pub mod duration;
 pub mod encode;
+#[warn(missing_docs)]
 pub mod error;
 mod frame;
 pub mod headers;

@@ -1,9 +1,13 @@
-//! The keys of other hosts that take more than a new name.
+//! Converters for the keys of other hosts that need more than a new name.
 
 use super::translation::{Translation, refusal};
 use crate::problem::{ConfigResult, quoted};
 use crate::text::command_line;
 use crate::tree::{Member, Node, Value, jsonc, same_word};
+
+pub(crate) const APPROVAL_IS_LOST: &str = "approving calls is up to the host, which will ask again";
+pub(crate) const NEEDS_GOOGLE: &str =
+    "it logs in with Google credentials, which only Gemini CLI has";
 
 pub(crate) fn streamable_url(to: &mut Translation, url: &Member) -> ConfigResult<()> {
     to.put("url", url.node.clone());
@@ -124,7 +128,7 @@ pub(crate) fn include_decides(to: &mut Translation, tools: &Member) -> ConfigRes
 /// Gemini CLI's `true` waives confirmation, and says nothing of what we call trust.
 pub(crate) fn trust(to: &mut Translation, trust: &Member) -> ConfigResult<()> {
     match trust.node.flag() {
-        Ok(_) => to.lose(trust, "approving calls is up to the host, which will ask again"),
+        Ok(_) => to.lose(trust, APPROVAL_IS_LOST),
         Err(_) => to.put("trust", trust.node.clone()),
     }
     Ok(())
@@ -142,7 +146,7 @@ pub(crate) fn auth(to: &mut Translation, auth: &Member) -> ConfigResult<()> {
 pub(crate) fn auth_provider(_: &mut Translation, provider: &Member) -> ConfigResult<()> {
     match provider.node.text()? {
         "dynamic_discovery" => Ok(()),
-        _ => Err(refusal("it logs in with Google credentials, which only Gemini CLI has")),
+        _ => Err(refusal(NEEDS_GOOGLE)),
     }
 }
 

@@ -1,11 +1,11 @@
-//! What a host says about an entry outside the entry itself, and what holds for the entry as a whole.
+//! Each host's rules that concern a whole entry, or that come from elsewhere in the host's file.
 
 use std::path::Path;
 
 use super::references::{self, declared_input};
 use super::translation::{EntryState, HostFile, Translation, seconds};
 use crate::problem::quoted;
-use crate::text::{self, Reference, Variable, file, variables};
+use crate::text::{self, Variable, file, variables};
 use crate::tree::{Node, jsonc};
 
 fn lists(list: Option<&Node>, name: &str) -> Option<bool> {
@@ -28,7 +28,8 @@ pub(crate) fn claude_code(to: &mut Translation, name: &str, source: &HostFile<'_
         let text = r#"`timeout` is ignored: Claude Code counts milliseconds and disregards less than 1000; write a unit, as in "30s""#;
         to.warnings.push((line, text.to_owned()));
     }
-    let project = source.workspace.and_then(|workspace| claude_project(source.root, workspace));
+    let project =
+        source.location.workspace.and_then(|workspace| claude_project(source.root, workspace));
     if lists(project.and_then(|project| project.find(&["disabledMcpServers"])), name) == Some(true)
     {
         to.switch_off();
@@ -50,7 +51,7 @@ pub(crate) fn vs_code(to: &mut Translation, _: &str, source: &HostFile<'_>) {
 pub(crate) fn gemini(to: &mut Translation, name: &str, source: &HostFile<'_>) {
     let listed = |list| lists(source.root.find(&["mcp", list]), name);
     let toggled_off = || {
-        let file = source.path?.with_file_name("mcp-server-enablement.json");
+        let file = source.location.path?.with_file_name("mcp-server-enablement.json");
         let toggles = jsonc::parse(&text::decode(&file::read(&file).ok()?).ok()?).ok()??;
         let toggle = toggles.pairs().iter().find(|it| it.name.eq_ignore_ascii_case(name))?;
         toggle.node.find(&["enabled"])?.flag().ok().map(|on| !on)
@@ -130,7 +131,7 @@ pub(crate) fn goose(to: &mut Translation, _: &str, _: &HostFile<'_>) {
             .push(format!("the value of {name} stays in Goose's secret store; set the variable"));
     }
     if to.entry.member("url").is_none() {
-        return to.entry.rewrite(&|text| variables::escape(text, |it| !is_named(it)));
+        return to.entry.rewrite(&|text| variables::escape(text, |it| it.name().is_none()));
     }
     let literal = to.entry.take("env");
     to.entry.take("env_pass");
@@ -139,26 +140,17 @@ pub(crate) fn goose(to: &mut Translation, _: &str, _: &HostFile<'_>) {
     let is_known = |name: &str| value(name).is_some() || is_stored(name);
     to.entry.rewrite(&|text| {
         let text = references::braced(text, |name| is_known(name).then(|| format!("${{{name}}}")));
-        let text = variables::escape(&text, |reference| match reference.variable {
-            Variable::Named(name) => is_known(name),
-            _ => true,
-        });
-        variables::replace(&text, |reference| {
-            let Variable::Named(name) = reference.variable else { return None };
-            Some(variables::escape(value(name)?, |_| false))
-        })
+        let text = variables::escape(&text, |it| it.name().is_none_or(is_known));
+        variables::replace(&text, |it| Some(variables::escape(value(it.name()?)?, |_| false)))
     });
-}
-
-fn is_named(reference: &Reference<'_>) -> bool {
-    matches!(reference.variable, Variable::Named(_))
 }
 
 /// Variables come from the `.env` beside the file, whose other secrets no server may see.
 pub(crate) fn hermes(to: &mut Translation, _: &str, source: &HostFile<'_>) {
-    let uses_variables = (to.entry.all_texts().into_iter().flat_map(variables::references))
-        .any(|reference| is_named(&reference));
-    if uses_variables && source.path.is_some_and(|path| path.with_file_name(".env").is_file()) {
+    let uses_variables = to.entry.references().any(|it| it.name().is_some());
+    if uses_variables
+        && source.location.path.is_some_and(|path| path.with_file_name(".env").is_file())
+    {
         to.put("variables_file", Node::string(to.entry.line, ".env"));
     }
 }

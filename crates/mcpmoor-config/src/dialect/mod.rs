@@ -1,7 +1,7 @@
 //! The files of other hosts.
 //!
-//! There is one reader. [`table`] says how each host differs from our own format, and
-//! [`translate`] rewrites an entry by that table, keeping its lines. From there on it is read like
+//! There is one reader. `table.rs` says how each host differs from our own format, and
+//! `translate.rs` rewrites an entry by that table, keeping its lines. From there on it is read like
 //! any entry of ours.
 
 mod converters;
@@ -20,9 +20,10 @@ use std::str::FromStr;
 use mcpmoor_wire::error::{Error, Result};
 
 pub(crate) use self::hosts::claude_project;
-pub use self::paths::{Machine, project_of};
+pub use self::paths::{project_of, user_files};
 pub use self::references::declared_input;
 pub use self::spec::{Dialect, DialectSpec, EnvForwarding, TimeUnit};
+pub(crate) use self::translate::translate;
 pub(crate) use self::translation::{EntryState, HostFile, Translation};
 use crate::problem::{Problem, quoted};
 use crate::tree::{Node, Syntax, same_word};

@@ -4,61 +4,43 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::spec::{BaseDir, Dialect, DialectSpec, UserFile};
+use crate::workspace::is_home;
 
-/// The user's account, as far as the places of files depend on it.
-pub struct Machine {
-    home: Option<PathBuf>,
+/// Where the host's files for this user would be, the one that it prefers first.
+pub fn user_files(host: Dialect) -> Vec<PathBuf> {
+    let locate = |(root, below): &UserFile| {
+        let mut path = directory(*root)?;
+        path.extend(below.split_terminator('/'));
+        Some(path)
+    };
+    let files = host.spec().user_files;
+    // A host that was told where its files are does not look in the usual place.
+    let moved = files.iter().filter(|file| matches!(file.0, BaseDir::Variable(_))).find_map(locate);
+    moved.map_or_else(|| files.iter().filter_map(locate).collect(), |file| vec![file])
 }
 
-impl Machine {
-    pub fn this() -> Self {
-        Self { home: env::home_dir() }
-    }
-
-    /// Where the host's files for this user would be, the one that it prefers first.
-    pub fn user_files(&self, host: Dialect) -> Vec<PathBuf> {
-        let locate = |(root, below): &UserFile| {
-            let mut path = self.directory(*root)?;
-            path.extend(below.split_terminator('/'));
-            Some(path)
-        };
-        let files = host.spec().user_files;
-        // A host that was told where its files are does not look in the usual place.
-        let moved =
-            files.iter().filter(|file| matches!(file.0, BaseDir::Variable(_))).find_map(locate);
-        moved.map_or_else(|| files.iter().filter_map(locate).collect(), |file| vec![file])
-    }
-
-    pub fn is_home(&self, directory: &Path) -> bool {
-        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        self.home.as_deref().is_some_and(|home| real(home) == real(directory))
-    }
-
-    fn directory(&self, root: BaseDir) -> Option<PathBuf> {
-        let variable =
-            |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let in_home = |below| Some(self.home.as_ref()?.join(below));
-        match root {
-            BaseDir::Home => self.home.clone(),
-            BaseDir::Variable(name) => variable(name),
-            BaseDir::Applications | BaseDir::OnWindows if cfg!(windows) => {
-                variable("APPDATA").or_else(|| in_home(r"AppData\Roaming"))
-            }
-            BaseDir::Applications if cfg!(target_os = "macos") => {
-                in_home("Library/Application Support")
-            }
-            BaseDir::Applications | BaseDir::Xdg => {
-                variable("XDG_CONFIG_HOME").or_else(|| in_home(".config"))
-            }
-            BaseDir::Packaged(start) if cfg!(windows) => {
-                let packages = variable("LOCALAPPDATA")?.join("Packages").read_dir().ok()?;
-                let package = packages
-                    .flatten()
-                    .find(|it| it.file_name().to_string_lossy().starts_with(start));
-                Some(package?.path().join(r"LocalCache\Roaming"))
-            }
-            BaseDir::OnWindows | BaseDir::Packaged(_) => None,
+fn directory(root: BaseDir) -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let in_home = |below| Some(env::home_dir()?.join(below));
+    match root {
+        BaseDir::Home => env::home_dir(),
+        BaseDir::Variable(name) => variable(name),
+        BaseDir::Applications | BaseDir::OnWindows if cfg!(windows) => {
+            variable("APPDATA").or_else(|| in_home(r"AppData\Roaming"))
         }
+        BaseDir::Applications if cfg!(target_os = "macos") => {
+            in_home("Library/Application Support")
+        }
+        BaseDir::Applications | BaseDir::Xdg => {
+            variable("XDG_CONFIG_HOME").or_else(|| in_home(".config"))
+        }
+        BaseDir::Packaged(start) if cfg!(windows) => {
+            let packages = variable("LOCALAPPDATA")?.join("Packages").read_dir().ok()?;
+            let package =
+                packages.flatten().find(|it| it.file_name().to_string_lossy().starts_with(start));
+            Some(package?.path().join(r"LocalCache\Roaming"))
+        }
+        BaseDir::OnWindows | BaseDir::Packaged(_) => None,
     }
 }
 
@@ -80,6 +62,5 @@ pub(crate) fn is_file_of(spec: &DialectSpec, path: &Path) -> bool {
 pub fn project_of(path: &Path, host: Dialect) -> Option<&Path> {
     let mut nested = host.spec().project_files.iter().filter(|file| file.contains('/'));
     let project = path.parent()?.parent()?;
-    (nested.any(|file| ends_with(path, file)) && !Machine::this().is_home(project))
-        .then_some(project)
+    (nested.any(|file| ends_with(path, file)) && !is_home(project)).then_some(project)
 }

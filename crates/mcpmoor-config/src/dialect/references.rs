@@ -1,6 +1,6 @@
 //! The ways that hosts refer to variables, rewritten as ours.
 
-use crate::text::{Reference, Variable, is_name, variables};
+use crate::text::{Reference, is_name, variables};
 use crate::tree::Node;
 
 #[derive(Clone, Copy)]
@@ -46,25 +46,19 @@ impl VariableSyntax {
     }
 
     /// The names that an entry seems to refer to, where its host sees only text.
-    pub(crate) fn unexpanded(self, entry: &Node) -> Vec<&str> {
-        if !matches!(self, Self::Prefixed | Self::Braces) {
-            return Vec::new();
-        }
-        let texts = entry.all_texts().into_iter();
-        texts
-            .flat_map(|text| variables::references(text).filter_map(|it| bare_name(text, &it)))
-            .collect()
+    pub(crate) fn unexpanded(self, entry: &Node) -> impl Iterator<Item = &str> {
+        let is_text = matches!(self, Self::Prefixed | Self::Braces);
+        entry.references().filter(move |_| is_text).filter_map(|it| bare_name(&it))
     }
 }
 
 /// The name in a `${NAME}`, which is also the shell's spelling.
-fn bare_name<'a>(text: &str, reference: &Reference<'a>) -> Option<&'a str> {
-    let Variable::Named(name) = reference.variable else { return None };
-    (!text[reference.span.clone()].starts_with("${env:")).then_some(name)
+fn bare_name<'a>(reference: &Reference<'a>) -> Option<&'a str> {
+    reference.name().filter(|_| !reference.written.starts_with("${env:"))
 }
 
 fn bare_as_text(text: &str) -> String {
-    variables::escape(text, |reference| bare_name(text, reference).is_none())
+    variables::escape(text, |reference| bare_name(reference).is_none())
 }
 
 /// Replaces each `$NAME` for which `with` has something. `$(date)` and `$1` are for a shell.
@@ -96,24 +90,19 @@ fn with_dollars(text: &str) -> String {
 fn without_percents(text: &str) -> String {
     let (mut result, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('%') {
-        match after.split_once('%').filter(|(name, _)| is_name(name)) {
-            Some((name, after)) => {
-                result.extend([before, "${", name, "}"]);
-                rest = after;
-            }
-            None => {
-                result.extend([before, "%"]);
-                rest = after;
-            }
-        }
+        let (replacement, after) = match after.split_once('%').filter(|(name, _)| is_name(name)) {
+            Some((name, after)) => (format!("${{{name}}}"), after),
+            None => ("%".to_owned(), after),
+        };
+        result.extend([before, &replacement]);
+        rest = after;
     }
     result + rest
 }
 
 fn empty_if_unset(text: &str) -> String {
-    variables::replace(text, |reference| match (reference.variable, reference.fallback) {
-        (Variable::Named(name), None) => Some(format!("${{{name}:-}}")),
-        _ => None,
+    variables::replace(text, |reference| {
+        Some(format!("${{{}:-}}", reference.name().filter(|_| reference.fallback.is_none())?))
     })
 }
 

@@ -67,7 +67,7 @@ pub struct DialectSpec {
     /// The one that the host prefers first.
     pub(crate) user_files: &'static [UserFile],
     pub project_files: &'static [&'static str],
-    /// Further endings of a path that give the host away.
+    /// Further path suffixes that identify the host.
     pub(crate) also_at: &'static [&'static str],
     /// The members that a local server's entry needs besides its command, as JSON.
     pub local_entry: &'static str,
@@ -82,7 +82,7 @@ pub(crate) enum KeyRule {
     /// It is a number in the host's unit, for these keys of ours.
     Time(&'static [&'static str], TimeUnit),
     Convert(ConvertKey),
-    /// It asks for nothing.
+    /// It has no effect that we need to reproduce.
     Ignore,
     /// The server works without it. The text says what is different.
     Lose(&'static str),

@@ -1,9 +1,10 @@
 //! How each host differs from our own format. A key that is in no list here means what it means in
 //! our own file, or else nothing.
 
+use super::converters::{self, APPROVAL_IS_LOST, NEEDS_GOOGLE};
+use super::hosts;
 use super::references::VariableSyntax;
 use super::spec::{BaseDir, Dialect, DialectSpec, EnvForwarding, KeyRule, TimeUnit};
-use super::{converters, hosts};
 use crate::server::UnsetVariables;
 use crate::tree::Syntax;
 
@@ -11,10 +12,9 @@ use KeyRule::{Convert as With, Ignore, Lose, Refuse, Rename, Time};
 use TimeUnit::{Milliseconds, Seconds};
 
 const CALL: &[&str] = &["timeout"];
-const APPROVAL: KeyRule = Lose("approving calls is up to the host, which will ask again");
-const GOOGLE: KeyRule = Refuse("it logs in with Google credentials, which only Gemini CLI has");
+const APPROVAL: KeyRule = Lose(APPROVAL_IS_LOST);
 
-/// Read in every file, our own too: a pasted filter that hid nothing would be a nasty surprise.
+/// Read in every file, our own too, so that a pasted tool filter is never silently ignored.
 pub(crate) const FILTERS: &[(&str, KeyRule)] = &[
     ("includeTools", Rename("tools.include")),
     ("enabledTools", Rename("tools.include")),
@@ -155,7 +155,7 @@ pub(crate) static SPECS: [DialectSpec; 14] = [
         keys: &[
             ("timeout", Time(CALL, Milliseconds)),
             ("authProviderType", With(converters::auth_provider)),
-            ("targetServiceAccount", GOOGLE),
+            ("targetServiceAccount", Refuse(NEEDS_GOOGLE)),
         ],
         spelling: VariableSyntax::Shell,
         unset: UnsetVariables::Keep,

@@ -1,110 +1,136 @@
-//! Rewrites one entry of any host as an entry of ours, by the [`table`](super::table).
+//! Rewrites one entry of any host as an entry of ours, by the rules in `table.rs`.
 
 use std::borrow::Cow;
 
-use super::spec::{Dialect, DialectSpec, KeyRule};
+use super::spec::{Dialect, DialectSpec, KeyRule, TimeUnit};
 use super::table;
-use super::translation::{EntryState, HostFile, Translation, asks_for_something, refusal};
+use super::translation::{EntryState, HostFile, Translation, asks_for_something, refusal, seconds};
 use crate::entry::{ENTRY_EXAMPLE, is_comment, keys};
 use crate::problem::ConfigResult;
 use crate::server::UnsetVariables;
-use crate::text::{Variable, variables};
+use crate::text::Reference;
 use crate::tree::{Member, Node, same_word};
 
-impl HostFile<'_> {
-    pub(crate) fn translate(&self, entry: &Member) -> Translation {
-        let mut translation = Translation {
-            entry: Node::object(entry.node.line),
-            state: EntryState::Usable,
-            warnings: Vec::new(),
-            losses: Vec::new(),
-        };
-        let spec = self.dialect.map(Dialect::spec);
-        let mut written = Cow::Borrowed(&entry.node);
-        if let Some(spec) = spec.filter(|spec| spec.dialect != Dialect::Mcpmoor) {
-            spec.spelling.translate(written.to_mut());
-        }
-        if let Err(problem) = self.apply(&mut translation, &written) {
-            translation.state = EntryState::Broken(problem);
-        }
-        if let Some(spec) = spec {
-            (spec.adjust)(&mut translation, &entry.name, self);
-            translation.note_variables(spec, &entry.node);
-        }
-        translation
-    }
+/// No host waits less than a second for a call, and few wait a thousand seconds.
+const LOOKS_LIKE_MILLISECONDS: f64 = 1000.0;
 
-    fn apply(&self, translation: &mut Translation, written: &Node) -> ConfigResult<()> {
-        let is_ours = self.dialect == Some(Dialect::Mcpmoor);
-        let own = self.dialect.map_or(&[][..], |dialect| dialect.spec().keys);
-        let common = (table::COMMON.iter().filter(|_| !is_ours))
-            .filter(|(key, _)| !own.iter().any(|(own, _)| own == key));
-        let rules: Vec<_> = common.chain(own).chain(table::FILTERS).collect();
-
-        let mut members = written.members(ENTRY_EXAMPLE)?;
-        // Cline's command line keeps the keys of the connection in an object of their own.
-        let is_nest = |member: &mut &Member| member.name == "transport" && member.node.is_object();
-        if let Some(nest) = members.extract_if(.., |member| !is_ours && is_nest(member)).last() {
-            members.extend(nest.node.members(ENTRY_EXAMPLE)?);
-        }
-        let has_rule = |name: &str| rules.iter().any(|(key, _)| same_word(key, name));
-        for member in members.iter().filter(|member| !has_rule(&member.name)) {
-            if self.dialect.is_none() || is_ours || is_understood(&member.name) {
-                translation.entry.pairs_mut().push((*member).clone());
-            } else {
-                translation.lose(member, "mcpmoor has no such setting");
-            }
-        }
-        let mut outcome = Ok(());
-        for (key, rule) in &rules {
-            for member in members.iter().filter(|member| same_word(key, &member.name)) {
-                let applied = translation.apply(*rule, member);
-                outcome = outcome.and(applied.map_err(|it| it.at(member.line).under(&member.name)));
-            }
-        }
-        outcome
+/// `dialect` is `None` if the host is unknown.
+pub(crate) fn translate(
+    dialect: Option<Dialect>,
+    file: &HostFile<'_>,
+    entry: &Member,
+) -> Translation {
+    let mut translation = Translation {
+        entry: Node::object(entry.node.line),
+        state: EntryState::Usable,
+        warnings: Vec::new(),
+        losses: Vec::new(),
+    };
+    let spec = dialect.map(Dialect::spec);
+    let mut written = Cow::Borrowed(&entry.node);
+    if let Some(spec) = spec.filter(|spec| spec.dialect != Dialect::Mcpmoor) {
+        spec.spelling.translate(written.to_mut());
     }
+    if let Err(problem) = apply_rules(dialect, &mut translation, &written) {
+        translation.state = EntryState::Broken(problem);
+    }
+    if let Some(spec) = spec {
+        (spec.adjust)(&mut translation, &entry.name, file);
+        note_variables(&mut translation, spec, &entry.node);
+    }
+    translation
+}
+
+fn apply_rules(
+    dialect: Option<Dialect>,
+    translation: &mut Translation,
+    written: &Node,
+) -> ConfigResult<()> {
+    let is_ours = dialect == Some(Dialect::Mcpmoor);
+    let own = dialect.map_or(&[][..], |dialect| dialect.spec().keys);
+    let common = (table::COMMON.iter().filter(|_| !is_ours))
+        .filter(|(key, _)| !own.iter().any(|(own, _)| own == key));
+    let rules: Vec<_> = common.chain(own).chain(table::FILTERS).collect();
+
+    let mut members = written.members(ENTRY_EXAMPLE)?;
+    // Cline's command line keeps the keys of the connection in an object of their own.
+    let is_nest = |member: &mut &Member| member.name == "transport" && member.node.is_object();
+    if let Some(nest) = members.extract_if(.., |member| !is_ours && is_nest(member)).last() {
+        members.extend(nest.node.members(ENTRY_EXAMPLE)?);
+    }
+    let has_rule = |name: &str| rules.iter().any(|(key, _)| same_word(key, name));
+    for member in members.iter().filter(|member| !has_rule(&member.name)) {
+        if dialect.is_none() || is_ours || is_understood(&member.name) {
+            translation.entry.pairs_mut().push((*member).clone());
+        } else {
+            translation.lose(member, "mcpmoor has no such setting");
+        }
+    }
+    let mut outcome = Ok(());
+    for (key, rule) in &rules {
+        for member in members.iter().filter(|member| same_word(key, &member.name)) {
+            let applied = apply_rule(translation, *rule, member);
+            outcome = outcome.and(applied.map_err(|it| it.at(member.line).under(&member.name)));
+        }
+    }
+    outcome
 }
 
 fn is_understood(name: &str) -> bool {
     keys::KEYS.iter().any(|key| key.is_spelled(name)) || keys::is_harmless(name) || is_comment(name)
 }
 
-impl Translation {
-    fn apply(&mut self, rule: KeyRule, member: &Member) -> ConfigResult<()> {
-        match rule {
-            KeyRule::Rename(path) => self.put(path, member.node.clone()),
-            KeyRule::Time(keys, unit) => self.time(keys, unit, member),
-            KeyRule::Convert(convert) => return convert(self, member),
-            KeyRule::Lose(why) => self.lose(member, why),
-            KeyRule::Refuse(why) if asks_for_something(&member.node) => return Err(refusal(why)),
-            KeyRule::Refuse(_) | KeyRule::Ignore => {}
-        }
-        Ok(())
+fn apply_rule(to: &mut Translation, rule: KeyRule, member: &Member) -> ConfigResult<()> {
+    match rule {
+        KeyRule::Rename(path) => to.put(path, member.node.clone()),
+        KeyRule::Time(keys, unit) => convert_time(to, keys, unit, member),
+        KeyRule::Convert(convert) => return convert(to, member),
+        KeyRule::Lose(why) => to.lose(member, why),
+        KeyRule::Refuse(why) if asks_for_something(&member.node) => return Err(refusal(why)),
+        KeyRule::Refuse(_) | KeyRule::Ignore => {}
     }
+    Ok(())
+}
 
-    /// States the host's rule for unset variables, so that it goes wherever the entry is copied.
-    fn note_variables(&mut self, spec: &DialectSpec, written: &Node) {
-        let line = self.entry.line;
-        let may_be_unset = || {
-            (self.entry.all_texts().into_iter().flat_map(variables::references))
-                .any(|it| matches!(it.variable, Variable::Named(_)) && it.fallback.is_none())
-        };
-        if spec.unset != UnsetVariables::Fail
-            && self.entry.member(UnsetVariables::KEY).is_none()
-            && may_be_unset()
-        {
-            self.put(UnsetVariables::KEY, Node::string(line, spec.unset.as_str()));
+fn convert_time(to: &mut Translation, keys: &[&str], unit: TimeUnit, member: &Member) {
+    let node = match (member.node.number(), unit) {
+        // Settings forms write 0 for a field that was left empty.
+        (Some(0.0), TimeUnit::Seconds | TimeUnit::Milliseconds) => return,
+        (Some(number), TimeUnit::Seconds) => seconds(member.line, number),
+        (Some(number), TimeUnit::Milliseconds) => seconds(member.line, number / 1000.0),
+        (Some(number), TimeUnit::Unknown) if number >= LOOKS_LIKE_MILLISECONDS => {
+            let text = format!(
+                r#"`timeout`: {number} is read as milliseconds, because this file's unit is not known; write "{number}ms" or "{number}s" to say which you mean"#
+            );
+            to.warnings.push((member.line, text));
+            seconds(member.line, number / 1000.0)
         }
-        // A program may expand a name that the entry's own `env` sets.
-        let is_set = |name: &&str| {
-            let value = self.entry.named("env").and_then(|env| env.named(name)?.text().ok());
-            value.is_some_and(|value| !value.contains(&format!("${{{name}")))
-        };
-        if let Some(name) = spec.spelling.unexpanded(written).into_iter().find(|it| !is_set(it)) {
-            let host = spec.title;
-            let text = format!("`${{{name}}}` is passed as text: {host} reads no variable for it");
-            self.warnings.push((line, text));
-        }
+        (Some(_), TimeUnit::Unknown) | (None, _) => member.node.clone(),
+    };
+    for key in keys {
+        to.put(key, node.clone());
+    }
+}
+
+/// States the host's rule for unset variables, so that it goes wherever the entry is copied.
+fn note_variables(to: &mut Translation, spec: &DialectSpec, written: &Node) {
+    let line = to.entry.line;
+    let is_required = |it: Reference<'_>| it.name().is_some() && it.fallback.is_none();
+    if spec.unset != UnsetVariables::Fail
+        && to.entry.member(UnsetVariables::KEY).is_none()
+        && to.entry.references().any(is_required)
+    {
+        to.put(UnsetVariables::KEY, Node::string(line, spec.unset.as_str()));
+    }
+    // A program may expand a name that the entry's own `env` sets.
+    let is_set = |name: &&str| {
+        let value = to.entry.named_in("env", name).and_then(|value| value.text().ok());
+        value.is_some_and(|value| !value.contains(&format!("${{{name}")))
+    };
+    let unexpanded = spec.spelling.unexpanded(written).find(|it| !is_set(it));
+    if let Some(name) = unexpanded {
+        let host = spec.title;
+        let text = format!("`${{{name}}}` is passed as text: {host} reads no variable for it");
+        to.warnings.push((line, text));
     }
 }

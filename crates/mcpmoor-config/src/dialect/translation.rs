@@ -1,23 +1,13 @@
 //! An entry of another host while it is being rewritten in our format.
 
-use std::path::Path;
-
-use super::spec::{Dialect, TimeUnit};
-use crate::entry::{Warnings, format_duration};
+use crate::entry::{Location, Warnings, format_duration};
 use crate::problem::{Problem, quoted};
 use crate::tree::{Member, Node, Value};
 
-/// No host waits less than a second for a call, and few wait a thousand seconds.
-const LOOKS_LIKE_MILLISECONDS: f64 = 1000.0;
-
 /// The file that an entry is in.
 pub(crate) struct HostFile<'a> {
-    /// `None` if it is unknown.
-    pub(crate) dialect: Option<Dialect>,
     pub(crate) root: &'a Node,
-    pub(crate) path: Option<&'a Path>,
-    /// The project that the servers are wanted for.
-    pub(crate) workspace: Option<&'a Path>,
+    pub(crate) location: Location<'a>,
 }
 
 pub(crate) struct Translation {
@@ -47,16 +37,15 @@ impl Translation {
             Some((parent, key)) => (self.entry.child(parent), key),
             None => (&mut self.entry, path),
         };
-        let node = match (parent.take(key).map(|old| old.value), node.value) {
+        let value = match (parent.take(key).map(|old| old.value), node.value) {
             (Some(Value::List(old)), Value::List(new)) => Value::List([old, new].concat()),
             (Some(Value::Map(old)), Value::Map(new)) => {
                 let kept = old.into_iter().filter(|old| !new.iter().any(|it| it.name == old.name));
                 Value::Map([kept.collect(), new].concat())
             }
             (_, new) => new,
-        }
-        .on(node.line);
-        parent.set(key, node);
+        };
+        parent.set(key, Node { line: node.line, value });
     }
 
     pub(crate) fn lose(&mut self, member: &Member, why: &str) {
@@ -68,33 +57,9 @@ impl Translation {
     pub(crate) fn switch_off(&mut self) {
         self.put("enabled", Node::boolean(self.entry.line, false));
     }
-
-    pub(crate) fn time(&mut self, keys: &[&str], unit: TimeUnit, member: &Member) {
-        let node = match (member.node.number(), unit) {
-            // What a form writes for a field that was left alone.
-            (Some(0.0), TimeUnit::Seconds | TimeUnit::Milliseconds) => return,
-            (Some(number), TimeUnit::Seconds) => seconds(member.line, number),
-            (Some(number), TimeUnit::Milliseconds) => seconds(member.line, number / 1000.0),
-            (Some(number), TimeUnit::Unknown) if number >= LOOKS_LIKE_MILLISECONDS => {
-                let text = format!(
-                    r#"`timeout`: {number} is read as milliseconds, because this file's unit is not known; write "{number}ms" or "{number}s" to say which you mean"#
-                );
-                self.warnings.push((member.line, text));
-                seconds(member.line, number / 1000.0)
-            }
-            (Some(_), TimeUnit::Unknown) | (None, _) => member.node.clone(),
-        };
-        keys.iter().for_each(|key| self.put(key, node.clone()));
-    }
 }
 
-impl Value {
-    fn on(self, line: usize) -> Node {
-        Node { line, value: self }
-    }
-}
-
-/// With its unit, so that nothing further on has a reason to doubt it.
+/// A duration with its unit, so that no later stage has to guess between seconds and milliseconds.
 pub(crate) fn seconds(line: usize, seconds: f64) -> Node {
     match std::time::Duration::try_from_secs_f64(seconds) {
         Ok(duration) => Node::string(line, format_duration(duration)),

@@ -3,10 +3,10 @@
 use super::reader::EntryReader;
 use crate::problem::{ConfigResult, Problem, quoted, unknown_key};
 use crate::server::{
-    EntryTransport, MAX_DURATION, Patterns, Protocol, SamplingLimits, SamplingSettings,
-    ServerConfig, UnsetVariables,
+    EntryTransport, Patterns, Protocol, SamplingLimits, SamplingSettings, ServerConfig,
+    UnsetVariables,
 };
-use crate::tree::{Node, Value, meaning, same_word};
+use crate::tree::{MAX_DURATION, Node, Value, meaning, same_word};
 
 type S = ServerConfig;
 
@@ -100,7 +100,7 @@ pub(crate) static KEYS: &[EntryKey] = &[
     any(&["share"], |d, n| d.set(S::share, n.flag())),
 ];
 
-/// Keys that come along with a pasted entry and ask for nothing that we would not do anyway.
+/// Keys that come along with a pasted entry and have no effect here, so they get no warning.
 pub(crate) fn is_harmless(name: &str) -> bool {
     const HARMLESS: [&str; 13] = [
         "skip_preflight",
@@ -136,7 +136,7 @@ pub(crate) fn transport(node: &Node) -> ConfigResult<EntryTransport> {
     meaning(node, &WORDS).ok_or_else(|| node.invalid("a transport", r#""stdio", "http" or "sse""#))
 }
 
-/// A slip of the pen must not grant trust.
+/// A typo must not grant trust, so an unknown word means `untrusted`.
 fn trust(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
     let is_trusted = meaning(node, &[("full", true), ("untrusted", false)]).unwrap_or_else(|| {
         let cause = node.invalid("`full` or `untrusted`", "").cause;
@@ -164,17 +164,13 @@ fn protocol(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
 }
 
 fn command(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
-    if node.text().is_err() {
-        return Err(node.mismatch("a string", "the program here, and its arguments in `args`"));
-    }
-    reader.server.local.command = node.text()?.trim().to_owned();
-    reader.server.set_default_sharing();
+    let not_text = |_| node.mismatch("a string", "the program here, and its arguments in `args`");
+    reader.server.local.command = node.text().map_err(not_text)?.trim().to_owned();
     Ok(())
 }
 
 fn args(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
     reader.server.local.args = node.texts()?;
-    reader.server.set_default_sharing();
     Ok(())
 }
 
@@ -184,7 +180,6 @@ fn cwd(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
 
 fn url(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<()> {
     reader.server.remote.url = node.text()?.trim().to_owned();
-    reader.server.set_default_sharing();
     Ok(())
 }
 

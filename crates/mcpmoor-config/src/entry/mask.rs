@@ -8,7 +8,7 @@ use crate::tree::{Member, Node, Value};
 /// The shortest run of letters and digits that is taken for a token, whatever it is called.
 const MIN_TOKEN_LENGTH: usize = 20;
 
-/// Masks a [normal](super::normal) entry.
+/// Masks a normalised entry.
 pub fn entry(entry: &mut Node) {
     for Member { name, node, .. } in entry.pairs_mut() {
         match (name.as_str(), &mut node.value) {
@@ -66,7 +66,7 @@ fn named(name: &str, node: &mut Node) {
     }
 }
 
-/// Wider than the test for messages, where masking too much would garble a sentence.
+/// Matches more names than `is_secret_name`, which must not garble ordinary messages.
 fn sounds_secret(name: &str) -> bool {
     let is_plain = ["_file", "_path", "_dir", "_url", "_uri", "_method"]
         .iter()
@@ -116,17 +116,12 @@ pub fn secret(value: &str) -> String {
             .contains(&part.trim_matches([' ', ':']).to_ascii_lowercase().as_str());
         if is_glue { part.to_owned() } else { MASK.to_owned() }
     };
-    let (mut masked, mut copied) = (String::new(), 0);
-    for reference in variables::references(value) {
-        masked += &literal(&value[copied..reference.span.start]);
-        let written = &value[reference.span.clone()];
-        masked += &match (written.split_once(":-"), reference.fallback) {
+    variables::map_parts(value, literal, |reference| {
+        Some(match (reference.written.split_once(":-"), reference.fallback) {
             (Some((head, _)), Some(fallback)) => format!("{head}:-{}}}", secret(fallback)),
-            _ => written.to_owned(),
-        };
-        copied = reference.span.end;
-    }
-    masked + &literal(&value[copied..])
+            _ => reference.written.to_owned(),
+        })
+    })
 }
 
 /// A proxy's address may lack its scheme, and its password may hold a bare `/` or `#`.
@@ -141,26 +136,27 @@ fn proxy(address: &str) -> String {
 /// Any other text, which may be a URL or a whole command line.
 fn text(value: &str) -> String {
     let value = variables::replace(value, |reference| {
-        let written = &value[reference.span.clone()];
-        let name = written.split(":-").next().unwrap_or_default();
-        redact::is_secret_name(name.trim_start_matches("${")).then(|| secret(written))
+        let name = reference.written.split(":-").next().unwrap_or_default();
+        redact::is_secret_name(name.trim_start_matches("${")).then(|| secret(reference.written))
     });
     let mut is_secret = false;
     let words = value.split(' ').map(|word| {
         let hide =
             std::mem::replace(&mut is_secret, announces_secret(word)) && !word.starts_with('-');
-        if hide { secret(word) } else { without_tokens(word) }
+        match word {
+            _ if hide => secret(word),
+            _ if is_path(word) => word.to_owned(),
+            _ => runs(word, is_part, is_token),
+        }
     });
     redact::patterns(&words.collect::<Vec<_>>().join(" "))
 }
 
-fn without_tokens(text: &str) -> String {
-    if is_path(text) {
-        return text.to_owned();
-    }
+/// Masks each run of `is_part` characters that `is_secret` accepts.
+pub fn runs(text: &str, is_part: fn(char) -> bool, is_secret: fn(&str) -> bool) -> String {
     let mask = |piece: &str| {
         let run = piece.trim_end_matches(|c| !is_part(c));
-        format!("{}{}", if is_token(run) { MASK } else { run }, &piece[run.len()..])
+        format!("{}{}", if is_secret(run) { MASK } else { run }, &piece[run.len()..])
     };
     text.split_inclusive(|c| !is_part(c)).map(mask).collect()
 }

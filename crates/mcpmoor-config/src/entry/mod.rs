@@ -1,4 +1,4 @@
-//! Reads one server's entry from the tree, through the table of [`keys`](super::keys).
+//! Reads one server's entry from the tree, through the table in `keys.rs`.
 
 pub(crate) mod keys;
 pub mod mask;
@@ -6,13 +6,15 @@ pub(crate) mod normalize;
 mod oauth;
 mod reader;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+
+use mcpmoor_wire::suggest::nearest;
 
 use self::keys::{EntryKey, KeyScope};
 pub(crate) use self::normalize::format_duration;
 use self::reader::EntryReader;
+pub use self::reader::Location;
 pub(crate) use self::reader::{Warnings, is_comment};
-use crate::load::Location;
 use crate::problem::{ConfigResult, Problem, quoted};
 use crate::server::{EntryOrigin, EntryTransport, ServerConfig};
 use crate::tree::{Member, Node, written_twice};
@@ -29,7 +31,7 @@ pub(crate) fn read_entry(
 ) -> ConfigResult<ServerConfig> {
     read_keys(entry, location, warnings).map_err(|problem| problem.at(entry.line)).or_else(
         |problem| {
-            // Switching off is how people set aside an entry that is unfinished or does not work.
+            // People disable an entry that is unfinished or broken, so its fault is only a warning.
             if !is_switched_off(&entry.node) {
                 return Err(problem);
             }
@@ -61,7 +63,7 @@ fn read_keys(
     let given = recognise(&entry.node, warnings)?;
     let transport = choose_transport(&entry.node, &given)?;
     let mut reader = EntryReader { server: ServerConfig::blank(transport), warnings };
-    let mut lines = Vec::new();
+    let mut lines = BTreeMap::new();
     for (key, member) in given {
         let unused = match (key.scope, transport) {
             (KeyScope::Local, EntryTransport::Http | EntryTransport::Sse) => "has a URL",
@@ -69,7 +71,7 @@ fn read_keys(
             (KeyScope::Any | KeyScope::Local | KeyScope::Remote, _) => {
                 (key.read)(&mut reader, &member.node)
                     .map_err(|problem| problem.at(member.line).under(&member.name))?;
-                lines.push((key.name(), member.line));
+                lines.insert(key.name().to_owned(), member.line);
                 continue;
             }
         };
@@ -80,18 +82,18 @@ fn read_keys(
     }
     let mut server = reader.server;
     server.lock_file.0 = location.directory.map(|directory| directory.join(LOCK_FILE));
-    server.check().map_err(|(key, problem)| {
-        let line =
-            lines.iter().find(|(name, _)| *name == key).map_or(entry.line, |(_, line)| *line);
-        problem.at(line).under(key)
-    })?;
+    if !lines.contains_key("share") {
+        server.set_default_sharing();
+    }
+    let line_of = |key: &str| lines.get(key).copied().unwrap_or(entry.line);
+    server.check().map_err(|(key, problem)| problem.at(line_of(key)).under(key))?;
     if server.has_relative_paths()
         || entry.node.all_texts().iter().any(|text| text.contains("${file:"))
     {
         server.base = location.directory.map(Into::into);
     }
     let (file, directory) = (location.file.map(Into::into), location.directory.map(Into::into));
-    server.origin.0 = Some(Arc::new(EntryOrigin { file, directory, lines }));
+    server.origin.0 = Some(Box::new(EntryOrigin { file, directory, lines }));
     Ok(server)
 }
 
@@ -146,10 +148,8 @@ fn choose_transport(node: &Node, given: &[(&EntryKey, &Member)]) -> ConfigResult
 }
 
 fn missing(node: &Node, cause: &str) -> Problem {
-    let members = node.members(ENTRY_EXAMPLE).unwrap_or_default();
-    let misspelt = members.iter().find_map(|member| {
-        let near = |key: &&str| strsim::osa_distance(&member.name, key) == 1;
-        let key = ["command", "url"].into_iter().find(near)?;
+    let misspelt = node.pairs().iter().find_map(|member| {
+        let key = nearest(&member.name, ["command", "url"]).filter(|key| *key != member.name)?;
         Some(format!("rename {} to `{key}`", quoted(&member.name)))
     });
     Problem::new(cause, misspelt.unwrap_or_else(|| format!("write {ENTRY_EXAMPLE}")))

@@ -57,15 +57,10 @@ fn add(entry: &mut Node, name: &str, node: &Node) {
     let value = match name {
         "transport" | "type" | "enabled" | "disabled" => return,
         "lifecycle" => {
-            for (key, member) in
-                keys::KEYS.iter().filter(|key| is_duration(key.name())).flat_map(|key| {
-                    node.pairs()
-                        .iter()
-                        .filter(|it| key.is_spelled(&it.name))
-                        .map(move |it| (key, it))
-                })
-            {
-                add(entry, key.name(), &member.node);
+            for key in keys::KEYS.iter().filter(|key| is_duration(key.name())) {
+                for member in node.pairs().iter().filter(|it| key.is_spelled(&it.name)) {
+                    add(entry, key.name(), &member.node);
+                }
             }
             return;
         }
@@ -148,7 +143,7 @@ pub(crate) fn format_duration(duration: Duration) -> String {
     }
 }
 
-/// Turns the durations of a normal entry into numbers of seconds.
+/// Turns the durations of a normalised entry into numbers of seconds.
 pub(crate) fn in_seconds(entry: &mut Node) {
     for Member { name, node, line } in entry.pairs_mut() {
         if is_duration(name)

@@ -2,7 +2,7 @@
 
 use super::reader::{EntryReader, is_comment};
 use crate::problem::{ConfigResult, unknown_key};
-use crate::server::{OAuth, OAuthFlow, ServerConfig};
+use crate::server::{OAuth, OAuthFlow, OAuthKeys, ServerConfig};
 use crate::tree::{Node, Value, meaning, same_word};
 
 const OTHER_KEYS: [&str; 6] =
@@ -35,7 +35,7 @@ pub(crate) fn oauth(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<(
     {
         return reader.set(switch, Ok(is_on));
     }
-    let (mut oauth, mut is_on) = (OAuth::default(), true);
+    let (mut oauth, mut is_on) = (OAuthKeys::default(), true);
     for member in node.members(r#"{"client_id": "my-client"}"#)? {
         let is_named = |name: &&str| same_word(name, &member.name);
         let alias = ALIASES.into_iter().find(|(alias, _)| is_named(alias)).map(|(_, name)| name);
@@ -50,7 +50,7 @@ pub(crate) fn oauth(reader: &mut EntryReader<'_>, node: &Node) -> ConfigResult<(
         };
         outcome.map_err(|problem| problem.under(&member.name))?;
     }
-    reader.set(|server, oauth| switch(server.oauth(|_| oauth), is_on), Ok(oauth))
+    reader.set(|server, keys| switch(server.oauth(|_| OAuth { keys }), is_on), Ok(oauth))
 }
 
 fn switch(server: ServerConfig, is_on: bool) -> ServerConfig {
@@ -58,10 +58,10 @@ fn switch(server: ServerConfig, is_on: bool) -> ServerConfig {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    OAuth::TEXT_KEYS.iter().filter_map(|key| key.strip_prefix("oauth.")).chain(OTHER_KEYS)
+    OAuth::TEXT_KEYS.iter().copied().chain(OTHER_KEYS)
 }
 
-fn read(oauth: &mut OAuth, name: &str, node: &Node) -> ConfigResult<()> {
+fn read(oauth: &mut OAuthKeys, name: &str, node: &Node) -> ConfigResult<()> {
     match name {
         "flow" => {
             let flows = r#""browser", "device", "client_credentials", "enterprise" or "workload""#;
@@ -72,13 +72,12 @@ fn read(oauth: &mut OAuth, name: &str, node: &Node) -> ConfigResult<()> {
             oauth.redirect_port = Some(port.ok_or_else(|| node.invalid("a port", "8765, say"))?);
         }
         "assertion_file" => oauth.assertion_file = Some(node.path()?.into()),
-        "timeout" => *oauth = std::mem::take(oauth).timeout(node.deadline()?),
+        "timeout" => oauth.timeout = Some(node.deadline()?),
         "allow_hosts" => oauth.allow_hosts = node.names()?,
         "dpop" => oauth.dpop = Some(node.flag()?),
         _ => {
             let text = if name == "scope" { node.names()?.join(" ") } else { node.text()?.into() };
-            let key = OAuth::TEXT_KEYS.iter().find(|key| key.strip_prefix("oauth.") == Some(name));
-            oauth.texts.extend(key.map(|key| (*key, text)));
+            oauth.texts.insert(name.to_owned(), text);
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The state of one entry while its keys are read.
 
 use std::mem;
+use std::path::Path;
 
 use crate::problem::{ConfigResult, unknown_key};
 use crate::server::{EntryTransport, ServerConfig};
@@ -51,7 +52,22 @@ impl EntryReader<'_> {
     }
 }
 
-/// How people write comments in strict JSON.
+/// Whether a key is one that people use for a comment in strict JSON, such as `_comment`.
 pub(crate) fn is_comment(key: &str) -> bool {
     key.starts_with("//") || key.trim_start_matches(['_', '$']).starts_with("comment")
+}
+
+/// Where a text came from.
+#[derive(Clone, Copy, Default)]
+pub struct Location<'a> {
+    /// As the user named it.
+    pub(crate) file: Option<&'a str>,
+    /// Absolute; `None` for a pipe.
+    pub(crate) path: Option<&'a Path>,
+    /// Where relative paths start.
+    pub(crate) directory: Option<&'a Path>,
+    /// The project that the file belongs to.
+    pub(crate) project: Option<&'a Path>,
+    /// The project that servers are wanted for, from a file that has those of many.
+    pub(crate) workspace: Option<&'a Path>,
 }

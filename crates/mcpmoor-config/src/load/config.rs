@@ -6,18 +6,19 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{env, fmt, io};
 
+use indexmap::{IndexMap, IndexSet};
 use mcpmoor_wire::error::{Error, Result};
 use mcpmoor_wire::redact;
 
 use super::definition::Definition;
 use super::document::{Document, FILE_EXAMPLE};
-use super::logins::LoginIndex;
-use crate::dialect::Dialect;
-use crate::problem::{Problem, located, quoted};
-use crate::server::ServerConfig;
+use crate::dialect::{Dialect, EntryState, HostFile, project_of, translate};
+use crate::entry::{Location, is_comment};
+use crate::problem::{ConfigResult, Problem, located, quoted};
+use crate::server::{LoginOwner, ServerConfig};
 use crate::store::Dirs;
 use crate::text::{self, file};
-use crate::tree::{Syntax, jsonc};
+use crate::tree::{Node, Syntax, jsonc, written_twice};
 
 /// Named servers, read from files or put together in code.
 ///
@@ -44,14 +45,20 @@ use crate::tree::{Syntax, jsonc};
 /// ```
 #[derive(Clone, Default)]
 pub struct Config {
-    order: Vec<String>,
-    entries: HashMap<String, Result<ServerConfig>>,
-    definitions: HashMap<String, Arc<Definition>>,
+    entries: IndexMap<String, LoadedEntry>,
     warnings: Vec<ConfigWarning>,
-    logins: LoginIndex,
+    /// The names that have had each [login target](ServerConfig::login_target). An entry that was
+    /// replaced still counts, since it may have logged in.
+    logins: HashMap<String, IndexSet<String>>,
     /// Entries that are part of their host and no servers, each with the reason.
     #[doc(hidden)]
     pub internal: Vec<(String, &'static str)>,
+}
+
+#[derive(Clone)]
+struct LoadedEntry {
+    server: Result<ServerConfig>,
+    definition: Option<Arc<Definition>>,
 }
 
 impl Config {
@@ -103,11 +110,8 @@ impl Config {
     /// entry, and keeps its place in the order.
     pub fn merge(&mut self, mut other: Self) -> &mut Self {
         self.drop_warnings(|server| other.entries.contains_key(server));
-        for name in other.order {
-            if let Some(entry) = other.entries.remove(&name) {
-                let definition = other.definitions.remove(&name);
-                self.put(name, entry, definition);
-            }
+        for (name, entry) in other.entries {
+            self.put(name, entry.server, entry.definition);
         }
         self.warnings.append(&mut other.warnings);
         self.internal.append(&mut other.internal);
@@ -124,63 +128,153 @@ impl Config {
 
     /// The names of all servers, disabled and bad ones too, in the order that they were written.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
-        self.order.iter().map(String::as_str)
+        self.entries.keys().map(String::as_str)
     }
 
-    /// The entry of that name. A bad one is an error of kind [`Config`](mcpmoor_wire::error::ErrorKind::Config)
+    /// The entry of that name. A bad one is an error of kind `Config`
     /// that gives the file, line and key, with the likely fix as its [hint](Error::hint).
     pub fn get(&self, name: &str) -> Option<Result<&ServerConfig>> {
-        self.entries.get(name).map(|entry| entry.as_ref().map_err(Error::clone))
-    }
-
-    /// How the entry of that name is written, and where. `None` for a bad one, and for one that
-    /// was made in code.
-    #[doc(hidden)]
-    pub fn definition(&self, name: &str) -> Option<&Definition> {
-        self.definitions.get(name).map(Arc::as_ref)
+        self.entries.get(name).map(|entry| entry.server.as_ref().map_err(Error::clone))
     }
 
     /// Keeps only the servers whose names pass the test, and the warnings about them.
     pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
-        let Self { order, entries, definitions, warnings, .. } = self;
-        for name in order.extract_if(.., |name| !keep(name)) {
-            entries.remove(&name);
-            definitions.remove(&name);
-        }
-        warnings.retain(|warning| warning.server().is_none_or(|name| entries.contains_key(name)));
+        self.entries.retain(|name, _| keep(name));
+        self.warnings.retain(|it| it.server().is_none_or(|name| self.entries.contains_key(name)));
     }
 
     /// What looked wrong but did not stop anything, such as a misspelt key.
     pub fn warnings(&self) -> &[ConfigWarning] {
         &self.warnings
     }
+}
 
-    pub(crate) fn warn(&mut self, warning: ConfigWarning) {
-        self.warnings.push(warning);
+#[doc(hidden)]
+impl Config {
+    /// How an entry is written, and where. `None` for a bad one, and for one that was made in code.
+    pub fn definition(&self, name: &str) -> Option<&Definition> {
+        self.entries.get(name)?.definition.as_deref()
+    }
+
+    /// Like [`load`](Self::load), for a reload: an empty file is an error.
+    pub fn load_again(path: &Path) -> Result<Self> {
+        let contents = text::read_file_or_stream(path);
+        if let Ok(bytes) = &contents
+            && let Ok(Document { root: None, .. }) = Document::of_bytes(bytes, path, None)
+        {
+            let problem = Problem::new("the file is empty", "to remove every server, write `{}`");
+            return Err(problem.in_file(path));
+        }
+        Self::from_contents(path, contents, None)
+    }
+
+    /// The servers of a parsed file. `workspace` picks the project in a file that has many.
+    pub fn of_file(
+        document: &Document,
+        path: &Path,
+        workspace: Option<&Path>,
+    ) -> ConfigResult<Self> {
+        let file = path.display().to_string();
+        // Made absolute now, in case the host changes its directory later.
+        let absolute = std::path::absolute(path).ok().filter(|_| !text::is_stream(path));
+        let path = absolute.as_deref();
+        let project = path.zip(document.dialect).and_then(|(path, host)| project_of(path, host));
+        let directory = project.or_else(|| path?.parent());
+        Self::of_document(
+            document,
+            Location { file: Some(&file), path, directory, project, workspace },
+        )
+    }
+
+    pub fn of_document(document: &Document, location: Location<'_>) -> ConfigResult<Self> {
+        let mut config = Self::new();
+        for (line, text) in document.check_top_level()? {
+            config.warn(None, location.file, Some(line), &text);
+        }
+        if let Some(root) = &document.root {
+            for servers in document.server_maps(root, location.workspace)? {
+                config.merge(Self::of_map(servers, document.dialect, &HostFile { root, location }));
+            }
+        }
+        Ok(config)
+    }
+
+    fn of_map(servers: &Node, dialect: Option<Dialect>, file: &HostFile<'_>) -> Self {
+        let (mut config, mut lines) = (Self::new(), HashMap::new());
+        for member in servers.pairs() {
+            let name = &member.name;
+            if is_comment(name) && !member.node.is_object() {
+                continue;
+            }
+            let mut translation = translate(dialect, file, member);
+            let mut warnings = std::mem::take(&mut translation.warnings);
+            let outcome = match (lines.insert(name, member.line), &translation.state) {
+                (Some(first), _) => Err(written_twice(first, member)),
+                (None, EntryState::Internal(why)) => {
+                    config.internal.push((name.clone(), why));
+                    continue;
+                }
+                (None, EntryState::Usable | EntryState::Broken(_)) => {
+                    Definition::read(member, translation, dialect, file, &mut warnings)
+                }
+            };
+            warnings.sort();
+            for (line, text) in warnings {
+                config.warn(Some(name), file.location.file, Some(line), &text);
+            }
+            let (server, definition) = match outcome {
+                Ok((server, definition)) => (Ok(server), Some(Arc::new(definition))),
+                Err(problem) => {
+                    (Err(problem.into_error(file.location.file).with_server(name)), None)
+                }
+            };
+            config.put(name.clone(), server, definition);
+        }
+        config
+    }
+
+    pub(crate) fn warn(
+        &mut self,
+        server: Option<&str>,
+        file: Option<&str>,
+        line: Option<usize>,
+        text: &str,
+    ) {
+        self.warnings.push(ConfigWarning {
+            server: server.map(str::to_owned),
+            located: redact::patterns(&located(file, line, text)),
+            message: redact::patterns(text),
+        });
     }
 
     /// Makes a directory the workspace of every entry.
     pub(crate) fn of_project(mut self, directory: &Path) -> Self {
-        for server in self.entries.values_mut().flatten() {
+        for server in self.entries.values_mut().flat_map(|entry| &mut entry.server) {
             server.project = Some(directory.to_owned());
         }
         self
     }
 
+    /// Adds or replaces an entry, and marks those that have the same URL and OAuth client.
     pub(crate) fn put(
         &mut self,
         name: String,
-        entry: Result<ServerConfig>,
+        server: Result<ServerConfig>,
         definition: Option<Arc<Definition>>,
     ) {
-        match definition {
-            Some(definition) => self.definitions.insert(name.clone(), definition),
-            None => self.definitions.remove(&name),
-        };
-        if self.entries.insert(name.clone(), entry).is_none() {
-            self.order.push(name.clone());
+        let target = server.as_ref().ok().and_then(ServerConfig::login_target);
+        self.entries.insert(name.clone(), LoadedEntry { server, definition });
+        let Some(target) = target else { return };
+        let names = self.logins.entry(target.clone()).or_default();
+        names.insert(name.clone());
+        // Every name but the first was marked when it was put.
+        for name in [&names[0], &name].into_iter().filter(|_| names.len() > 1) {
+            if let Some(LoadedEntry { server: Ok(server), .. }) = self.entries.get_mut(name)
+                && server.login_target().as_ref() == Some(&target)
+            {
+                server.remote.auth.login_owner = LoginOwner::OneOfSeveral;
+            }
         }
-        self.logins.note(&name, &mut self.entries);
     }
 
     fn drop_warnings(&mut self, about: impl Fn(&str) -> bool) {
@@ -204,9 +298,9 @@ impl Config {
                 let cause = format!("cannot read the configuration: {}", file::describe(&error));
                 Problem::new(cause, format!("name a JSON file such as {FILE_EXAMPLE}"))
             })
-            .and_then(|bytes| Document::of_file(&text::decode(&bytes)?, path, dialect))
-            .and_then(|document| document.read_file(path, env::current_dir().ok().as_deref()))
-            .map_err(|problem| problem.into_error(Some(&path.display().to_string())))
+            .and_then(|bytes| Document::of_bytes(&bytes, path, dialect))
+            .and_then(|document| Self::of_file(&document, path, env::current_dir().ok().as_deref()))
+            .map_err(|problem| problem.in_file(path))
     }
 }
 
@@ -217,32 +311,15 @@ impl FromStr for Config {
     fn from_str(text: &str) -> Result<Self> {
         jsonc::parse(&text::tidy(text))
             .map(|root| Document::new(root, Syntax::Json, None, Some(Dialect::Mcpmoor)))
-            .and_then(|document| document.read(Location::default()))
+            .and_then(|document| Self::of_document(&document, Location::default()))
             .map_err(|problem| problem.into_error(None))
     }
 }
 
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map()
-            .entries(self.names().filter_map(|name| self.entries.get_key_value(name)))
-            .finish()
+        f.debug_map().entries(self.entries.iter().map(|(name, it)| (name, &it.server))).finish()
     }
-}
-
-/// Where a text came from.
-#[derive(Clone, Copy, Default)]
-pub struct Location<'a> {
-    /// As the user named it.
-    pub(crate) file: Option<&'a str>,
-    /// Absolute; `None` for a pipe.
-    pub(crate) path: Option<&'a Path>,
-    /// Where relative paths start.
-    pub(crate) directory: Option<&'a Path>,
-    /// The project that the file belongs to.
-    pub(crate) project: Option<&'a Path>,
-    /// The project that servers are wanted for, from a file that has those of many.
-    pub(crate) workspace: Option<&'a Path>,
 }
 
 /// Something in a configuration that looks wrong but stops nothing.
@@ -256,21 +333,6 @@ pub struct ConfigWarning {
 }
 
 impl ConfigWarning {
-    pub(crate) fn new(
-        server: Option<&str>,
-        location: Location<'_>,
-        line: usize,
-        text: &str,
-    ) -> Self {
-        let located = redact::patterns(&located(location.file, Some(line), text));
-        Self { server: server.map(str::to_owned), located, message: redact::patterns(text) }
-    }
-
-    pub(crate) fn general(text: &str) -> Self {
-        let located = redact::patterns(text);
-        Self { server: None, message: located.clone(), located }
-    }
-
     /// What looks wrong, without the server, the file and the line.
     pub fn message(&self) -> &str {
         &self.message

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use crate::dialect::{Dialect, declared_input};
-use crate::entry::{mask, normalize};
-use crate::server::{UnsetVariables, is_shared_by_default};
+use crate::dialect::{Dialect, EntryState, HostFile, Translation, declared_input};
+use crate::entry::{Warnings, is_switched_off, mask, normalize, read_entry};
+use crate::problem::ConfigResult;
+use crate::server::{ServerConfig, UnsetVariables, is_shared_by_default};
 use crate::text::{Variable, command_line, variables};
-use crate::tree::Node;
+use crate::tree::{Member, Node};
 
 /// A server's entry as it was read from a file or a text, fit to be shown.
 ///
@@ -22,7 +23,7 @@ pub struct Definition {
     pub file: Option<PathBuf>,
     pub line: usize,
     pub dialect: Option<Dialect>,
-    /// [Normal](normal), and with its secrets.
+    /// Normalised, and not masked.
     pub entry: Node,
     /// Where its relative paths start.
     pub base: Option<PathBuf>,
@@ -48,7 +49,8 @@ pub struct Input {
 impl Input {
     /// The inputs of an entry that have no fallback.
     pub(crate) fn of(entry: &Node, root: &Node) -> Vec<Self> {
-        let ids: BTreeSet<_> = (entry.all_texts().into_iter().flat_map(variables::references))
+        let ids: BTreeSet<_> = entry
+            .references()
             .filter_map(|reference| match (reference.variable, reference.fallback) {
                 (Variable::Input(id), None) => Some(id),
                 _ => None,
@@ -72,6 +74,39 @@ impl Input {
 }
 
 impl Definition {
+    /// Reads a translated entry, and keeps how it was written.
+    pub(crate) fn read(
+        member: &Member,
+        translation: Translation,
+        dialect: Option<Dialect>,
+        &HostFile { root, location }: &HostFile<'_>,
+        warnings: &mut Warnings,
+    ) -> ConfigResult<(ServerConfig, Self)> {
+        let Translation { entry: mut node, state, losses, .. } = translation;
+        if let EntryState::Broken(problem) = state {
+            if !is_switched_off(&member.node) {
+                return Err(problem.at(member.line));
+            }
+            warnings.push((problem.line.unwrap_or(member.line), problem.cause));
+            node.set("enabled", Node::boolean(member.line, false));
+        }
+        let translated = Member { name: member.name.clone(), line: member.line, node };
+        let mut server = read_entry(&translated, location, warnings)?;
+        server.project = location.project.map(Into::into);
+        let entry = normalize::entry(&translated.node, &server);
+        let definition = Self {
+            file: location.file.map(Into::into),
+            line: member.line,
+            dialect,
+            base: location.directory.map(Into::into),
+            project: server.project.clone(),
+            inputs: Input::of(&entry, root),
+            entry,
+            losses,
+        };
+        Ok((server, definition))
+    }
+
     /// The file, as it was named.
     pub fn file(&self) -> Option<&Path> {
         self.file.as_deref()
@@ -147,7 +182,7 @@ impl Definition {
     }
 }
 
-/// The command line of a normal entry; empty for a remote one.
+/// The command line of a normalised entry; empty for a remote one.
 pub fn command_words(entry: &Node) -> Vec<String> {
     let Some(command) = entry.find_text("command") else { return Vec::new() };
     let (program, args) = match entry.find(&["args"]).and_then(|args| args.texts().ok()) {

@@ -1,18 +1,12 @@
 //! The top level of a file: which dialect it is in, and where its servers are.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 
-use super::config::{Config, ConfigWarning, Location};
-use super::definition::{Definition, Input};
-use crate::dialect::{Dialect, EntryState, HostFile, Translation, claude_project, project_of};
-use crate::entry::{
-    Warnings, is_comment, is_switched_off, looks_like_entry, normalize, read_entry,
-};
+use crate::dialect::{Dialect, claude_project};
+use crate::entry::{Warnings, is_comment, looks_like_entry};
 use crate::problem::{ConfigResult, Problem, quoted, unknown_key};
-use crate::server::ServerConfig;
 use crate::tree::{Member, Node, Syntax, same_word, written_twice};
+use crate::workspace::absolute_path;
 use crate::{store, text};
 
 /// The newest format that this build reads.
@@ -34,9 +28,9 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn of_file(text: &str, path: &Path, stated: Option<Dialect>) -> ConfigResult<Self> {
-        let named =
-            Dialect::of_path(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+    pub fn of_bytes(bytes: &[u8], path: &Path, stated: Option<Dialect>) -> ConfigResult<Self> {
+        let text = &text::decode(bytes)?;
+        let named = Dialect::of_path(&absolute_path(path));
         let syntax = Syntax::of_path(path)
             .or(stated.or(named).map(|dialect| dialect.spec().syntax))
             .unwrap_or_else(|| Syntax::of_text(text));
@@ -55,18 +49,14 @@ impl Document {
             let is_ours = root.member("version").is_some() && root.named(SERVERS_KEY).is_some();
             let shaped = Dialect::of_shape(root, syntax).or(is_ours.then_some(Dialect::Mcpmoor));
             // Visual Studio too has a `.mcp.json`, in the shape of VS Code's file.
-            match named {
-                Some(named) if named == Dialect::Mcpmoor || named.spec().map_in(root).is_some() => {
-                    Some(named)
-                }
-                Some(Dialect::ClaudeCode) | None => shaped.or(named),
-                Some(named) => Some(named),
-            }
+            let has_other_shape =
+                named == Some(Dialect::ClaudeCode) && root.member(SERVERS_KEY).is_none();
+            if has_other_shape { shaped.or(named) } else { named.or(shaped) }
         });
         Self { root, syntax, dialect }
     }
 
-    /// Whether the file has nothing in it but servers, so that any other key is a mistake.
+    /// Whether the file is meant to hold only servers, so that any other key is a mistake.
     fn has_only_servers(&self) -> bool {
         matches!(self.dialect, None | Some(Dialect::Mcpmoor))
     }
@@ -97,51 +87,30 @@ impl Document {
         self.entries().iter().find(|entry| entry.name == name)
     }
 
-    pub fn read_file(&self, path: &Path, workspace: Option<&Path>) -> ConfigResult<Config> {
-        let file = path.display().to_string();
-        // Made absolute now, in case the host changes its directory later.
-        let absolute = std::path::absolute(path).ok().filter(|_| !text::is_stream(path));
-        let path = absolute.as_deref();
-        let project = path.zip(self.dialect).and_then(|(path, host)| project_of(path, host));
-        let directory = project.or_else(|| path?.parent());
-        self.read(Location { file: Some(&file), path, directory, project, workspace })
-    }
-
-    pub fn read(&self, location: Location<'_>) -> ConfigResult<Config> {
-        let mut config = Config::new();
-        let Some(root) = &self.root else {
-            // A failed export or `<(command)` leaves just this, so it does not pass in silence.
-            config.warn(ConfigWarning::new(None, location, 1, "the file is empty"));
-            return Ok(config);
-        };
-        self.check_top_level(root, location, &mut config)?;
-        let path = self.map_path();
-        let local_scope =
-            (location.workspace.filter(|_| self.dialect == Some(Dialect::ClaudeCode)))
-                .and_then(|workspace| claude_project(root, workspace)?.find(path));
-        let source = HostFile {
-            dialect: self.dialect,
-            root,
-            path: location.path,
-            workspace: location.workspace,
-        };
-        for servers in root.find(path).into_iter().chain(local_scope) {
-            let scope = read_servers(servers, &source, location, &self.example())
-                .map_err(|it| it.under(&path.join(".")))?;
-            config.merge(scope);
-        }
-        Ok(config)
-    }
-
-    fn check_top_level(
+    /// The objects that hold servers: the file's own, and then Claude Code's for the workspace.
+    pub(crate) fn server_maps<'a>(
         &self,
-        root: &Node,
-        location: Location<'_>,
-        config: &mut Config,
-    ) -> ConfigResult<()> {
+        root: &'a Node,
+        workspace: Option<&Path>,
+    ) -> ConfigResult<Vec<&'a Node>> {
+        let path = self.map_path();
+        let local_scope = (workspace.filter(|_| self.dialect == Some(Dialect::ClaudeCode)))
+            .and_then(|workspace| claude_project(root, workspace)?.find(path));
+        let maps: Vec<_> = root.find(path).into_iter().chain(local_scope).collect();
+        for other in maps.iter().filter(|map| !map.is_object()) {
+            other.members(&self.example()).map_err(|it| it.under(&path.join(".")))?;
+        }
+        Ok(maps)
+    }
+
+    pub(crate) fn check_top_level(&self) -> ConfigResult<Warnings> {
+        let Some(root) = &self.root else {
+            // A failed export or `<(command)` leaves an empty file, so that gets a warning.
+            return Ok(vec![(1, "the file is empty".to_owned())]);
+        };
         let map = self.map_path()[0];
         let is = |member: &Member, key| same_word(&member.name, key);
-        // A host's own settings are its own business, even if it has one of them twice.
+        // A host's other settings are not checked, not even for duplicates.
         let members = match self.has_only_servers() || !root.is_object() {
             true => root.members(&self.example())?,
             false => root.pairs().iter().filter(|member| !member.node.is_null()).collect(),
@@ -163,98 +132,18 @@ impl Document {
             let foreign = foreign.filter(|member| holds_servers(&member.node));
             return foreign
                 .or(unexpected.next().copied())
-                .map_or(Ok(()), |member| Err(misplaced(member, map, &self.example())));
+                .map_or(Ok(Vec::new()), |member| Err(misplaced(member, map, &self.example())));
         };
         if let Some(again) = maps.next() {
             return Err(written_twice(servers.line, again));
         }
-        for member in unexpected {
-            let text = match looks_like_entry(&member.node) || holds_servers(&member.node) {
+        let warning =
+            |member: &Member| match looks_like_entry(&member.node) || holds_servers(&member.node) {
                 true => format!("{} is outside `{map}` and is ignored", quoted(&member.name)),
                 false => unknown_key(&member.name, TOP_KEYS),
             };
-            config.warn(ConfigWarning::new(None, location, member.line, &text));
-        }
-        Ok(())
+        Ok(unexpected.map(|member| (member.line, warning(member))).collect())
     }
-}
-
-fn read_servers(
-    servers: &Node,
-    source: &HostFile<'_>,
-    location: Location<'_>,
-    example: &str,
-) -> ConfigResult<Config> {
-    let mut config = Config::new();
-    if !servers.is_object() {
-        return servers.members(example).map(|_| config);
-    }
-    let mut lines = HashMap::new();
-    for member in servers.pairs() {
-        let name = &member.name;
-        if is_comment(name) && !member.node.is_object() {
-            continue;
-        }
-        let mut translation = source.translate(member);
-        let mut warnings = std::mem::take(&mut translation.warnings);
-        let outcome = match (lines.insert(name, member.line), &translation.state) {
-            (Some(first), _) => Err(written_twice(first, member)),
-            (None, EntryState::Internal(why)) => {
-                config.internal.push((name.clone(), why));
-                continue;
-            }
-            (None, EntryState::Usable | EntryState::Broken(_)) => {
-                define(member, translation, source, location, &mut warnings)
-            }
-        };
-        warnings.sort();
-        for (line, text) in warnings {
-            config.warn(ConfigWarning::new(Some(name), location, line, &text));
-        }
-        match outcome {
-            Ok((server, definition)) => {
-                config.put(name.clone(), Ok(server), Some(Arc::new(definition)))
-            }
-            Err(problem) => config.put(
-                name.clone(),
-                Err(problem.into_error(location.file).with_server(name)),
-                None,
-            ),
-        }
-    }
-    Ok(config)
-}
-
-fn define(
-    member: &Member,
-    translation: Translation,
-    source: &HostFile<'_>,
-    location: Location<'_>,
-    warnings: &mut Warnings,
-) -> ConfigResult<(ServerConfig, Definition)> {
-    let Translation { entry: mut node, state, losses, .. } = translation;
-    if let EntryState::Broken(problem) = state {
-        if !is_switched_off(&member.node) {
-            return Err(problem.at(member.line));
-        }
-        warnings.push((problem.line.unwrap_or(member.line), problem.cause));
-        node.set("enabled", Node::boolean(member.line, false));
-    }
-    let translated = Member { name: member.name.clone(), line: member.line, node };
-    let mut server = read_entry(&translated, location, warnings)?;
-    server.project = location.project.map(Into::into);
-    let entry = normalize::entry(&translated.node, &server);
-    let definition = Definition {
-        file: location.file.map(Into::into),
-        line: member.line,
-        dialect: source.dialect,
-        base: location.directory.map(Into::into),
-        project: server.project.clone(),
-        inputs: Input::of(&entry, source.root),
-        entry,
-        losses,
-    };
-    Ok((server, definition))
 }
 
 fn check_version(version: &Node) -> ConfigResult<()> {

@@ -1,14 +1,13 @@
-//! Stage 5: whole files become a [`Config`], and a project's only if the user trusts it.
+//! Whole files become a [`Config`]; a project's files only if the user trusts it.
 
 mod config;
 mod definition;
 mod document;
-mod logins;
 mod portable;
 mod project;
 mod snapshot;
 
-pub use self::config::{Config, ConfigWarning, Location};
+pub use self::config::{Config, ConfigWarning};
 pub use self::definition::{Definition, Input, command_words};
 pub use self::document::{Document, FILE_EXAMPLE, NEW_FILE_TEXT, SERVERS_KEY, holds_servers};
 pub use self::portable::PortableConfig;

@@ -2,13 +2,11 @@
 //! why the public types have no `Serialize`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use mcpmoor_wire::error::Result;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::config::Config;
-use crate::entry::keys;
 use crate::server::{
     EntryOrigin, EntryTransport, IgnoredInEq, LocalKeys, Patterns, RemoteKeys, ServerConfig,
     Settings,
@@ -27,8 +25,7 @@ struct Fields {
     base: Option<PathBuf>,
     variables_file: Option<PathBuf>,
     project: Option<PathBuf>,
-    #[serde(serialize_with = "write_origin", deserialize_with = "read_origin")]
-    origin: IgnoredInEq<Option<Arc<EntryOrigin>>>,
+    origin: IgnoredInEq<Option<Box<EntryOrigin>>>,
     settings: Settings,
     max_timeout_is_set: IgnoredInEq<bool>,
     repeatable: Patterns,
@@ -36,44 +33,6 @@ struct Fields {
     exclude: Patterns,
     is_trusted: bool,
     lock_file: IgnoredInEq<Option<PathBuf>>,
-}
-
-fn write_origin<S: Serializer>(
-    origin: &IgnoredInEq<Option<Arc<EntryOrigin>>>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    origin.0.as_deref().map(|origin| (&origin.file, &origin.directory, &origin.lines)).serialize(to)
-}
-
-fn read_origin<'de, D: Deserializer<'de>>(
-    from: D,
-) -> Result<IgnoredInEq<Option<Arc<EntryOrigin>>>, D::Error> {
-    type Written = (Option<String>, Option<PathBuf>, Vec<(String, usize)>);
-    let written = Option::<Written>::deserialize(from)?;
-    let known = |(name, line): (String, usize)| {
-        Some((keys::KEYS.iter().map(keys::EntryKey::name).find(|key| *key == name)?, line))
-    };
-    Ok(IgnoredInEq(written.map(|(file, directory, lines)| {
-        Arc::new(EntryOrigin {
-            file,
-            directory,
-            lines: lines.into_iter().filter_map(known).collect(),
-        })
-    })))
-}
-
-impl Serialize for Patterns {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(self.iter())
-    }
-}
-
-impl<'de> Deserialize<'de> for Patterns {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut patterns = Self::default();
-        patterns.extend(Vec::<String>::deserialize(from)?);
-        Ok(patterns)
-    }
 }
 
 /// Bad entries too, since each fails under its own name. Warnings stay with the sender.

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use mcpmoor_wire::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::config::{Config, ConfigWarning};
-use crate::dialect::Machine;
+use super::config::Config;
 use crate::problem::{ConfigResult, Problem};
 use crate::store::{self, Dirs};
 use crate::text::file;
+use crate::workspace::{absolute_path, is_home, real_path, repository_of};
 
 pub const OWN_FILE: &str = "mcpmoor.json";
 
@@ -38,7 +38,7 @@ pub struct TrustRecord {
     version: u64,
     #[serde(default)]
     pub projects: BTreeMap<String, String>,
-    /// The projects whose entries the user wrote, and whose other files nobody has vouched for.
+    /// The projects whose entries the user wrote, but whose other files are not trusted.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub entries_only: BTreeSet<String>,
 }
@@ -47,13 +47,12 @@ impl Project {
     /// The nearest project at or above a directory. The search ends at the root of a Git
     /// repository, and at the home directory.
     pub fn find(directory: impl AsRef<Path>) -> Option<Self> {
-        let (machine, start) = (Machine::this(), std::path::absolute(directory).ok()?);
-        for directory in start.ancestors() {
+        for directory in std::path::absolute(directory).ok()?.ancestors() {
             let project = Self::at(directory);
             if !project.files.is_empty() {
                 return Some(project);
             }
-            if directory.join(".git").exists() || machine.is_home(directory) {
+            if directory.join(".git").exists() || is_home(directory) {
                 break;
             }
         }
@@ -62,19 +61,17 @@ impl Project {
 
     /// The project whose trust decides whether the user's own servers may use the files around a
     /// directory: the nearest one, or else the repository, or else the directory itself. A project
-    /// in the home directory does not speak for what lies below it.
+    /// in the home directory does not cover the directories below it.
     pub fn around(directory: impl AsRef<Path>) -> Self {
         let directory = directory.as_ref();
-        let nearest = Self::find(directory).filter(|it| !Machine::this().is_home(&it.directory));
+        let nearest = Self::find(directory).filter(|it| !is_home(&it.directory));
         nearest.unwrap_or_else(|| Self::at(Self::workspace_root(directory)))
     }
 
     /// The Git repository, below the home directory, that a directory is in, or else the directory.
     pub(crate) fn workspace_root(directory: &Path) -> PathBuf {
-        let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
-        let machine = Machine::this();
-        let mut below_home = directory.ancestors().take_while(|it| !machine.is_home(it));
-        below_home.find(|it| it.join(".git").exists()).unwrap_or(&directory).to_owned()
+        let directory = absolute_path(directory);
+        repository_of(&directory).unwrap_or(&directory).to_owned()
     }
 
     /// Whether the user's own servers may take code and settings from a workspace.
@@ -87,8 +84,7 @@ impl Project {
 
     /// The project in exactly this directory, which need have no file yet.
     pub fn at(directory: impl AsRef<Path>) -> Self {
-        let directory = directory.as_ref();
-        let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
+        let directory = absolute_path(directory.as_ref());
         let users = Config::user_file().and_then(|file| file.canonicalize().ok());
         let is_its_own = |file: &PathBuf| file.canonicalize().is_ok_and(|file| Some(file) != users);
         let files: Vec<_> =
@@ -143,11 +139,8 @@ impl Project {
 
     /// The real path, so that no link can lend one project's trust to another.
     pub fn key(&self) -> String {
-        let real = self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone());
-        real.to_str().map_or_else(
-            || store::fingerprint([real.as_os_str().as_encoded_bytes()]),
-            str::to_owned,
-        )
+        let real = real_path(&self.directory).into_os_string().into_string();
+        real.unwrap_or_else(|real| store::fingerprint([real.as_encoded_bytes()]))
     }
 
     fn recorded(&self) -> Result<Option<String>> {
@@ -165,13 +158,8 @@ impl TrustRecord {
         let mut names: Vec<_> = config.names().collect();
         names.sort_unstable();
         store::fingerprint(names.into_iter().flat_map(|name| {
-            [
-                name.to_owned(),
-                config
-                    .definition(name)
-                    .map(|it| it.as_stated().sorted().to_json())
-                    .unwrap_or_default(),
-            ]
+            let entry = config.definition(name).map(|it| it.as_stated().sorted().to_json());
+            [name.to_owned(), entry.unwrap_or_default()]
         }))
     }
 
@@ -213,7 +201,7 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// As for [`load`](Self::load), for the user's file and those of a project that has been trusted.
+    /// As for [`load`](Self::load), for the user's file and those of a trusted project.
     pub fn discover(directory: impl AsRef<Path>) -> Result<Self> {
         let mut config = Self::load_default()?;
         let Some(project) = Project::find(directory) else { return Ok(config) };
@@ -231,10 +219,11 @@ impl Config {
             (Ok(None), Ok(_)) => format!(
                 "the project in {location} has servers, which are left out until a person reviews them with `mcpmoor trust`"
             ),
-            (Ok(None), Err(error)) => format!("the project in {location} is left out: {error}"),
-            (Err(error), _) => format!("the project in {location} is left out: {error}"),
+            (Ok(None), &Err(ref error)) | (Err(ref error), _) => {
+                format!("the project in {location} is left out: {error}")
+            }
         };
-        config.warn(ConfigWarning::general(&warning));
+        config.warn(None, None, None, &warning);
         Ok(config)
     }
 }

@@ -6,12 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use mcpmoor_wire::error::Result;
-
-use super::config::Config;
 use super::document::Document;
-use crate::problem::Problem;
-use crate::text::{self, file};
+use crate::text::file;
 use crate::tree::Syntax;
 
 /// What some files were like at one moment. Two are equal if no file was written between them.
@@ -66,36 +62,18 @@ impl FileState {
     fn of(path: &Path) -> Self {
         let modified = path.metadata().and_then(|it| it.modified()).ok();
         let (len, contents) = match file::read(path) {
-            Ok(bytes) => (bytes.len(), FileContents::of(&bytes, path)),
+            Ok(bytes) => match Document::of_bytes(&bytes, path, None) {
+                Ok(Document { root: Some(_), syntax, .. }) => {
+                    (bytes.len(), FileContents::Parsed(syntax))
+                }
+                Ok(Document { root: None, .. }) => (bytes.len(), FileContents::Blank),
+                Err(_) => (bytes.len(), FileContents::Unreadable),
+            },
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 (0, FileContents::Missing)
             }
             Err(_) => (0, FileContents::Unreadable),
         };
         Self { path: path.to_owned(), modified, len, contents }
-    }
-}
-
-impl FileContents {
-    fn of(bytes: &[u8], path: &Path) -> Self {
-        match text::decode(bytes).and_then(|text| Document::of_file(&text, path, None)) {
-            Ok(Document { root: Some(_), syntax, .. }) => Self::Parsed(syntax),
-            Ok(Document { root: None, .. }) => Self::Blank,
-            Err(_) => Self::Unreadable,
-        }
-    }
-}
-
-#[doc(hidden)]
-impl Config {
-    /// Like [`load`](Self::load), for a reload: an empty file is an error.
-    pub fn load_again(path: &Path) -> Result<Self> {
-        let contents = text::read_file_or_stream(path);
-        if contents.as_ref().is_ok_and(|bytes| FileContents::of(bytes, path) == FileContents::Blank)
-        {
-            let problem = Problem::new("the file is empty", "to remove every server, write `{}`");
-            return Err(problem.into_error(Some(&path.display().to_string())));
-        }
-        Self::from_contents(path, contents, None)
     }
 }

@@ -19,7 +19,7 @@ pub struct ResolveContext {
     pub secrets: Option<SecretSource>,
     /// `None` for this process's, read afresh each time.
     pub environment: Option<Arc<Environment>>,
-    /// Children are told their [lineage](super::ancestry_variable).
+    /// Children are told which entries started them, so that a gateway cannot start itself.
     pub is_gateway: bool,
 }
 
@@ -42,7 +42,7 @@ impl ResolveContext {
         declared.map_or_else(env::current_dir, std::path::absolute)
     }
 
-    /// A variable that is for mcpmoor itself. If the host's environment lacks it, this process's counts.
+    /// A variable for mcpmoor itself, from the host's environment or else from this process's.
     pub(crate) fn own_setting(&self, name: &str) -> Option<String> {
         let given = self.environment.as_ref().and_then(|all| all.get(OsStr::new(name)).cloned());
         given.or_else(|| env::var_os(name))?.into_string().ok().filter(|value| !value.is_empty())
@@ -64,7 +64,7 @@ pub(crate) fn variable_name(name: impl AsRef<OsStr>) -> OsString {
 
 impl fmt::Debug for ResolveContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Surroundings")
+        f.debug_struct("ResolveContext")
             .field("workspace", &self.workspace)
             .field("profile", &self.profile)
             .finish_non_exhaustive()

@@ -1,9 +1,9 @@
-//! Which of the host's variables a local server gets without asking. The lists name what may
-//! pass, so a key that nobody thought of stays with the host.
+//! Which of the host's variables a local server gets without asking. These are allow-lists, so an
+//! unknown API key is never passed on.
 
 use mcpmoor_wire::redact::is_secret_name;
 
-/// Who and where the user is, and the way to the desktop and local agents.
+/// The user's identity and locale, and the sockets of the desktop and of local agents.
 const SESSION: &str = "PATH HOME USER LOGNAME LANG TERM SHELL TMPDIR TZ \
     DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS SSH_AUTH_SOCK \
     DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG";
@@ -27,7 +27,7 @@ const LAUNCHERS: &str = "CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO DENO_C
     UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY UV_INSECURE_HOST \
     UV_NATIVE_TLS UV_SYSTEM_CERTS UV_CONFIG_FILE UV_CACHE_DIR UV_PYTHON_INSTALL_MIRROR GOPROXY";
 
-/// These differ from one terminal or login to the next, and make no other server of a program.
+/// These differ from one terminal or login to the next, so they are left out of an entry's digest.
 const PER_TERMINAL: &str = "TERM SHELL LC_TERMINAL LC_TERMINAL_VERSION XDG_SEAT XDG_SEAT_PATH \
     XDG_VTNR XDG_SESSION_ID XDG_SESSION_CLASS XDG_SESSION_PATH";
 
@@ -52,7 +52,7 @@ pub fn describes_session(name: &str) -> bool {
         || ((name.starts_with("LC_") || name.starts_with("XDG_")) && !is_secret_name(name))
 }
 
-/// Whether a server might well rely on this variable, and does not inherit it.
+/// Whether the variable looks like a service's setting, and servers do not inherit it.
 pub fn is_withheld_setting(name: &str) -> bool {
     const WORDS: &str = "URL URI HOST ENDPOINT PROFILE REGION PROJECT ACCOUNT TENANT CREDENTIALS \
         AWS AZURE GOOGLE KUBECONFIG PYTHONPATH VIRTUAL JAVA NODE PGHOST PGUSER PGDATABASE";

@@ -10,7 +10,7 @@ use url::{Host, Url};
 
 use crate::server::{LiveFields, parse_url};
 use crate::text::{self, file};
-use crate::tree::{Node, Value, jsonc};
+use crate::tree::{Node, jsonc};
 
 pub(crate) struct LiveEndpoint {
     pub(crate) url: Url,
@@ -30,13 +30,9 @@ pub(crate) fn read(path: &Path, fields: &LiveFields) -> Result<LiveEndpoint> {
 
 fn parse(bytes: &[u8], fields: &LiveFields) -> Result<LiveEndpoint, String> {
     let root = text::decode(bytes).and_then(|text| jsonc::parse(&text));
-    let Ok(Some(Node { value: Value::Map(members), .. })) = root else {
-        return Err("it is not a JSON object".into());
-    };
-    let field = |name: &str| {
-        let member = members.iter().find(|member| member.name == name)?;
-        member.node.text().ok().map(str::trim).filter(|text| !text.is_empty())
-    };
+    let root = root.ok().flatten().filter(Node::is_object).ok_or("it is not a JSON object")?;
+    let field =
+        |name: &str| root.named(name)?.text().ok().map(str::trim).filter(|it| !it.is_empty());
     let required = |name: &str| field(name).ok_or_else(|| format!("it has no `{name}`"));
 
     let mut url = parse_url(required(&fields.url)?).map_err(|problem| problem.cause)?;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf, is_separator};
 use mcpmoor_wire::error::Result;
 
 use super::context::{Environment, variable_name};
-use super::inherit;
 use super::resolved::{Launch, Target};
 use super::resolver::Resolver;
 use super::untrusted::Untrusted;
+use super::{ancestry, inherit};
 use crate::problem::Problem;
 use crate::server::LocalKeys;
 use crate::store;
@@ -45,7 +45,7 @@ pub(crate) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
     ];
     if let Some((key, _)) = with_nul.into_iter().find(|(_, with_nul)| *with_nul) {
         let problem = Problem::new("a program cannot be given a NUL character", "remove it");
-        return Err(resolver.fail((key, problem)));
+        return Err(resolver.fail(key, problem));
     }
 
     let (malware_check, kill_detached) = (!keys.skip_malware_check, keys.kill_detached);
@@ -58,7 +58,7 @@ pub(crate) fn resolve(resolver: &Resolver<'_>) -> Result<(Target, String)> {
             .chain([cwd.as_os_str().as_encoded_bytes()])
             .chain(variables.map(|text| text.as_encoded_bytes())),
     );
-    let ancestry_variable = resolver.entry.ancestry_variable(resolver.resolve_context);
+    let ancestry_variable = ancestry::variable(keys, resolver.resolve_context);
     let env = per_terminal.into_iter().chain(significant).chain(ancestry_variable).collect();
     let osv_url = resolver.resolve_context.own_setting("MCPMOOR_OSV_URL");
     let launch =
@@ -74,7 +74,7 @@ fn working_directory(resolver: &Resolver<'_>) -> Result<PathBuf> {
     // Left to the spawn, this would be reported as a missing program.
     if !cwd.is_dir() {
         let cause = format!("there is no directory `{}`", cwd.display());
-        return Err(resolver.fail(("cwd", Problem::new(cause, resolver.path_advice()))));
+        return Err(resolver.fail("cwd", Problem::new(cause, resolver.path_advice())));
     }
     Ok(cwd)
 }
@@ -84,7 +84,7 @@ fn program_and_args(resolver: &Resolver<'_>, cwd: &Path) -> Result<(String, Vec<
     let expand_all = |key, words: &[String]| -> Result<Vec<_>> {
         words.iter().map(|word| resolver.expand(key, word)).collect()
     };
-    let fail = |problem| resolver.fail(("command", problem));
+    let fail = |problem| resolver.fail("command", problem);
     let whole = resolver.expand("command", written)?;
     let is_line = args.is_empty()
         && whole.contains(char::is_whitespace)

@@ -1,5 +1,5 @@
-//! Stage 6: an entry becomes concrete for one attempt to connect. Nothing before this stage expands
-//! a variable or reads a file that an entry names.
+//! An entry becomes concrete for one attempt to connect. Nothing before this stage expands a
+//! variable or reads a file that an entry names.
 
 mod ancestry;
 mod context;
@@ -13,6 +13,7 @@ mod resolver;
 mod untrusted;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use mcpmoor_wire::error::Result;
 use mcpmoor_wire::redact::Secrets;
@@ -23,7 +24,8 @@ pub use self::resolved::{ClientCert, Launch, Proxy, Remote, Resolved, Target, Ve
 use self::resolver::Resolver;
 pub use self::resolver::is_common_value;
 pub use self::untrusted::Untrusted;
-use crate::server::ServerConfig;
+use crate::server::{LocalKeys, RemoteKeys, ServerConfig};
+use crate::store;
 
 #[doc(hidden)]
 impl ServerConfig {
@@ -41,6 +43,67 @@ impl ServerConfig {
             unshared: BTreeMap::new(),
             secrets: Secrets::default(),
         };
-        resolver.run().map_err(|error| error.with_server(server).redact(&resolver.secrets))
+        run(&mut resolver).map_err(|error| error.with_server(server).redact(&resolver.secrets))
     }
+
+    /// Whether a gateway started this process, or one of its ancestors, by this entry.
+    pub fn is_ancestor(&self, resolve_context: &ResolveContext) -> bool {
+        !self.is_remote() && ancestry::includes(&self.local, resolve_context)
+    }
+
+    /// A hash of what decides which server this is, as the key of a cache on disk. It reads no
+    /// variable and no file, and limits such as timeouts are no part of it. The context gives
+    /// the workspace, where the entry depends on it, and the profile of a remote server.
+    pub fn fingerprint(&self, resolve_context: &ResolveContext) -> String {
+        let Self { local, remote, .. } = self;
+        let path =
+            |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let written = serde_json::json!([
+            format!("{:?} {:?}", self.transport, self.settings.protocol),
+            [path(&self.base), path(&self.env_file), path(&self.variables_file), path(&local.cwd)],
+            [path(&remote.client_cert), path(&remote.live_endpoint)],
+            [local.command, remote.url, remote.live_fields.url],
+            local.args,
+            local.env,
+            local.env_pass.iter().collect::<Vec<_>>(),
+            remote.headers,
+            remote.identity,
+            self.is_remote().then_some(&resolve_context.profile),
+        ])
+        .to_string();
+        let in_workspace = (!self.is_remote() && local.cwd.is_none())
+            || (self.base.is_none() && self.has_relative_paths())
+            || written.contains("${workspaceFolder");
+        let workspace = in_workspace.then(|| self.workspace(resolve_context).ok()).flatten();
+        let workspace = workspace.unwrap_or_default().into_os_string();
+        store::fingerprint([written.as_bytes(), workspace.as_encoded_bytes()])
+    }
+
+    /// The entry's project, or else the host's workspace.
+    pub(crate) fn workspace(&self, resolve_context: &ResolveContext) -> std::io::Result<PathBuf> {
+        self.project.clone().map_or_else(|| resolve_context.workspace(), Ok)
+    }
+}
+
+fn run(resolver: &mut Resolver<'_>) -> Result<Resolved> {
+    let entry = resolver.entry;
+    entry.check().map_err(|(key, problem)| resolver.fail(key, problem))?;
+    if let Some(path) = &entry.env_file {
+        resolver.from_file = resolver.read_dotenv("env_file", path)?;
+    }
+    if let Some(path) = &entry.variables_file {
+        resolver.unshared = resolver.read_dotenv("variables_file", path)?;
+    }
+    let (target, digest) = if entry.is_remote() {
+        if entry.local != LocalKeys::default() {
+            resolver.warn("settings for a local server are ignored, because this one has a URL");
+        }
+        remote::resolve(resolver)?
+    } else {
+        if entry.remote != RemoteKeys::default() {
+            resolver.warn("HTTP settings are ignored, because this server is a local one");
+        }
+        local::resolve(resolver)?
+    };
+    Ok(Resolved { target, secrets: resolver.secrets.clone(), digest })
 }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::resolver::{DigestParts, Resolver};
 use crate::problem::Problem;
-use crate::server::{AuthMode, LoginOwner, OAuth, OAuthFlow, is_pem, parse_url};
+use crate::server::{AuthMode, LoginOwner, OAuthFlow, OAuthKeys, is_pem, parse_url};
 
 /// Time to find a password and a second factor.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
@@ -87,10 +87,10 @@ pub(crate) fn resolve(
             return Ok(None);
         }
         AuthMode::Configured(oauth) => (&**oauth, true),
-        AuthMode::Automatic if !has_own_header => (&OAuth::default(), false),
+        AuthMode::Automatic if !has_own_header => (&OAuthKeys::default(), false),
         AuthMode::Automatic | AuthMode::None => return Ok(None),
     };
-    let OAuth { flow, redirect_port, timeout, allow_hosts, dpop, .. } = written.clone();
+    let OAuthKeys { flow, redirect_port, timeout, allow_hosts, dpop, .. } = written.clone();
     let file =
         written.assertion_file.as_ref().map(|path| resolver.path("oauth", path)).transpose()?;
     let others = (is_explicit, flow, redirect_port, timeout, &allow_hosts, dpop, &file);
@@ -103,7 +103,7 @@ pub(crate) fn resolve(
         ClientAuth::from_name(&name).ok_or_else(|| {
             let fix =
                 "write `none`, `client_secret_basic`, `client_secret_post` or `private_key_jwt`";
-            resolver.fail(("oauth", Problem::new("unknown `token_endpoint_auth_method`", fix)))
+            resolver.fail("oauth", Problem::new("unknown `token_endpoint_auth_method`", fix))
         })
     });
     let settings = OAuthSettings {
@@ -136,23 +136,23 @@ pub(crate) fn resolve(
     match settings.missing_key() {
         Some((what, missing)) => {
             let problem = Problem::new(format!("{what} needs {missing}"), "add it under `oauth`");
-            Err(resolver.fail(("oauth", problem)))
+            Err(resolver.fail("oauth", problem))
         }
         None => Ok(Some(settings)),
     }
 }
 
-/// The text keys that are not empty, by their short names.
-fn texts(
+/// The text keys that are not empty.
+fn texts<'a>(
     resolver: &Resolver<'_>,
-    written: &OAuth,
+    written: &'a OAuthKeys,
     digest: &mut DigestParts,
-) -> Result<BTreeMap<&'static str, String>> {
+) -> Result<BTreeMap<&'a str, String>> {
     let mut texts = BTreeMap::new();
-    for (key, text) in &written.texts {
-        let name = key.trim_start_matches("oauth.");
-        let wrong = |problem: Problem| resolver.fail(("oauth", problem.under(name)));
-        let mut text = resolver.expand("oauth", text)?.trim().to_owned();
+    for (name, unexpanded) in &written.texts {
+        let name = name.as_str();
+        let wrong = |problem: Problem| resolver.fail("oauth", problem.under(name));
+        let mut text = resolver.expand("oauth", unexpanded)?.trim().to_owned();
         if text.is_empty() {
             continue;
         }
@@ -166,15 +166,12 @@ fn texts(
             }
         } else if name == "private_key" && !is_pem(&text) {
             // No error may quote this: it can be a key that has lost its first line.
-            let read = resolver.read("oauth", Path::new(&written.texts[key])).map_err(|_| {
-                wrong(Problem::new(
-                    "it is neither PEM nor a file that we can read",
-                    resolver.path_advice(),
-                ))
-            })?;
-            text = String::from_utf8_lossy(&read.1).into_owned();
+            let cause = "it is neither PEM nor a file that we can read";
+            let unreadable = |_| wrong(Problem::new(cause, resolver.path_advice()));
+            let (_, pem) = resolver.read("oauth", Path::new(unexpanded)).map_err(unreadable)?;
+            text = String::from_utf8_lossy(&pem).into_owned();
         }
-        digest.add(key, text.as_str());
+        digest.add(name, text.as_str());
         texts.insert(name, text);
     }
     Ok(texts)

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mcpmoor_wire::error::Result;
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::resolved::{ClientCert, Proxy, Remote, Target, Verify};
-use super::resolver::{DigestParts, Resolver, percent_decode};
+use super::resolver::{DigestParts, Resolver};
 use super::{inherit, live};
 use crate::entry::mask;
 use crate::problem::Problem;
@@ -68,7 +69,7 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
     let keys = &resolver.entry.remote;
     let header = |key, name: &str, value: String| {
         resolver.note_named(name, &value);
-        check_header(name, &value).map_err(|problem| resolver.fail((key, problem)))?;
+        check_header(name, &value).map_err(|problem| resolver.fail(key, problem))?;
         Result::<_>::Ok((name.to_owned(), value.trim().to_owned()))
     };
     let mut headers = Headers::new();
@@ -88,7 +89,7 @@ fn address(resolver: &Resolver<'_>) -> Result<(Url, Headers)> {
         endpoint.url
     } else {
         let text = resolver.expand_escaped("url", &keys.url, escape_in_url)?;
-        parse_url(&text).map_err(|problem| resolver.fail(("url", problem)))?
+        parse_url(&text).map_err(|problem| resolver.fail("url", problem))?
     };
     resolver.note_urls(url.as_str());
     // Some services put the key in the path or the query, which errors quote.
@@ -136,7 +137,7 @@ fn take_credentials(url: &mut Url) -> Option<String> {
     }
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     url.set_username("").and_then(|()| url.set_password(None)).ok()?;
-    Some(format!("Basic {}", BASE64_STANDARD.encode(percent_decode(&pair))))
+    Some(format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)))))
 }
 
 fn client_cert(resolver: &Resolver<'_>, digest: &mut DigestParts) -> Result<Option<ClientCert>> {
@@ -180,7 +181,7 @@ fn proxy(resolver: &Resolver<'_>, digest: &mut DigestParts) -> Result<Proxy> {
             let url = resolver.expand_escaped("proxy", written.trim(), escape_in_url)?;
             if url.is_empty() {
                 let problem = Problem::new("it is empty", "write a proxy's URL, or false for none");
-                return Err(resolver.fail(("proxy", problem)));
+                return Err(resolver.fail("proxy", problem));
             }
             resolver.note_address(&url);
             digest.add("proxy", url.as_str());

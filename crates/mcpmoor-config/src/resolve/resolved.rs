@@ -61,7 +61,7 @@ pub struct Remote {
     pub oauth: Option<Arc<OAuthSettings>>,
 }
 
-/// Which certificate authorities to believe.
+/// Which certificate authorities to trust.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Verify {
     System,

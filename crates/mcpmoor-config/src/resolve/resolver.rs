@@ -1,20 +1,19 @@
 //! Makes an entry concrete for one attempt: expands its variables, anchors its paths, and notes
 //! every secret on the way so that no message can show one.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
 use mcpmoor_wire::error::{Error, Result};
 use mcpmoor_wire::redact::{Secrets, is_secret_name};
+use percent_encoding::percent_decode_str;
 
 use super::context::{Environment, ResolveContext, variable_name};
-use super::resolved::Resolved;
-use super::{inherit, local, remote};
+use super::inherit;
 use crate::entry::mask;
 use crate::problem::{Problem, located};
-use crate::server::{KeyProblem, LocalKeys, RemoteKeys, ServerConfig, UnsetVariables};
+use crate::server::{ServerConfig, UnsetVariables};
 use crate::text::{self, Variable, dotenv, file, variables};
 use crate::trace::ConnectTrace;
 
@@ -50,7 +49,7 @@ impl DigestParts {
     pub(crate) fn file(
         &mut self,
         resolver: &Resolver<'_>,
-        key: &'static str,
+        key: &str,
         written: &Option<PathBuf>,
     ) -> Result<Option<PathBuf>> {
         let Some(written) = written else { return Ok(None) };
@@ -64,33 +63,10 @@ impl DigestParts {
 pub(crate) type Escape = fn(&str, Range<usize>, String) -> String;
 
 impl Resolver<'_> {
-    pub(crate) fn run(&mut self) -> Result<Resolved> {
-        let entry = self.entry;
-        entry.check().map_err(|fault| self.fail(fault))?;
-        if let Some(path) = &entry.env_file {
-            self.from_file = self.read_dotenv("env_file", path)?;
-        }
-        if let Some(path) = &entry.variables_file {
-            self.unshared = self.read_dotenv("variables_file", path)?;
-        }
-        let (target, digest) = if entry.is_remote() {
-            if entry.local != LocalKeys::default() {
-                self.warn("settings for a local server are ignored, because this one has a URL");
-            }
-            remote::resolve(self)?
-        } else {
-            if entry.remote != RemoteKeys::default() {
-                self.warn("HTTP settings are ignored, because this server is a local one");
-            }
-            local::resolve(self)?
-        };
-        Ok(Resolved { target, secrets: self.secrets.clone(), digest })
-    }
-
-    pub(crate) fn fail(&self, (key, mut problem): KeyProblem) -> Error {
+    /// An error that gives the file and line of a key.
+    pub(crate) fn fail(&self, key: &str, mut problem: Problem) -> Error {
         let origin = self.entry.origin.0.as_deref();
-        let line = origin.and_then(|origin| origin.lines.iter().find(|(name, _)| *name == key));
-        problem.line = line.map(|(_, line)| *line);
+        problem.line = origin.and_then(|origin| origin.lines.get(key).copied());
         problem.under(key).into_error(origin.and_then(|origin| origin.file.as_deref()))
     }
 
@@ -102,21 +78,25 @@ impl Resolver<'_> {
         }
     }
 
-    fn read_dotenv(&self, key: &'static str, written: &Path) -> Result<BTreeMap<String, String>> {
+    pub(crate) fn read_dotenv(
+        &self,
+        key: &str,
+        written: &Path,
+    ) -> Result<BTreeMap<String, String>> {
         let (path, bytes) = self.read(key, written)?;
         text::decode(&bytes).and_then(|text| dotenv::parse(&text)).map_err(|problem| {
             let file = path.display().to_string();
             let cause = located(Some(&file), problem.line, &problem.cause);
-            self.fail((key, Problem::new(cause, problem.fix)))
+            self.fail(key, Problem::new(cause, problem.fix))
         })
     }
 
     /// The file that a key names, and its contents.
-    pub(crate) fn read(&self, key: &'static str, written: &Path) -> Result<(PathBuf, Vec<u8>)> {
+    pub(crate) fn read(&self, key: &str, written: &Path) -> Result<(PathBuf, Vec<u8>)> {
         let path = self.path(key, written)?;
         let bytes = file::read(&path).map_err(|error| {
             let cause = format!("cannot read `{}`: {}", path.display(), file::describe(&error));
-            self.fail((key, Problem::new(cause, self.path_advice())))
+            self.fail(key, Problem::new(cause, self.path_advice()))
         })?;
         Ok((path, bytes))
     }
@@ -129,7 +109,7 @@ impl Resolver<'_> {
     }
 
     /// An absolute path. A relative one starts at the entry's file, or else at the workspace.
-    pub(crate) fn path(&self, key: &'static str, written: &Path) -> Result<PathBuf> {
+    pub(crate) fn path(&self, key: &str, written: &Path) -> Result<PathBuf> {
         let path = match written.to_str() {
             Some(text) => self.expand(key, text)?.into(),
             None => written.to_owned(),
@@ -147,10 +127,10 @@ impl Resolver<'_> {
         path.strip_prefix("~").ok().and_then(|rest| Some(self.home()?.join(rest))).unwrap_or(path)
     }
 
-    pub(crate) fn workspace(&self, key: &'static str) -> Result<PathBuf> {
+    pub(crate) fn workspace(&self, key: &str) -> Result<PathBuf> {
         self.entry.workspace(self.resolve_context).map_err(|error| {
             let cause = format!("cannot use the current directory: {}", file::describe(&error));
-            self.fail((key, Problem::new(cause, "run from a directory that exists")))
+            self.fail(key, Problem::new(cause, "run from a directory that exists"))
         })
     }
 
@@ -160,17 +140,12 @@ impl Resolver<'_> {
         home.map(PathBuf::from).or_else(std::env::home_dir)
     }
 
-    pub(crate) fn expand(&self, key: &'static str, text: &str) -> Result<String> {
+    pub(crate) fn expand(&self, key: &str, text: &str) -> Result<String> {
         self.expand_escaped(key, text, |_, _, value| value)
     }
 
     /// Expands in one pass: what a variable holds is never searched for more references.
-    pub(crate) fn expand_escaped(
-        &self,
-        key: &'static str,
-        text: &str,
-        escape: Escape,
-    ) -> Result<String> {
+    pub(crate) fn expand_escaped(&self, key: &str, text: &str, escape: Escape) -> Result<String> {
         let mut expanded = String::new();
         let mut copied = 0;
         for reference in variables::references(text) {
@@ -179,7 +154,7 @@ impl Resolver<'_> {
                     escape(text, reference.span.clone(), value)
                 }
                 (_, Some(fallback)) => self.expand(key, fallback)?,
-                (_, None) => self.unset(key, reference.variable, &text[reference.span.clone()])?,
+                (_, None) => self.unset(key, reference.variable, reference.written)?,
             };
             expanded
                 .extend([variables::unescape(&text[copied..reference.span.start], true), value]);
@@ -189,9 +164,9 @@ impl Resolver<'_> {
     }
 
     /// What stands for a reference that has neither a value nor a fallback.
-    fn unset(&self, key: &'static str, variable: Variable<'_>, written: &str) -> Result<String> {
+    fn unset(&self, key: &str, variable: Variable<'_>, written: &str) -> Result<String> {
         let fail =
-            |cause, fix| Err(self.fail((key, Problem::new(format!("`{written}` {cause}"), fix))));
+            |cause, fix| Err(self.fail(key, Problem::new(format!("`{written}` {cause}"), fix)));
         let name = match variable {
             Variable::Named(name) => name,
             Variable::Input(id) => {
@@ -221,7 +196,7 @@ impl Resolver<'_> {
         Ok(value.to_owned())
     }
 
-    fn value(&self, key: &'static str, variable: Variable<'_>) -> Result<Option<String>> {
+    fn value(&self, key: &str, variable: Variable<'_>) -> Result<Option<String>> {
         let value = match variable {
             Variable::Home => self.home().map(PathBuf::into_os_string),
             Variable::Workspace => Some(self.workspace(key)?.into_os_string()),
@@ -234,7 +209,7 @@ impl Resolver<'_> {
             }
             Variable::File(path) => {
                 let (_, bytes) = self.read(key, Path::new(path))?;
-                let text = text::decode(&bytes).map_err(|problem| self.fail((key, problem)))?;
+                let text = text::decode(&bytes).map_err(|problem| self.fail(key, problem))?;
                 self.secrets.add(&text);
                 Some(text.trim().into())
             }
@@ -247,10 +222,10 @@ impl Resolver<'_> {
             }
         };
         value.map(|value| value.into_string()).transpose().map_err(|_| {
-            self.fail((
+            self.fail(
                 key,
                 Problem::new("a variable's value is not UTF-8", "pass it with `env_pass`"),
-            ))
+            )
         })
     }
 
@@ -318,7 +293,7 @@ impl Resolver<'_> {
 
     fn note_encoded(&self, secret: &str) {
         self.secrets.add(secret);
-        self.secrets.add(&String::from_utf8_lossy(&percent_decode(secret)));
+        self.secrets.add(&percent_decode_str(secret).decode_utf8_lossy());
     }
 }
 
@@ -326,8 +301,4 @@ impl Resolver<'_> {
 pub fn is_common_value(value: &str) -> bool {
     value.parse::<u16>().is_ok()
         || COMMON_VALUES.split(' ').any(|common| common.eq_ignore_ascii_case(value))
-}
-
-pub(crate) fn percent_decode(text: &str) -> Cow<'_, [u8]> {
-    percent_encoding::percent_decode_str(text).into()
 }

@@ -13,17 +13,17 @@ use super::resolver::Resolver;
 use crate::load::Project;
 use crate::problem::Problem;
 use crate::text::variables;
+use crate::workspace::real_path;
 
 /// Variables that list directories to take code from.
 const SEARCH_PATHS: &str = "PATH PYTHONPATH NODE_PATH RUBYLIB PERL5LIB CLASSPATH LD_LIBRARY_PATH \
     DYLD_LIBRARY_PATH";
 
-/// A workspace that is not trusted, as one entry meets it.
+/// An untrusted workspace, and the parts of one entry's command line that point into it.
 #[derive(Clone)]
 pub struct Untrusted {
     /// The repository that the workspace is in, or else the workspace.
     root: PathBuf,
-    home: Option<PathBuf>,
     /// The words of the command line that may have their paths from the workspace.
     derived: Vec<String>,
 }
@@ -36,10 +36,9 @@ impl Untrusted {
             entry.origin.0.as_deref().filter(|it| it.file.is_some() && entry.project.is_none())?;
         let workspace = resolver.workspace("cwd").ok()?;
         let root = Project::workspace_root(&workspace);
-        let mut untrusted =
-            Self { root, home: env::home_dir().map(|it| real(&it)), derived: Vec::new() };
+        let mut untrusted = Self { root, derived: Vec::new() };
 
-        let is_inside = |file: &Path| real(file).starts_with(real(&untrusted.root));
+        let is_inside = |file: &Path| real_path(file).starts_with(real_path(&untrusted.root));
         let has_own_cwd = |cwd: &PathBuf| !untrusted.is_named_in(resolver, &cwd.to_string_lossy());
         if untrusted.is_users(&workspace)
             || origin.directory.as_deref().is_some_and(is_inside)
@@ -71,7 +70,7 @@ impl Untrusted {
         };
         let path = resolver.path("env_file", written)?;
         let cause = format!("`{}` is in a workspace that is not trusted", path.display());
-        Err(resolver.fail(("env_file", Problem::new(cause, self.advice()))))
+        Err(resolver.fail("env_file", Problem::new(cause, self.advice())))
     }
 
     /// Takes the workspace off every search path: relative and empty elements, and those that a
@@ -105,7 +104,8 @@ impl Untrusted {
     /// Whether a directory is the user's home or above it, where no clone has files.
     pub fn is_users(&self, directory: &Path) -> bool {
         directory.parent().is_none()
-            || self.home.as_ref().is_some_and(|home| home.starts_with(real(directory)))
+            || env::home_dir()
+                .is_some_and(|home| real_path(&home).starts_with(real_path(directory)))
     }
 
     pub fn advice(&self) -> String {
@@ -118,12 +118,8 @@ impl Untrusted {
     /// Whether a text has a variable whose value is the workspace, or a path in it.
     fn is_named_in(&self, resolver: &Resolver<'_>, text: &str) -> bool {
         variables::references(text).any(|reference| {
-            let value = resolver.expand("cwd", &text[reference.span]);
+            let value = resolver.expand("cwd", reference.written);
             value.is_ok_and(|value| Path::new(&value).starts_with(&self.root))
         })
     }
-}
-
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }

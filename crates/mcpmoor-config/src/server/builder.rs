@@ -7,7 +7,9 @@ use super::ServerConfig;
 use super::fields::{EntryTransport, LiveFields, ProxyKey};
 use super::oauth::{AuthMode, OAuth};
 use super::sampling::SamplingLimits;
-use super::settings::{MAX_DURATION, Protocol, Settings, UnsetVariables, is_shared_by_default};
+use super::settings::{Protocol, Settings, UnsetVariables};
+use crate::tree::MAX_DURATION;
+use crate::workspace::absolute_path;
 
 /// The most that a semaphore can count on a 32-bit machine, rounded down.
 const MAX_CONCURRENT: usize = 1 << 28;
@@ -335,8 +337,7 @@ impl ServerConfig {
     /// file that the entry was read from, and none for an entry made in code.
     #[must_use]
     pub fn lock_file(mut self, path: impl Into<PathBuf>) -> Self {
-        let path = path.into();
-        self.lock_file.0 = Some(std::path::absolute(&path).unwrap_or(path));
+        self.lock_file.0 = Some(absolute_path(&path.into()));
         self
     }
 
@@ -361,12 +362,6 @@ impl ServerConfig {
     pub fn share(mut self, share: bool) -> Self {
         self.settings.share = share;
         self
-    }
-
-    /// To be called whenever the command line or the URL has been set.
-    pub(crate) fn set_default_sharing(&mut self) {
-        let words = [&self.local.command, &self.remote.url].into_iter().chain(&self.local.args);
-        self.settings.share = is_shared_by_default(words);
     }
 
     /// What becomes of a reference to a variable that is not set. Default: the server fails. With
@@ -416,11 +411,8 @@ impl ServerConfig {
     /// ```
     #[must_use]
     pub fn oauth(mut self, change: impl FnOnce(OAuth) -> OAuth) -> Self {
-        let present = match self.remote.auth.mode {
-            AuthMode::Configured(oauth) => *oauth,
-            AuthMode::Automatic | AuthMode::None => OAuth::default(),
-        };
-        self.remote.auth.mode = AuthMode::Configured(Box::new(change(present)));
+        let keys = self.remote.auth.keys().cloned().unwrap_or_default();
+        self.remote.auth.mode = AuthMode::Configured(Box::new(change(OAuth { keys }).keys));
         self
     }
 

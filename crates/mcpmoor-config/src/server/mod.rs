@@ -1,5 +1,6 @@
 //! One server's entry as it is written: variables unexpanded, and paths still relative.
 
+#[warn(missing_docs)]
 mod builder;
 mod fields;
 mod lints;
@@ -9,26 +10,26 @@ mod sampling;
 mod settings;
 mod validate;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
 
 use mcpmoor_wire::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::fields::{EntryTransport, LiveFields, LocalKeys, ProxyKey, RemoteKeys};
-pub(crate) use self::oauth::{AuthMode, is_pem};
+pub(crate) use self::oauth::{AuthMode, OAuthKeys, is_pem};
 pub use self::oauth::{LoginOwner, OAuth, OAuthFlow};
 pub use self::patterns::Patterns;
 pub use self::sampling::{SamplingLimits, SamplingSettings};
 pub(crate) use self::settings::is_shared_by_default;
-pub use self::settings::{MAX_DURATION, Protocol, Settings, UnsetVariables};
-pub(crate) use self::validate::{KeyProblem, check_header, parse_url};
+pub use self::settings::{Protocol, Settings, UnsetVariables};
+use self::validate::KeyProblem;
+pub(crate) use self::validate::{check_header, parse_url};
 use crate::problem::{Problem, quoted};
-use crate::resolve::ResolveContext;
 use crate::store;
-use crate::text::command_line;
+use crate::text::{command_line, variables};
 
 /// How to start or reach one server, and how to treat it.
 ///
@@ -64,7 +65,7 @@ pub struct ServerConfig {
     pub(crate) project: Option<PathBuf>,
     /// The directory of the entry's file, if the entry has paths that start there.
     pub(crate) base: Option<PathBuf>,
-    pub(crate) origin: IgnoredInEq<Option<Arc<EntryOrigin>>>,
+    pub(crate) origin: IgnoredInEq<Option<Box<EntryOrigin>>>,
     pub(crate) settings: Settings,
     pub(crate) max_timeout_is_set: IgnoredInEq<bool>,
     pub(crate) repeatable: Patterns,
@@ -77,11 +78,13 @@ pub struct ServerConfig {
 }
 
 /// Where an entry was written, for the errors that only show when it is resolved.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct EntryOrigin {
     pub(crate) file: Option<String>,
     /// The directory that the file belongs to. `None` for a pipe.
     pub(crate) directory: Option<PathBuf>,
-    pub(crate) lines: Vec<(&'static str, usize)>,
+    /// The line of each key.
+    pub(crate) lines: BTreeMap<String, usize>,
 }
 
 /// A value that is no part of an entry's meaning, and so is equal to any other.
@@ -101,76 +104,86 @@ impl ServerConfig {
     pub fn is_enabled(&self) -> bool {
         self.settings.enabled
     }
+}
 
-    #[doc(hidden)]
+#[doc(hidden)]
+impl ServerConfig {
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
     /// Whether the entry says that this tool is safe to run twice.
-    #[doc(hidden)]
     pub fn is_repeatable(&self, tool: &str) -> bool {
         self.repeatable.matches(tool)
     }
 
     /// Whether the entry lets this tool be seen and called.
-    #[doc(hidden)]
     pub fn admits(&self, tool: &str) -> bool {
         self.include.as_ref().is_none_or(|only| only.matches(tool)) && !self.exclude.matches(tool)
     }
 
-    #[doc(hidden)]
     pub fn is_trusted(&self) -> bool {
         self.is_trusted
     }
 
-    #[doc(hidden)]
     pub fn lock_path(&self) -> Option<&Path> {
         self.lock_file.0.as_deref()
     }
 
-    #[doc(hidden)]
     pub fn filters_tools(&self) -> bool {
         self.include.is_some() || self.exclude.iter().next().is_some()
     }
 
-    #[doc(hidden)]
     pub fn is_remote(&self) -> bool {
         self.transport != EntryTransport::Stdio
     }
 
-    /// A hash of what decides which server this is, as the key of a cache on disk. It reads no
-    /// variable and no file, and limits such as timeouts are no part of it. The surroundings give
-    /// the workspace, where the entry depends on it, and the profile of a remote server.
-    #[doc(hidden)]
-    pub fn fingerprint(&self, resolve_context: &ResolveContext) -> String {
-        let Self { local, remote, .. } = self;
-        let path =
-            |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
-        let written = serde_json::json!([
-            format!("{:?} {:?}", self.transport, self.settings.protocol),
-            [path(&self.base), path(&self.env_file), path(&self.variables_file), path(&local.cwd)],
-            [path(&remote.client_cert), path(&remote.live_endpoint)],
-            [local.command, remote.url, remote.live_fields.url],
-            local.args,
-            local.env,
-            local.env_pass.iter().collect::<Vec<_>>(),
-            remote.headers,
-            remote.identity,
-            self.is_remote().then_some(&resolve_context.profile),
-        ])
-        .to_string();
-        let in_workspace = (!self.is_remote() && local.cwd.is_none())
-            || (self.base.is_none() && self.has_relative_paths())
-            || written.contains("${workspaceFolder");
-        let workspace = in_workspace.then(|| self.workspace(resolve_context).ok()).flatten();
-        let workspace = workspace.unwrap_or_default().into_os_string();
-        store::fingerprint([written.as_bytes(), workspace.as_encoded_bytes()])
+    /// A server that is known by its URL alone, so that its login does not depend on a name.
+    pub fn bare_url(url: &str) -> Self {
+        let mut entry = Self::http(url);
+        entry.remote.auth.login_owner = LoginOwner::BareUrl;
+        entry
     }
 
-    /// The entry's project, or else the host's workspace.
-    pub(crate) fn workspace(&self, resolve_context: &ResolveContext) -> std::io::Result<PathBuf> {
-        self.project.clone().map_or_else(|| resolve_context.workspace(), Ok)
+    /// Whether it would use OAuth if its server asked for that.
+    pub fn may_log_in(&self) -> bool {
+        self.is_remote()
+            && self.remote.auth.mode != AuthMode::None
+            && !self.remote.headers.contains_key("authorization")
+    }
+
+    /// A hash of the URL and the OAuth client, which decide whether two entries could share a
+    /// login. It reads no file, so a variable that this process lacks is compared by its name.
+    pub(crate) fn login_target(&self) -> Option<String> {
+        if !self.may_log_in() || self.remote.auth.login_owner.is_bare_url() {
+            return None;
+        }
+        let oauth = self.remote.auth.keys();
+        let text = |key| oauth.and_then(|it| it.texts.get(key)).map_or("", |it| it.trim());
+        let text = |key| variables::expand_from_process(text(key));
+        let role = match oauth.and_then(|it| it.flow) {
+            None | Some(OAuthFlow::Browser | OAuthFlow::Device) => String::new(),
+            Some(OAuthFlow::ClientCredentials) => format!("scope {}", text("scope")),
+            Some(OAuthFlow::Enterprise | OAuthFlow::Workload) => return None,
+        };
+        let url = variables::expand_from_process(&self.remote.url);
+        let url = parse_url(&url).map_or(url, Into::into);
+        Some(store::fingerprint([url, text("client_id"), text("issuer"), role]))
+    }
+
+    pub fn asks_for_sse(&self) -> bool {
+        self.transport == EntryTransport::Sse
+    }
+
+    /// What is valid and yet probably unintended, as sentences that quote no secret.
+    pub fn lints(&self) -> Vec<String> {
+        lints::find(&self.local, &self.remote)
+    }
+
+    /// To be called whenever the command line or the URL has been set.
+    pub(crate) fn set_default_sharing(&mut self) {
+        let words = [&self.local.command, &self.remote.url].into_iter().chain(&self.local.args);
+        self.settings.share = is_shared_by_default(words);
     }
 
     pub(crate) fn blank(transport: EntryTransport) -> Self {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::settings::MAX_DURATION;
+use crate::tree::MAX_DURATION;
 
 /// How a token is obtained. It serialises as the value of an entry's `oauth.flow` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,8 +33,14 @@ pub enum OAuthFlow {
 #[derive(Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct OAuth {
-    /// By the name of the key, which starts with `oauth.`.
-    pub(crate) texts: BTreeMap<&'static str, String>,
+    pub(crate) keys: OAuthKeys,
+}
+
+/// The values of [`OAuth`], which has no `Serialize` of its own because they hold secrets.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OAuthKeys {
+    /// The keys whose values are text, by name.
+    pub(crate) texts: BTreeMap<String, String>,
     pub(crate) assertion_file: Option<PathBuf>,
     pub(crate) flow: Option<OAuthFlow>,
     pub(crate) redirect_port: Option<u16>,
@@ -84,45 +90,18 @@ pub(crate) enum AuthMode {
     /// OAuth, if the server asks for it.
     #[default]
     Automatic,
-    Configured(
-        #[serde(serialize_with = "Fields::serialize", deserialize_with = "boxed")] Box<OAuth>,
-    ),
+    Configured(Box<OAuthKeys>),
     None,
-}
-
-/// How the settings are sent to the daemon. They hold secrets, so [`OAuth`] has no `Serialize`.
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "OAuth")]
-struct Fields {
-    #[serde(deserialize_with = "known_texts")]
-    texts: Texts,
-    assertion_file: Option<PathBuf>,
-    flow: Option<OAuthFlow>,
-    redirect_port: Option<u16>,
-    timeout: Option<Duration>,
-    allow_hosts: Vec<String>,
-    dpop: Option<bool>,
-}
-
-type Texts = BTreeMap<&'static str, String>;
-
-fn boxed<'de, D: Deserializer<'de>>(from: D) -> Result<Box<OAuth>, D::Error> {
-    Fields::deserialize(from).map(Box::new)
-}
-
-fn known_texts<'de, D: Deserializer<'de>>(from: D) -> Result<Texts, D::Error> {
-    let mut texts = BTreeMap::<String, String>::deserialize(from)?;
-    Ok(OAuth::TEXT_KEYS.iter().filter_map(|key| Some((*key, texts.remove(*key)?))).collect())
 }
 
 macro_rules! text_keys {
     ($($(#[$doc:meta])+ $name:ident,)+) => {
         impl OAuth {
-            pub(crate) const TEXT_KEYS: &[&str] = &[$(concat!("oauth.", stringify!($name))),+];
+            pub(crate) const TEXT_KEYS: &[&str] = &[$(stringify!($name)),+];
             $(
             $(#[$doc])+
             pub fn $name(mut self, value: impl Into<String>) -> Self {
-                self.texts.insert(concat!("oauth.", stringify!($name)), value.into());
+                self.keys.texts.insert(stringify!($name).to_owned(), value.into());
                 self
             }
         )+}
@@ -166,54 +145,65 @@ text_keys! {
 
 impl OAuth {
     /// Default: the browser, or the device flow if the authorization server has no other.
-    pub fn flow(self, flow: OAuthFlow) -> Self {
-        Self { flow: Some(flow), ..self }
+    pub fn flow(mut self, flow: OAuthFlow) -> Self {
+        self.keys.flow = Some(flow);
+        self
     }
 
     /// A file that holds the [`assertion`](Self::assertion). It is read afresh for every token.
-    pub fn assertion_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { assertion_file: Some(path.into()), ..self }
+    pub fn assertion_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.keys.assertion_file = Some(path.into());
+        self
     }
 
     /// The loopback port that the browser comes back to, if it is free. Default: any.
-    pub fn redirect_port(self, port: u16) -> Self {
-        Self { redirect_port: Some(port), ..self }
+    pub fn redirect_port(mut self, port: u16) -> Self {
+        self.keys.redirect_port = Some(port);
+        self
     }
 
     /// How long a person has to log in. Default: 300 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout.min(MAX_DURATION)), ..self }
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.keys.timeout = Some(timeout.min(MAX_DURATION));
+        self
     }
 
     /// Hosts, or `*.domain`s, that a login may use though they are private or lack https. The
     /// server can then make us send requests there.
     pub fn allow_hosts(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.allow_hosts.extend(hosts.into_iter().map(Into::into));
+        self.keys.allow_hosts.extend(hosts.into_iter().map(Into::into));
         self
     }
 
     /// Whether tokens are bound to a key. Default: if both the server and its authorization server
     /// say that they take such tokens.
-    pub fn dpop(self, dpop: bool) -> Self {
-        Self { dpop: Some(dpop), ..self }
+    pub fn dpop(mut self, dpop: bool) -> Self {
+        self.keys.dpop = Some(dpop);
+        self
     }
 }
 
 impl fmt::Debug for OAuth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut debug = f.debug_struct("OAuth");
-        debug.field("flow", &self.flow).field("keys", &self.texts.keys()).finish_non_exhaustive()
+        debug
+            .field("flow", &self.keys.flow)
+            .field("keys", &self.keys.texts.keys())
+            .finish_non_exhaustive()
     }
 }
 
 impl AuthKeys {
     /// The files that it names.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = &std::path::Path> {
-        let AuthMode::Configured(oauth) = &self.mode else {
-            return [None, None].into_iter().flatten();
-        };
-        let key = oauth.texts.get("oauth.private_key").filter(|key| !is_pem(key));
-        [key.map(AsRef::as_ref), oauth.assertion_file.as_deref()].into_iter().flatten()
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.keys().into_iter().flat_map(|keys| {
+            let key = keys.texts.get("private_key").filter(|key| !is_pem(key));
+            key.map(Path::new).into_iter().chain(keys.assertion_file.as_deref())
+        })
+    }
+
+    pub(crate) fn keys(&self) -> Option<&OAuthKeys> {
+        if let AuthMode::Configured(keys) = &self.mode { Some(keys) } else { None }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Twice the longest tool name. It also bounds how deeply a glob's braces can nest.
 const MAX_GLOB_LENGTH: usize = 256;
@@ -56,5 +57,19 @@ impl Eq for Patterns {}
 impl fmt::Debug for Patterns {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.written.fmt(f)
+    }
+}
+
+impl Serialize for Patterns {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut patterns = Self::default();
+        patterns.extend(Vec::<String>::deserialize(from)?);
+        Ok(patterns)
     }
 }

@@ -1,10 +1,10 @@
-//! Limits on what a server may ask of the host: the `sampling` and `elicitation` keys.
+//! Limits on a server's use of the host's model: the `sampling` key.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::MAX_DURATION;
+use crate::tree::MAX_DURATION;
 
 /// How far a server may use the host's model. See [`ServerConfig::sampling`].
 ///

@@ -82,8 +82,8 @@ pub(crate) fn is_shared_by_default(words: impl IntoIterator<Item = impl AsRef<st
     !words.any(|word| BROWSERS.iter().any(|browser| word.contains(browser)))
 }
 
-/// An entry's limits and switches. Every duration is at most [`MAX_DURATION`], so adding one to an
-/// instant cannot overflow.
+/// An entry's limits and switches. Every duration is at most [`crate::MAX_DURATION`], so adding
+/// one to an instant cannot overflow.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub enabled: bool,
@@ -112,9 +112,6 @@ pub struct Settings {
     pub elicitation_timeout: Duration,
 }
 
-/// Ten years: longer than any process runs.
-pub const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
 impl Settings {
     pub const LOCAL: Self = Self {
         enabled: true,
@@ -137,7 +134,7 @@ impl Settings {
         elicitation_timeout: Duration::from_secs(300),
     };
 
-    /// A remote peer can vanish without a word, so it is asked for a sign of life.
+    /// A remote connection can drop silently, so keepalive is on.
     pub const REMOTE: Self = {
         let mut settings = Self::LOCAL;
         settings.keepalive_interval = Some(Duration::from_secs(180));

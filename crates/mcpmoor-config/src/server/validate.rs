@@ -76,5 +76,5 @@ pub(crate) fn check_header(name: &str, value: &str) -> ConfigResult<()> {
     Err(Problem::new(format!("{} {cause}", shown()), fix))
 }
 
-/// A problem, and the key that has it.
+/// The name of a key, and what is wrong with its value.
 pub(crate) type KeyProblem = (&'static str, Problem);

@@ -1,4 +1,4 @@
-//! Gets the text out of a file, whichever editor saved it, and never waits or grows without bound.
+//! Reads a file, with a limit on its size and without ever blocking on a pipe or device.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -1,4 +1,4 @@
-//! Stage 1: a file's bytes become text. The small grammars inside an entry's strings are here too.
+//! A file's bytes become text. The small grammars inside an entry's strings are here too.
 
 pub(crate) mod command_line;
 pub(crate) mod dotenv;
@@ -21,7 +21,7 @@ use crate::problem::{ConfigResult, Problem};
 /// What DOS programs pad the end of a file with.
 const END_MARKS: [char; 2] = ['\0', '\u{1a}'];
 
-/// The [tidy] text of a file.
+/// The text of a file, with line feeds for line ends and no marks at either end.
 pub fn decode(bytes: &[u8]) -> ConfigResult<String> {
     decode_exactly(bytes).map(|(text, _)| tidy(&text))
 }
@@ -54,7 +54,7 @@ pub(crate) fn is_stream(path: &Path) -> bool {
     cfg!(unix) && names.iter().any(|name| path.starts_with(name))
 }
 
-/// Like [`file::read`], but also takes a [stream](is_stream).
+/// Like [`file::read`], but also takes `/dev/stdin` or a `<(…)`.
 pub(crate) fn read_file_or_stream(path: &Path) -> io::Result<Vec<u8>> {
     #[cfg(unix)]
     if is_stream(path) {

@@ -12,11 +12,18 @@ const MAX_DEPTH: usize = 8;
 pub struct Reference<'a> {
     /// From `$` to `}`.
     pub span: Range<usize>,
+    /// The text of `span`.
+    pub written: &'a str,
     pub variable: Variable<'a>,
     pub fallback: Option<&'a str>,
 }
 
-impl Reference<'_> {
+impl<'a> Reference<'a> {
+    /// The name, if this refers to an environment variable.
+    pub fn name(&self) -> Option<&'a str> {
+        if let Variable::Named(name) = self.variable { Some(name) } else { None }
+    }
+
     /// Whether the fallback is a value to use, and does not only say how a host spells "unset".
     pub fn has_default(&self) -> bool {
         match (self.variable, self.fallback) {
@@ -93,14 +100,23 @@ pub fn trailing_dollars(text: &str) -> usize {
 
 /// Replaces each reference for which `with` has something.
 pub fn replace(text: &str, with: impl Fn(&Reference<'_>) -> Option<String>) -> String {
-    let (mut replaced, mut copied) = (String::new(), 0);
+    map_parts(text, str::to_owned, with)
+}
+
+/// Like [`replace`], and passes the text around the replaced references through `literal`.
+pub fn map_parts(
+    text: &str,
+    literal: impl Fn(&str) -> String,
+    with: impl Fn(&Reference<'_>) -> Option<String>,
+) -> String {
+    let (mut mapped, mut copied) = (String::new(), 0);
     for reference in references(text) {
         if let Some(new) = with(&reference) {
-            replaced.extend([&text[copied..reference.span.start], &new]);
+            mapped.extend([literal(&text[copied..reference.span.start]), new]);
             copied = reference.span.end;
         }
     }
-    replaced + &text[copied..]
+    mapped + &literal(&text[copied..])
 }
 
 /// The variable that supplies `${input:id}`.
@@ -128,7 +144,7 @@ fn reference_at(text: &str, start: usize) -> Option<Reference<'_>> {
             Some(name.strip_prefix("env:").unwrap_or(name)).filter(|name| is_name(name))?,
         ),
     };
-    Some(Reference { span: start..end + 1, variable, fallback })
+    Some(Reference { span: start..end + 1, written: &text[start..=end], variable, fallback })
 }
 
 fn closing_brace(text: &str, from: usize) -> Option<usize> {
@@ -147,4 +163,12 @@ fn closing_brace(text: &str, from: usize) -> Option<usize> {
 pub fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Expands the variables that this process has, and leaves the other references as they are.
+pub(crate) fn expand_from_process(text: &str) -> String {
+    replace(text, |reference| {
+        let value = std::env::var(reference.name()?).ok().filter(|value| !value.is_empty());
+        value.or_else(|| reference.fallback.map(expand_from_process))
+    })
 }

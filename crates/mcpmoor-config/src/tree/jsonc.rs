@@ -17,7 +17,7 @@ pub fn parse(text: &str) -> ConfigResult<Option<Node>> {
 }
 
 pub fn options() -> ParseOptions {
-    // These would turn a slip into another meaning: `"C:\x64"` into `C:d`, `0x10` into a string.
+    // These would silently change a typo's meaning: `"C:\x64"` into `C:d`, `0x10` into a string.
     ParseOptions {
         allow_missing_commas: false,
         allow_hexadecimal_numbers: false,

@@ -1,4 +1,4 @@
-//! Stage 2: text in JSON, TOML or YAML becomes one kind of tree, whose nodes know their lines.
+//! Text in JSON, TOML or YAML becomes one kind of tree, whose nodes know their lines.
 
 pub mod jsonc;
 mod node;
@@ -7,7 +7,7 @@ mod toml;
 pub mod yaml;
 
 pub(crate) use self::node::meaning;
-pub use self::node::{Member, Node, Value, same_word, written_twice};
+pub use self::node::{MAX_DURATION, Member, Node, Value, same_word, written_twice};
 pub use self::syntax::Syntax;
 
 /// The offsets of a text's line feeds.

@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use crate::problem::{ConfigResult, Problem, quoted};
-use crate::server::MAX_DURATION;
+use crate::text::{Reference, variables};
+
+/// Ten years: longer than any process runs.
+pub const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Node {
@@ -204,8 +207,7 @@ impl Node {
     }
 
     pub fn member(&self, name: &str) -> Option<&Member> {
-        let Value::Map(members) = &self.value else { return None };
-        members.iter().find(|member| same_word(&member.name, name) && !member.node.is_null())
+        self.pairs().iter().find(|member| same_word(&member.name, name) && !member.node.is_null())
     }
 }
 
@@ -266,6 +268,11 @@ impl Node {
         self.pairs().iter().find(|member| member.name == name).map(|member| &member.node)
     }
 
+    /// The value under exactly this name, in the object under `key`.
+    pub fn named_in(&self, key: &str, name: &str) -> Option<&Self> {
+        self.named(key)?.named(name)
+    }
+
     /// The value under a name, which is an empty object if it is new.
     pub fn child(&mut self, name: &str) -> &mut Self {
         let line = self.line;
@@ -275,6 +282,11 @@ impl Node {
             members.len() - 1
         });
         &mut members[index].node
+    }
+
+    /// The [`child`](Self::child) at the end of a path of names.
+    pub fn descendant(&mut self, path: &[impl AsRef<str>]) -> &mut Self {
+        path.iter().fold(self, |node, name| node.child(name.as_ref()))
     }
 
     /// Sets a name's value, in its old place if it has one.
@@ -310,6 +322,11 @@ impl Node {
             Value::Map(members) => members.iter().flat_map(|it| it.node.all_texts()).collect(),
             Value::Null | Value::Bool(_) | Value::Number(_) => Vec::new(),
         }
+    }
+
+    /// The references to variables in every string value.
+    pub fn references(&self) -> impl Iterator<Item = Reference<'_>> {
+        self.all_texts().into_iter().flat_map(variables::references)
     }
 
     /// Replaces every string value, at any depth.

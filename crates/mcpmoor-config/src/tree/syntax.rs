@@ -49,7 +49,7 @@ impl Syntax {
     }
 }
 
-/// What comes along from a web page is hard to see, and a parser may notice it a line or two late.
+/// Points to a Markdown fence or a no-break space, which a parser may report a line or two late.
 fn explain_pasting(mut problem: Problem, text: &str) -> Problem {
     let lines: Vec<_> = text.lines().zip(1..).take(problem.line.unwrap_or_default()).collect();
     if text.trim_start().starts_with("```") {

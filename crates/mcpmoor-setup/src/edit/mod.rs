@@ -20,7 +20,7 @@ pub(super) enum Edit {
 pub(super) fn apply(text: &str, document: &Document, edits: &[Edit]) -> ConfigResult<String> {
     let mut wanted = document.root.clone().unwrap_or_else(|| Node::object(1));
     let path = spelled(&wanted, document.map_path());
-    let servers = path.iter().fold(&mut wanted, |node, key| node.child(key));
+    let servers = wanted.descendant(&path);
     servers.pairs_mut();
     for edit in edits {
         match edit {
@@ -37,7 +37,7 @@ pub(super) fn apply(text: &str, document: &Document, edits: &[Edit]) -> ConfigRe
         let Ok(root) = document.syntax.parse(edited) else { return false };
         let mut root = root.unwrap_or_else(|| Node::object(1));
         // A map with nothing left in it may be written as nothing.
-        path.iter().fold(&mut root, |node, key| node.child(key)).pairs_mut();
+        root.descendant(&path).pairs_mut();
         root.is_equivalent(&wanted)
     };
     edited.filter(is_right).ok_or_else(|| {

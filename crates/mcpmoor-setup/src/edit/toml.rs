@@ -33,7 +33,7 @@ pub(super) fn apply(text: &str, path: &[String], edits: &[Edit]) -> Option<Strin
                 let old = servers.remove(name);
                 let table = old.as_ref().and_then(Item::as_table);
                 let above = table.and_then(|table| table.decor().prefix()?.as_str());
-                // The lines above a table are kept with it, yet may be about anything.
+                // The parser attaches the comments above a table to it, but they may be unrelated.
                 if let Some(above) = above.filter(|above| above.contains('#')) {
                     orphaned += above;
                 }
