@@ -71,10 +71,12 @@ impl AccountSlot {
         resolved: &mut Resolved,
     ) -> Option<Arc<Account>> {
         let Target::Remote(remote) = &resolved.target else { return None };
+        // This may run the host's own code, so it comes before the lock.
+        let options = options();
         let mut bound = self.0.lock();
         bound.take_if(|(digest, _)| *digest != resolved.digest);
         if bound.is_none() {
-            let context = AuthContext::new(options(), remote, &resolved.secrets)?;
+            let context = AuthContext::new(options, remote, &resolved.secrets)?;
             *bound = Some((resolved.digest.clone(), Arc::new(Account::new(context))));
         }
         let (_, account) = bound.as_ref()?;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call::{self, Subscription};
 use super::delegation::{Delegation, Dialer};
-use super::handle::Handle;
+use super::handle::{Handle, PreparedEntry};
 use super::request::{Call, Source, TimeLimit};
 use super::{Broadcast, Events, Host, Review, State, Status};
 #[cfg(feature = "gateway")]
@@ -76,7 +76,7 @@ impl Client {
     /// Like [`start`](Self::start), on behalf of a host.
     #[must_use = "dropping the client stops its server"]
     pub fn start_with(name: &str, server: ServerConfig, host: &Host) -> Self {
-        Self(Arc::new(Handle::new(name.into(), Ok(server), host.clone(), None)))
+        Self(Arc::new(Handle::new(PreparedEntry::new(name, Ok(server), host), host.clone(), None)))
     }
 
     /// The name that it was given.
@@ -393,16 +393,11 @@ impl Client {
 
 /// What a fleet needs of its members.
 impl Client {
-    pub(crate) fn member(
-        name: &str,
-        entry: Result<ServerConfig>,
-        host: &Host,
-        fleet: &Arc<Broadcast>,
-    ) -> Self {
-        Self(Arc::new(Handle::new(name.into(), entry, host.clone(), Some(Arc::clone(fleet)))))
+    pub(crate) fn member(entry: PreparedEntry, host: &Host, fleet: &Arc<Broadcast>) -> Self {
+        Self(Arc::new(Handle::new(entry, host.clone(), Some(Arc::clone(fleet)))))
     }
 
-    pub(crate) fn reconfigure(&self, entry: Result<ServerConfig>) {
+    pub(crate) fn reconfigure(&self, entry: PreparedEntry) {
         self.0.reconfigure(entry);
     }
 

@@ -117,6 +117,9 @@ impl Host {
 
     /// Where `${NAME}` is looked up after an entry's `env_file` and before the environment. It is
     /// asked afresh for each connection, on a thread where it may block. By default there is none.
+    ///
+    /// With a [pool](Self::pool) it is also asked by the call that starts or reloads a client, on
+    /// that caller's thread, to find out which server the client can share.
     pub fn secrets(
         mut self,
         source: impl Fn(&str) -> Option<String> + Send + Sync + 'static,

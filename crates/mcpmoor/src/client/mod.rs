@@ -32,6 +32,7 @@ pub(crate) use self::delegation::message::DELEGATE;
 pub use self::delegation::message::misunderstanding;
 pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
+pub(crate) use self::handle::PreparedEntry;
 pub use self::host::Host;
 pub(crate) use self::intercept::{Chain, withheld};
 pub use self::intercept::{Intercepted, Interceptor, Next};

@@ -17,7 +17,8 @@ pub use self::member::FleetTool;
 use self::member::Member;
 use crate::catalog::names;
 use crate::client::{
-    Broadcast, Call, CallHead, Client, Event, Events, Host, Options, State, Status, TimeLimit,
+    Broadcast, Call, CallHead, Client, Event, Events, Host, Options, PreparedEntry, State, Status,
+    TimeLimit,
 };
 use crate::config::{Config, ServerConfig};
 use crate::error::{Error, ErrorKind, Result};
@@ -150,14 +151,15 @@ impl Fleet {
 
     /// Adds a server, or changes the entry of the one with this name.
     pub fn add(&self, name: &str, server: ServerConfig) {
+        let entry = PreparedEntry::new(name, Ok(server), &self.0.host);
         let mut state = self.0.state.write();
         if state.shut_down {
             return;
         }
         state.retire_closed();
         match state.find(name) {
-            Some(member) => member.client.reconfigure(Ok(server)),
-            None => state.members.push(self.0.start_member(name, Ok(server))),
+            Some(member) => member.client.reconfigure(entry),
+            None => state.members.push(self.0.start_member(entry)),
         }
     }
 
@@ -176,6 +178,9 @@ impl Fleet {
         for warning in config.warnings() {
             tracing::warn!(server = warning.server(), "{warning}");
         }
+        let prepare =
+            |name| Some(PreparedEntry::new(name, config.get(name)?.cloned(), &self.0.host));
+        let entries = Vec::from_iter(config.names().filter_map(prepare));
         let mut state = self.0.state.write();
         if state.shut_down {
             return;
@@ -184,15 +189,13 @@ impl Fleet {
         let before = std::mem::take(&mut state.members);
         let by_name: HashMap<_, _> =
             before.iter().map(|member| (member.client.name(), member)).collect();
-        for (name, entry) in
-            config.names().filter_map(|name| Some((name, config.get(name)?.cloned())))
-        {
-            state.members.push(match by_name.get(name) {
+        for entry in entries {
+            state.members.push(match by_name.get(&*entry.name) {
                 Some(member) => {
                     member.client.reconfigure(entry);
                     Arc::clone(member)
                 }
-                None => self.0.start_member(name, entry),
+                None => self.0.start_member(entry),
             });
         }
         state.retire(before.iter().filter(|member| config.get(member.client.name()).is_none()));
@@ -258,8 +261,8 @@ impl Fleet {
 }
 
 impl FleetInner {
-    fn start_member(&self, name: &str, entry: Result<ServerConfig>) -> Arc<Member> {
-        Arc::new(Member::new(Client::member(name, entry, &self.host, &self.events)))
+    fn start_member(&self, entry: PreparedEntry) -> Arc<Member> {
+        Arc::new(Member::new(Client::member(entry, &self.host, &self.events)))
     }
 }
 

@@ -1,8 +1,8 @@
 //! One process for several clients, as long as their inputs are the very same.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use mcpmoor::{Host, Pool, ServerConfig};
+use mcpmoor::{Config, Fleet, Host, Pool, ServerConfig};
 use mcpmoor_testkit::{Script, is_alive};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -53,4 +53,19 @@ async fn a_rotated_secret_is_never_used_for_a_client_that_does_not_have_it() {
     assert_eq!([key(&ann).await, key(&bob).await], ["the-new-key", "the-old-key"]);
     tokio::join!(ann.close(), bob.close(), newcomer.close());
     assert!(!server.transcript().starts().into_iter().any(is_alive));
+}
+
+#[tokio::test]
+async fn a_source_of_secrets_may_look_at_the_fleet_that_asks_it() {
+    let (home, server) = (Home::new(), Script::new().stdio());
+    let slot = Arc::new(OnceLock::<Fleet>::new());
+    let seen = Arc::downgrade(&slot);
+    let source = move |_: &str| Some(format!("key-of-{}", seen.upgrade()?.get()?.clients().len()));
+    let host = home.host.clone().pool(&Pool::new()).secrets(source);
+    let fleet = slot.get_or_init(|| Fleet::start_with(Config::new(), &host));
+
+    fleet.add("peer", local(&server).env("KEY", "${KEY}"));
+    let key = fleet.client("peer").unwrap().call("env", json!({ "name": "KEY" })).await.unwrap();
+    assert_eq!(key.text(), "key-of-1");
+    fleet.shutdown().await;
 }

@@ -36,15 +36,24 @@ struct Leases {
     former: Vec<Arc<Supervisor>>,
 }
 
+/// An entry with the digest to look for in the host's pool. Working that out may read files and
+/// ask the host for secrets, so it is done before any lock is taken.
+pub(crate) struct PreparedEntry {
+    pub(crate) name: Arc<str>,
+    entry: Result<ServerConfig>,
+    digest: Option<String>,
+}
+
+impl PreparedEntry {
+    pub(crate) fn new(name: &str, entry: Result<ServerConfig>, host: &Host) -> Self {
+        Self { name: name.into(), digest: shareable_digest(name, &entry, host), entry }
+    }
+}
+
 impl Handle {
-    pub(crate) fn new(
-        name: Arc<str>,
-        entry: Result<ServerConfig>,
-        host: Host,
-        fleet: Option<Arc<Broadcast>>,
-    ) -> Self {
+    pub(crate) fn new(entry: PreparedEntry, host: Host, fleet: Option<Arc<Broadcast>>) -> Self {
+        let PreparedEntry { name, entry, digest } = entry;
         let subscriber = Arc::new(Subscriber::new(host.handlers.clone(), fleet));
-        let digest = shareable_digest(&name, &entry, &host);
         let lease = Lease::take(&name, entry, &host, &subscriber, digest, Placement::Shared);
         let leases = RwLock::new(Leases { lease: Some(lease), former: Vec::new() });
         Self { name, subscriber, host, dedicated: DedicatedLeases::default(), leases }
@@ -78,12 +87,11 @@ impl Handle {
     }
 
     /// Moves to another entry, unless it is the present one.
-    pub(crate) fn reconfigure(&self, entry: Result<ServerConfig>) {
+    pub(crate) fn reconfigure(&self, PreparedEntry { entry, digest, .. }: PreparedEntry) {
         let Ok(lease) = self.lease() else { return };
         let [new, old] = [&entry, &lease.entry]
             .map(|entry| entry.as_ref().map(|it| (it, it.lock_path())).map_err(Error::message));
         if new != old {
-            let digest = shareable_digest(&self.name, &entry, &self.host);
             self.relocate(&lease, entry, digest, Placement::Shared);
         } else if let Some(lock) = &lease.lock {
             lock.refresh();

@@ -108,7 +108,9 @@ impl Backchannel {
     /// Continues under the next round's request. Inputs that it does not answer are asked for
     /// again.
     pub(crate) fn resume(&self, caller: Caller, responses: Option<View<'_>>) {
-        *self.caller.lock() = caller;
+        // Dropping a caller can end its session, which takes other locks.
+        let previous = std::mem::replace(&mut *self.caller.lock(), caller);
+        drop(previous);
         let answer = |open: &InputRequest| responses?.get(&open.key).filter(|it| it.is_object());
         for open in self.state.lock().pending.extract_if(.., |open| answer(open).is_some()) {
             let given = answer(&open).map_or_else(empty_object, View::to_json);
