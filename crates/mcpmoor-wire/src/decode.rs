@@ -1,11 +1,9 @@
 //! Turns a frame into JSON-RPC messages. Whatever can be understood is; nothing here fails.
 
-use std::fmt;
-
 use bytestring::ByteString;
 
 use super::scan::{scan, scan_whole, syntax_error};
-use super::{Frame, Json, OversizedMessage, RequestId, View, code, repair};
+use super::{Frame, Json, OversizedMessage, ReplyTo, View, code, repair};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 
 /// How many opening braces of a line of log output are tried as the start of a reply.
@@ -35,37 +33,6 @@ pub enum Incoming {
 pub struct Reply {
     pub to: ReplyTo,
     pub outcome: Result<Json>,
-}
-
-/// The id on a reply.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum ReplyTo {
-    Id(RequestId),
-    /// An id of a kind that we never send.
-    Foreign(Json),
-    /// Null, or no id at all.
-    Nobody,
-}
-
-impl ReplyTo {
-    /// Servers that hold ids as strings or floats send 3 back as `"3"` or `3.0`.
-    pub(super) fn of(id: View<'_>) -> Self {
-        match id.as_i64().and_then(|id| id.try_into().ok()) {
-            Some(id) => Self::Id(id),
-            None if id.is_null() => Self::Nobody,
-            None => Self::Foreign(id.to_json()),
-        }
-    }
-}
-
-impl fmt::Display for ReplyTo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) => id.fmt(f),
-            Self::Foreign(id) => id.fmt(f),
-            Self::Nobody => f.write_str("null"),
-        }
-    }
 }
 
 /// The failure of a call whose reply passed `limit`.

@@ -3,7 +3,7 @@
 use memchr::memchr2;
 use serde::Serialize;
 
-use super::scan::plain_length;
+use super::json::plain_length;
 use super::{Json, RequestId, View};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -117,6 +117,16 @@ impl Object {
         out.extend_from_slice(&self.0);
         out.push(b'}');
     }
+}
+
+/// A copy of an object with one member replaced where it stands, or else added at the end.
+pub fn with_member(object: &Json, key: &str, value: &Json) -> Json {
+    let whole = object.view();
+    let Some((_, old)) = whole.members().find(|(name, _)| name.is(key)) else {
+        return Object::default().and_members(whole, &[]).raw(key, value.as_str()).to_json();
+    };
+    let (before, rest) = whole.raw().split_at(whole.offset_of(old));
+    Json::trusted([before, value.as_str(), &rest[old.raw().len()..]].concat())
 }
 
 /// A caller's value as a JSON object on one line. Null, as `()` gives, is the empty object.

@@ -11,9 +11,6 @@ use memchr::{memchr, memchr2};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Object;
-use super::scan::plain_length;
-
 /// A JSON value, exactly as it was sent. Cloning shares the text.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Json(ByteString);
@@ -50,17 +47,6 @@ impl Json {
     #[doc(hidden)]
     pub fn share(&self, part: View<'_>) -> Self {
         Self(self.0.slice_ref(part.0))
-    }
-
-    /// A copy of an object with one member replaced where it stands, or else added at the end.
-    #[doc(hidden)]
-    pub fn with_member(&self, key: &str, value: &Self) -> Self {
-        let whole = self.view();
-        let Some((_, old)) = whole.members().find(|(name, _)| name.is(key)) else {
-            return Object::default().and_members(whole, &[]).raw(key, value.as_str()).to_json();
-        };
-        let (before, rest) = whole.0.split_at(whole.offset_of(old));
-        Self::trusted([before, value.as_str(), &rest[old.0.len()..]].concat())
     }
 }
 
@@ -317,4 +303,22 @@ pub(super) fn code_unit(bytes: &[u8]) -> Option<u16> {
     digits
         .iter()
         .try_fold(0, |unit, digit| Some(unit << 4 | char::from(*digit).to_digit(16)? as u16))
+}
+
+/// How many bytes come before the first quote, backslash or control character.
+pub(super) fn plain_length(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 0xff;
+    // Sets the high bit of the first byte that is less than `bound`. Later bytes may be wrong.
+    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (passed, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let stops = (equal(word, b'"') | equal(word, b'\\') | below(word, b' ')) & (ONES << 7);
+        if stops != 0 {
+            return passed * 8 + stops.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
 }

@@ -23,6 +23,7 @@ pub mod model;
 mod oversized;
 pub mod redact;
 mod repair;
+mod reply_to;
 mod revision;
 mod scan;
 pub mod schema;
@@ -31,7 +32,7 @@ pub mod suggest;
 #[cfg(test)]
 mod tests;
 
-pub use decode::{Incoming, Reply, ReplyTo, decode, rpc_error, too_large};
+pub use decode::{Incoming, Reply, decode, rpc_error, too_large};
 pub use encode::Object;
 pub use frame::{Frame, FrameBuffer};
 pub use indented::IndentedReplies;
@@ -39,6 +40,7 @@ pub use invisible::{show_invisible, without_hidden};
 pub use json::{Json, View};
 pub use lines::Lines;
 pub use oversized::OversizedMessage;
+pub use reply_to::ReplyTo;
 pub use revision::Revision;
 pub use scan::{scan_whole, syntax_error};
 pub use sse::{Event, Events};

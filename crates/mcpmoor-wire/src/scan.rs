@@ -5,7 +5,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::View;
+use super::json::{View, plain_length};
 
 /// A valid JSON value.
 #[derive(Debug, Clone, Copy)]
@@ -54,24 +54,6 @@ pub fn scan_whole<'a>(
 /// Why a text is not one JSON value.
 pub fn syntax_error(text: &str) -> String {
     serde_json::from_str::<IgnoredAny>(text).err().map(|it| it.to_string()).unwrap_or_default()
-}
-
-/// How many bytes come before the first quote, backslash or control character.
-pub(super) fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 0xff;
-    // Sets the high bit of the first byte that is less than `bound`. Later bytes may be wrong.
-    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (passed, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let stops = (equal(word, b'"') | equal(word, b'\\') | below(word, b' ')) & (ONES << 7);
-        if stops != 0 {
-            return passed * 8 + stops.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
 }
 
 fn is_space(byte: &u8) -> bool {

@@ -335,7 +335,8 @@ impl ReplayState {
         self.serial += 1;
         let own = self.serial.cast_signed();
         self.server_requests.insert(own, id);
-        self.to_host.push(request.with_member("id", &Json::trusted(own.to_string())).as_str());
+        let own = Json::trusted(own.to_string());
+        self.to_host.push(encode::with_member(request, "id", &own).as_str());
     }
 
     fn forward_cancellation(&mut self, notification: &Json) {

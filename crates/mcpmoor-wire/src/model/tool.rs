@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::content::append_block;
 use super::{Content, List, ListItem, items, join, parts};
 use crate::headers::{self, ParamHeader};
-use crate::{Json, View, schema};
+use crate::{Json, View, encode, schema};
 
 /// A tool, as its server describes it. Cloning is cheap.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl ListItem for Tool {
     fn read(mut json: Json, name: Arc<str>) -> Result<Self, String> {
         let mut mended = None;
         if let Some(repair) = schema::repair_input(json.view().get("inputSchema"))? {
-            json = json.with_member("inputSchema", &repair.schema);
+            json = encode::with_member(&json, "inputSchema", &repair.schema);
             mended = Some(repair.reason.into());
         }
         let headers = json.view().get("inputSchema").map_or(Ok(Vec::new()), headers::param_headers);

@@ -21,7 +21,7 @@ use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::session::protocol_error;
-use crate::wire::{Json, Object, View, code};
+use crate::wire::{Json, Object, View, code, encode};
 
 /// Server requests that one connection, or one `input_required` result, may have open at a time.
 pub(crate) const MAX_OPEN_REQUESTS: usize = 64;
@@ -316,11 +316,11 @@ impl ServerRequestDispatcher {
             if let Some(params) =
                 self.screen(&method, params).map_err(|it| refused(&method, &it))?
             {
-                request = request.with_member("params", &params);
+                request = encode::with_member(&request, "params", &params);
             }
             screened = screened.member(*key, request.view());
         }
-        Ok(result.with_member("inputRequests", &screened.to_json()))
+        Ok(encode::with_member(result, "inputRequests", &screened.to_json()))
     }
 
     /// Refuses a request that carries the reply of a model which is not allowed.
