@@ -133,7 +133,7 @@ impl ReplayState {
             Some(Parsed::Batch(messages)) => messages,
         };
         let Frame::Whole(line) = frame else { return };
-        if messages.iter().all(|it| matches!(it, Message::Response { .. })) {
+        if messages.iter().all(Message::is_response) {
             return messages.into_iter().for_each(|answer| self.forward_response(answer));
         }
         let requests = || messages.iter().filter_map(Message::as_request);
@@ -174,13 +174,14 @@ impl ReplayState {
             }
             (None, Some(_)) => self.to_host.push(line),
             (Some(id), None) => {
-                match id.as_str().as_deref().and_then(|id| id.strip_prefix(OWN_ID_PREFIX)) {
-                    Some(name) => return self.on_own_reply(name, view.get("error")),
-                    None => {
-                        let reply = self.finish(&message).map_or(line, Bytes::from);
-                        self.to_host.push(reply);
-                    }
+                if let Some(name) =
+                    id.as_str().as_deref().and_then(|it| it.strip_prefix(OWN_ID_PREFIX))
+                    && !self.pending.contains_key(id.raw())
+                {
+                    return self.on_own_reply(name, view.get("error"));
                 }
+                let reply = self.finish(&message).map_or(line, Bytes::from);
+                self.to_host.push(reply);
             }
             (None, None) => {
                 // A request that was cut off is resent alone, so no reply here needs correcting.

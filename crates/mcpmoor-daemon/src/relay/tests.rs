@@ -211,3 +211,23 @@ fn a_batch_before_the_handshake_is_refused_and_leaves_nothing_to_resend() {
     rig.0.connected(&[]);
     assert_eq!((rig.sent().len(), rig.heard().len()), (2, 0));
 }
+
+#[test]
+fn a_batch_that_mixes_in_a_response_is_refused_and_answers_no_request_of_the_daemon() {
+    let mut rig = Rig::new();
+    rig.daemon(json!({ "id": 7, "method": "roots/list" }));
+    assert_eq!(methods(&rig.heard()), ["roots/list"]);
+    let batch = json!([{ "jsonrpc": "2.0", "id": 7, "result": {} }, call(1, "shop__pay")]);
+    rig.0.on_host(Frame::Whole(batch.to_string().into()));
+    assert_eq!(rig.heard()[0]["error"]["code"], -32600);
+    assert!(rig.sent().is_empty());
+}
+
+#[test]
+fn a_host_may_use_an_id_that_looks_like_one_of_the_relay() {
+    let mut rig = Rig::new();
+    rig.host(json!({ "id": "mcpmoor-relay-x", "method": "ping" }));
+    rig.sent();
+    rig.daemon(json!({ "id": "mcpmoor-relay-x", "result": {} }));
+    assert_eq!(rig.heard()[0]["id"], "mcpmoor-relay-x");
+}

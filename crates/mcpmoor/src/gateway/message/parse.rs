@@ -67,6 +67,11 @@ impl Message {
     pub fn as_request(&self) -> Option<&Request> {
         if let Self::Request(request) = self { Some(request) } else { None }
     }
+
+    /// Whether it answers a request of ours.
+    pub fn is_response(&self) -> bool {
+        matches!(self, Self::Response { .. })
+    }
 }
 
 pub(crate) fn parse_message(bytes: Bytes) -> Parsed {
@@ -93,7 +98,11 @@ fn parse_text(text: ByteString) -> Result<Parsed, String> {
         .take(MAX_BATCH_MESSAGES + 1)
         .filter_map(|item| EnvelopeFields::of(item.raw()));
     let batch: Vec<_> = items.map(|(fields, _)| read(&text, fields)).collect();
+    let responses = batch.iter().filter(|it| it.is_response()).count();
     Ok(match batch.len() {
+        count if responses != 0 && responses != count => {
+            Parsed::One(invalid(None, "a batch of responses cannot hold other messages"))
+        }
         1..=MAX_BATCH_MESSAGES => Parsed::Batch(batch),
         _ => Parsed::One(invalid(
             None,
