@@ -10,7 +10,7 @@ use super::model::{
     Completion, Content, ListItem, Pages, Progress, Prompt, PromptResult, ReadResult, Resource,
     ResourceTemplate, ServerInfo, Tool, ToolResult,
 };
-use super::sse::Events;
+use super::sse::SseParser;
 use super::{
     Frame, Incoming, IndentedReplies, Json, Lines, OversizedMessage, ReplyTo, Revision, View,
     decode, encode, headers, scan_whole, schema,
@@ -44,7 +44,7 @@ pub fn lines(bytes: &[u8], sizes: &[u8]) {
 pub fn events(bytes: &[u8], sizes: &[u8]) {
     for limit in LIMITS {
         let (events, unfinished, _) = however_split(bytes, sizes, |pieces| {
-            let (mut stream, mut events) = (Events::new(limit), Vec::new());
+            let (mut stream, mut events) = (SseParser::new(limit), Vec::new());
             pieces.iter().for_each(|piece| stream.push(piece, &mut |event| events.push(event)));
             let rest =
                 (stream.overflow().cloned(), stream.last_id().map(String::from), stream.retry());

@@ -43,7 +43,7 @@ pub use oversized::OversizedMessage;
 pub use reply_to::ReplyTo;
 pub use revision::Revision;
 pub use scan::{scan_whole, syntax_error};
-pub use sse::{Event, Events};
+pub use sse::{SseEvent, SseParser};
 
 /// The id of one of our requests. It is never used twice on a connection.
 pub type RequestId = u64;

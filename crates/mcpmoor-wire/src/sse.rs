@@ -11,14 +11,14 @@ const MAX_FIELD_BYTES: usize = 8 * 1024;
 
 /// An event that has data.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Event {
+pub struct SseEvent {
     /// `message` unless the event names itself.
     pub name: String,
     pub data: Frame,
 }
 
 #[derive(Debug)]
-pub struct Events {
+pub struct SseParser {
     reading: FieldState,
     after_cr: bool,
     at_start: bool,
@@ -42,7 +42,7 @@ enum FieldState {
     OtherValue,
 }
 
-impl Events {
+impl SseParser {
     /// `limit` bounds the data of one event.
     pub fn new(limit: usize) -> Self {
         Self {
@@ -59,7 +59,7 @@ impl Events {
         }
     }
 
-    pub fn push(&mut self, mut chunk: &[u8], emit: &mut impl FnMut(Event)) {
+    pub fn push(&mut self, mut chunk: &[u8], emit: &mut impl FnMut(SseEvent)) {
         while let Some((&first, rest)) = chunk.split_first() {
             if std::mem::take(&mut self.after_cr) && first == b'\n' {
                 chunk = rest;
@@ -130,7 +130,7 @@ impl Events {
         }
     }
 
-    fn end_line(&mut self, emit: &mut impl FnMut(Event)) {
+    fn end_line(&mut self, emit: &mut impl FnMut(SseEvent)) {
         if self.reading == FieldState::Name {
             self.end_name();
         }
@@ -155,7 +155,7 @@ impl Events {
         }
     }
 
-    fn end_event(&mut self, emit: &mut impl FnMut(Event)) {
+    fn end_event(&mut self, emit: &mut impl FnMut(SseEvent)) {
         if let Some(id) = self.next_id.take() {
             self.last_id = Some(id);
         }
@@ -163,7 +163,7 @@ impl Events {
         let name = std::mem::take(&mut self.name);
         if !self.data.is_empty() {
             let name = if name.is_empty() { "message".to_owned() } else { name };
-            emit(Event { name, data: self.data.take() });
+            emit(SseEvent { name, data: self.data.take() });
         }
     }
 }

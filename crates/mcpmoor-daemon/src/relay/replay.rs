@@ -27,7 +27,7 @@ const MAX_PENDING: usize = 2048;
 pub(super) struct ReplayState {
     pub(super) to_host: LineQueue,
     to_daemon: LineQueue,
-    link: DaemonLink,
+    link: LinkState,
     /// By their id, as it was written.
     pending: HashMap<String, PendingRequest>,
     serial: u64,
@@ -47,7 +47,7 @@ pub(super) struct ReplayState {
 }
 
 #[derive(Default)]
-enum DaemonLink {
+enum LinkState {
     #[default]
     Down,
     /// The handshake is being repeated, and the host's messages wait for its reply.
@@ -85,14 +85,14 @@ impl ReplayState {
 
     pub(super) fn for_daemon(&self) -> Option<&[u8]> {
         match &self.link {
-            DaemonLink::Restoring(handshake) => handshake.front(),
-            DaemonLink::Up => self.to_daemon.front(),
-            DaemonLink::Down | DaemonLink::Ending => None,
+            LinkState::Restoring(handshake) => handshake.front(),
+            LinkState::Up => self.to_daemon.front(),
+            LinkState::Down | LinkState::Ending => None,
         }
     }
 
     pub(super) fn wrote_to_daemon(&mut self, count: usize) {
-        if let DaemonLink::Restoring(handshake) = &mut self.link {
+        if let LinkState::Restoring(handshake) = &mut self.link {
             handshake.advance(count);
             return;
         }
@@ -104,7 +104,7 @@ impl ReplayState {
     }
 
     pub(super) fn cannot_write(&mut self) {
-        self.link = DaemonLink::Ending;
+        self.link = LinkState::Ending;
     }
 
     /// Sends a request of the relay's own, if there is a daemon to send it to.
@@ -112,9 +112,9 @@ impl ReplayState {
         self.serial += 1;
         let line = request_line(&own_id(&format!("{method} {}", self.serial)), method, params);
         match &mut self.link {
-            DaemonLink::Restoring(handshake) => handshake.push(line),
-            DaemonLink::Up => self.to_daemon.push(line),
-            DaemonLink::Down | DaemonLink::Ending => {}
+            LinkState::Restoring(handshake) => handshake.push(line),
+            LinkState::Up => self.to_daemon.push(line),
+            LinkState::Down | LinkState::Ending => {}
         }
     }
 
@@ -145,7 +145,7 @@ impl ReplayState {
         let ids = messages.into_iter().filter_map(|message| self.record(message)).collect();
         // A new daemon has no use for a notification, and none is started for one.
         if !is_notification
-            || !matches!(self.link, DaemonLink::Down)
+            || !matches!(self.link, LinkState::Down)
             || self.to_daemon.front().is_some()
         {
             self.to_daemon.push_requests(line, ids);
@@ -222,11 +222,11 @@ impl ReplayState {
 
         let waiting = std::mem::take(&mut self.to_daemon);
         let as_own = |it: &Request, id: &str| request_line(&own_id(id), &it.method, &it.params);
-        self.link = DaemonLink::Up;
+        self.link = LinkState::Up;
         if let Some(handshake) = &self.handshake {
             let mut first = LineQueue::default();
             first.push(as_own(handshake, "initialize"));
-            self.link = DaemonLink::Restoring(first);
+            self.link = LinkState::Restoring(first);
             let initialized = encode::notification("notifications/initialized", Object::EMPTY);
             self.to_daemon.push(initialized);
         }
@@ -309,10 +309,10 @@ impl ReplayState {
                 return false;
             }
             ("initialize", None) => {
-                if let DaemonLink::Restoring(rest) = &mut self.link {
+                if let LinkState::Restoring(rest) = &mut self.link {
                     let waiting = std::mem::replace(&mut self.to_daemon, std::mem::take(rest));
                     self.to_daemon.append(waiting);
-                    self.link = DaemonLink::Up;
+                    self.link = LinkState::Up;
                 }
             }
             (RELOAD, Some(why)) => {

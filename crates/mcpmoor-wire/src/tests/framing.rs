@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::{LIMIT, decoded};
-use crate::sse::Events;
+use crate::sse::SseParser;
 use crate::{Frame, IndentedReplies, Lines, checks};
 
 const REPLY: &str = r#"{"id":1,"result":"é"}"#;
@@ -16,9 +16,9 @@ fn from_lines(stream: &str) -> Vec<String> {
     seen
 }
 
-fn from_events(stream: &str) -> (Vec<(String, Frame)>, Events) {
+fn from_events(stream: &str) -> (Vec<(String, Frame)>, SseParser) {
     (1..=u8::MAX).step_by(7).for_each(|size| checks::events(stream.as_bytes(), &[size]));
-    let (mut events, mut seen) = (Events::new(LIMIT), Vec::new());
+    let (mut events, mut seen) = (SseParser::new(LIMIT), Vec::new());
     events.push(stream.as_bytes(), &mut |event| seen.push((event.name, event.data)));
     (seen, events)
 }

@@ -4,7 +4,7 @@ use proptest::sample::{Index, select};
 use serde_json::Value;
 
 use super::{decoded, json};
-use crate::sse::Events;
+use crate::sse::SseParser;
 use crate::{Frame, Lines, Object, OversizedMessage, ReplyTo, checks, encode};
 
 /// The words that the views look for, so that random values reach their code.
@@ -80,7 +80,7 @@ proptest! {
 
     #[test]
     fn results_arrive_exactly_as_sent(results in vec(value(), 1..4), size in 1..40_usize) {
-        let (mut lines, mut events) = (Lines::new(1 << 20), Events::new(1 << 20));
+        let (mut lines, mut events) = (Lines::new(1 << 20), SseParser::new(1 << 20));
         for (id, result) in results.iter().enumerate() {
             let (reply, mut frames) = (reply(id, result), Vec::<Frame>::new());
             let framed = format!("{reply}\r\nContent-Length: {}\r\n\r\n{reply}", reply.len());

@@ -10,18 +10,18 @@ use crate::wire::{View, without_hidden};
 /// Well past any real schema. It bounds every recursion over a tree.
 const MAX_DEPTH: usize = 100;
 
-pub(super) type Map = IndexMap<String, Node>;
+pub(super) type Map = IndexMap<String, JsonNode>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Node {
+pub(super) enum JsonNode {
     /// A number, a boolean or null, or any JSON that was not taken apart.
     Literal(String),
     Text(String),
-    List(Vec<Node>),
+    List(Vec<JsonNode>),
     Map(Map),
 }
 
-impl Node {
+impl JsonNode {
     /// Reads JSON that is bound for a model. Strings lose their hidden characters, the first of a
     /// repeated key counts, and what lies too deep becomes null.
     pub(super) fn for_model(json: View<'_>) -> Self {
@@ -158,7 +158,7 @@ impl Node {
 }
 
 /// Compact JSON, or with `{:#}` one value a line.
-impl fmt::Display for Node {
+impl fmt::Display for JsonNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write(f, f.alternate().then_some(0))
     }

@@ -50,12 +50,12 @@ impl NamedTool for FleetTool {
     }
 }
 
-pub(super) struct Member {
+pub(super) struct FleetMember {
     pub(super) client: Client,
     pub(super) names: NameCache<Tool>,
 }
 
-impl Member {
+impl FleetMember {
     pub(super) fn new(client: Client) -> Self {
         Self { names: NameCache::new(client.name(), names::MAX_LENGTH, Tool::name), client }
     }

@@ -13,8 +13,8 @@ use futures_util::future::join_all;
 use parking_lot::RwLock;
 use serde::Serialize;
 
+use self::member::FleetMember;
 pub use self::member::FleetTool;
-use self::member::Member;
 use crate::catalog::names;
 use crate::client::{
     Broadcast, Call, CallHead, Client, Event, Events, Host, Options, PreparedEntry, State, Status,
@@ -63,7 +63,7 @@ struct FleetInner {
 #[derive(Default)]
 struct FleetState {
     /// In the configuration's order.
-    members: Vec<Arc<Member>>,
+    members: Vec<Arc<FleetMember>>,
     /// Removed servers that may still be finishing their calls.
     retiring: Vec<Client>,
     shut_down: bool,
@@ -224,7 +224,7 @@ impl Fleet {
     }
 
     async fn route(&self, name: &str, limit: TimeLimit) -> Result<(Client, Tool)> {
-        let find = async |member: Arc<Member>| {
+        let find = async |member: Arc<FleetMember>| {
             let tool = member.names.tool(member.client.tools_within(limit).await?, name)?;
             Ok((member.client.clone(), tool))
         };
@@ -250,35 +250,37 @@ impl Fleet {
         answer.map(|json| ToolResult::new(json, false))
     }
 
-    fn candidates(&self, name: &str) -> Result<Vec<Arc<Member>>> {
+    fn candidates(&self, name: &str) -> Result<Vec<Arc<FleetMember>>> {
         let state = self.0.state.read();
         if state.shut_down {
             return Err(Error::new(ErrorKind::Closed, "the fleet was shut down"));
         }
-        let could_own = |member: &&Arc<Member>| names::could_be_from(name, member.client.name());
+        let could_own =
+            |member: &&Arc<FleetMember>| names::could_be_from(name, member.client.name());
         Ok(state.members.iter().filter(could_own).cloned().collect())
     }
 }
 
 impl FleetInner {
-    fn start_member(&self, entry: PreparedEntry) -> Arc<Member> {
-        Arc::new(Member::new(Client::member(entry, &self.host, &self.events)))
+    fn start_member(&self, entry: PreparedEntry) -> Arc<FleetMember> {
+        Arc::new(FleetMember::new(Client::member(entry, &self.host, &self.events)))
     }
 }
 
 impl FleetState {
-    fn find(&self, name: &str) -> Option<&Arc<Member>> {
+    fn find(&self, name: &str) -> Option<&Arc<FleetMember>> {
         self.members.iter().find(|member| member.client.name() == name)
     }
 
     /// A member that the host closed through its client stays closed, so it has to make room.
     fn retire_closed(&mut self) {
-        let is_closed = |member: &mut Arc<Member>| member.client.status().state == State::Closed;
+        let is_closed =
+            |member: &mut Arc<FleetMember>| member.client.status().state == State::Closed;
         let closed: Vec<_> = self.members.extract_if(.., is_closed).collect();
         self.retire(&closed);
     }
 
-    fn retire<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<Member>>) {
+    fn retire<'a>(&mut self, members: impl IntoIterator<Item = &'a Arc<FleetMember>>) {
         self.retiring.retain(|client| !client.is_gone());
         for member in members {
             member.client.release();

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// The exit status of the process that we started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Exit {
+pub(crate) enum ProcessExit {
     Status(i32),
     #[cfg(unix)]
     Signal(i32),
@@ -12,7 +12,7 @@ pub(crate) enum Exit {
     Unknown,
 }
 
-impl fmt::Display for Exit {
+impl fmt::Display for ProcessExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             // Windows reports a crash as an NTSTATUS, which people know in hexadecimal.
@@ -56,9 +56,12 @@ mod tests {
 
     #[test]
     fn an_exit_reads_as_the_end_of_a_sentence() {
-        assert_eq!(Exit::Status(1).to_string(), "exited with status 1");
-        assert_eq!(Exit::Status(-1_073_741_819).to_string(), "exited with status 0xC0000005");
+        assert_eq!(ProcessExit::Status(1).to_string(), "exited with status 1");
+        assert_eq!(
+            ProcessExit::Status(-1_073_741_819).to_string(),
+            "exited with status 0xC0000005"
+        );
         #[cfg(unix)]
-        assert_eq!(Exit::Signal(9).to_string(), "was killed by SIGKILL");
+        assert_eq!(ProcessExit::Signal(9).to_string(), "was killed by SIGKILL");
     }
 }

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
-pub(crate) use self::exit::Exit;
+pub(crate) use self::exit::ProcessExit;
 use self::log::Log;
 pub(crate) use self::log::log_path;
 use self::lookup::Program;
@@ -149,7 +149,7 @@ impl Process {
     }
 
     /// Waits for the process that we started, whatever its descendants do. Cancel-safe.
-    pub(crate) async fn exited(&self) -> Exit {
+    pub(crate) async fn exited(&self) -> ProcessExit {
         self.child.exited().await
     }
 

@@ -83,7 +83,7 @@ fn a_server_can_be_stopped_from_another_runtime_after_its_own_is_gone() {
     let Spawned { stdin, process, .. } = runtime().block_on(shell("moved", "cat; exit 3"));
     drop(stdin);
     runtime().block_on(async {
-        assert_eq!(process.exited().await, Exit::Status(3));
+        assert_eq!(process.exited().await, ProcessExit::Status(3));
         process.stop().await;
     });
     assert!(!exists(process.pid()));

@@ -30,7 +30,7 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SUSPEND_RESUME, WaitForSingleObject,
 };
 
-use super::{Exit, STOP_GRACE, Spawn, Started};
+use super::{ProcessExit, STOP_GRACE, Spawn, Started};
 
 /// For a job whose processes are exiting.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -89,9 +89,12 @@ impl Child {
         self.job.leader_has_exited()
     }
 
-    pub(super) async fn exited(&self) -> Exit {
+    pub(super) async fn exited(&self) -> ProcessExit {
         let status = self.process.lock().await.wait().await;
-        status.ok().and_then(|status| status.code()).map_or(Exit::Unknown, Exit::Status)
+        status
+            .ok()
+            .and_then(|status| status.code())
+            .map_or(ProcessExit::Unknown, ProcessExit::Status)
     }
 
     pub(super) async fn stop(&self) {

@@ -5,13 +5,13 @@
 //! goes into `parametersJsonSchema` instead, so that no type has to be guessed.
 
 use super::normalize::{self, MAX_COPIED_BYTES, types};
-use crate::catalog::tree::{Map, Node};
+use crate::catalog::tree::{JsonNode, Map};
 
 /// The field of a function declaration and its value. A function without parameters has none.
 pub(super) fn parameters(schema: Map) -> Option<(&'static str, Map)> {
     let is_open = schema.contains_key("patternProperties")
         || schema.get("additionalProperties").is_some_and(|it| !it.is_literal("false"));
-    if !is_open && schema.get("properties").and_then(Node::as_map).is_none_or(Map::is_empty) {
+    if !is_open && schema.get("properties").and_then(JsonNode::as_map).is_none_or(Map::is_empty) {
         return None;
     }
     Some(match (Narrower { bytes_left: MAX_COPIED_BYTES }).narrow(schema.clone()) {
@@ -36,20 +36,20 @@ impl Narrower {
         if typed.len() < 2 {
             return typed.pop();
         }
-        let union = Node::List(typed.into_iter().map(Node::Map).collect());
-        Some(Node::object([("anyOf", union)]).into_map())
+        let union = JsonNode::List(typed.into_iter().map(JsonNode::Map).collect());
+        Some(JsonNode::object([("anyOf", union)]).into_map())
     }
 
     /// Takes unions and lists of types apart, into schemas of one type each.
     fn split(&mut self, mut schema: Map, branches: &mut Vec<(String, Map)>) -> Option<()> {
-        if let Some(Node::List(union)) = schema.shift_remove("anyOf") {
-            for (index, branch) in union.into_iter().map(Node::into_map).enumerate() {
+        if let Some(JsonNode::List(union)) = schema.shift_remove("anyOf") {
+            for (index, branch) in union.into_iter().map(JsonNode::into_map).enumerate() {
                 let mut whole = self.copy(&schema, index)?;
                 if branch.contains_key("type") {
                     whole.shift_remove("type");
                 }
                 // The union's description is about the parameter, and the branch's about one choice.
-                if let Some(own) = branch.get("description").and_then(Node::as_text) {
+                if let Some(own) = branch.get("description").and_then(JsonNode::as_text) {
                     normalize::append_description(&mut whole, own);
                 }
                 normalize::merge(&mut whole, branch);
@@ -79,9 +79,9 @@ impl Narrower {
     }
 
     fn typed(&mut self, kind: &str, schema: Map, is_nullable: bool) -> Option<Map> {
-        let mut narrow = Node::object([("type", Node::text(kind))]).into_map();
+        let mut narrow = JsonNode::object([("type", JsonNode::text(kind))]).into_map();
         if is_nullable {
-            narrow.insert("nullable".to_owned(), Node::literal("true"));
+            narrow.insert("nullable".to_owned(), JsonNode::literal("true"));
         }
         let mut remarks = Vec::new();
         for (keyword, value) in schema {
@@ -92,26 +92,27 @@ impl Narrower {
                 | ("array", "minItems" | "maxItems")
                 | ("object", "minProperties" | "maxProperties") => value,
                 ("object", "required") => {
-                    normalize::names(value.items().iter().filter_map(Node::as_text))?
+                    normalize::names(value.items().iter().filter_map(JsonNode::as_text))?
                 }
                 (_, "format") if takes_format(kind, value.as_text()?) => value,
-                ("array", "items") => Node::Map(self.narrow(value.into_map())?),
+                ("array", "items") => JsonNode::Map(self.narrow(value.into_map())?),
                 ("array", "prefixItems") | ("object", "patternProperties") => return None,
                 ("object", "properties") => {
                     let narrowed = value.into_map().into_iter().map(|(name, property)| {
-                        Some((name, Node::Map(self.narrow(property.into_map())?)))
+                        Some((name, JsonNode::Map(self.narrow(property.into_map())?)))
                     });
-                    Node::Map(narrowed.collect::<Option<_>>()?)
+                    JsonNode::Map(narrowed.collect::<Option<_>>()?)
                 }
                 (_, "enum" | "const") => {
                     let mut choices =
                         if keyword == "enum" { value.items().to_vec() } else { vec![value] };
                     choices.retain(|choice| !choice.is_literal("null"));
-                    let is_word = |choice: &Node| choice.as_text().is_some_and(|it| !it.is_empty());
+                    let is_word =
+                        |choice: &JsonNode| choice.as_text().is_some_and(|it| !it.is_empty());
                     if kind == "string" && !choices.is_empty() && choices.iter().all(is_word) {
-                        narrow.insert("enum".to_owned(), Node::List(choices));
+                        narrow.insert("enum".to_owned(), JsonNode::List(choices));
                     } else {
-                        remarks.push(format!("(one of: {})", Node::List(choices)));
+                        remarks.push(format!("(one of: {})", JsonNode::List(choices)));
                     }
                     continue;
                 }
@@ -128,8 +129,9 @@ impl Narrower {
         for sentence in remarks {
             normalize::append_description(&mut narrow, &sentence);
         }
-        let has =
-            |keyword| narrow.get(keyword).and_then(Node::as_map).is_some_and(|it| !it.is_empty());
+        let has = |keyword| {
+            narrow.get(keyword).and_then(JsonNode::as_map).is_some_and(|it| !it.is_empty())
+        };
         let is_whole = match kind {
             "object" => has("properties"),
             "array" => has("items"),
@@ -141,12 +143,13 @@ impl Narrower {
 
 /// The types of a schema that states none, if its other keywords settle them.
 fn implied_types(schema: &Map) -> Option<Vec<&'static str>> {
-    let choices = schema.get("enum").into_iter().flat_map(Node::items).chain(schema.get("const"));
+    let choices =
+        schema.get("enum").into_iter().flat_map(JsonNode::items).chain(schema.get("const"));
     let kinds = choices.map(|choice| match choice {
-        Node::Text(_) => "string",
-        Node::List(_) => "array",
-        Node::Map(_) => "object",
-        Node::Literal(text) => match text.as_str() {
+        JsonNode::Text(_) => "string",
+        JsonNode::List(_) => "array",
+        JsonNode::Map(_) => "object",
+        JsonNode::Literal(text) => match text.as_str() {
             "null" => "null",
             "true" | "false" => "boolean",
             _ => "number",

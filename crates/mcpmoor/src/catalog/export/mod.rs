@@ -13,7 +13,7 @@ mod tests;
 
 use std::collections::HashSet;
 
-use super::tree::{Map, Node};
+use super::tree::{JsonNode, Map};
 use super::{NamedTool, names};
 use crate::wire::{Json, without_hidden};
 
@@ -84,12 +84,16 @@ impl Provider {
             }
         }
         if self == Self::Gemini && !declared.is_empty() {
-            declared = vec![Node::object([("functionDeclarations", Node::List(declared))])];
+            declared = vec![JsonNode::object([("functionDeclarations", JsonNode::List(declared))])];
         }
-        Export { json: Json::trusted(Node::List(declared).to_string()), warnings }
+        Export { json: Json::trusted(JsonNode::List(declared).to_string()), warnings }
     }
 
-    fn declare(self, named: &impl NamedTool, warnings: &mut Vec<String>) -> Result<Node, String> {
+    fn declare(
+        self,
+        named: &impl NamedTool,
+        warnings: &mut Vec<String>,
+    ) -> Result<JsonNode, String> {
         let (name, tool) = (named.name(), named.tool());
         if !is_plain(name, "_-") {
             return Err("a name must be 1 to 64 of `A-Za-z0-9_-`".to_owned());
@@ -100,7 +104,7 @@ impl Provider {
         let texts = [tool.description(), tool.title()].into_iter().flatten();
         let mut texts = texts.map(|text| without_hidden(&text).into_owned());
         let description = texts.find(|text| !text.trim().is_empty());
-        let mut schema = portable::schema(&Node::for_model(tool.input_schema().view()));
+        let mut schema = portable::schema(&JsonNode::for_model(tool.input_schema().view()));
         if self == Self::Anthropic {
             let invalid = remove_invalid_parameters(&mut schema)?;
             let warn = |invalid| {
@@ -110,14 +114,16 @@ impl Provider {
         }
 
         let mut function = Map::new();
-        function.insert("name".to_owned(), Node::text(name));
+        function.insert("name".to_owned(), JsonNode::text(name));
         // Gemini requires a description.
-        function.insert("description".to_owned(), Node::Text(description.unwrap_or(name.into())));
-        function.extend(self.parameters(schema).map(|(key, it)| (key.to_owned(), Node::Map(it))));
-        let function = Node::Map(function);
+        function
+            .insert("description".to_owned(), JsonNode::Text(description.unwrap_or(name.into())));
+        function
+            .extend(self.parameters(schema).map(|(key, it)| (key.to_owned(), JsonNode::Map(it))));
+        let function = JsonNode::Map(function);
         Ok(match self {
             Self::OpenAi => {
-                Node::object([("type", Node::text("function")), ("function", function)])
+                JsonNode::object([("type", JsonNode::text("function")), ("function", function)])
             }
             Self::Anthropic | Self::Gemini => function,
         })
@@ -142,7 +148,9 @@ fn remove_invalid_parameters(schema: &mut Map) -> Result<Vec<String>, String> {
     if let Some(name) = normalize::required(schema).find(|name| is_invalid(name)) {
         return Err(format!("it requires `{name}`, and {PARAMETER_NAME_RULE}"));
     }
-    let Some(Node::Map(properties)) = schema.get_mut("properties") else { return Ok(Vec::new()) };
+    let Some(JsonNode::Map(properties)) = schema.get_mut("properties") else {
+        return Ok(Vec::new());
+    };
     let invalid = properties.keys().filter(|name| is_invalid(name)).cloned().collect();
     properties.retain(|name, _| !is_invalid(name));
     Ok(invalid)

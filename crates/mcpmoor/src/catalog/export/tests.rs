@@ -41,9 +41,9 @@ const KEYWORDS: [&str; 30] = [
 
 /// The field that a schema goes into, and its text.
 fn adapt(provider: Provider, schema: &str) -> Option<(&'static str, String)> {
-    let source = Node::for_model(Json::checked(schema).unwrap().view());
+    let source = JsonNode::for_model(Json::checked(schema).unwrap().view());
     let (field, adapted) = provider.parameters(portable::schema(&source))?;
-    Some((field, Node::Map(adapted).to_string()))
+    Some((field, JsonNode::Map(adapted).to_string()))
 }
 
 fn adapted(provider: Provider, schema: &Value) -> Value {

@@ -1,6 +1,6 @@
 //! Says, value by value, how two definitions of a tool differ.
 
-use crate::catalog::tree::{Map, Node};
+use crate::catalog::tree::{JsonNode, Map};
 use crate::wire::show_invisible;
 
 /// Past this a path is cut, or one long key over many values would be repeated for each.
@@ -8,13 +8,13 @@ const MAX_PATH_LENGTH: usize = 200;
 
 /// One line for each value that only one side has. No value is shortened, since the part that was
 /// cut is where an instruction would hide.
-pub(super) fn between(old: Option<&Node>, new: Option<&Node>) -> String {
+pub(super) fn between(old: Option<&JsonNode>, new: Option<&JsonNode>) -> String {
     let mut lines = Vec::new();
     compare("", old, new, &mut lines);
     show_invisible(&lines.join("\n"))
 }
 
-fn compare(path: &str, old: Option<&Node>, new: Option<&Node>, lines: &mut Vec<String>) {
+fn compare(path: &str, old: Option<&JsonNode>, new: Option<&JsonNode>, lines: &mut Vec<String>) {
     if old == new {
         return;
     }
@@ -37,7 +37,7 @@ fn compare(path: &str, old: Option<&Node>, new: Option<&Node>, lines: &mut Vec<S
 
 fn extend(path: &str, key: &str) -> String {
     let is_plain = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "_-$".contains(c));
-    let key = if is_plain { key.to_owned() } else { Node::text(key).to_string() };
+    let key = if is_plain { key.to_owned() } else { JsonNode::text(key).to_string() };
     match path.len() {
         0 => key,
         1..=MAX_PATH_LENGTH => format!("{path}.{key}"),

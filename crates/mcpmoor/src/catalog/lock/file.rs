@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Pin, Pins, hash};
-use crate::catalog::tree::Node;
+use crate::catalog::tree::JsonNode;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store;
 use crate::wire::{Json, View, show_invisible};
@@ -86,19 +86,20 @@ impl Lock {
 
     pub(super) fn to_text(&self) -> String {
         let pin = |(name, pin): (&String, &Pin)| {
-            let mut members = Node::object([("sha256", Node::text(&pin.sha256))]).into_map();
-            members.extend(pin.is_masked.then(|| ("masked".to_owned(), Node::literal("true"))));
+            let mut members =
+                JsonNode::object([("sha256", JsonNode::text(&pin.sha256))]).into_map();
+            members.extend(pin.is_masked.then(|| ("masked".to_owned(), JsonNode::literal("true"))));
             members.insert("definition".to_owned(), pin.definition.clone());
-            (name.clone(), Node::Map(members))
+            (name.clone(), JsonNode::Map(members))
         };
         let server = |(name, pins): (&String, &Pins)| {
-            (name.clone(), Node::Map(pins.0.iter().map(pin).collect()))
+            (name.clone(), JsonNode::Map(pins.0.iter().map(pin).collect()))
         };
-        let version = Node::Literal(FORMAT_VERSION.to_string());
-        let servers = Node::Map(self.0.iter().map(server).collect());
+        let version = JsonNode::Literal(FORMAT_VERSION.to_string());
+        let servers = JsonNode::Map(self.0.iter().map(server).collect());
         show_invisible(&format!(
             "{:#}\n",
-            Node::object([("version", version), ("servers", servers)])
+            JsonNode::object([("version", version), ("servers", servers)])
         ))
     }
 }
@@ -127,7 +128,7 @@ fn each<T>(
 
 fn read_pin(pin: View<'_>) -> Result<Pin, String> {
     let sha256 = pin.text("sha256").ok_or("it has no `sha256`")?.into_owned();
-    let definition = Node::canonical(pin.get("definition").ok_or("it has no `definition`")?);
+    let definition = JsonNode::canonical(pin.get("definition").ok_or("it has no `definition`")?);
     let is_masked = pin.flag("masked");
     if !is_masked && hash(&definition) != sha256 {
         return Err("its `sha256` is not that of its `definition`".to_owned());

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use self::file::Lock;
-use super::tree::Node;
+use super::tree::JsonNode;
 use crate::store;
 use crate::wire::model::Tool;
 use crate::wire::{Object, show_invisible};
@@ -28,7 +28,7 @@ pub(crate) struct Pins(BTreeMap<String, Pin>);
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Pin {
     sha256: String,
-    definition: Node,
+    definition: JsonNode,
     /// The definition quotes a secret, which is masked because the file is for version control.
     is_masked: bool,
 }
@@ -43,13 +43,13 @@ impl Pin {
                 !value.is_null() && key.as_str().is_some_and(|it| is_pinned(&it))
             })
             .fold(Object::default(), |all, (key, value)| all.member(key, value));
-        let definition = Node::canonical(pinned.to_json().view());
+        let definition = JsonNode::canonical(pinned.to_json().view());
         let masked = definition.masked(mask);
         Self { sha256: hash(&definition), is_masked: masked != definition, definition: masked }
     }
 }
 
-fn hash(definition: &Node) -> String {
+fn hash(definition: &JsonNode) -> String {
     // The file spells invisible characters as escapes, also in JSON that is kept as its text.
     store::fingerprint([show_invisible(&definition.to_string())])
 }

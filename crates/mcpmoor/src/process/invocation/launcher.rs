@@ -4,7 +4,7 @@
 use super::in_list;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::process) enum Launcher {
+pub(in crate::process) enum PackageLauncher {
     Npx,
     Bunx,
     PnpmDlx,
@@ -18,7 +18,7 @@ pub(in crate::process) enum Launcher {
 /// What a launcher's own arguments say.
 #[derive(Debug, Clone)]
 pub(in crate::process) struct LauncherArgs {
-    pub(in crate::process) launcher: Launcher,
+    pub(in crate::process) launcher: PackageLauncher,
     /// What it fetches, as written.
     pub(in crate::process) specs: Vec<String>,
     /// The index of the first argument after the subcommand.
@@ -28,21 +28,21 @@ pub(in crate::process) struct LauncherArgs {
 }
 
 /// A program, the subcommand that makes it a launcher, and which launcher that is.
-const LAUNCHERS: &[(&str, &[&str], Launcher)] = &[
-    ("npx", &[], Launcher::Npx),
-    ("npm", &["exec"], Launcher::Npx),
-    ("npm", &["x"], Launcher::Npx),
-    ("bunx", &[], Launcher::Bunx),
-    ("bun", &["x"], Launcher::Bunx),
-    ("pnpx", &[], Launcher::PnpmDlx),
-    ("pnpm", &["dlx"], Launcher::PnpmDlx),
-    ("yarn", &["dlx"], Launcher::YarnDlx),
-    ("deno", &["run"], Launcher::Deno),
-    ("deno", &["x"], Launcher::Deno),
-    ("uvx", &[], Launcher::Uvx),
-    ("uv", &["tool", "run"], Launcher::Uvx),
-    ("uv", &["run"], Launcher::UvRun),
-    ("pipx", &["run"], Launcher::PipxRun),
+const LAUNCHERS: &[(&str, &[&str], PackageLauncher)] = &[
+    ("npx", &[], PackageLauncher::Npx),
+    ("npm", &["exec"], PackageLauncher::Npx),
+    ("npm", &["x"], PackageLauncher::Npx),
+    ("bunx", &[], PackageLauncher::Bunx),
+    ("bun", &["x"], PackageLauncher::Bunx),
+    ("pnpx", &[], PackageLauncher::PnpmDlx),
+    ("pnpm", &["dlx"], PackageLauncher::PnpmDlx),
+    ("yarn", &["dlx"], PackageLauncher::YarnDlx),
+    ("deno", &["run"], PackageLauncher::Deno),
+    ("deno", &["x"], PackageLauncher::Deno),
+    ("uvx", &[], PackageLauncher::Uvx),
+    ("uv", &["tool", "run"], PackageLauncher::Uvx),
+    ("uv", &["run"], PackageLauncher::UvRun),
+    ("pipx", &["run"], PackageLauncher::PipxRun),
 ];
 
 /// A launcher's options that take a value, each list separated by spaces.
@@ -54,7 +54,7 @@ struct ValueOptions {
     other: &'static str,
 }
 
-impl Launcher {
+impl PackageLauncher {
     /// The package that the operand names, if it names one.
     fn spec_in(self, operand: &str) -> Option<&str> {
         match self {
@@ -117,7 +117,7 @@ pub(super) fn parse(program: &str, args: &[&str]) -> Option<LauncherArgs> {
     launchers.find_map(|&(_, subcommand, launcher)| read(launcher, subcommand, args))
 }
 
-fn read(launcher: Launcher, mut subcommand: &[&str], args: &[&str]) -> Option<LauncherArgs> {
+fn read(launcher: PackageLauncher, mut subcommand: &[&str], args: &[&str]) -> Option<LauncherArgs> {
     let value_options = launcher.value_options();
     let (mut specs, mut named, mut options, mut operand) = (Vec::new(), false, 0, None);
     let mut args = args.iter().copied().enumerate();

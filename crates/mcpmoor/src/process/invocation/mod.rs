@@ -7,7 +7,7 @@ mod shell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-pub(super) use self::launcher::{Launcher, LauncherArgs};
+pub(super) use self::launcher::{LauncherArgs, PackageLauncher};
 use self::shell::Token;
 use super::lookup::shebang;
 use crate::config::read_file;
@@ -35,8 +35,8 @@ const MAX_INVOCATIONS: usize = 4096;
 pub(super) struct Invocation {
     /// See [`program_name`].
     pub(super) name: String,
-    pub(super) program: Word,
-    pub(super) args: Vec<Word>,
+    pub(super) program: ShellWord,
+    pub(super) args: Vec<ShellWord>,
     pub(super) launcher: Option<LauncherArgs>,
     /// Where `cd` has led, as written. Empty for the server's working directory.
     pub(super) directory: PathBuf,
@@ -45,7 +45,7 @@ pub(super) struct Invocation {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Word {
+pub(super) struct ShellWord {
     pub(super) text: String,
     /// `None` if nothing can be inserted before it, as in a script's file.
     pub(super) position: Option<Position>,
@@ -69,7 +69,7 @@ impl Invocation {
 /// Everything that is run, each wrapper before what it wraps.
 pub(super) fn find(program: &Path, args: &[String]) -> Vec<Invocation> {
     let texts = [program.to_string_lossy().into_owned()].into_iter().chain(args.iter().cloned());
-    let word = |(index, text)| Word { text, position: Some(Position { index, offset: None }) };
+    let word = |(index, text)| ShellWord { text, position: Some(Position { index, offset: None }) };
     let words: Vec<_> = texts.enumerate().map(word).collect();
     let mut finder = InvocationFinder(Vec::new());
     finder.command(&words, Nesting { directory: PathBuf::new(), is_outermost: true, depth: 0 });
@@ -107,7 +107,7 @@ struct Nesting {
 struct InvocationFinder(Vec<Invocation>);
 
 impl InvocationFinder {
-    fn command(&mut self, words: &[Word], mut nesting: Nesting) {
+    fn command(&mut self, words: &[ShellWord], mut nesting: Nesting) {
         let Some((program, args)) = strip_wrappers(words, &mut nesting).split_first() else {
             return;
         };
@@ -132,7 +132,7 @@ impl InvocationFinder {
             let options: Vec<_> = options.iter().map(|it| it.text.as_str()).collect();
             inner.directory.extend(option_value(&options, "--directory --cwd"));
             match launcher {
-                Launcher::Uvx | Launcher::UvRun => self.command(command, inner),
+                PackageLauncher::Uvx | PackageLauncher::UvRun => self.command(command, inner),
                 // The operand is a package, and only a guess at the name of its program.
                 _ => self.command(&uneditable(command), inner),
             }
@@ -142,7 +142,9 @@ impl InvocationFinder {
             let line = args.iter().skip_while(|it| !it.text.eq_ignore_ascii_case("/c")).skip(1);
             let words = line.flat_map(|arg| {
                 let position = arg.position.filter(|_| !arg.text.contains(char::is_whitespace));
-                arg.text.split_whitespace().map(move |text| Word { text: text.into(), position })
+                arg.text
+                    .split_whitespace()
+                    .map(move |text| ShellWord { text: text.into(), position })
             });
             for command in words.collect::<Vec<_>>().split(|it| in_list("& && ||", &it.text)) {
                 self.command(command, inner.clone());
@@ -156,7 +158,7 @@ impl InvocationFinder {
         }
     }
 
-    fn shell(&mut self, args: &[Word], nesting: Nesting) {
+    fn shell(&mut self, args: &[ShellWord], nesting: Nesting) {
         let is_operand = |at: &usize| {
             let follows_option = at.checked_sub(1).is_some_and(|before| {
                 args[before].text.starts_with('-') && args[before].text.ends_with('o')
@@ -164,7 +166,7 @@ impl InvocationFinder {
             !args[*at].text.starts_with(['-', '+']) && !follows_option
         };
         let Some(at) = (0..args.len()).find(is_operand) else { return };
-        let has_script = |it: &Word| !it.text.starts_with("--") && it.text.contains('c');
+        let has_script = |it: &ShellWord| !it.text.starts_with("--") && it.text.contains('c');
         if args[..at].iter().any(has_script) {
             // The word after the script is `$0`.
             self.script(&args[at], args.get(at + 2..).unwrap_or_default(), nesting);
@@ -173,15 +175,15 @@ impl InvocationFinder {
         }
     }
 
-    fn file(&mut self, path: &str, args: &[Word], nesting: Nesting) {
+    fn file(&mut self, path: &str, args: &[ShellWord], nesting: Nesting) {
         let path = Path::new(path);
         if let Some(Ok(bytes)) = path.is_absolute().then(|| read_file(path)) {
             let text = String::from_utf8_lossy(&bytes).into_owned();
-            self.script(&Word { text, position: None }, args, nesting);
+            self.script(&ShellWord { text, position: None }, args, nesting);
         }
     }
 
-    fn script(&mut self, script: &Word, args: &[Word], mut nesting: Nesting) {
+    fn script(&mut self, script: &ShellWord, args: &[ShellWord], mut nesting: Nesting) {
         let position = |span: Range<usize>| {
             let whole = script.position.filter(|it| it.offset.is_none())?;
             Some(Position { offset: Some(span.start), ..whole })
@@ -190,7 +192,7 @@ impl InvocationFinder {
         for token in shell::tokens(&script.text) {
             match token {
                 Token::Word(text, _) if text == "$@" => words.extend(uneditable(args)),
-                Token::Word(text, span) => words.push(Word { text, position: position(span) }),
+                Token::Word(text, span) => words.push(ShellWord { text, position: position(span) }),
                 Token::OpenSubshell => outer_directories.push(nesting.directory.clone()),
                 Token::CloseSubshell => {
                     nesting.directory = outer_directories.pop().unwrap_or(nesting.directory);
@@ -208,7 +210,7 @@ impl InvocationFinder {
 
     /// Looks for a command among the arguments of a program that may be a wrapper, as in
     /// `op run -- npx pkg` or `proxy --stdio "npx pkg"`.
-    fn arguments(&mut self, args: &[Word], nesting: Nesting) {
+    fn arguments(&mut self, args: &[ShellWord], nesting: Nesting) {
         let is_known = |text: &str| in_list(WELL_KNOWN, &program_name(text));
         for (at, arg) in args.iter().enumerate() {
             if in_list(REMOTE, &arg.text) {
@@ -218,14 +220,18 @@ impl InvocationFinder {
                 return self.command(&uneditable(&args[at..]), nesting);
             }
             if arg.text.split_once(' ').is_some_and(|(first, _)| is_known(first)) {
-                self.script(&Word { text: arg.text.clone(), position: None }, &[], nesting.clone());
+                self.script(
+                    &ShellWord { text: arg.text.clone(), position: None },
+                    &[],
+                    nesting.clone(),
+                );
             }
         }
     }
 }
 
 /// The command behind any assignments and [`WRAPPERS`].
-fn strip_wrappers<'a>(mut words: &'a [Word], nesting: &mut Nesting) -> &'a [Word] {
+fn strip_wrappers<'a>(mut words: &'a [ShellWord], nesting: &mut Nesting) -> &'a [ShellWord] {
     let is_assignment =
         |text: &str| text.split_once('=').is_some_and(|(name, _)| !name.contains(['/', '\\', ' ']));
     let mut is_wrapped = false;
@@ -260,8 +266,8 @@ pub(super) fn option_value<'a>(args: &[&'a str], names: &str) -> Option<&'a str>
     })
 }
 
-fn uneditable(words: &[Word]) -> Vec<Word> {
-    words.iter().map(|word| Word { text: word.text.clone(), position: None }).collect()
+fn uneditable(words: &[ShellWord]) -> Vec<ShellWord> {
+    words.iter().map(|word| ShellWord { text: word.text.clone(), position: None }).collect()
 }
 
 fn is_shell_script(path: &Path) -> bool {

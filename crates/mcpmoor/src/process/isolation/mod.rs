@@ -17,7 +17,7 @@ use std::path::Path;
 use self::files::{Checked, Files};
 use self::plan::Plan;
 use super::Spawn;
-use super::invocation::{Invocation, Launcher, LauncherArgs, in_list, option_value};
+use super::invocation::{Invocation, LauncherArgs, PackageLauncher, in_list, option_value};
 use super::lookup::{Program, is_shim_directory};
 use crate::config::Untrusted;
 use crate::error::{Error, ErrorKind, Result};
@@ -64,14 +64,14 @@ fn isolate_one(invocation: &Invocation, files: &Files<'_>, plan: &mut Plan<'_>) 
     }
     files.paths_in(own)?;
     match launcher {
-        Launcher::Npx => javascript::npx(invocation, args, own, files, plan),
-        Launcher::Bunx => javascript::bunx(args, own, files, plan),
-        Launcher::PnpmDlx => javascript::pnpm_dlx(invocation, own, files, plan),
-        Launcher::YarnDlx | Launcher::Deno => others::check(invocation, files, plan),
+        PackageLauncher::Npx => javascript::npx(invocation, args, own, files, plan),
+        PackageLauncher::Bunx => javascript::bunx(args, own, files, plan),
+        PackageLauncher::PnpmDlx => javascript::pnpm_dlx(invocation, own, files, plan),
+        PackageLauncher::YarnDlx | PackageLauncher::Deno => others::check(invocation, files, plan),
         // It reads no project, local settings, version file or virtual environment.
-        Launcher::Uvx => Ok(()),
-        Launcher::UvRun => python::uv_run(invocation, args, own, files, plan),
-        Launcher::PipxRun => python::pipx_run(own, files),
+        PackageLauncher::Uvx => Ok(()),
+        PackageLauncher::UvRun => python::uv_run(invocation, args, own, files, plan),
+        PackageLauncher::PipxRun => python::pipx_run(own, files),
     }
 }
 

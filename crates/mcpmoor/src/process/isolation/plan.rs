@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::helper::HelperScript;
 use crate::config::Launch;
-use crate::process::invocation::{Invocation, Position, Word};
+use crate::process::invocation::{Invocation, Position, ShellWord};
 use crate::process::lookup::Program;
 use crate::store::Dirs;
 
@@ -32,7 +32,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Inserts words before another, and says whether that could be done.
-    pub(super) fn insert(&mut self, before: Option<&Word>, words: &[&str]) -> bool {
+    pub(super) fn insert(&mut self, before: Option<&ShellWord>, words: &[&str]) -> bool {
         let Some(position) = before.and_then(|word| word.position) else { return false };
         self.insertions.push((position, words.iter().map(|&word| word.to_owned()).collect()));
         true
@@ -51,7 +51,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Runs a launcher in the root directory, while `command` still starts in the workspace.
-    pub(super) fn move_launcher(&mut self, launcher: &Invocation, command: &Word) -> bool {
+    pub(super) fn move_launcher(&mut self, launcher: &Invocation, command: &ShellWord) -> bool {
         let is_editable = launcher.program.position.is_some() && command.position.is_some();
         if !is_editable || !self.survives_shell() {
             return false;

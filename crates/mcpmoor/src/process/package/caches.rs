@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::npx::{self, Manifest};
 use super::spec::normal_pypi_name;
 use crate::config::Launch;
-use crate::process::invocation::Launcher;
+use crate::process::invocation::PackageLauncher;
 use crate::process::lookup::{directory, entries, file_name, home};
 
-pub(super) fn versions(launcher: Launcher, name: &str, launch: &Launch) -> Vec<String> {
+pub(super) fn versions(launcher: PackageLauncher, name: &str, launch: &Launch) -> Vec<String> {
     // The directory that a variable names, or else the usual ones.
     let roots = |variable, usual| directory(launch, variable).map_or(usual, |root| vec![root]);
     let (caches, module) = (user_caches(launch), format!("/node_modules/{name}"));
@@ -16,28 +16,28 @@ pub(super) fn versions(launcher: Launcher, name: &str, launch: &Launch) -> Vec<S
         dirs.iter().filter_map(|dir| Some(Manifest::read(dir)?.version)).collect()
     };
     match launcher {
-        Launcher::Npx => of_packages(glob(npx::cache(launch).as_slice(), &["*"], &module)),
-        Launcher::PnpmDlx => {
+        PackageLauncher::Npx => of_packages(glob(npx::cache(launch).as_slice(), &["*"], &module)),
+        PackageLauncher::PnpmDlx => {
             of_packages(glob(&caches, &["pnpm/dlx/*/pkg", "pnpm-cache/dlx/*/pkg"], &module))
         }
-        Launcher::Bunx => {
+        PackageLauncher::Bunx => {
             let usual = Vec::from_iter(home(launch).map(|home| home.join(".bun/install/cache")));
             of_packages(glob(&roots("BUN_INSTALL_CACHE_DIR", usual), &[&format!("{name}@*")], ""))
         }
-        Launcher::Deno => {
+        PackageLauncher::Deno => {
             let roots = roots("DENO_DIR", glob(&caches, &["deno"], ""));
             of_packages(glob(&roots, &["npm/*"], &format!("/{name}/*")))
         }
         // It resolves the package afresh at every start.
-        Launcher::YarnDlx => Vec::new(),
-        Launcher::Uvx | Launcher::UvRun => {
+        PackageLauncher::YarnDlx => Vec::new(),
+        PackageLauncher::Uvx | PackageLauncher::UvRun => {
             let roots = roots("UV_CACHE_DIR", glob(&caches, &["uv", "uv/cache"], ""));
             let indexes = ["wheels-v*/pypi", "wheels-v*/index/*", "sdists-v*/pypi"];
             let files = glob(&roots, &indexes, &format!("/{name}/*")).into_iter();
             // Each is named `<version>-<wheel tags>`.
             files.filter_map(|file| Some(file_name(&file).split('-').next()?.to_owned())).collect()
         }
-        Launcher::PipxRun => {
+        PackageLauncher::PipxRun => {
             let mut environments = glob(&roots("PIPX_HOME", Vec::new()), &[".cache/*"], "");
             environments.extend(glob(&caches, &["pipx/*", "pipx/pipx/Cache/*"], ""));
             let files = glob(&environments, &["lib/python*", "Lib"], "/site-packages/*");

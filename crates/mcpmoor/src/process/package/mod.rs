@@ -18,7 +18,7 @@ use std::path::Path;
 
 pub(super) use self::spec::{Package, Registry};
 use super::Spawn;
-use super::invocation::{self, Invocation, Launcher};
+use super::invocation::{self, Invocation, PackageLauncher};
 use crate::config::Launch;
 use crate::error::Result;
 
@@ -46,15 +46,17 @@ pub(super) async fn check_malware(invocations: &[Invocation], spawn: Spawn<'_>) 
     Ok(())
 }
 
-fn packages(invocations: &[Invocation]) -> impl Iterator<Item = (Launcher, Package)> {
+fn packages(invocations: &[Invocation]) -> impl Iterator<Item = (PackageLauncher, Package)> {
     invocations.iter().filter_map(|it| it.launcher.as_ref()).flat_map(|args| {
         let registry = match args.launcher {
-            Launcher::Npx
-            | Launcher::Bunx
-            | Launcher::PnpmDlx
-            | Launcher::YarnDlx
-            | Launcher::Deno => Registry::Npm,
-            Launcher::Uvx | Launcher::UvRun | Launcher::PipxRun => Registry::PyPi,
+            PackageLauncher::Npx
+            | PackageLauncher::Bunx
+            | PackageLauncher::PnpmDlx
+            | PackageLauncher::YarnDlx
+            | PackageLauncher::Deno => Registry::Npm,
+            PackageLauncher::Uvx | PackageLauncher::UvRun | PackageLauncher::PipxRun => {
+                Registry::PyPi
+            }
         };
         args.specs.iter().filter_map(move |it| Some((args.launcher, Package::parse(registry, it)?)))
     })

@@ -17,7 +17,7 @@ use rustix::process::{
 
 use super::guardian::GroupGuard;
 use super::proc_table::{self, EnvMarker};
-use crate::process::{Exit, STOP_GRACE};
+use crate::process::{ProcessExit, STOP_GRACE};
 
 /// Members that are not our children are polled, because nothing reports their exit to us.
 pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -55,7 +55,7 @@ enum StopPhase {
 enum Leader {
     /// Our child, running or a zombie.
     Unreaped,
-    Reaped(Exit),
+    Reaped(ProcessExit),
     /// A dead host's child, known by when it started.
     Foreign {
         started: u64,
@@ -110,18 +110,18 @@ impl Group {
     }
 
     /// How the leader ended, if it has. Looking does not reap it.
-    pub(super) fn exit(&self) -> Option<Exit> {
+    pub(super) fn exit(&self) -> Option<ProcessExit> {
         let mut state = self.state.lock();
         match state.leader {
             Leader::Unreaped => {
                 let exit = try_wait(self.id, WaitIdOptions::NOWAIT)?;
-                if exit == Exit::Unknown {
+                if exit == ProcessExit::Unknown {
                     state.leader = Leader::Reaped(exit);
                 }
                 Some(exit)
             }
             Leader::Reaped(exit) => Some(exit),
-            Leader::Foreign { .. } => Some(Exit::Unknown),
+            Leader::Foreign { .. } => Some(ProcessExit::Unknown),
         }
     }
 
@@ -266,11 +266,14 @@ fn reap_adopted(group: Pid) {
 }
 
 /// A child's exit, if it has exited.
-fn try_wait(child: Pid, options: WaitIdOptions) -> Option<Exit> {
+fn try_wait(child: Pid, options: WaitIdOptions) -> Option<ProcessExit> {
     let options = options | WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
     let Ok(status) = retry_on_intr(|| waitid(WaitId::Pid(child), options)) else {
-        return Some(Exit::Unknown);
+        return Some(ProcessExit::Unknown);
     };
     let status = status?;
-    status.exit_status().map(Exit::Status).or(status.terminating_signal().map(Exit::Signal))
+    status
+        .exit_status()
+        .map(ProcessExit::Status)
+        .or(status.terminating_signal().map(ProcessExit::Signal))
 }

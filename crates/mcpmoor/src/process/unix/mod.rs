@@ -27,7 +27,7 @@ use tokio::time::{sleep, timeout};
 use self::group::{Group, GroupOwner, StopProgress};
 use self::proc_table::EnvMarker;
 use self::watch::ExitWatch;
-use super::{Exit, Spawn, Started};
+use super::{ProcessExit, Spawn, Started};
 
 /// What the leftovers of a dead server get between SIGTERM and SIGKILL when a start waits for them.
 const ORPHAN_GRACE: Duration = Duration::from_millis(500);
@@ -99,7 +99,7 @@ impl Child {
         self.group.exit().is_some()
     }
 
-    pub(super) async fn exited(&self) -> Exit {
+    pub(super) async fn exited(&self) -> ProcessExit {
         let watch = self.watch.lock().clone();
         let mut reported = false;
         loop {

@@ -60,14 +60,14 @@ pub(crate) struct HttpClient {
 /// A request, before the client has added its headers.
 pub(crate) struct RequestSpec<'a> {
     request: Request,
-    session: Option<&'a HttpSession>,
+    session: Option<&'a IssuedSession>,
     /// This field and the next are copied from the [`Endpoint`].
     left_origin: bool,
     is_established: bool,
 }
 
 /// A session id, and the only origin that may see it.
-pub(super) struct HttpSession {
+pub(super) struct IssuedSession {
     pub(super) id: HeaderValue,
     pub(super) issuer: Origin,
 }
@@ -124,7 +124,7 @@ impl<'a> RequestSpec<'a> {
         }
     }
 
-    pub(super) fn session(self, session: Option<&'a HttpSession>) -> Self {
+    pub(super) fn session(self, session: Option<&'a IssuedSession>) -> Self {
         Self { session, ..self }
     }
 }
@@ -275,7 +275,7 @@ impl HttpClient {
         request: &Request,
         mut headers: HeaderMap,
         cross_origin: bool,
-        session: Option<&HttpSession>,
+        session: Option<&IssuedSession>,
     ) -> HeaderMap {
         if request.body.is_none() {
             headers.remove(header::CONTENT_TYPE);

@@ -35,7 +35,7 @@ pub(crate) struct FinalResponse {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ContentKind {
     Json,
-    Events,
+    EventStream,
     Unstated,
     Other,
 }
@@ -59,7 +59,7 @@ impl FinalResponse {
     pub(super) fn content(&self) -> ContentKind {
         match self.media_type().to_ascii_lowercase().as_str() {
             "" => ContentKind::Unstated,
-            "text/event-stream" => ContentKind::Events,
+            "text/event-stream" => ContentKind::EventStream,
             "application/json" | "application/json-rpc" | "text/json" => ContentKind::Json,
             other if other.ends_with("+json") => ContentKind::Json,
             _ => ContentKind::Other,

@@ -20,7 +20,7 @@ use super::redirect::Endpoint;
 use super::tasks::{DRAIN_TIMEOUT, Tasks};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
-use crate::wire::{Event, Events, Frame, Incoming, ReplyTo, RequestId, decode, too_large};
+use crate::wire::{Frame, Incoming, ReplyTo, RequestId, SseEvent, SseParser, decode, too_large};
 
 /// How long an event past the size cap may go on before we give up the stream that it blocks.
 const SKIP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -49,12 +49,12 @@ impl Sse {
         if !response.status.is_success() {
             return Err(ErrorResponse::read(response, &client).await.error);
         }
-        if !matches!(response.content(), ContentKind::Events | ContentKind::Unstated) {
+        if !matches!(response.content(), ContentKind::EventStream | ContentKind::Unstated) {
             return Err(not_mcp(&response, &client).permanent());
         }
         let (stream, mut body) =
             (response.reached.take().unwrap_or(configured), response.into_body());
-        let mut events = Events::new(client.limit);
+        let mut events = SseParser::new(client.limit);
         let (announced, early) = first_endpoint(&stream.url, &mut body, &mut events, client.limit)
             .await
             .map_err(|error| error.redact(&client.secrets))?;
@@ -200,7 +200,7 @@ impl SseConnection {
     }
 
     /// Reads the stream for as long as it lasts, and returns why it ended.
-    async fn read(&self, mut body: Body, mut events: Events) -> Error {
+    async fn read(&self, mut body: Body, mut events: SseParser) -> Error {
         loop {
             match timeout(IDLE_TIMEOUT, body.chunk()).await {
                 Ok(Ok(Some(chunk))) => events.push(&chunk, &mut |event| self.take(event)),
@@ -223,7 +223,7 @@ impl SseConnection {
 
     /// Reads to the end of an event that has passed the cap. Its id may come last, and every
     /// other answer is waiting behind it.
-    async fn skip_overflow(&self, body: &mut Body, events: &mut Events) -> Result<()> {
+    async fn skip_overflow(&self, body: &mut Body, events: &mut SseParser) -> Result<()> {
         if events.overflow().is_none() {
             return Ok(());
         }
@@ -245,7 +245,7 @@ impl SseConnection {
         Ok(())
     }
 
-    fn take(&self, event: Event) {
+    fn take(&self, event: SseEvent) {
         if event.name != "endpoint" {
             decode(event.data, self.client.limit, &mut |message| self.deliver(message));
         }
@@ -278,9 +278,9 @@ impl SseConnection {
 async fn first_endpoint(
     stream: &Url,
     body: &mut Body,
-    events: &mut Events,
+    events: &mut SseParser,
     limit: usize,
-) -> Result<(Url, Vec<Event>)> {
+) -> Result<(Url, Vec<SseEvent>)> {
     let mut seen = Vec::new();
     while let Some(chunk) = body.chunk().await? {
         events.push(&chunk, &mut |event| {

@@ -45,7 +45,7 @@ const MAX_EMBEDDED_REPLIES: usize = 256;
 pub(super) struct Pump {
     output: Pin<Box<dyn AsyncRead + Send>>,
     lines: Lines,
-    reader: FrameReader,
+    reader: FrameDecoder,
     /// Since when the present line has been past the limit.
     overlong_since: Option<Instant>,
     write_failed_at: Option<Instant>,
@@ -53,7 +53,7 @@ pub(super) struct Pump {
 
 /// Decodes frames for the inbox. It is a separate struct so that it can run while `Lines` is
 /// borrowed.
-struct FrameReader {
+struct FrameDecoder {
     inbox: Arc<dyn Inbox>,
     limit: usize,
     indented: IndentedReplies,
@@ -71,7 +71,7 @@ impl Pump {
         inbox: Arc<dyn Inbox>,
     ) -> Self {
         let (indented, embedded) = (IndentedReplies::new(limit), VecDeque::new());
-        let reader = FrameReader { inbox, limit, indented, embedded, reported: false };
+        let reader = FrameDecoder { inbox, limit, indented, embedded, reported: false };
         Self {
             output,
             lines: Lines::new(limit),
@@ -174,7 +174,7 @@ impl Pump {
     }
 }
 
-impl FrameReader {
+impl FrameDecoder {
     fn take(&mut self, frame: Frame) {
         if self.reported {
             self.reported = false;

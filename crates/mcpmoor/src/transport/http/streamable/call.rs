@@ -14,8 +14,8 @@ use crate::transport::http::error_response::{ErrorResponse, expiry_in, not_a_rep
 use crate::transport::http::exchange::Payload;
 use crate::transport::http::final_response::{ContentKind, FinalResponse};
 use crate::wire::{
-    Event, Events, Frame, Incoming, OversizedMessage, Reply, ReplyTo, RequestId, Revision, decode,
-    too_large,
+    Frame, Incoming, OversizedMessage, Reply, ReplyTo, RequestId, Revision, SseEvent, SseParser,
+    decode, too_large,
 };
 
 /// Resumptions in a row that may fail or bring no new event. With the delays between them, a server
@@ -76,7 +76,7 @@ impl<'a> HttpCall<'a> {
         }
         let is_empty = matches!(response.status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT);
         match response.content() {
-            ContentKind::Events => self.follow(response.into_body()).await,
+            ContentKind::EventStream => self.follow(response.into_body()).await,
             ContentKind::Json => self.read_json(response).await,
             ContentKind::Other if is_empty && conn.speaks_mcp.load(Ordering::Relaxed) => {
                 self.unanswered(&response)
@@ -138,7 +138,7 @@ impl<'a> HttpCall<'a> {
     async fn follow(&mut self, mut body: Body) -> Result<()> {
         let (mut cursor, mut failures) = (StreamCursor::default(), 0);
         loop {
-            let mut events = Events::new(self.conn.client.limit);
+            let mut events = SseParser::new(self.conn.client.limit);
             let end = self.read_events(&mut body, &mut events).await;
             if let Some(outcome) = self.outcome.clone() {
                 if outcome.is_ok() {
@@ -186,7 +186,7 @@ impl<'a> HttpCall<'a> {
                     }
                     refusal.error
                 }
-                Ok(response) if response.content() == ContentKind::Events => {
+                Ok(response) if response.content() == ContentKind::EventStream => {
                     *failures -= 1;
                     return Ok(response.body);
                 }
@@ -198,7 +198,7 @@ impl<'a> HttpCall<'a> {
     }
 
     /// Returns when there is an outcome, or the response has ended or gone quiet.
-    async fn read_events(&mut self, body: &mut Body, events: &mut Events) -> Result<ReadEnd> {
+    async fn read_events(&mut self, body: &mut Body, events: &mut SseParser) -> Result<ReadEnd> {
         while self.outcome.is_none() {
             let next = match self.quiet {
                 Some(quiet) => timeout(quiet, body.chunk()).await.ok(),
@@ -218,13 +218,13 @@ impl<'a> HttpCall<'a> {
     }
 
     /// Reads on after the answer, until the task's `DRAIN_TIMEOUT` ends it.
-    async fn drain(&mut self, body: &mut Body, events: &mut Events) {
+    async fn drain(&mut self, body: &mut Body, events: &mut SseParser) {
         while let Ok(Some(chunk)) = body.chunk().await {
             events.push(&chunk, &mut |event| self.take_event(event));
         }
     }
 
-    fn take_event(&mut self, event: Event) {
+    fn take_event(&mut self, event: SseEvent) {
         match event.data {
             _ if event.name == "endpoint" && self.revision.is_none() => {
                 let error = Error::new(ErrorKind::Protocol, "speaks the older HTTP+SSE transport")
@@ -237,7 +237,7 @@ impl<'a> HttpCall<'a> {
     }
 
     /// A last event without its blank line counts if it is whole. Half of one is a broken stream.
-    fn take_unfinished(&mut self, events: &mut Events) {
+    fn take_unfinished(&mut self, events: &mut SseParser) {
         let Some(frame) = events.unfinished() else { return };
         decode(frame, self.conn.client.limit, &mut |message| match &message {
             Incoming::Reply(reply)

@@ -15,7 +15,7 @@ use crate::transport::http::IDLE_TIMEOUT;
 use crate::transport::http::body::Body;
 use crate::transport::http::error_response::ErrorResponse;
 use crate::transport::http::final_response::ContentKind;
-use crate::wire::{Event, Events, Incoming, decode};
+use crate::wire::{Incoming, SseEvent, SseParser, decode};
 
 /// The first delay before reopening. It doubles with each failure.
 const REOPEN_DELAY: Duration = Duration::from_millis(500);
@@ -82,7 +82,7 @@ impl GetStream {
             let refusal = Box::pin(ErrorResponse::read(response, &self.conn.client)).await;
             return self.refused(refusal);
         }
-        if response.content() != ContentKind::Events {
+        if response.content() != ContentKind::EventStream {
             return if self.worked { self.failed(Duration::ZERO) } else { None };
         }
         self.granted = true;
@@ -119,7 +119,7 @@ impl GetStream {
 
     async fn read(&mut self, mut body: Body) {
         let (opened, mut heard) = (Instant::now(), false);
-        let mut events = Events::new(self.conn.client.limit);
+        let mut events = SseParser::new(self.conn.client.limit);
         let replaying = self.gap && self.cursor.last_id.is_some();
         let ended_cleanly = loop {
             match timeout(if replaying { REPLAY_TIMEOUT } else { IDLE_TIMEOUT }, body.chunk()).await
@@ -149,7 +149,7 @@ impl GetStream {
     }
 
     /// Says whether the event held a message.
-    fn take(&self, event: Event) -> bool {
+    fn take(&self, event: SseEvent) -> bool {
         let mut heard = false;
         decode(event.data, self.conn.client.limit, &mut |message| {
             heard |= !matches!(message, Incoming::Junk(_));

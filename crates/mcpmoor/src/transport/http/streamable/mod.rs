@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
 use self::call::HttpCall;
-use super::client::{HttpClient, HttpSession, RequestSpec, SESSION_ID};
+use super::client::{HttpClient, IssuedSession, RequestSpec, SESSION_ID};
 use super::error_response::ErrorResponse;
 use super::exchange::Payload;
 use super::final_response::FinalResponse;
@@ -24,7 +24,7 @@ use super::redirect::Endpoint;
 use super::tasks::{DRAIN_TIMEOUT, Tasks};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::transport::{Inbox, Outgoing, Transport, TransportKind};
-use crate::wire::{Events, Incoming, Reply, ReplyTo, RequestId, Revision};
+use crate::wire::{Incoming, Reply, ReplyTo, RequestId, Revision, SseParser};
 
 /// Deleting the session is optional, and must not delay an exit for long.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -50,7 +50,7 @@ struct HttpConnection {
     established: OnceLock<Endpoint>,
     inbox: Arc<dyn Inbox>,
     tasks: Tasks,
-    session: OnceLock<HttpSession>,
+    session: OnceLock<IssuedSession>,
     /// Set when the handshake is finished.
     revision: OnceLock<Revision>,
     /// The server has forgotten the session, or has been asked to.
@@ -82,7 +82,7 @@ struct StreamCursor {
 
 impl StreamCursor {
     /// Takes the position from a response that has ended, and says whether it moved.
-    fn advance(&mut self, events: &Events) -> bool {
+    fn advance(&mut self, events: &SseParser) -> bool {
         self.retry = events.retry().or(self.retry);
         let Some(id) = events.last_id() else { return false };
         let id = HeaderValue::from_str(id).ok();
@@ -170,7 +170,7 @@ impl HttpConnection {
     }
 
     /// The session that a message in this revision belongs to. `initialize` belongs to none.
-    fn session_for(&self, revision: Option<Revision>) -> Option<&HttpSession> {
+    fn session_for(&self, revision: Option<Revision>) -> Option<&IssuedSession> {
         self.session.get().filter(|_| has_sessions(revision))
     }
 
@@ -202,7 +202,7 @@ impl HttpConnection {
         // A copy, because the original would keep its connection's whole read buffer alive.
         let Ok(mut id) = HeaderValue::from_bytes(id.as_bytes()) else { return };
         id.set_sensitive(true);
-        self.session.get_or_init(|| HttpSession { id, issuer: response.url.origin() });
+        self.session.get_or_init(|| IssuedSession { id, issuer: response.url.origin() });
     }
 
     /// Posts a notification or an answer. Any success acknowledges it.
