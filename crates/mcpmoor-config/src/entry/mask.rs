@@ -94,7 +94,7 @@ fn arguments(args: &mut [Node]) {
     }
 }
 
-/// `--token=abc`, `TOKEN=abc`, `X-EntryKey: abc` and `--header=X-EntryKey: abc`.
+/// `--token=abc`, `TOKEN=abc`, `X-Key: abc` and `--header=X-Key: abc`.
 fn argument(arg: &str) -> String {
     let signs = arg.match_indices(['=', ':']).take(2).map(|(at, _)| at);
     let mut start = 0;

@@ -133,11 +133,11 @@ fn existing(resolver: &Resolver<'_>, program: &str, cwd: &Path) -> Option<PathBu
     })
 }
 
-/// Notes the secrets in `--token abc`, `--token=abc`, `-e TOKEN=abc` and `-H "X-EntryKey: abc"`.
+/// Notes the secrets in `--token abc`, `--token=abc`, `-e TOKEN=abc` and `-H "X-Key: abc"`.
 fn note_arguments(resolver: &Resolver<'_>, args: &[String]) {
     for arg in args {
         let mut rest = arg.as_str();
-        // Twice, for `--header=X-EntryKey: abc`.
+        // Twice, for `--header=X-Key: abc`.
         for _ in 0..2 {
             let Some((name, value)) = rest.split_once(['=', ':']) else { break };
             resolver.note_named(name, value);
