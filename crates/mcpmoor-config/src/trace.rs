@@ -20,7 +20,7 @@ tokio::task_local! {
 /// A stage of connecting to a server, in the order in which they are reported.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
-pub enum Stage {
+pub enum ConnectStage {
     /// Reading the entry.
     #[default]
     Entry,
@@ -40,7 +40,7 @@ pub enum Stage {
     Listing,
 }
 
-impl Stage {
+impl ConnectStage {
     /// The stable name, in snake case.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -61,9 +61,9 @@ pub struct ConnectTrace(Option<Arc<Mutex<TraceRecord>>>);
 
 #[derive(Default)]
 pub struct TraceRecord {
-    pub stage: Stage,
+    pub stage: ConnectStage,
     since: Option<Instant>,
-    pub visits: BTreeMap<Stage, StageRecord>,
+    pub visits: BTreeMap<ConnectStage, StageRecord>,
 }
 
 /// What is known of a stage. It may have been entered more than once. No text holds a secret.
@@ -92,12 +92,12 @@ impl ConnectTrace {
         CURRENT.sync_scope(self, work)
     }
 
-    pub fn enter(&self, stage: Stage) {
+    pub fn enter(&self, stage: ConnectStage) {
         self.update(|record| record.enter(stage));
     }
 
     /// Enters a stage, but only from the one that leads to it.
-    pub fn advance(&self, from: Stage, to: Stage) {
+    pub fn advance(&self, from: ConnectStage, to: ConnectStage) {
         self.update(|record| {
             if record.stage == from {
                 record.enter(to);
@@ -108,7 +108,7 @@ impl ConnectTrace {
     /// Counts some work as a stage of its own, and returns to the present one unless it fails.
     pub async fn detour<T, E>(
         &self,
-        stage: Stage,
+        stage: ConnectStage,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         let Some(from) =
@@ -120,7 +120,7 @@ impl ConnectTrace {
         work.await.inspect(|_| self.advance(stage, from))
     }
 
-    pub fn describe(&self, stage: Stage, detail: impl FnOnce() -> String) {
+    pub fn describe(&self, stage: ConnectStage, detail: impl FnOnce() -> String) {
         self.update(|record| record.visits.entry(stage).or_default().detail = Some(detail()));
     }
 
@@ -149,7 +149,7 @@ impl ConnectTrace {
 }
 
 impl TraceRecord {
-    fn enter(&mut self, stage: Stage) {
+    fn enter(&mut self, stage: ConnectStage) {
         let now = Instant::now();
         if let Some(since) = self.since.replace(now) {
             *self.visits.entry(self.stage).or_default().elapsed.get_or_insert_default() +=

@@ -85,8 +85,8 @@ pub use catalog::{
     Export, NamedTool, Provider, ToolChange, ToolChangeKind, ToolIndex, fit_for_model,
 };
 pub use client::{
-    Call, CallRequest, Checkup, Client, Event, Events, Host, Intercepted, Interceptor, Next, Pool,
-    Review, State, Status, Step as CheckupStep, Subscription,
+    Call, CallRequest, Checkup, CheckupStep, Client, Event, Events, Host, Intercepted, Interceptor,
+    Next, Pool, Review, State, Status, Subscription,
 };
 pub use config::{
     Config, ConfigWarning, Dialect, OAuth, OAuthFlow, Protocol, SamplingLimits, ServerConfig,
@@ -100,7 +100,7 @@ pub use session::{
     Approval, Elicitation, ElicitationReply, Handlers, LogMessage, Notification, Refusal, Root,
     SamplingReply, SamplingRequest,
 };
-pub use trace::Stage as ConnectStage;
+pub use trace::ConnectStage;
 pub use transport::TransportKind;
 pub use wire::model::{
     Completion, Content, Listing, LogLevel, Progress, Prompt, PromptArgument, PromptMessage,

@@ -113,7 +113,7 @@ async fn check(
         stage: step.stage.as_str(),
         seconds: step.elapsed.map(|elapsed| elapsed.as_micros() as f64 / 1e6),
         detail: step.detail.clone(),
-        warnings: step.oddities.clone(),
+        warnings: step.warnings.clone(),
         error: step.error.clone().map(Failure::from),
     };
     let mut stages: Vec<_> = checkup.steps().iter().map(row).collect();

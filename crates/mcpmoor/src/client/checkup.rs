@@ -5,42 +5,47 @@ use std::time::Duration;
 use super::{Client, Host, Status};
 use crate::config::ServerConfig;
 use crate::error::{Error, ErrorKind, Result};
-use crate::trace::{ConnectTrace, Stage, TraceRecord};
+use crate::trace::{ConnectStage, ConnectTrace, TraceRecord};
 use crate::transport::TransportKind;
 use crate::wire::model::{Listing, Tool};
 
 const NO_ANSWER_HINT: &str = "check that the command speaks MCP on stdio, which may take a flag such as `--stdio`; \
     if it is only slow to start, raise `connect_timeout`";
 
-const LOCAL: &[Stage] =
-    &[Stage::Entry, Stage::Variables, Stage::Program, Stage::Negotiation, Stage::Listing];
+const LOCAL: &[ConnectStage] = &[
+    ConnectStage::Entry,
+    ConnectStage::Variables,
+    ConnectStage::Program,
+    ConnectStage::Negotiation,
+    ConnectStage::Listing,
+];
 
-const REMOTE: &[Stage] = &[
-    Stage::Entry,
-    Stage::Variables,
-    Stage::Address,
-    Stage::Tls,
-    Stage::Login,
-    Stage::Negotiation,
-    Stage::Listing,
+const REMOTE: &[ConnectStage] = &[
+    ConnectStage::Entry,
+    ConnectStage::Variables,
+    ConnectStage::Address,
+    ConnectStage::Tls,
+    ConnectStage::Login,
+    ConnectStage::Negotiation,
+    ConnectStage::Listing,
 ];
 
 /// How far an attempt to connect to a server got, and what was put up with on the way.
 #[derive(Debug, Clone)]
-pub struct Checkup(Vec<Step>);
+pub struct Checkup(Vec<CheckupStep>);
 
 /// What happened at one stage. It holds no secret.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Step {
+pub struct CheckupStep {
     /// Which stage.
-    pub stage: Stage,
+    pub stage: ConnectStage,
     /// The time that it took, if it took any of its own.
     pub elapsed: Option<Duration>,
     /// What it found, such as the program's path or the number of tools.
     pub detail: Option<String>,
     /// What is odd and did not stop it, such as junk on stdout or a tool that was set aside.
-    pub oddities: Vec<String>,
+    pub warnings: Vec<String>,
     /// Why it failed. The error always has a [hint](Error::hint).
     pub error: Option<Error>,
 }
@@ -55,7 +60,7 @@ impl Checkup {
         let entry = match entry {
             Ok(entry) if !entry.is_enabled() => return Self(Vec::new()),
             Ok(entry) => entry.lazy(false),
-            Err(error) => return Self(vec![Step::new(Stage::Entry).failed(error)]),
+            Err(error) => return Self(vec![CheckupStep::new(ConnectStage::Entry).failed(error)]),
         };
         let mut host = host.clone().on_demand(true);
         (host.pool, host.trace) = (None, ConnectTrace::recording());
@@ -74,7 +79,7 @@ impl Checkup {
     }
 
     /// The stages that were reached, in order. Only the last can have failed.
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[CheckupStep] {
         &self.0
     }
 
@@ -84,18 +89,18 @@ impl Checkup {
     }
 }
 
-fn steps(mut record: TraceRecord, failure: Option<Error>, is_remote: bool) -> Vec<Step> {
+fn steps(mut record: TraceRecord, failure: Option<Error>, is_remote: bool) -> Vec<CheckupStep> {
     let failed_stage = failure.as_ref().map(|error| failed_stage(record.stage, error, is_remote));
     let stages = if is_remote { REMOTE } else { LOCAL };
     let mut steps = Vec::new();
     for &stage in stages.iter().take_while(|stage| failed_stage.is_none_or(|last| **stage <= last))
     {
         let visit = record.visits.remove(&stage).unwrap_or_default();
-        steps.push(Step {
+        steps.push(CheckupStep {
             elapsed: visit.elapsed,
             detail: visit.detail,
-            oddities: visit.notes,
-            ..Step::new(stage)
+            warnings: visit.notes,
+            ..CheckupStep::new(stage)
         });
     }
     if let Some(error) = failure
@@ -106,44 +111,47 @@ fn steps(mut record: TraceRecord, failure: Option<Error>, is_remote: bool) -> Ve
             *last.elapsed.get_or_insert_default() += later;
         }
         // A certificate file or a proxy's URL is refused before anything is dialled.
-        steps.retain(|step| step.stage != Stage::Address || step.elapsed.is_some());
-        let is_silent =
-            !is_remote && last.stage == Stage::Negotiation && error.kind() == ErrorKind::Timeout;
+        steps.retain(|step| step.stage != ConnectStage::Address || step.elapsed.is_some());
+        let is_silent = !is_remote
+            && last.stage == ConnectStage::Negotiation
+            && error.kind() == ErrorKind::Timeout;
         steps.push(last.failed(if is_silent { error.with_hint(NO_ANSWER_HINT) } else { error }));
     }
     steps
 }
 
 /// Some faults show only a stage or two after the one that causes them.
-fn failed_stage(reached: Stage, error: &Error, is_remote: bool) -> Stage {
+fn failed_stage(reached: ConnectStage, error: &Error, is_remote: bool) -> ConnectStage {
     match (reached, error.kind(), error.http_status()) {
-        (_, ErrorKind::LoginNeeded, _) | (_, _, Some(401)) if is_remote => Stage::Login,
-        (Stage::Negotiation, _, Some(300..=399 | 404)) => Stage::Address,
-        (Stage::Negotiation, ErrorKind::Unavailable, _)
+        (_, ErrorKind::LoginNeeded, _) | (_, _, Some(401)) if is_remote => ConnectStage::Login,
+        (ConnectStage::Negotiation, _, Some(300..=399 | 404)) => ConnectStage::Address,
+        (ConnectStage::Negotiation, ErrorKind::Unavailable, _)
             if !is_remote && error.rpc_code().is_none() =>
         {
-            Stage::Program
+            ConnectStage::Program
         }
         _ => reached,
     }
 }
 
-impl Step {
-    fn new(stage: Stage) -> Self {
-        Self { stage, elapsed: None, detail: None, oddities: Vec::new(), error: None }
+impl CheckupStep {
+    fn new(stage: ConnectStage) -> Self {
+        Self { stage, elapsed: None, detail: None, warnings: Vec::new(), error: None }
     }
 
     fn failed(mut self, error: Error) -> Self {
         let advice = match self.stage {
-            Stage::Entry | Stage::Variables => "correct the entry",
-            Stage::Program => "run the command in a terminal, and mend what it complains of",
-            Stage::Address => "check `url` against the server's documentation",
-            Stage::Tls => "check `ssl_verify`, `client_cert` and `proxy`",
-            Stage::Login => "check the credentials in `headers`, or run `mcpmoor login`",
-            Stage::Negotiation if error.http_status().is_some_and(|status| status >= 500) => {
+            ConnectStage::Entry | ConnectStage::Variables => "correct the entry",
+            ConnectStage::Program => "run the command in a terminal, and mend what it complains of",
+            ConnectStage::Address => "check `url` against the server's documentation",
+            ConnectStage::Tls => "check `ssl_verify`, `client_cert` and `proxy`",
+            ConnectStage::Login => "check the credentials in `headers`, or run `mcpmoor login`",
+            ConnectStage::Negotiation
+                if error.http_status().is_some_and(|status| status >= 500) =>
+            {
                 "the fault is the server's own: try again later, or tell whoever runs it"
             }
-            Stage::Negotiation => {
+            ConnectStage::Negotiation => {
                 "check that this is an MCP server, and that it has the settings that it needs"
             }
             _ => "the fault is the server's own: check its settings and its log, or update it",
@@ -154,8 +162,8 @@ impl Step {
 
     fn observe(&mut self, entry: &ServerConfig, status: &Status, tools: Option<&Listing<Tool>>) {
         match (self.stage, &status.info, tools) {
-            (Stage::Entry, ..) => self.oddities.extend(entry.lints()),
-            (Stage::Negotiation, Some(info), _) => {
+            (ConnectStage::Entry, ..) => self.warnings.extend(entry.lints()),
+            (ConnectStage::Negotiation, Some(info), _) => {
                 let name = [info.name(), info.version()].into_iter().flatten();
                 let name = crate::redact::Secrets::default()
                     .excerpt(&name.collect::<Vec<_>>().join(" "), 80);
@@ -165,10 +173,10 @@ impl Step {
                     Some(if name.is_empty() { terms } else { format!("{name}, {terms}") });
                 if status.transport == Some(TransportKind::Sse) && !entry.asks_for_sse() {
                     let note = r#"it refused Streamable HTTP; `"transport": "sse"` saves that try"#;
-                    self.oddities.push(note.to_owned());
+                    self.warnings.push(note.to_owned());
                 }
                 if let Some(sample) = status.skipped_samples.first() {
-                    self.oddities.push(match status.skipped {
+                    self.warnings.push(match status.skipped {
                         1 => format!("skipped a line that is not a message: `{sample}`"),
                         many => format!(
                             "skipped {many} lines that are not messages, starting with `{sample}`"
@@ -176,7 +184,7 @@ impl Step {
                     });
                 }
             }
-            (Stage::Listing, _, Some(tools)) => {
+            (ConnectStage::Listing, _, Some(tools)) => {
                 let plural = if tools.len() == 1 { "" } else { "s" };
                 self.detail = Some(format!("{} tool{plural}", tools.len()));
             }

@@ -26,7 +26,7 @@ mod supervisor;
 pub use self::api::{Client, delegating_client};
 pub(crate) use self::call::CallOutcome;
 pub use self::call::Subscription;
-pub use self::checkup::{Checkup, Step};
+pub use self::checkup::{Checkup, CheckupStep};
 pub use self::delegation::Dialer;
 pub(crate) use self::delegation::message::DELEGATE;
 pub use self::delegation::message::misunderstanding;

@@ -40,7 +40,7 @@ use crate::config::{Launch, Untrusted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::redact::Secrets;
 use crate::store::Dirs;
-use crate::trace::{ConnectTrace, Stage};
+use crate::trace::{ConnectStage, ConnectTrace};
 
 /// How long a server gets to exit after its stdin closes, and then again after SIGTERM.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -81,16 +81,16 @@ pub(crate) async fn spawn(spawn: Spawn<'_>) -> Result<Spawned> {
 
 async fn start(spawn: Spawn<'_>) -> Result<Spawned> {
     let trace = ConnectTrace::current();
-    trace.enter(Stage::Program);
+    trace.enter(ConnectStage::Program);
     let program = prepare(spawn).await?;
-    trace.describe(Stage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
+    trace.describe(ConnectStage::Program, || spawn.secrets.redact(&program.path.to_string_lossy()));
     sys::stop_orphans(spawn).await;
 
     let log = spawn.dirs.map(|dirs| Log::begin(dirs, spawn.server, &program, spawn.secrets));
     let Started { stdin, stdout, stderr, child } = sys::start(program.command(spawn.launch), spawn)
         .map_err(|cause| spawn_error(&program, &cause))?;
     tracing::debug!(pid = child.pid(), program = %program.path.display(), "started a server");
-    trace.enter(Stage::Negotiation);
+    trace.enter(ConnectStage::Negotiation);
 
     let stderr = Stderr::drain(stderr, log, spawn.secrets.clone());
     let untrusted = spawn.launch.untrusted.clone();

@@ -19,7 +19,7 @@ use super::status::proves_not_run;
 use crate::config::{Remote, Settings};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::trace::{ConnectTrace, Stage};
+use crate::trace::{ConnectStage, ConnectTrace};
 use crate::transport::Outgoing;
 use crate::wire::Revision;
 
@@ -244,7 +244,7 @@ impl HttpClient {
         };
         let mut retries = AuthRetries::default();
         loop {
-            self.trace.detour(Stage::Login, authorizer.sign(request)).await?;
+            self.trace.detour(ConnectStage::Login, authorizer.sign(request)).await?;
             let response = self.send_once(request).await?;
             if !matches!(response.status.as_u16(), 401 | 403) {
                 authorizer.on_accepted(request, &response.headers);
@@ -252,7 +252,7 @@ impl HttpClient {
             }
             let action =
                 authorizer.on_rejected(request, response.status, &response.headers, &mut retries);
-            match self.trace.detour(Stage::Login, action).await? {
+            match self.trace.detour(ConnectStage::Login, action).await? {
                 AuthAction::Resend => {
                     request.headers.remove(header::AUTHORIZATION);
                 }

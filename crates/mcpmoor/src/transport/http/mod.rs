@@ -50,7 +50,7 @@ use super::{Inbox, Transport};
 use crate::config::{Remote, Settings};
 use crate::error::Result;
 use crate::redact::Secrets;
-use crate::trace::{ConnectTrace, Stage};
+use crate::trace::{ConnectStage, ConnectTrace};
 
 /// How long a stream that no call is waiting on may be silent before it counts as dead.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -72,12 +72,12 @@ pub(crate) async fn open(
     inbox: Arc<dyn Inbox>,
 ) -> Result<Arc<dyn Transport>> {
     let trace = ConnectTrace::current();
-    trace.enter(Stage::Tls);
-    trace.describe(Stage::Address, || {
+    trace.enter(ConnectStage::Tls);
+    trace.describe(ConnectStage::Address, || {
         options.secrets.redact(&options.remote.url.origin().ascii_serialization())
     });
     let mut network = checked_network(&options).await?;
-    trace.enter(Stage::Address);
+    trace.enter(ConnectStage::Address);
     network.trace = trace;
     open_over(Arc::new(network), options, authorizer, inbox).await
 }

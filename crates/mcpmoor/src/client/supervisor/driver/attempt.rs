@@ -13,7 +13,7 @@ use crate::client::supervisor::{KnownTools, Supervisor};
 use crate::config::Target;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::session::{Connection, Connector, Deadline, LastNegotiated, NamedTimeout, Session};
-use crate::trace::Stage;
+use crate::trace::ConnectStage;
 use crate::transport::Destination;
 
 /// How long a starting server keeps its start permit. By then it is past the CPU-heavy part of its
@@ -46,7 +46,7 @@ async fn open(
     connection: &mut Option<Arc<Connection>>,
 ) -> Result<Session> {
     let Supervisor { name, entry, settings, host, .. } = supervisor;
-    host.trace.enter(Stage::Variables);
+    host.trace.enter(ConnectStage::Variables);
     let resolved = host.resolve(name, entry.as_ref().map_err(Error::clone)?).await?;
     supervisor.with(|state| state.digest = Some(resolved.digest.clone()));
 
@@ -93,7 +93,7 @@ async fn make_ready(
     session: &Arc<Session>,
     reconciler: &mut Reconciler<'_>,
 ) -> Result<()> {
-    supervisor.host.trace.enter(Stage::Listing);
+    supervisor.host.trace.enter(ConnectStage::Listing);
     // Watching comes first, or a change just after the listing would go unnoticed.
     reconciler.reconcile().await;
     let bound = NamedTimeout::setting("list_timeout", supervisor.settings.list_timeout);

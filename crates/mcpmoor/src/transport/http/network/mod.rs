@@ -27,7 +27,7 @@ use super::exchange::{Exchange, Request, Response, SendAttempt, is_loopback};
 use crate::config::{Remote, Verify};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::redact::Secrets;
-use crate::trace::{ConnectTrace, Stage};
+use crate::trace::{ConnectStage, ConnectTrace};
 
 /// A pooled connection may be stale, and a server that is shutting down may turn away the next.
 const MAX_TRIES: usize = 3;
@@ -86,7 +86,7 @@ impl Network {
         loop {
             tries += 1;
             let pool = self.pools.get(&request.url)?;
-            self.trace.describe(Stage::Tls, || route(request, &pool));
+            self.trace.describe(ConnectStage::Tls, || route(request, &pool));
             let error = match pool.client.execute(outgoing(request, &self.trace)?).await {
                 Ok(response) => return self.incoming(request, &pool, response),
                 Err(error) => error,
@@ -99,7 +99,7 @@ impl Network {
                 request.body.as_ref().is_none_or(|body| body.end_attempt() == Delivery::NotSent);
             if !unsent || tries == MAX_TRIES || !failure.is_worth_a_new_connection() {
                 if unsent && (failure.is_tls() || pool.proxy.is_some()) {
-                    self.trace.enter(Stage::Tls);
+                    self.trace.enter(ConnectStage::Tls);
                 }
                 return Err(failure.describe(request, pool.proxy.as_deref(), unsent));
             }
@@ -113,14 +113,14 @@ impl Network {
         pool: &PooledClient,
         mut response: reqwest::Response,
     ) -> Result<Response> {
-        self.trace.advance(Stage::Address, Stage::Negotiation);
+        self.trace.advance(ConnectStage::Address, ConnectStage::Negotiation);
         if response.version() == http::Version::HTTP_2 {
             self.pools.note_multiplexed(&request.url);
         }
         let (status, proxy) = (response.status(), pool.proxy.clone());
         if let Some(proxy) = proxy.as_ref().filter(|_| is_proxy_challenge(&response)) {
             request.mark_not_run();
-            self.trace.enter(Stage::Tls);
+            self.trace.enter(ConnectStage::Tls);
             return Err(errors::proxy_login(proxy));
         }
         let headers = std::mem::take(response.headers_mut());
@@ -174,7 +174,7 @@ impl http_body::Body for AttemptBody {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        self.1.advance(Stage::Address, Stage::Negotiation);
+        self.1.advance(ConnectStage::Address, ConnectStage::Negotiation);
         let take = |attempt: SendAttempt| attempt.take().ok_or_else(|| io::Error::other(WITHDRAWN));
         Poll::Ready(self.0.take().map(|attempt| take(attempt).map(Frame::data)))
     }
