@@ -7,6 +7,7 @@ pub use crate::client::{
     Dialer, RegisteredServer, Resend, ResendState, ServerRegistry, delegating_client,
     is_harmless_method, misunderstanding,
 };
+#[cfg(feature = "gateway")]
 pub use crate::gateway::{
     FrameReader, HostedSession, Message, Parsed, RELOAD, Request, SessionSpec, Standard, USED,
     read_frame, says_not_sent,

@@ -64,7 +64,6 @@
 mod auth;
 mod catalog;
 mod client;
-#[cfg(feature = "gateway")]
 #[doc(hidden)]
 pub mod daemon_support;
 mod fleet;

@@ -30,7 +30,7 @@ const REMOTE: &[ConnectStage] = &[
     ConnectStage::Listing,
 ];
 
-/// How far an attempt to connect to a server got, and what was put up with on the way.
+/// How far an attempt to connect to a server got, and what was tolerated on the way.
 #[derive(Debug, Clone)]
 pub struct Checkup(Vec<CheckupStep>);
 

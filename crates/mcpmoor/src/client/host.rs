@@ -167,6 +167,7 @@ impl Host {
     }
 
     /// Has this host's servers run in the daemon's registry.
+    #[cfg_attr(not(feature = "gateway"), allow(dead_code, reason = "for a gateway's sessions"))]
     pub(crate) fn in_daemon(self, registry: &Arc<ServerRegistry>, is_command: bool) -> Self {
         let membership = RegistryMembership { registry: Arc::clone(registry), is_command };
         Self { membership: Some(membership), ..self.pool(&registry.pool) }

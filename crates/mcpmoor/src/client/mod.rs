@@ -24,23 +24,27 @@ mod status;
 mod supervisor;
 
 pub use self::api::{Client, delegating_client};
+#[cfg(feature = "gateway")]
 pub(crate) use self::call::CallOutcome;
 pub use self::call::Subscription;
 pub use self::checkup::{Checkup, CheckupStep};
 pub use self::delegation::Dialer;
+#[cfg(feature = "gateway")]
 pub(crate) use self::delegation::message::DELEGATE;
 pub use self::delegation::message::misunderstanding;
 pub(crate) use self::events::Broadcast;
 pub use self::events::{Event, Events};
 pub(crate) use self::handle::PreparedEntry;
 pub use self::host::Host;
-pub(crate) use self::intercept::{Chain, withheld};
+#[cfg(feature = "gateway")]
+pub(crate) use self::intercept::Chain;
+pub(crate) use self::intercept::withheld;
 pub use self::intercept::{Intercepted, Interceptor, Next};
 pub use self::pool::{Pool, RegisteredServer, ServerRegistry};
-pub(crate) use self::request::{
-    Backpressure, CallHead, Forwarded, Options, RestartTracker, TimeLimit,
-};
+#[cfg(feature = "gateway")]
+pub(crate) use self::request::{Backpressure, Forwarded, RestartTracker};
 pub use self::request::{Call, CallRequest};
+pub(crate) use self::request::{CallHead, Options, TimeLimit};
 pub use self::review::Review;
 pub use self::status::{State, Status};
 pub use self::supervisor::policy::{Resend, ResendState, is_harmless_method};

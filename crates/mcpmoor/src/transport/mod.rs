@@ -43,6 +43,7 @@ impl TransportKind {
 
 /// A message on its way to the server.
 #[derive(Debug)]
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "stdio reads only a part"))]
 pub(crate) struct Outgoing {
     /// Set for a request; notifications and answers have none.
     pub(crate) id: Option<RequestId>,

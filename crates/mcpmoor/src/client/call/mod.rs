@@ -18,5 +18,6 @@ pub(super) use self::execute::{Operation, OperationContext, execute};
 pub use self::operations::Subscription;
 pub(super) use self::operations::{list, set_log_level, subscribe};
 pub(super) use self::ready::{attempt_once, ready, tools};
+#[cfg(feature = "gateway")]
 pub(crate) use self::send::CallOutcome;
 pub(super) use self::send::{own_call, send};

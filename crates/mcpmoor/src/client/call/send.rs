@@ -29,6 +29,7 @@ pub(crate) struct CallOutcome {
     /// The caller is owed the restart notice.
     pub(crate) restarted: bool,
     /// The server that it last went to is of the stateless era.
+    #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "only a gateway reads it"))]
     pub(crate) from_stateless: bool,
 }
 

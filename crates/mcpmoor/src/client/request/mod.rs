@@ -59,6 +59,7 @@ pub(crate) enum Source {
     Typed,
     /// [`Client::request`](crate::Client::request). Any JSON will do for its result.
     Raw,
+    #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "only a gateway makes it"))]
     Gateway(Box<Forwarded>),
 }
 

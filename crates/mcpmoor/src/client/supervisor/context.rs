@@ -18,6 +18,7 @@ use crate::transport::Platform;
 /// A supervisor keeps that of the host which started it, whichever hosts join it later.
 pub(crate) struct HostContext {
     pub(crate) identity: Identity,
+    #[cfg_attr(not(feature = "oauth"), expect(dead_code, reason = "only OAuth reads it"))]
     pub(crate) login: LoginSetup,
     pub(crate) resolve_context: ResolveContext,
     pub(crate) dirs: Option<Dirs>,

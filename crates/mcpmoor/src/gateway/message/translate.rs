@@ -180,7 +180,7 @@ pub(crate) fn failure(error: &Error, method: &str, revision: Revision) -> RpcRes
     Ok(without(tool_error(&text).view(), &[]).object("_meta", &own_meta).to_json())
 }
 
-/// Whether a whole reply is a [failure] that says that its request was not sent.
+/// Whether a whole reply is a `failure` that says that its request was not sent.
 pub fn says_not_sent(reply: &Json) -> bool {
     let of_tool = || reply.view().get("result")?.get("_meta")?.get("mcpmoor/error");
     let data = reply.view().get("error").and_then(|error| error.get("data")).or_else(of_tool);

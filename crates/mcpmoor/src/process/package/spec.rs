@@ -33,6 +33,7 @@ impl Package {
     }
 
     /// Whether a version is not beyond the range that was asked for.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "for the malware check"))]
     pub(super) fn admits(&self, version: &str) -> bool {
         let range = (Bound::Unbounded, self.ceiling.as_ref());
         Version::parse(version).is_none_or(|version| range.contains(&version))

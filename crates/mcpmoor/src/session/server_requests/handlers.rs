@@ -189,17 +189,20 @@ impl Handlers {
 
     /// Handlers that are made when they are first needed. Each relayed call has its own, and few
     /// calls lead to a server request or a log.
+    #[cfg(feature = "gateway")]
     pub(crate) fn deferred(make: impl FnOnce() -> Self + Send + 'static) -> Self {
         Self::made_by(|| HandlerSet::clone(&make().0))
     }
 
     /// The same handlers for the same client, which approve every call without asking.
+    #[cfg(feature = "gateway")]
     pub(crate) fn approving_all(self) -> Self {
         let client = self.client().clone();
         self.approval(|_| async { Ok(()) }).with(|set| set.client = client)
     }
 
     /// Says which client they pass requests on to, and where to learn what it can answer.
+    #[cfg(feature = "gateway")]
     pub(crate) fn on_behalf_of(
         self,
         client: ClientId,

@@ -26,6 +26,7 @@ pub(crate) trait Authorizer: Send + Sync {
 
 /// The retries that one request has had so far.
 #[derive(Default)]
+#[cfg_attr(not(feature = "oauth"), expect(dead_code, reason = "only OAuth reads it"))]
 pub(crate) struct AuthRetries {
     pub(crate) nonces: u8,
     /// It was resent with a token that another call or process had obtained meanwhile.
@@ -34,6 +35,7 @@ pub(crate) struct AuthRetries {
     pub(crate) step_up: bool,
 }
 
+#[cfg_attr(not(feature = "oauth"), expect(dead_code, reason = "only OAuth makes it"))]
 pub(crate) enum AuthAction {
     /// Sign the request afresh, and send it again.
     Resend,
