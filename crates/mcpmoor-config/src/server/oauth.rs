@@ -26,7 +26,7 @@ pub enum OAuthFlow {
     Workload,
 }
 
-/// One server's OAuth settings, for [`ServerConfig::oauth`]. Most servers need none.
+/// One server's OAuth settings, for [`crate::ServerConfig::oauth`]. Most servers need none.
 ///
 /// Each method sets the key of the same name under `oauth`. Strings and paths may hold variables.
 /// A setting that names no default is unset.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::tree::MAX_DURATION;
 
-/// How far a server may use the host's model. See [`ServerConfig::sampling`].
+/// How far a server may use the host's model. See [`crate::ServerConfig::sampling`].
 ///
 /// ```
 /// use mcpmoor::{SamplingLimits, ServerConfig};
