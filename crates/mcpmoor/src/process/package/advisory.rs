@@ -164,4 +164,15 @@ mod tests {
             assert!(!advisory.covers(&package(), version), "{version}");
         }
     }
+
+    #[test]
+    fn a_limit_ends_a_range_unless_another_is_a_star() {
+        for (limits, is_covered) in [(&["2"][..], false), (&["2", "*"], true)] {
+            let mut events = vec![json!({ "introduced": "1" })];
+            events.extend(limits.iter().map(|limit| json!({ "limit": limit })));
+            let advisory = advisory(&json!([{ "ranges": [{ "events": events }] }]));
+            assert_eq!(advisory.covers(&package(), "3.0.0"), is_covered, "{limits:?}");
+            assert_eq!(advisory.covers_newest(&package()), is_covered, "{limits:?}");
+        }
+    }
 }
