@@ -38,7 +38,7 @@ pub struct SessionSpec {
 impl SessionSpec {
     /// For a host that would otherwise have this gateway to itself. Also gives the gateway's limits.
     pub fn for_host(gateway: GatewayBuilder) -> Result<(Self, Limits)> {
-        let GatewaySettings { config, host, bridge, search, limits, .. } = gateway.0;
+        let GatewaySettings { config, host, bridge, search, limits, .. } = gateway.settings;
         let spec = Self::new(&host, config, DaemonClient::Host { used: BTreeMap::new() })?;
         Ok((Self { bridge, search, ..spec }, limits))
     }
@@ -116,7 +116,7 @@ impl SessionSpec {
             offer: Some(self.offer),
             daemon_client: Some(self.client),
         };
-        GatewayBuilder(settings).start().map(HostedSession)
+        GatewayBuilder { settings }.start().map(HostedSession)
     }
 }
 

@@ -65,12 +65,14 @@ pub struct Gateway(Arc<GatewayState>);
 /// The settings of a [`Gateway`] that has not started yet.
 #[derive(Debug)]
 #[must_use]
-pub struct GatewayBuilder(GatewaySettings);
+pub struct GatewayBuilder {
+    settings: GatewaySettings,
+}
 
 impl Gateway {
     /// A gateway to the servers of a configuration, with tools named `<server>__<tool>`.
     pub fn builder(config: Config) -> GatewayBuilder {
-        GatewayBuilder(GatewaySettings::new(config))
+        GatewayBuilder { settings: GatewaySettings::new(config) }
     }
 
     /// The servers behind it, for their status and events.
@@ -123,50 +125,50 @@ impl GatewayBuilder {
     /// The host on whose behalf the servers run. Its handlers are not used: what a server asks
     /// goes to the gateway's clients.
     pub fn host(self, host: Host) -> Self {
-        Self(GatewaySettings { host, ..self.0 })
+        Self { settings: GatewaySettings { host, ..self.settings } }
     }
 
     /// Serves this one server of the configuration, with its names, URIs and instructions as they
     /// are.
     pub fn bridge(self, server: impl Into<String>) -> Self {
-        Self(GatewaySettings { bridge: Some(server.into()), ..self.0 })
+        Self { settings: GatewaySettings { bridge: Some(server.into()), ..self.settings } }
     }
 
     /// Lists only `search_tools` and `call_tool`, by which a model finds and runs the others. Off
     /// by default.
     pub fn search(self, search: bool) -> Self {
-        Self(GatewaySettings { search, ..self.0 })
+        Self { settings: GatewaySettings { search, ..self.settings } }
     }
 
     /// The largest message that a client may send. Default: 32 MiB.
     pub fn max_message_bytes(mut self, bytes: usize) -> Self {
-        self.0.limits.message_bytes = bytes;
+        self.settings.limits.message_bytes = bytes;
         self
     }
 
     /// Requests in flight for one session or connection; all clients together may have eight times
     /// as many. More are refused. Default: 1024.
     pub fn max_requests(mut self, requests: usize) -> Self {
-        self.0.limits.requests = requests;
+        self.settings.limits.requests = requests;
         self
     }
 
     /// HTTP sessions at a time; more are refused. Default: 10,000.
     pub fn max_sessions(mut self, sessions: usize) -> Self {
-        self.0.limits.sessions = sessions;
+        self.settings.limits.sessions = sessions;
         self
     }
 
     /// How long an HTTP session lasts with no request and no open stream. Default: one hour. Many
     /// clients do not recover from an expired session.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
-        self.0.limits.session_idle = timeout.min(MAX_DURATION);
+        self.settings.limits.session_idle = timeout.min(MAX_DURATION);
         self
     }
 
     /// How long calls may go on after a shutdown, or the end of a client's input. Default: 10 s.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.0.limits.drain = timeout.min(MAX_DURATION);
+        self.settings.limits.drain = timeout.min(MAX_DURATION);
         self
     }
 
@@ -181,7 +183,7 @@ impl GatewayBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn start(self) -> Result<Gateway> {
-        GatewayState::start(self.0).map(Gateway)
+        GatewayState::start(self.settings).map(Gateway)
     }
 }
 
